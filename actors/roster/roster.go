@@ -1,0 +1,108 @@
+// Package roster is the noticeboard of the node's pods. Each pod actor posts an
+// immutable snapshot of its pod, and the parts that only need to look (the
+// HTTPS API, statistics, eviction, clean-up) read it without troubling the
+// actor, even a stuck one.
+package roster
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Pod is a snapshot of one pod. Nothing in it may be changed once posted.
+type Pod struct {
+	// Pod has the allocated sizes in its spec and the node's own newest status.
+	*v1.Pod
+	// SandboxID is empty while the pod has no sandbox.
+	SandboxID string
+	// Containers has the init, regular and ephemeral containers, by name.
+	Containers map[string]Container
+	// Stage says how far the pod is from being gone.
+	Stage Stage
+}
+
+// Stage is a coarse view of a pod's life.
+type Stage uint8
+
+// The stages, in the order that a pod passes through them.
+const (
+	Arriving Stage = iota // not admitted yet
+	Active                // admitted, and meant to run
+	Stopping              // its containers are being stopped for good
+	Finished              // nothing runs, and its volumes and cgroup are released
+)
+
+// Container names the runs of a container that the runtime still has.
+type Container struct {
+	Current  Run // the newest run; zero before the first
+	Previous Run // the one before it, if any
+}
+
+// Run is one container in the runtime.
+type Run struct {
+	ID      string // without a runtime:// prefix
+	LogPath string // absolute
+	Running bool
+}
+
+// Roster holds the newest snapshot of every pod that has an actor. Its zero
+// value is ready to use.
+type Roster struct {
+	mu   sync.RWMutex
+	pods map[types.UID]*Pod
+}
+
+// Post replaces the pod's snapshot.
+func (r *Roster) Post(p *Pod) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.pods == nil {
+		r.pods = map[types.UID]*Pod{}
+	}
+	r.pods[p.UID] = p
+}
+
+// Remove takes a retired pod off the board.
+func (r *Roster) Remove(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.pods, uid)
+}
+
+// All returns every snapshot, in no particular order.
+func (r *Roster) All() []*Pod {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Collect(maps.Values(r.pods))
+}
+
+// ByUID finds a pod by its UID.
+func (r *Roster) ByUID(uid types.UID) (*Pod, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	p, ok := r.pods[uid]
+	return p, ok
+}
+
+// ByName finds a pod by its name. While a pod that was made again overlaps with
+// its namesake, the newer one answers.
+func (r *Roster) ByName(namespace, name string) (*Pod, bool) {
+	var found *Pod
+	for _, p := range r.All() {
+		if p.Namespace == namespace && p.Name == name && (found == nil || p.supersedes(found)) {
+			found = p
+		}
+	}
+	return found, found != nil
+}
+
+func (p *Pod) supersedes(other *Pod) bool {
+	if !p.CreationTimestamp.Equal(&other.CreationTimestamp) {
+		return other.CreationTimestamp.Before(&p.CreationTimestamp)
+	}
+	return p.Stage < other.Stage // creation times have whole seconds only
+}
