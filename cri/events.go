@@ -1,0 +1,159 @@
+package cri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// EventKind says what an Event is about.
+type EventKind int
+
+const (
+	// Resync means that events may have been lost: look at everything.
+	Resync EventKind = iota
+	// Exited means that a container or sandbox has stopped, and its status shows it.
+	Exited
+	// OOM means that a container has run out of memory. It may live on.
+	OOM
+)
+
+func (k EventKind) String() string { return [...]string{"Resync", "Exited", "OOM"}[k] }
+
+// Event is a hint to look again. It may repeat, or name an ID that is long gone.
+type Event struct {
+	Kind EventKind
+	ID   string // of a container or a sandbox; empty for Resync
+}
+
+const (
+	// No runtime acknowledges a subscription. An answer to a later call all but
+	// proves it, and a second Resync after this long covers the rest.
+	subscriptionSlack = time.Second
+	// A runtime without events gets a Resync this often instead.
+	eventlessInterval = 2 * time.Second
+)
+
+// A feed is an open subscription. It passes on events until it breaks.
+type feed func(emit func(Event)) error
+
+// Watch calls handle with the runtime's events, one at a time, until ctx ends.
+// It subscribes again whenever the stream breaks, and each subscription starts
+// with a Resync. handle must not block.
+func (c *Client) Watch(ctx context.Context, handle func(Event)) {
+	delay, warned := firstRetry, false
+	for {
+		began := time.Now()
+		heard := false
+		err := c.subscribe(ctx, func(e Event) { heard = true; handle(e) })
+		if ctx.Err() != nil {
+			return
+		}
+		if heard && time.Since(began) > subscriptionSlack {
+			delay, warned = firstRetry, false
+		}
+		if !warned {
+			c.log.Warn("No events from the runtime; subscribing again until there are", "error", err)
+			warned = true
+		}
+		if status.Code(err) == codes.Unimplemented {
+			handle(Event{Kind: Resync})
+			delay = eventlessInterval
+		}
+		if !pause(ctx, delay) {
+			return
+		}
+		delay = min(2*delay, lastRetry)
+	}
+}
+
+// subscribe serves one subscription, and returns why it ended.
+func (c *Client) subscribe(ctx context.Context, handle func(Event)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	group, ctx := errgroup.WithContext(ctx)
+	feeds, err := c.openFeeds(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := c.Version(ctx); err != nil {
+		return err
+	}
+	events := make(chan Event)
+	emit := func(e Event) {
+		select {
+		case events <- e:
+		case <-ctx.Done():
+		}
+	}
+	for _, f := range feeds {
+		group.Go(func() error { return f(emit) })
+	}
+	handle(Event{Kind: Resync})
+	slack := time.After(subscriptionSlack)
+	for {
+		select {
+		case e := <-events:
+			handle(e)
+		case <-slack:
+			handle(Event{Kind: Resync})
+		case <-ctx.Done():
+			return group.Wait()
+		}
+	}
+}
+
+// openFeeds picks the sources anew each time: the runtime may have been upgraded.
+func (c *Client) openFeeds(ctx context.Context) ([]feed, error) {
+	v, err := c.Version(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if v.GetRuntimeName() != "containerd" {
+		exits, err := c.openCRIFeed(ctx)
+		return []feed{exits}, err
+	}
+	// 1.6 has no CRI events, and on 1.7 subscribers take each other's.
+	if strings.HasPrefix(strings.TrimPrefix(v.GetRuntimeVersion(), "v"), "1.") {
+		all, err := c.openContainerdFeed(ctx, topicExit, topicOOM)
+		return []feed{all}, err
+	}
+	exits, exitsErr := c.openCRIFeed(ctx)
+	ooms, oomsErr := c.openContainerdFeed(ctx, topicOOM) // CRI has no such event
+	return []feed{exits, ooms}, errors.Join(exitsErr, oomsErr)
+}
+
+func (c *Client) openCRIFeed(ctx context.Context) (feed, error) {
+	stream, err := c.runtime.GetContainerEvents(ctx, &runtimeapi.GetEventsRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("subscribe to CRI events: %w", err)
+	}
+	return func(emit func(Event)) error {
+		for {
+			e, err := stream.Recv()
+			if err != nil {
+				return fmt.Errorf("read CRI events: %w", err)
+			}
+			if e.GetContainerEventType() == runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT {
+				emit(Event{Kind: Exited, ID: e.GetContainerId()})
+			}
+		}
+	}, nil
+}
+
+// pause waits for d, and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
