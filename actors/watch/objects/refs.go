@@ -1,0 +1,154 @@
+package objects
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+)
+
+// kind is spelt as it is in the kubelet's "not found" events.
+type kind string
+
+const (
+	configMaps kind = "configmap"
+	secrets    kind = "secret"
+)
+
+// ref names a ConfigMap or a Secret.
+type ref struct {
+	kind            kind
+	namespace, name string
+}
+
+func (r ref) String() string { return fmt.Sprintf("%s %s/%s", r.kind, r.namespace, r.name) }
+
+// use says whether a running pod sees an object's later changes.
+type use uint8
+
+const (
+	readAtStart use = iota
+	mounted
+)
+
+func refsOf(pod *v1.Pod) map[ref]use {
+	refs := map[ref]use{}
+	add := func(k kind, name string, u use) {
+		if r := (ref{k, pod.Namespace, name}); name != "" {
+			refs[r] = max(refs[r], u)
+		}
+	}
+	for _, s := range pod.Spec.ImagePullSecrets {
+		add(secrets, s.Name, readAtStart)
+	}
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	for _, c := range pod.Spec.EphemeralContainers {
+		containers = append(containers, v1.Container(c.EphemeralContainerCommon))
+	}
+	for _, c := range containers {
+		for _, from := range c.EnvFrom {
+			if from.ConfigMapRef != nil {
+				add(configMaps, from.ConfigMapRef.Name, readAtStart)
+			}
+			if from.SecretRef != nil {
+				add(secrets, from.SecretRef.Name, readAtStart)
+			}
+		}
+		for _, env := range c.Env {
+			switch from := env.ValueFrom; {
+			case from == nil:
+			case from.ConfigMapKeyRef != nil:
+				add(configMaps, from.ConfigMapKeyRef.Name, readAtStart)
+			case from.SecretKeyRef != nil:
+				add(secrets, from.SecretKeyRef.Name, readAtStart)
+			}
+		}
+	}
+	for _, vol := range pod.Spec.Volumes {
+		switch {
+		case vol.ConfigMap != nil:
+			add(configMaps, vol.ConfigMap.Name, mounted)
+		case vol.Secret != nil:
+			add(secrets, vol.Secret.SecretName, mounted)
+		case vol.Projected != nil:
+			for _, s := range vol.Projected.Sources {
+				if s.ConfigMap != nil {
+					add(configMaps, s.ConfigMap.Name, mounted)
+				}
+				if s.Secret != nil {
+					add(secrets, s.Secret.Name, mounted)
+				}
+			}
+		}
+	}
+	return refs
+}
+
+// source is one list and watch.
+type source struct {
+	*cache.ListWatch
+	name    string
+	example runtime.Object
+}
+
+// IsWatchListSemanticsUnSupported makes the reflector begin with a plain list,
+// whose failure it reports at once. It would retry a streamed one in silence.
+func (source) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (r ref) source(core coreclient.CoreV1Interface) source {
+	only := func(o *metav1.ListOptions) {
+		o.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, r.name).String()
+	}
+	if r.kind == secrets {
+		return source{listWatch(core.Secrets(r.namespace), only), r.String(), &v1.Secret{}}
+	}
+	return source{listWatch(core.ConfigMaps(r.namespace), only), r.String(), &v1.ConfigMap{}}
+}
+
+func servicesSource(core coreclient.CoreV1Interface) source {
+	return source{listWatch(core.Services(metav1.NamespaceAll), func(*metav1.ListOptions) {}), "services", &v1.Service{}}
+}
+
+type lister[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+func listWatch[L runtime.Object](client lister[L], narrow func(*metav1.ListOptions)) *cache.ListWatch {
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+			narrow(&o)
+			if o.ResourceVersion == "0" {
+				// "0" allows a stale answer, which could miss an object made just before its pod.
+				o.ResourceVersion = ""
+			}
+			return client.List(ctx, o)
+		},
+		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
+			narrow(&o)
+			return client.Watch(ctx, o)
+		},
+	}
+}
+
+// trim keeps what pods can see of an object. The rest, managed fields and
+// last-applied annotations above all, is most of its size.
+func trim(object metav1.Object) (kept metav1.Object, immutable bool) {
+	meta := metav1.ObjectMeta{Namespace: object.GetNamespace(), Name: object.GetName()}
+	switch o := object.(type) {
+	case *v1.ConfigMap:
+		return &v1.ConfigMap{ObjectMeta: meta, Data: o.Data, BinaryData: o.BinaryData}, o.Immutable != nil && *o.Immutable
+	case *v1.Secret:
+		return &v1.Secret{ObjectMeta: meta, Type: o.Type, Data: o.Data}, o.Immutable != nil && *o.Immutable
+	case *v1.Service:
+		return &v1.Service{ObjectMeta: meta, Spec: v1.ServiceSpec{ClusterIP: o.Spec.ClusterIP, Ports: o.Spec.Ports}}, false
+	}
+	return object, false
+}
