@@ -1,0 +1,249 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/containerd/cgroups/v3/cgroup1"
+	"github.com/containerd/cgroups/v3/cgroup2"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+// level is a group's place in the tree.
+type level int
+
+const (
+	nodeLevel level = iota
+	tierLevel
+	podLevel
+	containerLevel
+)
+
+// removalTime bounds the wait for killed processes to leave a group.
+const removalTime = 10 * time.Second
+
+// Group names one cgroup. It is a comparable value that holds nothing open.
+type Group struct {
+	tree  *Tree
+	path  string // from the root of the hierarchy
+	level level
+}
+
+// Spec is all that a pod's group, or kubepods, is set up with.
+type Spec struct {
+	units.Limits
+	PIDs      int64           // zero or less for no limit
+	HugePages map[int64]int64 // page size → limit, in bytes; a size left out gets none
+}
+
+// Parent is what CRI takes as the cgroup_parent of a sandbox in this group.
+func (g Group) Parent() string { return g.path }
+
+// isSlice reports whether systemd keeps a copy of the group's values that is
+// ours to maintain. A container's scope is the runtime's.
+func (g Group) isSlice() bool { return g.tree.bus != nil && g.level != containerLevel }
+
+// pod is the group of the pod that g is, or belongs to.
+func (g Group) pod() Group {
+	if g.level == containerLevel {
+		return Group{tree: g.tree, path: path.Dir(g.path), level: podLevel}
+	}
+	return g
+}
+
+// Ensure creates a pod's group. One that exists keeps its CPU and memory
+// values, since changing those under running containers takes an order.
+func (g Group) Ensure(ctx context.Context, spec Spec) error {
+	if err := g.create(ctx, spec); err != nil {
+		return fmt.Errorf("create cgroup %s: %w", g.path, err)
+	}
+	return g.setCaps(ctx, spec)
+}
+
+// create makes the group, or completes one that a crash left half made.
+func (g Group) create(ctx context.Context, spec Spec) error {
+	if g.isSlice() && !g.exists() {
+		if err := g.tree.bus.start(ctx, g, spec.Limits); err != nil {
+			return err
+		}
+	}
+	// Under systemd this adds the controllers that it does not manage.
+	if err := g.makeFolders(); err != nil {
+		return err
+	}
+	now, err := g.Read()
+	if err != nil || !g.isBlank(now) {
+		return err
+	}
+	// The weight goes last: until it is written, the group may count as blank.
+	if _, err := g.LowerMemory(ctx, spec.Memory); err != nil {
+		return err
+	}
+	return g.SetCPU(ctx, spec.Shares, spec.Quota, spec.Period)
+}
+
+func (g Group) makeFolders() error {
+	if !g.tree.unified {
+		_, err := cgroup1.New(cgroup1.StaticPath(g.path), &specs.LinuxResources{}, hierarchy(g.tree.subsystems))
+		return err
+	}
+	m, err := cgroup2.NewManager(mountPoint, g.path, &cgroup2.Resources{})
+	if err != nil {
+		return err
+	}
+	return m.ToggleControllers(g.tree.controllers, cgroup2.Enable)
+}
+
+func hierarchy(subsystems []cgroup1.Subsystem) cgroup1.InitOpts {
+	return cgroup1.WithHierarchy(func() ([]cgroup1.Subsystem, error) { return subsystems, nil })
+}
+
+// isBlank reports whether the group holds no other and still has the kernel's
+// CPU values, which create writes last.
+func (g Group) isBlank(now Reading) bool {
+	defaultWeight := int64(1024)
+	if g.tree.unified {
+		defaultWeight = 100
+	}
+	if now.Weight != defaultWeight {
+		return false
+	}
+	entries, err := os.ReadDir(g.dir(memory))
+	return err == nil && !slices.ContainsFunc(entries, fs.DirEntry.IsDir)
+}
+
+// setCaps writes the limits that no resize touches. A controller that the host
+// lacks is skipped.
+func (g Group) setCaps(ctx context.Context, spec Spec) error {
+	for _, size := range hugePageSizes() {
+		for _, kind := range []string{".", ".rsvd."} {
+			name := "hugetlb." + hugePageName(size) + kind + g.pick("limit_in_bytes", "max")
+			if !g.has(name) {
+				continue
+			}
+			if err := g.writeNumber(name, spec.HugePages[size]); err != nil {
+				return err
+			}
+		}
+	}
+	if !g.has("pids.max") {
+		return nil
+	}
+	limit := orNone(spec.PIDs)
+	if limit > maxPIDs {
+		limit = units.None
+	}
+	if now, err := g.readNumber("pids.max"); err != nil || now == limit {
+		return err
+	}
+	return g.change(ctx, func() error { return g.writeNumber("pids.max", limit) })
+}
+
+// maxPIDs is the most that pids.max takes, and that a kernel can have.
+const maxPIDs = 4 << 20
+
+func hugePageSizes() []int64 {
+	entries, _ := os.ReadDir("/sys/kernel/mm/hugepages") // absent where there are none
+	var sizes []int64
+	for _, e := range entries {
+		kB, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimPrefix(e.Name(), "hugepages-"), "kB"), 10, 64)
+		if err == nil {
+			sizes = append(sizes, kB<<10)
+		}
+	}
+	return sizes
+}
+
+func hugePageName(size int64) string {
+	switch {
+	case size >= 1<<30:
+		return fmt.Sprintf("%dGB", size>>30)
+	case size >= 1<<20:
+		return fmt.Sprintf("%dMB", size>>20)
+	}
+	return fmt.Sprintf("%dKB", size>>10)
+}
+
+// Remove deletes a pod's group with all beneath it, and kills what still runs
+// there. An absent group is no error.
+func (g Group) Remove(ctx context.Context) error {
+	if g.level != podLevel {
+		return fmt.Errorf("remove cgroup %s: it is not a pod's", g.path)
+	}
+	ctx, cancel := context.WithTimeout(ctx, removalTime)
+	defer cancel()
+	for {
+		err := g.tryRemove(ctx)
+		if err == nil {
+			return nil
+		}
+		if pause(ctx, 20*time.Millisecond) != nil {
+			return fmt.Errorf("remove cgroup %s: %w", g.path, err)
+		}
+	}
+}
+
+func (g Group) tryRemove(ctx context.Context) error {
+	if err := g.killAll(); err != nil {
+		return err
+	}
+	if g.isSlice() {
+		if err := g.tree.bus.stop(ctx, g); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(g.dirs(), exists) {
+		return nil
+	}
+	if g.tree.unified {
+		m, err := cgroup2.Load(g.path)
+		if err != nil {
+			return err
+		}
+		return m.Delete()
+	}
+	m, err := cgroup1.Load(cgroup1.StaticPath(g.path), hierarchy(g.tree.subsystems))
+	if err != nil {
+		return err
+	}
+	return m.Delete()
+}
+
+func (g Group) killAll() error {
+	if g.tree.unified && g.write("cgroup.kill", "1") == nil {
+		return nil
+	}
+	for _, dir := range g.dirs() {
+		strays, err := procsUnder(dir)
+		if err != nil {
+			return err
+		}
+		for _, pid := range strays {
+			if err := unix.Kill(pid, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
+				return fmt.Errorf("kill process %d: %w", pid, err)
+			}
+		}
+	}
+	return nil
+}
+
+// pause waits for d, or returns the error of a context that ends first.
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,101 @@
+package cgroup
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// markerFolder, in the state directory, holds the markers.
+const markerFolder = "shrinks"
+
+// A marker notes, before a cgroup file is changed for a moment, what to put back
+// if the process dies meanwhile. It is not synced: a machine that crashes loses
+// its cgroups too.
+type marker struct {
+	File  string `json:"file"`
+	Value string `json:"value"`
+
+	path     string
+	restored bool
+}
+
+// mark notes the present value of one of g's files. A marker that is still there
+// from a failed restore knows the true value, and is used instead.
+func (g Group) mark(name string) (*marker, error) {
+	folder := filepath.Join(g.tree.stateDir, markerFolder)
+	path := filepath.Join(folder, fmt.Sprintf("%x", sha256.Sum256([]byte(g.file(name)))))
+	if m, ok := readMarker(path); ok {
+		return m, nil
+	}
+	value, err := g.read(name)
+	if err != nil {
+		return nil, err
+	}
+	m := &marker{File: g.file(name), Value: value, path: path}
+	data, err := json.Marshal(m)
+	if err == nil {
+		err = os.MkdirAll(folder, 0o700)
+	}
+	if err == nil {
+		err = os.WriteFile(path, data, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("note the shrink of cgroup %s: %w", g.path, err)
+	}
+	return m, nil
+}
+
+// readMarker fails for a marker that is cut short, on which nobody had acted
+// yet, and for one that names a file that a shrink never touches.
+func readMarker(path string) (*marker, bool) {
+	m := &marker{path: path}
+	data, err := os.ReadFile(path)
+	if err != nil || json.Unmarshal(data, m) != nil {
+		return nil, false
+	}
+	name := filepath.Base(m.File)
+	return m, strings.HasPrefix(filepath.Clean(m.File), mountPoint+"/") && (name == freezeFile || name == fenceFile)
+}
+
+func (m *marker) restore() error {
+	err := ignoreVanished(writeFile(m.File, m.Value))
+	m.restored = err == nil
+	return err
+}
+
+// forget removes the marker, unless it is still needed.
+func (m *marker) forget() error {
+	if !m.restored {
+		return nil
+	}
+	return os.Remove(m.path)
+}
+
+// Recover thaws and unthrottles what a process that died during a shrink left
+// behind, and nothing else. Call it with the Tree's state directory when no
+// shrink can be under way: at start, and after the daemon has ended.
+func Recover(stateDir string) error {
+	folder := filepath.Join(stateDir, markerFolder)
+	entries, err := os.ReadDir(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, e := range entries {
+		path := filepath.Join(folder, e.Name())
+		if m, ok := readMarker(path); ok {
+			err = errors.Join(err, m.restore(), m.forget())
+		} else {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("undo an interrupted memory shrink: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+// sampleInterval is how often AwaitCalm looks. A sample costs some microseconds.
+const sampleInterval = 10 * time.Millisecond
+
+// Memory is what a group uses, in bytes.
+type Memory struct {
+	Usage int64 // all that is charged, page cache included
+	// Unreclaimable is the part that the kernel cannot drop: anonymous, shared
+	// and locked memory, tmpfs files, and on v2 its own. Page cache, clean or
+	// dirty, is not in it.
+	Unreclaimable int64
+	Peak          int64 // the highest Usage ever, or units.None if the kernel keeps no record
+
+	dirty int64 // page cache that must be written before it can go
+}
+
+// InUseError says that a memory limit was left alone because too much is in use.
+type InUseError struct{ Limit, Usage int64 }
+
+func (e *InUseError) Error() string {
+	return fmt.Sprintf("memory limit (%d) below current usage (%d)", e.Limit, e.Usage)
+}
+
+// Memory reads the group's usage, or returns ErrGone.
+func (g Group) Memory() (Memory, error) {
+	stat, err := readAs(g, "memory.stat", parseKeyed)
+	if err != nil {
+		return Memory{}, err
+	}
+	m, err := splitUsage(stat, g.tree.unified)
+	if err != nil {
+		return Memory{}, fmt.Errorf("read %s: %w", g.file("memory.stat"), err)
+	}
+	if m.Usage, err = g.usage(); err != nil {
+		return Memory{}, err
+	}
+	// The statistics lag a little behind the counter, which is exact.
+	m.Unreclaimable = min(m.Unreclaimable, m.Usage)
+	m.Peak, err = g.readNumber(g.pick("memory.max_usage_in_bytes", "memory.peak"))
+	if errors.Is(err, fs.ErrNotExist) {
+		m.Peak, err = units.None, nil
+	}
+	return m, err
+}
+
+func (g Group) usage() (int64, error) {
+	return g.readNumber(g.pick("memory.usage_in_bytes", "memory.current"))
+}
+
+// splitUsage goes by the kernel's reclaim lists, on which each page is counted
+// once: tmpfs and shared memory are on the anonymous ones, and memory given back
+// with MADV_FREE is not. v1 does not say how much of the kernel's own memory is
+// mere cache, so none is counted; there the kernel itself refuses too low a limit.
+func splitUsage(stat map[string]int64, unified bool) (m Memory, err error) {
+	prefix := "total_"
+	if unified {
+		prefix = ""
+	}
+	for _, list := range []string{"active_anon", "inactive_anon", "unevictable"} {
+		n, ok := stat[prefix+list]
+		if !ok {
+			return Memory{}, fmt.Errorf("it has no %s%s", prefix, list)
+		}
+		m.Unreclaimable += n
+	}
+	if !unified {
+		m.dirty = stat["total_dirty"] + stat["total_writeback"]
+		return m, nil
+	}
+	kernel := stat["kernel_stack"] + stat["pagetables"] + stat["percpu"] + stat["slab_unreclaimable"]
+	kernel = max(kernel, stat["kernel"]-stat["slab_reclaimable"]) // the total, from Linux 5.18
+	m.Unreclaimable += kernel + stat["sock"] + stat["hugetlb"]
+	m.dirty = stat["file_dirty"] + stat["file_writeback"]
+	return m, nil
+}
+
+// fitting reads the group's usage, and fails if no reclaim could make it fit.
+func (g Group) fitting(limit int64) (Memory, error) {
+	m, err := g.Memory()
+	if err == nil && below(wholePages(limit), m.Unreclaimable) {
+		err = &InUseError{Limit: limit, Usage: m.Unreclaimable}
+	}
+	return m, err
+}
+
+// AwaitCalm watches whether the group could live under a limit, so that a
+// program is not cut down between two of its peaks. It returns an *InUseError at
+// the first sample that does not fit, and nil once the window has passed; at
+// once if the group has never used as much as the limit.
+func (g Group) AwaitCalm(ctx context.Context, limit int64, window time.Duration) error {
+	end := time.Now().Add(window)
+	for {
+		m, err := g.fitting(limit)
+		if err != nil || limit <= 0 || below(m.Peak, wholePages(limit)) || !time.Now().Before(end) {
+			return err
+		}
+		if err := pause(ctx, sampleInterval); err != nil {
+			return err
+		}
+	}
+}

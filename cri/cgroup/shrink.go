@@ -1,0 +1,231 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+const (
+	// roundTime bounds one stretch of reclaim, after which usage is judged again.
+	roundTime = 500 * time.Millisecond
+	// roundPause lets the group run, and the disk work, between two rounds.
+	roundPause = 20 * time.Millisecond
+	// A shrink gives up after this long without progress. It is longer while
+	// there are dirty pages, since a disk frees them in fits.
+	stuckTime      = time.Second
+	stuckDirtyTime = 15 * time.Second
+)
+
+// errAgain means that usage was over the limit at the moment of the write.
+var errAgain = errors.New("usage is above the limit")
+
+// Shrink is what lowering a limit cost the group, whether or not it succeeded.
+type Shrink struct {
+	Reclaimed int64         // bytes by which usage fell meanwhile
+	Stall     time.Duration // for how long the pod was frozen, in all
+}
+
+// LowerMemory sets a lower memory limit without killing anything. It reclaims
+// page cache until usage fits, which can take seconds. If usage cannot fit, the
+// old limit stays and the error is an *InUseError. A limit that is not lower is
+// simply written.
+//
+// v1 refuses a limit below usage. v2 kills instead, so there the pod is frozen
+// from the last check to the write.
+func (g Group) LowerMemory(ctx context.Context, limit int64) (Shrink, error) {
+	now, err := g.readNumber(g.limitFile())
+	if err != nil {
+		return Shrink{}, err
+	}
+	target := wholePages(limit)
+	if !below(target, now) {
+		return Shrink{}, g.change(ctx, func() error { return g.writeHigherLimit(target) })
+	}
+	s := shrinker{group: g, limit: limit, target: target}
+	write := s.writeV1
+	if g.tree.unified {
+		write = s.writeV2
+	}
+	err = s.run(ctx, write)
+	return s.cost, err
+}
+
+// Reclaim is LowerMemory without the write, for when the runtime makes that. On
+// v1 it only checks, since there the write does the reclaiming, safely.
+func (g Group) Reclaim(ctx context.Context, limit int64) (Shrink, error) {
+	if !g.tree.unified || limit <= 0 {
+		_, err := g.fitting(limit)
+		return Shrink{}, err
+	}
+	s := shrinker{group: g, limit: limit, target: wholePages(limit)}
+	err := s.run(ctx, func(context.Context) error { return s.check() })
+	return s.cost, err
+}
+
+// shrinker is one attempt to bring a group under a limit.
+type shrinker struct {
+	group  Group
+	limit  int64 // as asked for
+	target int64 // as the kernel will hold it
+	cost   Shrink
+	lift   func() error // takes the fence down; nil while there is none
+}
+
+// run alternates reclaim and finish, until finish no longer says errAgain.
+func (s *shrinker) run(ctx context.Context, finish func(context.Context) error) (err error) {
+	first, err := s.group.fitting(s.limit)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if s.lift != nil {
+			err = errors.Join(err, s.lift())
+		}
+		if last, err := s.group.usage(); err == nil && first.Usage > s.target {
+			s.cost.Reclaimed = max(first.Usage-last, 0)
+		}
+	}()
+	lowest, progressed := int64(math.MaxInt64), time.Now()
+	for round, m := 0, first; ; round++ {
+		if err := s.reclaim(ctx, m, round); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := finish(ctx); !errors.Is(err, errAgain) {
+			return err
+		}
+		if err := pause(ctx, roundPause); err != nil {
+			return err
+		}
+		if m, err = s.group.fitting(s.limit); err != nil {
+			return err
+		}
+		patience := stuckTime
+		if m.dirty > 0 {
+			patience = stuckDirtyTime
+		}
+		if m.Usage < lowest-1<<20 {
+			lowest, progressed = m.Usage, time.Now()
+		} else if time.Since(progressed) > patience {
+			return &InUseError{Limit: s.limit, Usage: max(m.Usage, s.target+1)}
+		}
+		if round > 1 && m.dirty > 0 && m.Unreclaimable+m.dirty > s.target {
+			startWriteback()
+		}
+	}
+}
+
+// reclaim pushes a v2 group's usage somewhat below the target, so that it still
+// fits a moment later. memory.reclaim has no side effects and is tried first.
+// memory.high also holds back a program that refills the cache as fast as it is
+// dropped, and serves kernels from before 5.19.
+func (s *shrinker) reclaim(ctx context.Context, m Memory, round int) error {
+	g := s.group
+	if !g.tree.unified || round == 0 && m.Usage <= s.target {
+		return nil
+	}
+	goal := wholePages(s.target - min((s.target-m.Unreclaimable)/4, 4<<20<<min(round, 8)))
+	limited, cancel := context.WithTimeout(ctx, roundTime)
+	defer cancel()
+	var err error
+	switch {
+	case round < 2 && g.has("memory.reclaim"):
+		err = g.writeReclaiming(limited, "memory.reclaim", max(m.Usage-goal, 0))
+	case g.level == tierLevel: // a fence here would slow every pod
+		return nil
+	default:
+		if s.lift == nil {
+			if s.lift, err = g.prepareFence(ctx); err != nil {
+				return err
+			}
+		}
+		err = g.writeReclaiming(limited, fenceFile, goal)
+	}
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) { // less than asked for
+		return nil
+	}
+	return err
+}
+
+// syncing keeps startWriteback to one thread.
+var syncing atomic.Bool
+
+// startWriteback wakes the kernel's flusher threads. Reclaim that meets dirty
+// pages is meant to, but not every kernel's does, and they then stay for half a
+// minute. Nobody waits for the result, which a dead mount could put off for ever.
+func startWriteback() {
+	if syncing.CompareAndSwap(false, true) {
+		go func() {
+			unix.Sync()
+			syncing.Store(false)
+		}()
+	}
+}
+
+// check returns errAgain unless all that the group uses fits.
+func (s *shrinker) check() error {
+	usage, err := s.group.usage()
+	if err == nil && usage > s.target {
+		return errAgain
+	}
+	return err
+}
+
+func (s *shrinker) writeV1(ctx context.Context) error {
+	g := s.group
+	return g.change(ctx, func() error {
+		old, err := g.readNumber(g.limitFile())
+		if err != nil {
+			return err
+		}
+		withSwap, err := g.readMemsw()
+		if err != nil {
+			return err
+		}
+		limited, cancel := context.WithTimeout(ctx, roundTime)
+		defer cancel()
+		err = g.writeReclaiming(limited, g.limitFile(), s.target)
+		// A group that was allowed no swap must not get the difference as swap.
+		if err == nil && withSwap == old && old != units.None {
+			if err = g.writeReclaiming(limited, memswFile, s.target); err != nil {
+				if err := g.writeNumber(g.limitFile(), old); err != nil {
+					return err
+				}
+			}
+		}
+		if errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EINTR) {
+			return errAgain
+		}
+		return err
+	})
+}
+
+func (s *shrinker) writeV2(ctx context.Context) error {
+	g := s.group
+	if err := s.check(); err != nil { // spares a stall that could not succeed
+		return err
+	}
+	write := func() error {
+		if err := s.check(); err != nil {
+			return err
+		}
+		return g.writeNumber(g.limitFile(), s.target)
+	}
+	return g.change(ctx, func() error {
+		if g.level == tierLevel { // no limit is worth stopping every pod for
+			return write()
+		}
+		stall, err := g.whileStill(ctx, write)
+		s.cost.Stall += stall
+		return err
+	})
+}

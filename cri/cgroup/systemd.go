@@ -1,0 +1,178 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"sync"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+const busTimeout = 30 * time.Second
+
+// systemdBus keeps systemd's copy of the slices, over a connection that is made
+// at need and made again after systemd or the bus has restarted.
+type systemdBus struct {
+	mu   sync.Mutex
+	conn *sd.Conn
+}
+
+func (b *systemdBus) connect() (*sd.Conn, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.conn != nil {
+		if b.conn.Connected() {
+			return b.conn, nil
+		}
+		b.conn.Close()
+	}
+	var err error
+	b.conn, err = sd.NewWithContext(context.Background()) // the context is the connection's life
+	return b.conn, err
+}
+
+func (b *systemdBus) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.conn != nil {
+		b.conn.Close()
+		b.conn = nil
+	}
+}
+
+// call runs an idempotent request about g's slice, twice if the connection broke.
+func (b *systemdBus) call(ctx context.Context, verb string, g Group, request func(context.Context, *sd.Conn, string) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, busTimeout)
+	defer cancel()
+	unit := path.Base(g.path)
+	for range 2 {
+		var conn *sd.Conn
+		if conn, err = b.connect(); err != nil {
+			break
+		}
+		if err = request(ctx, conn, unit); err == nil {
+			return nil
+		}
+		if conn.Connected() {
+			break
+		}
+	}
+	return fmt.Errorf("ask systemd to %s %s: %w", verb, unit, err)
+}
+
+// start creates g's slice with its first limits.
+func (b *systemdBus) start(ctx context.Context, g Group, l units.Limits) error {
+	band := bandwidthFor(l.Quota, l.Period)
+	values := sliceValues(g, Reading{Weight: g.weightFor(l.Shares), Quota: band.quota, Period: band.period, Memory: wholePages(l.Memory)}, units.None)
+	settings := append([]sd.Property{
+		sd.PropDescription("Kubernetes pods: " + g.path),
+		property("DefaultDependencies", false), // or a shutdown would stop it before the runtime
+		property("CPUAccounting", true),
+		property("MemoryAccounting", true),
+		property("IOAccounting", true),
+		property("TasksAccounting", true),
+	}, values...)
+	return b.call(ctx, "start", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
+		done := make(chan string, 1)
+		_, err := conn.StartTransientUnitContext(ctx, unit, "replace", settings, done)
+		if isBusError(err, "UnitExists") { // loaded, but not active
+			if err := conn.SetUnitPropertiesContext(ctx, unit, true, values...); err != nil {
+				return err
+			}
+			_, err = conn.StartUnitContext(ctx, unit, "replace", done)
+		}
+		return awaitJob(ctx, done, err)
+	})
+}
+
+func (b *systemdBus) stop(ctx context.Context, g Group) error {
+	return b.call(ctx, "stop", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
+		done := make(chan string, 1)
+		_, err := conn.StopUnitContext(ctx, unit, "replace", done)
+		if isBusError(err, "NoSuchUnit") {
+			return nil
+		}
+		return awaitJob(ctx, done, err)
+	})
+}
+
+// record tells systemd what is in force in g. It sends every value, since
+// systemd answers a change to one by writing all that it has. It outlives a
+// cancelled ctx: a stale copy is the greater harm.
+func (b *systemdBus) record(ctx context.Context, g Group) error {
+	now, err := g.Read()
+	if err != nil {
+		return err
+	}
+	tasks := int64(units.None)
+	if g.has("pids.max") {
+		if tasks, err = g.readNumber("pids.max"); err != nil {
+			return err
+		}
+	}
+	return b.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
+		return conn.SetUnitPropertiesContext(ctx, unit, true, sliceValues(g, now, tasks)...)
+	})
+}
+
+func sliceValues(g Group, r Reading, tasks int64) []sd.Property {
+	values := []sd.Property{
+		property(g.pick("CPUShares", "CPUWeight"), uint64(r.Weight)),
+		property("CPUQuotaPerSecUSec", orInfinity(quotaPerSecond(r.Quota, r.Period))),
+		property(g.pick("MemoryLimit", "MemoryMax"), orInfinity(r.Memory)),
+		property("TasksMax", orInfinity(tasks)),
+	}
+	// Some v1 hosts have a systemd from before this property.
+	if g.tree.unified || r.Period != units.DefaultPeriod {
+		values = append(values, property("CPUQuotaPeriodUSec", uint64(r.Period)))
+	}
+	return values
+}
+
+// quotaPerSecond rounds up to a whole percent of a CPU. That is all systemd
+// saves, and it would round down at the next reload.
+func quotaPerSecond(quota, period int64) int64 {
+	const percent = 10_000
+	if quota == units.None {
+		return units.None
+	}
+	return (quota*100 + period - 1) / period * percent
+}
+
+func orInfinity(n int64) uint64 {
+	if n == units.None {
+		return math.MaxUint64
+	}
+	return uint64(n)
+}
+
+func property[T bool | uint64](name string, value T) sd.Property {
+	return sd.Property{Name: name, Value: dbus.MakeVariant(value)}
+}
+
+func isBusError(err error, name string) bool {
+	var e dbus.Error
+	return errors.As(err, &e) && e.Name == "org.freedesktop.systemd1."+name
+}
+
+func awaitJob(ctx context.Context, done <-chan string, queueErr error) error {
+	if queueErr != nil {
+		return queueErr
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case result := <-done:
+		if result != "done" {
+			return fmt.Errorf("the job ended as %q", result)
+		}
+		return nil
+	}
+}

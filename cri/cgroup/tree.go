@@ -1,0 +1,232 @@
+// Package cgroup owns the node's pod cgroups, at the kubelet's paths, on cgroup
+// v1 and v2 and under either driver. It also knows how to lower a memory limit
+// without killing anything: see Group.LowerMemory.
+//
+// containerd/cgroups creates, removes and measures groups. What it lacks goes
+// through the few file operations in files.go.
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/containerd/cgroups/v3"
+	"github.com/containerd/cgroups/v3/cgroup1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+const mountPoint = "/sys/fs/cgroup"
+
+// Driver says who manages the groups. It must be the runtime's.
+type Driver string
+
+// The drivers, as the kubelet's configuration spells them.
+const (
+	Cgroupfs Driver = "cgroupfs"
+	Systemd  Driver = "systemd"
+)
+
+// Options configure a Tree.
+type Options struct {
+	Driver   Driver
+	Root     string // the kubelet's cgroupRoot; "/" if empty
+	StateDir string // where shrinks under way are noted for Recover
+}
+
+// Tree is the kubepods hierarchy. It and its groups are safe for concurrent use.
+type Tree struct {
+	unified     bool                // v2 alone; a hybrid host counts as v1
+	subsystems  []cgroup1.Subsystem // v1: those mounted
+	controllers []string            // v2: those on offer
+	bus         *systemdBus         // nil under cgroupfs
+	root        []string
+	stateDir    string
+	locks       namedLocks
+}
+
+// Open looks at how the host mounts its cgroups. It changes nothing.
+func Open(o Options) (*Tree, error) {
+	if o.StateDir == "" {
+		return nil, errors.New("open cgroups: no state directory given")
+	}
+	t := &Tree{
+		unified:  cgroups.Mode() == cgroups.Unified,
+		root:     strings.FieldsFunc(path.Clean("/"+o.Root), func(r rune) bool { return r == '/' }),
+		stateDir: o.StateDir,
+	}
+	switch o.Driver {
+	case Cgroupfs:
+	case Systemd:
+		if _, err := os.Stat("/run/systemd/system"); err != nil {
+			return nil, fmt.Errorf("the cgroup driver is systemd, but systemd does not run this machine: %w", err)
+		}
+		t.bus = new(systemdBus)
+	default:
+		return nil, fmt.Errorf("cgroup driver %q: want %s or %s", o.Driver, Cgroupfs, Systemd)
+	}
+	available, err := t.findControllers()
+	if err != nil {
+		return nil, fmt.Errorf("find the cgroup controllers under %s: %w", mountPoint, err)
+	}
+	for _, c := range []controller{cpu, memory} {
+		if !slices.Contains(available, string(c)) {
+			return nil, fmt.Errorf("the %s cgroup controller is not available under %s; enable it on the kernel's command line", c, mountPoint)
+		}
+	}
+	return t, nil
+}
+
+func (t *Tree) findControllers() (names []string, err error) {
+	if t.unified {
+		text, err := readFile(filepath.Join(mountPoint, "cgroup.controllers"))
+		t.controllers = strings.Fields(text)
+		return t.controllers, err
+	}
+	t.subsystems, err = cgroup1.Default()
+	for _, s := range t.subsystems {
+		names = append(names, string(s.Name()))
+	}
+	return names, err
+}
+
+// Close drops the connection to systemd, if there is one. The groups stay.
+func (t *Tree) Close() {
+	if t.bus != nil {
+		t.bus.close()
+	}
+}
+
+// Unified reports whether the host runs cgroup v2.
+func (t *Tree) Unified() bool { return t.unified }
+
+// SetUp creates kubepods and its tiers, or brings them up to date. If pods use
+// more memory than allocatable allows, the rest is done all the same, the old
+// limit stays, and the error is an *InUseError: try again later.
+func (t *Tree) SetUp(ctx context.Context, allocatable Spec) error {
+	top := t.Kubepods()
+	lowest := Spec{Limits: units.Limits{Shares: units.MinShares}}
+	for _, g := range []Group{top, t.tier(v1.PodQOSBurstable), t.tier(v1.PodQOSBestEffort)} {
+		if err := g.create(ctx, lowest); err != nil {
+			return fmt.Errorf("create cgroup %s: %w", g.path, err)
+		}
+	}
+	if err := top.setCaps(ctx, allocatable); err != nil {
+		return err
+	}
+	if err := top.SetCPU(ctx, allocatable.Shares, units.None, 0); err != nil {
+		return err
+	}
+	if err := t.tier(v1.PodQOSBestEffort).SetCPU(ctx, units.MinShares, units.None, 0); err != nil {
+		return err
+	}
+	_, err := top.LowerMemory(ctx, allocatable.Memory)
+	return err
+}
+
+// SetBurstableShares gives the burstable tier its part of the node's CPU.
+func (t *Tree) SetBurstableShares(ctx context.Context, shares int64) error {
+	return t.tier(v1.PodQOSBurstable).SetCPU(ctx, shares, units.None, 0)
+}
+
+// Node is the root of the hierarchy: the whole machine. It is only for reading.
+func (t *Tree) Node() Group { return Group{tree: t, path: "/", level: nodeLevel} }
+
+// Kubepods is the group that holds every pod.
+func (t *Tree) Kubepods() Group { return t.tier(v1.PodQOSGuaranteed) }
+
+// tier is the parent of a class's pods. Guaranteed ones sit right in kubepods.
+func (t *Tree) tier(qos v1.PodQOSClass) Group {
+	g := Group{tree: t, path: "/"}
+	for _, name := range t.root {
+		g = g.child(name, tierLevel)
+	}
+	g = g.child("kubepods", tierLevel)
+	switch qos {
+	case v1.PodQOSBurstable:
+		return g.child("burstable", tierLevel)
+	case v1.PodQOSBestEffort:
+		return g.child("besteffort", tierLevel)
+	}
+	return g
+}
+
+// child names a group beneath g. A slice's name repeats its ancestors', joined
+// by dashes, so a dash in one of the parts turns into an underscore.
+func (g Group) child(name string, l level) Group {
+	if g.tree.bus != nil {
+		name = strings.ReplaceAll(name, "-", "_") + ".slice"
+		if g.path != "/" {
+			name = strings.TrimSuffix(path.Base(g.path), ".slice") + "-" + name
+		}
+	}
+	return Group{tree: g.tree, path: path.Join(g.path, name), level: l}
+}
+
+// Pod names a pod's group, whether or not it exists.
+func (t *Tree) Pod(uid types.UID, qos v1.PodQOSClass) Group {
+	return t.tier(qos).child("pod"+url.PathEscape(string(uid)), podLevel)
+}
+
+// PodGroup is a pod's group as found on the host.
+type PodGroup struct {
+	UID   types.UID
+	QoS   v1.PodQOSClass
+	Group Group
+}
+
+// Pods lists the pod groups that exist, on v1 under any controller.
+func (t *Tree) Pods() ([]PodGroup, error) {
+	var pods []PodGroup
+	for _, qos := range []v1.PodQOSClass{v1.PodQOSGuaranteed, v1.PodQOSBurstable, v1.PodQOSBestEffort} {
+		seen := map[types.UID]bool{}
+		for _, dir := range t.tier(qos).dirs() {
+			entries, err := os.ReadDir(dir)
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nil, fmt.Errorf("list pod cgroups: %w", err)
+			}
+			for _, e := range entries {
+				if uid, ok := t.podUID(qos, e.Name()); ok && e.IsDir() && !seen[uid] {
+					seen[uid] = true
+					pods = append(pods, PodGroup{UID: uid, QoS: qos, Group: t.Pod(uid, qos)})
+				}
+			}
+		}
+	}
+	return pods, nil
+}
+
+// podUID is the inverse of Pod, for the name of a folder in a tier.
+func (t *Tree) podUID(qos v1.PodQOSClass, folder string) (types.UID, bool) {
+	name := folder
+	if t.bus != nil {
+		name = strings.TrimSuffix(name[strings.LastIndex(name, "-")+1:], ".slice")
+		name = strings.ReplaceAll(name, "_", "-")
+	}
+	uid := types.UID(strings.TrimPrefix(name, "pod"))
+	return uid, uid != "" && path.Base(t.Pod(uid, qos).path) == folder
+}
+
+// Container finds the group of a running container or sandbox. There is none
+// once it has exited, nor under a runtime that keeps it in a virtual machine.
+func (t *Tree) Container(pod Group, id string) (Group, bool) {
+	if id == "" || strings.ContainsAny(id, "/.") {
+		return Group{}, false
+	}
+	for _, name := range []string{id, "cri-containerd-" + id + ".scope", "crio-" + id, "crio-" + id + ".scope"} {
+		if g := (Group{tree: t, path: path.Join(pod.path, name), level: containerLevel}); g.exists() {
+			return g, true
+		}
+	}
+	return Group{}, false
+}
