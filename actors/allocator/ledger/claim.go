@@ -1,0 +1,88 @@
+package ledger
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+// Serial numbers one pod's questions to the ledger, from 1, within one run of
+// the daemon. Generations will not do: static pods have none.
+type Serial uint64
+
+// Claim is all that a pod's actor has to tell the ledger. Each claim replaces
+// the one before, so claims can travel in a latest-wins mailbox.
+type Claim struct {
+	Stage Stage
+
+	// Ask rises whenever Spec is to be judged and stored anew; 0 asks nothing.
+	Ask     Serial
+	Spec    *v1.Pod
+	Desired sizes.Pod
+
+	// Grant is the newest grant that the actor knows, or nil. If the ledger has
+	// never heard of the pod, it is adopted unchecked.
+	Grant *Grant
+	// InForce is the most that the pod's requests can be while its actor works
+	// towards Grant. Room above it is free to hand out.
+	InForce sizes.Room
+}
+
+// Stage is where a pod stands in its life, as far as room is concerned.
+type Stage uint8
+
+// The stages of a claim.
+const (
+	Staying  Stage = iota
+	Leaving        // terminating: its room is on its way back
+	Finished       // holds nothing
+	Gone           // holds nothing, and its record can go
+)
+
+// Grant is an allocation. One that was restored or adopted has Ask 0.
+type Grant struct {
+	Ask        Serial
+	Generation int64
+	Sizes      sizes.Pod
+}
+
+// Answer is all that the ledger has to tell a pod's actor. Each answer replaces
+// the one before.
+type Answer struct {
+	// Grant is nil until the pod is admitted. It is on disk.
+	Grant *Grant
+
+	// The newest ask that has been judged, and what came of it.
+	Ask        Serial
+	Generation int64
+	Verdict    Verdict
+	Reason     string // of a refusal
+	Message    string
+
+	// Displaced tells the pod to make room for a critical one.
+	Displaced bool
+}
+
+// Verdict is the ledger's judgement of one ask, as a whole.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Unjudged   Verdict = iota
+	Granted            // the ask is now the pod's Grant
+	Deferred           // the resize fits the node, but not now
+	Infeasible         // the resize can never fit
+	Refused            // the new pod does not fit
+	Unstored           // it would be granted, but the store cannot be written
+)
+
+// Waiting is a resize in the queue.
+type Waiting struct {
+	Pod     *v1.Pod
+	Since   time.Time
+	Verdict Verdict
+	// Lacks is how much more free room would let it through.
+	Lacks sizes.Room
+}

@@ -1,0 +1,93 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"syscall"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// inspect reads the whole file without changing it, and says whether it has yet
+// to be initialised. bbolt meets a damaged page with a panic or a memory fault,
+// so it is better to meet them all here, where they can be caught.
+func inspect(path string) (fresh bool, err error) {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		}
+	}()
+	db, err := openBolt(path, true)
+	if _, system := errors.AsType[syscall.Errno](err); system || errors.Is(err, ErrLocked) {
+		return false, err
+	}
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+
+	err = db.View(func(tx *bolt.Tx) error {
+		if tx.Size() > info.Size() {
+			return fmt.Errorf("%w: %d of its %d bytes are left", ErrDamaged, info.Size(), tx.Size())
+		}
+		if first, _ := tx.Cursor().First(); first == nil {
+			fresh = true
+			return nil
+		}
+		return checkSchema(tx)
+	})
+	return fresh, err
+}
+
+func checkSchema(tx *bolt.Tx) error {
+	meta := tx.Bucket(metaBucket)
+	if meta == nil {
+		return fmt.Errorf("%w: it has no schema version", ErrDamaged)
+	}
+	version, err := strconv.Atoi(string(meta.Get(versionKey)))
+	switch {
+	case err != nil || version < 1:
+		return fmt.Errorf("%w: its schema version is unreadable", ErrDamaged)
+	case version > schemaVersion:
+		return fmt.Errorf("%w (schema version %d; this one reads up to %d): upgrade resizelet", ErrNewer, version, schemaVersion)
+	}
+	for _, name := range [][]byte{specsBucket, allocationsBucket, progressBucket} {
+		bucket := tx.Bucket(name)
+		if bucket == nil {
+			return fmt.Errorf("%w: it has no bucket %q", ErrDamaged, name)
+		}
+		var previous string
+		err := bucket.ForEach(func(key, _ []byte) error {
+			if string(key) <= previous {
+				return fmt.Errorf("%w: the keys of bucket %q are out of order", ErrDamaged, name)
+			}
+			previous = string(key)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetAside renames a damaged store, so that Open starts a new one, and returns
+// the name under which the old one is kept.
+func SetAside(path string, now time.Time) (string, error) {
+	kept := path + ".damaged-" + now.UTC().Format("20060102T150405.000Z")
+	return kept, os.Rename(path, kept)
+}

@@ -1,0 +1,103 @@
+// Package record is the store's format: plain data, written as JSON. It has no
+// I/O, so the pure parts of the agent can say what must be stored.
+//
+// A change to these types is a change of format. Add fields freely; anything
+// else needs a new schema version and a migration.
+package record
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Pod is everything stored about one pod. Any part may be absent.
+type Pod struct {
+	Spec       *v1.Pod
+	Allocation *Allocation
+	Progress   *Progress
+}
+
+// Allocation is what the allocator has granted to a pod.
+type Allocation struct {
+	Generation int64 `json:"generation"`
+	Sizes      Sizes `json:"sizes"`
+	// HeldCPU, in millicores, and HeldMemory, in bytes, exceed the granted
+	// requests while a shrink is not yet in force.
+	HeldCPU    int64 `json:"heldCPU"`
+	HeldMemory int64 `json:"heldMemory"`
+	// DeferredSince is when the resize that is waiting was first deferred.
+	DeferredSince time.Time `json:"deferredSince,omitzero"`
+}
+
+// Sizes is all of a pod that a resize can change.
+type Sizes struct {
+	Containers map[string]Size              `json:"containers"`
+	Pod        Size                         `json:"pod,omitzero"`
+	Volumes    map[string]resource.Quantity `json:"volumes,omitempty"`
+}
+
+// Size is the requests and limits of a container or a pod.
+type Size struct {
+	CPURequest    *resource.Quantity `json:"cpuRequest,omitempty"`
+	CPULimit      *resource.Quantity `json:"cpuLimit,omitempty"`
+	MemoryRequest *resource.Quantity `json:"memoryRequest,omitempty"`
+	MemoryLimit   *resource.Quantity `json:"memoryLimit,omitempty"`
+}
+
+// Progress is what a pod's actor knows that neither the runtime nor the kernel
+// could tell it again.
+type Progress struct {
+	Containers map[string]Container `json:"containers,omitempty"`
+	// HeldSince is when a memory shrink was first held back by usage.
+	HeldSince time.Time `json:"heldSince,omitzero"`
+	Ending    *Ending   `json:"ending,omitempty"`
+}
+
+// Container is the progress of one run of a container.
+type Container struct {
+	ID       string `json:"id"`
+	Actuated Size   `json:"actuated"`
+	// Restart, if set, is why this run is to be replaced however it exits.
+	Restart Restart `json:"restart,omitempty"`
+}
+
+// Restart is the reason for which the node replaces a running container.
+type Restart string
+
+// The reasons for a restart.
+const (
+	NoRestart        Restart = ""
+	RestartToResize  Restart = "resize"
+	RestartToUpdate  Restart = "update"
+	RestartUnhealthy Restart = "unhealthy"
+)
+
+// Ending is the node's decision to fail a pod.
+type Ending struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// Disruption is the message of the DisruptionTarget condition, if one is due.
+	Disruption string `json:"disruption,omitempty"`
+	// Refused marks a pod that was never admitted.
+	Refused bool `json:"refused,omitempty"`
+}
+
+// Change is one pod's share of a commit. Nil parts stay as they are.
+type Change struct {
+	UID types.UID
+	Pod
+	Drop Drop
+}
+
+// Drop says what a Change deletes.
+type Drop uint8
+
+// What a Change can delete.
+const (
+	DropNothing Drop = iota
+	DropAllocation
+	DropAll
+)
