@@ -1,0 +1,203 @@
+// Package static owns the pods that come from files on the node: reading them,
+// and keeping the mirror pods that show them in the API.
+package static
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// settleTime lets an editor finish its truncations and renames before the
+// folder is read, so that saving a file does not stop its pod.
+const settleTime = 200 * time.Millisecond
+
+// FolderOptions configures a Folder.
+type FolderOptions struct {
+	// Path is a folder of manifests, or one manifest. It need not exist yet, and
+	// if it is empty there are no static pods.
+	Path     string
+	NodeName string
+	// Recheck is how often the files are read with no event, which covers
+	// the targets of symbolic links and file systems that send none.
+	Recheck time.Duration
+	// Known has the static pods that an earlier run of the daemon was given. One
+	// whose file has gone bad in the meantime is kept.
+	Known []*v1.Pod
+	// OnChange gets all static pods: once at the start, even if there are none,
+	// and then whenever they differ. They must not be changed.
+	OnChange func([]*v1.Pod)
+	Log      *slog.Logger
+}
+
+// Folder follows the manifests of static pods.
+type Folder struct {
+	opts     FolderOptions
+	byFile   map[string]*v1.Pod // the last good pod of each file
+	problems map[string]string  // those already logged, by file
+	watching []string
+}
+
+// NewFolder returns a Folder that has read nothing yet.
+func NewFolder(opts FolderOptions) *Folder {
+	f := &Folder{opts: opts, byFile: map[string]*v1.Pod{}}
+	for _, pod := range opts.Known {
+		if file := pod.Annotations[fileAnnotation]; file != "" {
+			f.byFile[file] = pod
+		}
+	}
+	return f
+}
+
+// Run follows the files until ctx ends.
+func (f *Folder) Run(ctx context.Context) {
+	if f.opts.Path == "" {
+		f.opts.OnChange(nil)
+		<-ctx.Done()
+		return
+	}
+	f.opts.Path = filepath.Clean(f.opts.Path)
+	var events <-chan fsnotify.Event
+	var lost <-chan error
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		f.opts.Log.Warn("Cannot watch the static pods' files; reading them periodically", "every", f.opts.Recheck, "err", err)
+	} else {
+		defer func() { _ = watcher.Close() }() // nothing was written through it
+		events, lost = watcher.Events, watcher.Errors
+	}
+
+	var pods []*v1.Pod
+	due := time.NewTimer(0)
+	defer due.Stop()
+	deadline := time.Now() // by which the files are read, however busy the folder
+	for first := true; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-events:
+			if f.concerns(event.Name) {
+				due.Reset(min(settleTime, time.Until(deadline)))
+			}
+		case <-lost:
+			due.Reset(min(settleTime, time.Until(deadline)))
+		case <-due.C:
+			if watcher != nil {
+				f.watch(watcher)
+			}
+			if now := f.read(); first || !slices.Equal(now, pods) {
+				first, pods = false, now
+				f.opts.OnChange(pods)
+			}
+			deadline = time.Now().Add(f.opts.Recheck)
+			due.Reset(f.opts.Recheck)
+		}
+	}
+}
+
+// concerns is true for the path, what is in it, and the folders that lead to it.
+func (f *Folder) concerns(name string) bool {
+	name = filepath.Clean(name)
+	return filepath.Dir(name) == f.opts.Path || strings.HasPrefix(f.opts.Path+"/", name+"/")
+}
+
+// watch follows the path, and the nearest folder above it, where the path's
+// coming, going and replacement show.
+func (f *Folder) watch(watcher *fsnotify.Watcher) {
+	above := filepath.Dir(f.opts.Path)
+	for errors.Is(watcher.Add(above), fs.ErrNotExist) && above != filepath.Dir(above) {
+		above = filepath.Dir(above)
+	}
+	wanted := []string{above, f.opts.Path}
+	if err := watcher.Add(f.opts.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		f.opts.Log.Debug("Cannot watch the static pods' files", "path", f.opts.Path, "err", err)
+	}
+	for _, old := range f.watching {
+		if !slices.Contains(wanted, old) {
+			_ = watcher.Remove(old) // it may have gone by itself
+		}
+	}
+	f.watching = wanted
+}
+
+// read returns the pods in the order of their files' names. A pod that has not
+// changed is the same pointer as before.
+func (f *Folder) read() []*v1.Pod {
+	problems := map[string]string{}
+	report := func(file string, err error) {
+		if problems[file] = err.Error(); problems[file] != f.problems[file] {
+			f.opts.Log.Error("Cannot use a static pod's file; the pod that it last described is left as it is", "file", file, "err", err)
+		}
+	}
+	files, err := manifestFiles(f.opts.Path)
+	if err != nil {
+		report(f.opts.Path, err)
+		for file := range f.byFile {
+			files = append(files, file)
+		}
+		slices.Sort(files)
+	}
+
+	var pods []*v1.Pod
+	byFile, byName := map[string]*v1.Pod{}, map[types.NamespacedName]string{}
+	for _, file := range files {
+		pod, err := readManifest(file, f.opts.NodeName, time.Now())
+		if err != nil {
+			report(file, err)
+		}
+		if last := f.byFile[file]; err != nil || last != nil && last.UID == pod.UID {
+			pod = last
+		}
+		if pod == nil {
+			continue
+		}
+		if other, taken := byName[nameOf(pod)]; taken {
+			report(file, fmt.Errorf("pod %s is already described by %s", nameOf(pod), other))
+			continue
+		}
+		byFile[file], byName[nameOf(pod)] = pod, file
+		pods = append(pods, pod)
+	}
+	f.byFile, f.problems = byFile, problems
+	return pods
+}
+
+// manifestFiles leaves out folders, hidden files and editors' leavings.
+func manifestFiles(path string) ([]string, error) {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case !info.IsDir():
+		return []string{path}, nil
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, err
+	}
+	var files []string
+	for _, entry := range entries {
+		name := entry.Name()
+		if !entry.IsDir() && name[0] != '.' && name[0] != '#' && !strings.HasSuffix(name, "~") {
+			files = append(files, filepath.Join(path, name))
+		}
+	}
+	return files, nil
+}
+
+func nameOf(pod *v1.Pod) types.NamespacedName {
+	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+}

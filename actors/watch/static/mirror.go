@@ -1,0 +1,186 @@
+package static
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/resizelet/resizelet/actors/mailbox"
+)
+
+const (
+	apiTimeout = 10 * time.Second
+	// A step is done once the watch shows its result. Until then it is taken
+	// again, at growing intervals.
+	firstRetry, lastRetry = time.Second, 30 * time.Second
+)
+
+// MirrorOptions configures Mirrors.
+type MirrorOptions struct {
+	Pods     corev1.PodsGetter
+	NodeName string
+	Log      *slog.Logger
+}
+
+// Mirrors keeps one mirror pod in the API for each static pod. None of its
+// methods but Run blocks.
+type Mirrors struct {
+	opts    MirrorOptions
+	static  *mailbox.Latest[[]*v1.Pod]
+	node    *mailbox.Latest[types.UID]
+	mirrors *mailbox.Keyed[types.UID, *v1.Pod] // nil: gone
+}
+
+// NewMirrors returns a keeper that does nothing until it has been told both the
+// static pods and the Node.
+func NewMirrors(opts MirrorOptions) *Mirrors {
+	return &Mirrors{
+		opts:    opts,
+		static:  mailbox.NewLatest[[]*v1.Pod](),
+		node:    mailbox.NewLatest[types.UID](),
+		mirrors: mailbox.NewKeyed[types.UID, *v1.Pod](),
+	}
+}
+
+// SetStatic says which static pods there are.
+func (m *Mirrors) SetStatic(pods []*v1.Pod) { m.static.Put(pods) }
+
+// SetNode gives the UID of the Node, which owns the mirror pods. It is empty
+// while the Node is not registered.
+func (m *Mirrors) SetNode(uid types.UID) { m.node.Put(uid) }
+
+// Seen passes on a mirror pod that the watch saw added or changed.
+func (m *Mirrors) Seen(mirror *v1.Pod) { m.mirrors.Put(mirror.UID, mirror) }
+
+// Gone passes on the UID of a mirror pod that the watch saw deleted.
+func (m *Mirrors) Gone(uid types.UID) { m.mirrors.Put(uid, nil) }
+
+// step is the creation of a static pod's mirror, or the removal of a mirror pod.
+type step struct {
+	pod    *v1.Pod
+	remove bool
+}
+
+type retry struct {
+	at   time.Time
+	wait time.Duration
+}
+
+// Run keeps the mirror pods until ctx ends.
+func (m *Mirrors) Run(ctx context.Context) {
+	var static []*v1.Pod
+	select {
+	case <-ctx.Done():
+		return
+	case static = <-m.static.C():
+	}
+	var node types.UID
+	mirrors := map[types.UID]*v1.Pod{}
+	var retries map[types.UID]retry // by the UID of the step's pod
+	for {
+		var due <-chan time.Time
+		if len(retries) > 0 {
+			first := slices.MinFunc(slices.Collect(maps.Values(retries)), func(a, b retry) int { return a.at.Compare(b.at) })
+			due = time.After(time.Until(first.at))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case static = <-m.static.C():
+		case node = <-m.node.C():
+		case <-m.mirrors.Ready():
+		case <-due:
+		}
+		for _, item := range m.mirrors.Take() {
+			if mirrors[item.Key] = item.Value; item.Value == nil {
+				delete(mirrors, item.Key)
+			}
+		}
+		retries = m.takeDue(ctx, plan(static, mirrors, node), retries, node)
+	}
+}
+
+// plan removes the mirror pods that show no present static pod, and creates a
+// missing one once its name is free.
+func plan(static []*v1.Pod, mirrors map[types.UID]*v1.Pod, node types.UID) []step {
+	if node == "" {
+		return nil
+	}
+	var steps []step
+	taken := map[types.NamespacedName]bool{}
+	for _, mirror := range mirrors {
+		taken[nameOf(mirror)] = true
+		shown, _ := MirrorOf(mirror)
+		wanted := slices.ContainsFunc(static, func(pod *v1.Pod) bool { return pod.UID == shown && nameOf(pod) == nameOf(mirror) })
+		owner := metav1.GetControllerOfNoCopy(mirror)
+		if !wanted || mirror.DeletionTimestamp != nil || owner != nil && owner.UID != node {
+			steps = append(steps, step{pod: mirror, remove: true})
+		}
+	}
+	for _, pod := range static {
+		if !taken[nameOf(pod)] {
+			steps = append(steps, step{pod: pod})
+		}
+	}
+	return steps
+}
+
+// takeDue takes each step that is new or due, and returns when to take them again.
+func (m *Mirrors) takeDue(ctx context.Context, steps []step, retries map[types.UID]retry, node types.UID) map[types.UID]retry {
+	next := map[types.UID]retry{}
+	for _, s := range steps {
+		r := retries[s.pod.UID]
+		if !time.Now().Before(r.at) {
+			// After a restart a mirror pod exists before the watch has shown it.
+			if err := m.take(ctx, s, node); err != nil && ctx.Err() == nil && (r.wait > firstRetry || !apierrors.IsAlreadyExists(err)) {
+				m.opts.Log.Warn("Cannot update a mirror pod", "pod", nameOf(s.pod).String(), "err", err)
+			}
+			r.wait = min(max(2*r.wait, firstRetry), lastRetry)
+			r.at = time.Now().Add(r.wait)
+		}
+		next[s.pod.UID] = r
+	}
+	return next
+}
+
+func (m *Mirrors) take(ctx context.Context, s step, node types.UID) error {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	pods := m.opts.Pods.Pods(s.pod.Namespace)
+	if !s.remove {
+		_, err := pods.Create(ctx, mirrorFor(s.pod, m.opts.NodeName, node), metav1.CreateOptions{})
+		return err
+	}
+	err := pods.Delete(ctx, s.pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)),
+		Preconditions:      metav1.NewUIDPreconditions(string(s.pod.UID)),
+	})
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil // gone already, or replaced
+	}
+	return err
+}
+
+func mirrorFor(pod *v1.Pod, nodeName string, node types.UID) *v1.Pod {
+	mirror := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            pod.Name,
+			Namespace:       pod.Namespace,
+			Labels:          pod.Labels,
+			Annotations:     maps.Clone(pod.Annotations),
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: nodeName, UID: node, Controller: new(true)}},
+		},
+		Spec: pod.Spec,
+	}
+	delete(mirror.Annotations, fileAnnotation)
+	metav1.SetMetaDataAnnotation(&mirror.ObjectMeta, v1.MirrorPodAnnotationKey, string(pod.UID))
+	return mirror
+}

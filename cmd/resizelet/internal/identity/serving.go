@@ -1,0 +1,145 @@
+package identity
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	certificates "k8s.io/api/certificates/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/certificate"
+
+	"github.com/resizelet/resizelet/actors/mailbox"
+)
+
+// ServingOptions says where the HTTPS API's certificate comes from: from the
+// cluster if Request is set, else from the two files if they are given, else
+// from a self-signed pair in CertDir.
+type ServingOptions struct {
+	NodeName          string
+	CertDir           string
+	CertFile, KeyFile string
+	Request           bool
+}
+
+// Serving holds the certificate of the node's HTTPS API.
+type Serving struct {
+	opts      ServingOptions
+	log       *slog.Logger
+	addresses *mailbox.Latest[[]v1.NodeAddress]
+
+	files *filePair // or else:
+	store *notingStore
+	api   *rest.Config
+}
+
+// NewServing loads or makes the certificate, or prepares to ask api for it. It
+// sends nothing.
+func NewServing(opts ServingOptions, api *rest.Config, log *slog.Logger) (*Serving, error) {
+	s := &Serving{opts: opts, log: log, api: api, addresses: mailbox.NewLatest[[]v1.NodeAddress]()}
+	var err error
+	switch {
+	case opts.Request:
+		err = s.openIssued()
+	case opts.CertFile != "":
+		s.files, err = openFilePair(opts.CertFile, opts.KeyFile, log)
+	default:
+		s.files, err = openSelfSigned(opts.CertDir, opts.NodeName, log)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Serving) openIssued() (err error) {
+	s.store, err = openStore("kubelet-server", s.opts.CertDir, s.opts.CertFile, s.opts.KeyFile, s.log, func() {})
+	if err != nil {
+		return err
+	}
+	cert, err := s.store.Current()
+	if _, none := errors.AsType[*certificate.NoCertKeyError](err); err != nil && !none {
+		return fmt.Errorf("load the serving certificate in %s: %w", s.opts.CertDir, err)
+	}
+	s.store.newest.Store(cert)
+	return nil
+}
+
+// GetCertificate suits tls.Config.
+func (s *Serving) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if s.files != nil {
+		return s.files.current(), nil
+	}
+	if cert := s.store.newest.Load(); cert != nil {
+		return cert, nil
+	}
+	return nil, errors.New("the node has no serving certificate yet: approve its CertificateSigningRequest")
+}
+
+// SetAddresses says which addresses a requested certificate must cover. It
+// never blocks, and may be told the same ones again.
+func (s *Serving) SetAddresses(addresses []v1.NodeAddress) { s.addresses.Put(addresses) }
+
+// Run requests and renews the certificate, if that is wanted, until ctx ends.
+func (s *Serving) Run(ctx context.Context) {
+	// A manager can follow changing names only by polling for them each second,
+	// so every set of names gets a manager of its own.
+	var requested *x509.CertificateRequest
+	stop := func() {}
+	for {
+		select {
+		case <-ctx.Done():
+			stop()
+			return
+		case addresses := <-s.addresses.C():
+			request := servingRequest(s.opts.NodeName, addresses)
+			if !s.opts.Request || request == nil || reflect.DeepEqual(request, requested) {
+				continue
+			}
+			manager, err := certificate.NewManager(&certificate.Config{
+				Template:         request,
+				SignerName:       certificates.KubeletServingSignerName,
+				GetUsages:        certificate.DefaultKubeletServingGetUsages,
+				CertificateStore: s.store,
+				ClientsetFn:      func(*tls.Certificate) (kubernetes.Interface, error) { return requestClient(s.api) },
+			})
+			if err != nil {
+				s.log.Error("Cannot renew the serving certificate", "dir", s.opts.CertDir, "err", err)
+				continue
+			}
+			stop()
+			manager.Start()
+			requested, stop = request, manager.Stop
+		}
+	}
+}
+
+// servingRequest is nil while the node has no IP address.
+func servingRequest(nodeName string, addresses []v1.NodeAddress) *x509.CertificateRequest {
+	var names []string
+	for _, a := range addresses {
+		names = append(names, a.Address)
+	}
+	slices.Sort(names)
+	request := requestFor(nodeName)
+	for _, name := range slices.Compact(names) {
+		if ip, err := netip.ParseAddr(name); err == nil {
+			request.IPAddresses = append(request.IPAddresses, net.IP(ip.AsSlice()))
+		} else if name != "" {
+			request.DNSNames = append(request.DNSNames, name)
+		}
+	}
+	if len(request.IPAddresses) == 0 {
+		return nil
+	}
+	return request
+}
