@@ -1,0 +1,188 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// Action is what a command line asks for.
+type Action uint8
+
+// The actions.
+const (
+	Run         Action = iota
+	ShowHelp           // print Usage
+	ShowVersion        // print Version
+	Thaw               // thaw what a killed daemon left frozen, and exit
+)
+
+// Command is a parsed command line.
+type Command struct {
+	Action Action
+
+	configFile, configDir           string
+	kubeconfig, bootstrapKubeconfig string
+	rootDir, certDir                string
+	nodeName                        string
+	nodeIPs                         []netip.Addr
+	nodeLabels                      map[string]string
+	externalCloud                   bool
+	allocatableIgnoresEviction      bool
+	resize                          Resize
+
+	overrides []override
+	ignored   []string
+}
+
+// Parse reads the arguments that follow the program's name. It opens no file.
+func Parse(args []string) (*Command, error) {
+	c := &Command{nodeLabels: map[string]string{}}
+	flags := c.flags()
+	c.tolerateUnknown(flags, args)
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	switch {
+	case c.Action == ShowHelp || c.Action == ShowVersion:
+		return c, nil
+	case flags.NArg() > 0:
+		return nil, fmt.Errorf("%q is not a flag; a switch is turned off as --name=false", flags.Arg(0))
+	case c.Action == Run && c.kubeconfig == "":
+		return nil, errors.New("--kubeconfig is required: resizelet does not run without a cluster")
+	case c.rootDir == "" || c.certDir == "":
+		return nil, errors.New("--root-dir and --cert-dir cannot be empty")
+	case c.resize.ShrinkWatch < 0 || c.resize.RelistPeriod < 0:
+		return nil, errors.New("--shrink-watch and --relist-period cannot be negative")
+	}
+	// These paths are handed to the runtime and written into files.
+	for _, path := range []*string{&c.rootDir, &c.certDir} {
+		var err error
+		if *path, err = filepath.Abs(*path); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.nameNode(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Usage is the text of --help.
+func Usage() string {
+	return `resizelet is a Kubernetes node agent that runs in the kubelet's place.
+
+Usage:
+  resizelet --config FILE --kubeconfig FILE [flags]
+
+Flags:
+` + new(Command).flags().FlagUsagesWrapped(120) + `
+The kubelet's flags that stand for a setting of the configuration file, such as --max-pods, work too and override it.
+`
+}
+
+func (c *Command) flags() *pflag.FlagSet {
+	f := pflag.NewFlagSet("resizelet", pflag.ContinueOnError)
+	f.SortFlags = false
+	f.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+	})
+	f.StringVar(&c.configFile, "config", "", "the KubeletConfiguration `file`")
+	f.StringVar(&c.configDir, "config-dir", "", "a `folder` of *.conf files that are laid over --config in the order of their names")
+	f.StringVar(&c.kubeconfig, "kubeconfig", "", "the `file` with the node's credentials")
+	f.StringVar(&c.bootstrapKubeconfig, "bootstrap-kubeconfig", "", "a `file` with credentials to ask for the node's own, while --kubeconfig has none")
+	f.StringVar(&c.certDir, "cert-dir", "/var/lib/kubelet/pki", "the `folder` for the node's certificates")
+	f.StringVar(&c.rootDir, "root-dir", "/var/lib/kubelet", "the `folder` for pods' files and the daemon's store")
+	f.StringVar(&c.nodeName, "hostname-override", "", "the Node's `name`, if not the machine's")
+	f.Func("node-ip", "the node's `address`, or an IPv4 and an IPv6 address with a comma between", c.setNodeIPs)
+	f.Func("node-labels", "`key=value,...` to register the Node with", c.addNodeLabels)
+	f.Func("cloud-provider", "`external` leaves the Node's addresses and initialisation to a cloud controller manager", c.setCloudProvider)
+	c.addSettingFlags(f)
+
+	f.DurationVar(&c.resize.ShrinkWatch, "shrink-watch", 5*time.Second, "how long memory usage is watched before a limit is lowered")
+	f.DurationVar(&c.resize.RelistPeriod, "relist-period", time.Minute, "how often the runtime is listed in case an event was lost; 0 for never")
+	f.BoolVar(&c.resize.DirectCgroupWrites, "direct-cgroup-writes", true, "write containers' cgroups before telling the runtime; turn off where an NRI plugin rewrites sizes")
+	f.BoolFunc("thaw", "thaw any container that a killed daemon left frozen, and exit", c.choose(Thaw))
+	f.BoolFunc("version", "print the version and exit", c.choose(ShowVersion))
+	f.BoolFuncP("help", "h", "print this text and exit", c.choose(ShowHelp))
+
+	f.BoolVar(&c.allocatableIgnoresEviction, "experimental-allocatable-ignore-eviction", false, "")
+	f.Func("image-credential-provider-config", "", func(path string) error {
+		if path != "" {
+			return errors.New("credential provider plugins are not supported, so pods could not pull the images that need them")
+		}
+		return nil
+	})
+	f.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Usage == "" })
+	return f
+}
+
+func (c *Command) choose(action Action) func(string) error {
+	return func(text string) error {
+		if text != "false" {
+			c.Action = action
+		}
+		return nil
+	}
+}
+
+// tolerateUnknown declares the flags in args that resizelet has no use for. The
+// daemon takes no other arguments, so a word that follows one is its value.
+func (c *Command) tolerateUnknown(f *pflag.FlagSet, args []string) {
+	for i, arg := range args {
+		name, long := strings.CutPrefix(arg, "--")
+		name, _, joined := strings.Cut(name, "=")
+		if !long || name == "" || f.Lookup(name) != nil {
+			continue
+		}
+		f.String(name, "", "")
+		next := slices.Concat(args[i+1:], []string{"--"})[0]
+		if joined || strings.HasPrefix(next, "--") || strings.HasPrefix(next, "-v") || next == "-h" {
+			f.Lookup(name).NoOptDefVal = "true"
+		}
+		c.ignored = append(c.ignored, "--"+name) // not its value, which may be a password
+	}
+}
+
+func (c *Command) nameNode() (err error) {
+	if c.nodeName == "" {
+		if c.nodeName, err = os.Hostname(); err != nil {
+			return fmt.Errorf("read the machine's name (set one with --hostname-override): %w", err)
+		}
+	}
+	c.nodeName = strings.ToLower(strings.TrimSpace(c.nodeName))
+	return checkNodeName(c.nodeName)
+}
+
+func (c *Command) setNodeIPs(text string) (err error) {
+	c.nodeIPs, err = parseNodeIPs(text)
+	return err
+}
+
+func (c *Command) addNodeLabels(text string) error {
+	for _, item := range splitList(text) {
+		key, value, err := splitPair(item, "=")
+		if err != nil {
+			return err
+		}
+		if err := checkNodeLabel(key, value); err != nil {
+			return err
+		}
+		c.nodeLabels[key] = value
+	}
+	return nil
+}
+
+func (c *Command) setCloudProvider(name string) error {
+	if c.externalCloud = name == "external"; !c.externalCloud && name != "" {
+		return errors.New("no provider is built in: use external, with a cloud controller manager")
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+// Package config turns the kubelet's command line and configuration files into
+// what each part of the daemon is started with. Parse reads the command line
+// once; Load reads the files, and may be called again to see what they say now.
+//
+// Later sources win: the kubelet's defaults, --config, the files in
+// --config-dir in the order of their names, and flags.
+package config
+
+import (
+	"log/slog"
+	"net/netip"
+	"strings"
+	"time"
+
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+
+	"github.com/resizelet/resizelet/actors/eviction"
+	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/upkeep"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
+	"github.com/resizelet/resizelet/cri"
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/layout"
+)
+
+const (
+	// Kubernetes is the release whose kubelet resizelet stands in for.
+	Kubernetes = "1.34"
+	// Version is what the Node reports as its kubelet's version.
+	Version = "v" + Kubernetes + ".0+resizelet.0.1.0"
+)
+
+// DeclaredFeatures is the kinds of resize that an apiserver accepts only for a
+// node that lists them.
+func DeclaredFeatures() []string {
+	return []string{
+		"InPlacePodLevelResourcesVerticalScaling",
+		"InPlacePodVerticalScalingInitContainers",
+		"InPlacePodVerticalScalingMemoryBackedVolumes",
+	}
+}
+
+// Config is every setting, checked and with its default filled in. Where a field
+// is another package's Options, only the settings in it are set.
+type Config struct {
+	Node    node.Settings
+	Layout  layout.Layout
+	Client  identity.ClientOptions
+	Serving identity.ServingOptions
+	Runtime cri.Options
+	// Cgroups has the driver to use if the runtime cannot name its own.
+	Cgroups  cgroup.Options
+	Eviction eviction.Options
+	Images   upkeep.ImagePolicy
+	Logs     upkeep.LogPolicy
+	// VolumePeriod is how long a measurement of a volume's size is reused.
+	VolumePeriod time.Duration
+
+	Resize  Resize
+	Pods    Pods
+	Pulls   Pulls
+	Static  Static
+	Events  Rate
+	Process Process
+
+	// Kubelet is the configuration in force, as /configz shows it.
+	Kubelet *kubeletconfig.KubeletConfiguration
+	// Ignored names each setting, flag and feature gate that has no effect.
+	Ignored []string
+}
+
+// Resize is the settings that the kubelet does not have.
+type Resize struct {
+	// ShrinkWatch is how long usage is watched before a memory limit is lowered.
+	ShrinkWatch time.Duration
+	// RelistPeriod is how often the runtime is listed in case an event was
+	// lost; zero for never.
+	RelistPeriod time.Duration
+	// DirectCgroupWrites is false where only the runtime may size a container.
+	DirectCgroupWrites bool
+}
+
+// Pods is what the node gives every pod.
+type Pods struct {
+	ClusterDomain string
+	ClusterDNS    []netip.Addr
+	// ResolvConf is the node's resolver file; empty for none.
+	ResolvConf string
+
+	// CPUQuota is false where CPU limits are not enforced.
+	CPUQuota  bool
+	CPUPeriod time.Duration
+	// PIDsLimit is not positive where there is no limit.
+	PIDsLimit            int64
+	SingleProcessOOMKill bool
+
+	SeccompDefault       bool
+	AllowedUnsafeSysctls []string
+	// MaxRestartDelay is the longest back-off before a container is restarted.
+	MaxRestartDelay time.Duration
+}
+
+// Pulls limits image pulls.
+type Pulls struct {
+	Rate
+	// Parallel is how many may run at once; zero for any number.
+	Parallel int
+}
+
+// Rate is a token bucket. A QPS of zero means no limit.
+type Rate struct{ QPS, Burst int32 }
+
+// Static says where static pods come from.
+type Static struct {
+	Path    string // empty for none
+	Recheck time.Duration
+}
+
+// Process is about the daemon itself.
+type Process struct {
+	// Verbosity is klog's: 0 is quiet, and 4 and above are for debugging.
+	Verbosity    int
+	JSONLogs     bool
+	OOMScoreAdj  int
+	MaxOpenFiles uint64
+}
+
+// Load reads the configuration files. It changes nothing.
+func (c *Command) Load() (*Config, error) {
+	s, err := readFiles(c.configFile, c.configDir)
+	if err != nil {
+		return nil, err
+	}
+	s.applyFlags(c.overrides)
+	s.ignored = append(s.ignored, c.ignored...)
+	s.checkSupport()
+	config := s.resolve(c)
+	if err := s.err(); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// Warn logs the one warning about all that is ignored, if anything is.
+func (c *Config) Warn(log *slog.Logger) {
+	if len(c.Ignored) > 0 {
+		log.Warn("Some settings have no effect", "ignored", strings.Join(c.Ignored, "; "))
+	}
+}

@@ -1,0 +1,57 @@
+package config
+
+import (
+	_ "embed"
+	"reflect"
+
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
+)
+
+//go:embed defaults.yaml
+var defaultsFile []byte
+
+func defaults() *kubeletconfig.KubeletConfiguration {
+	config := &kubeletconfig.KubeletConfiguration{}
+	if err := yaml.UnmarshalStrict(defaultsFile, config); err != nil {
+		panic(err) // the file is compiled in
+	}
+	return config
+}
+
+func fillDefaults(config *kubeletconfig.KubeletConfiguration) {
+	if config.NodeStatusReportFrequency.Duration == 0 {
+		config.NodeStatusReportFrequency = config.NodeStatusUpdateFrequency
+	}
+	fillZero(reflect.ValueOf(config).Elem(), reflect.ValueOf(defaults()).Elem())
+}
+
+func fillZero(v, fallback reflect.Value) {
+	switch {
+	case fallback.IsZero():
+	case v.IsZero():
+		v.Set(fallback)
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			fillZero(v.Field(i), fallback.Field(i))
+		}
+	}
+}
+
+// fillEvictionDefaults applies to the main file alone: a threshold there drops
+// all of the defaults, while one in a drop-in is laid over them.
+func fillEvictionDefaults(main object) {
+	if main["evictionHard"] != nil && main["mergeDefaultEvictionSettings"] != true {
+		return
+	}
+	hard := object{
+		"memory.available":   "100Mi",
+		"nodefs.available":   "10%",
+		"nodefs.inodesFree":  "5%",
+		"imagefs.available":  "15%",
+		"imagefs.inodesFree": "5%",
+	}
+	given, _ := main["evictionHard"].(object)
+	merge(hard, given)
+	main["evictionHard"] = hard
+}

@@ -1,0 +1,228 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	yamlnodes "go.yaml.in/yaml/v3"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+)
+
+// maxFileSize is a hundred times a large configuration.
+const maxFileSize = 1 << 20
+
+// object is a JSON object. Files are merged in this form, where a setting that
+// is absent differs from one that is zero.
+type object = map[string]any
+
+// file is one well-formed KubeletConfiguration.
+type file struct {
+	path    string
+	values  object
+	origins map[string]string
+	ignored []string
+}
+
+func readFile(path string) (*file, error) {
+	data, err := readBounded(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	f := &file{path: path, origins: map[string]string{}}
+	if err := f.parse(data); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(f.checkKind(), f.checkTypes()); err != nil {
+		return nil, err
+	}
+	return f, f.anchorPaths()
+}
+
+func readBounded(path string) ([]byte, error) {
+	r, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	return data, err
+}
+
+// parse reads the text twice: with the parser that knows lines, and with the
+// kubelet's, to which yes and off are booleans.
+func (f *file) parse(data []byte) error {
+	documents := yamlnodes.NewDecoder(bytes.NewReader(data))
+	var first yamlnodes.Node
+	if err := documents.Decode(&first); errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s:1: the file is empty", f.path)
+	} else if err != nil {
+		return f.syntaxError(err)
+	}
+	root := first.Content[0]
+	if root.Kind != yamlnodes.MappingNode {
+		return fmt.Errorf("%s:%d: expected settings of the form name: value", f.path, root.Line)
+	}
+	f.locate("", root)
+	for {
+		var next yamlnodes.Node
+		if err := documents.Decode(&next); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return f.syntaxError(err)
+		}
+		if next.Content[0].Tag != "!!null" {
+			f.ignored = append(f.ignored, notice("a further document", f.at(next.Line), "only the first is read"))
+		}
+	}
+	text, err := yaml.YAMLToJSON(data)
+	if err != nil {
+		return f.syntaxError(err)
+	}
+	return strictjson.UnmarshalCaseSensitivePreserveInts(text, &f.values)
+}
+
+func (f *file) at(line int) string { return fmt.Sprintf("%s:%d", f.path, line) }
+
+func (f *file) syntaxError(err error) error {
+	cause := strings.TrimPrefix(err.Error(), "yaml: ")
+	if rest, ok := strings.CutPrefix(cause, "line "); ok {
+		return fmt.Errorf("%s:%s", f.path, rest)
+	}
+	return fmt.Errorf("%s: %s", f.path, cause)
+}
+
+func (f *file) locate(prefix string, mapping *yamlnodes.Node) {
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key, value := pair[0], pair[1]
+		path := prefix + key.Value
+		if seen[path] {
+			f.ignored = append(f.ignored, notice(path, f.origins[path], fmt.Sprintf("set again on line %d", key.Line)))
+		}
+		seen[path], f.origins[path] = true, f.at(key.Line)
+		if value.Kind == yamlnodes.MappingNode {
+			f.locate(path+".", value)
+		}
+	}
+}
+
+func (f *file) where(path string) string {
+	if where := origin(f.origins, path); strings.HasPrefix(where, f.path) {
+		return where
+	}
+	return f.at(1)
+}
+
+func (f *file) checkKind() error {
+	for _, want := range [][2]string{{"kind", "KubeletConfiguration"}, {"apiVersion", kubeletconfig.SchemeGroupVersion.String()}} {
+		if key := want[0]; f.values[key] != want[1] {
+			return fmt.Errorf("%s: the file must say %s: %s", f.where(key), key, want[1])
+		}
+	}
+	return nil
+}
+
+// checkTypes decodes each setting alone, because a decoder names no field when
+// it is a duration or a quantity that is wrong.
+func (f *file) checkTypes() error {
+	var faults []error
+	for _, key := range slices.Sorted(maps.Keys(f.values)) {
+		unknown, err := decode(object{key: f.values[key]}, &kubeletconfig.KubeletConfiguration{})
+		if err != nil {
+			path := culprit(key, f.values[key], func(v any) object { return object{key: v} })
+			faults = append(faults, fmt.Errorf("%s: %s: %w", f.where(path), path, plainCause(err)))
+		}
+		for _, path := range unknown {
+			f.ignored = append(f.ignored, notice(path, f.where(path), "unknown"))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+// culprit narrows a value that does not decode down to the member that does not.
+// wrap puts a value in its place in an otherwise empty configuration.
+func culprit(path string, value any, wrap func(any) object) string {
+	fails := func(v any) bool {
+		_, err := decode(wrap(v), &kubeletconfig.KubeletConfiguration{})
+		return err != nil
+	}
+	if members, ok := value.(object); ok && !fails(object{}) {
+		for _, key := range slices.Sorted(maps.Keys(members)) {
+			if fails(object{key: members[key]}) {
+				return culprit(path+"."+key, members[key], func(v any) object { return wrap(object{key: v}) })
+			}
+		}
+	}
+	return path
+}
+
+// decode returns the dotted names of the settings that it does not know.
+func decode(values object, into *kubeletconfig.KubeletConfiguration) (unknown []string, err error) {
+	text, err := json.Marshal(values)
+	if err != nil {
+		return nil, err
+	}
+	strict, err := strictjson.UnmarshalStrict(text, into, strictjson.DisallowUnknownFields)
+	for _, fault := range strict {
+		if field, ok := errors.AsType[strictjson.FieldError](fault); ok {
+			unknown = append(unknown, field.FieldPath())
+		}
+	}
+	return unknown, err
+}
+
+func plainCause(err error) error {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err
+	}
+	want := "a whole number in this setting's range"
+	switch mismatch.Type.Kind() {
+	case reflect.Bool:
+		want = "true or false"
+	case reflect.String:
+		want = `a string (put it in quotes, and give a duration a unit, as in "30s")`
+	case reflect.Slice:
+		want = "a list"
+	case reflect.Map, reflect.Struct:
+		want = "a map"
+	case reflect.Float64:
+		want = "a number"
+	default:
+	}
+	return fmt.Errorf("expected %s, found %s", want, mismatch.Value)
+}
+
+// anchorPaths makes relative paths start from the file's folder.
+func (f *file) anchorPaths() error {
+	dir, err := filepath.Abs(filepath.Dir(f.path))
+	if err != nil {
+		return err
+	}
+	anchor := func(in object, keys ...string) {
+		for _, key := range keys {
+			if path, _ := in[key].(string); path != "" && !filepath.IsAbs(path) {
+				in[key] = filepath.Join(dir, path)
+			}
+		}
+	}
+	anchor(f.values, "staticPodPath", "podLogsDir", "tlsCertFile", "tlsPrivateKeyFile", "resolvConf")
+	authentication, _ := f.values["authentication"].(object)
+	x509, _ := authentication["x509"].(object)
+	anchor(x509, "clientCAFile")
+	return nil
+}

@@ -1,0 +1,122 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+)
+
+// settings is a KubeletConfiguration being checked. It knows where each value
+// came from, and gathers every fault so that one start shows them all.
+type settings struct {
+	*kubeletconfig.KubeletConfiguration
+	origins map[string]string // by dotted name: "file:line" or "--flag"
+	ignored []string
+	faults  []error
+}
+
+func readFiles(mainFile, dropInDir string) (*settings, error) {
+	s := &settings{KubeletConfiguration: &kubeletconfig.KubeletConfiguration{}, origins: map[string]string{}}
+	all := object{}
+	if mainFile != "" {
+		if err := s.layFile(all, mainFile); err != nil {
+			return nil, err
+		}
+	}
+	fillEvictionDefaults(all)
+	if dropInDir != "" {
+		// With the slash, a link to a folder is followed.
+		err := filepath.WalkDir(dropInDir+string(os.PathSeparator), func(path string, entry fs.DirEntry, err error) error {
+			switch {
+			case err != nil:
+				return fmt.Errorf("read --config-dir: %w", err)
+			case entry.IsDir() || filepath.Ext(path) != ".conf":
+				return nil
+			default:
+				return s.layFile(all, path)
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if _, err := decode(all, s.KubeletConfiguration); err != nil {
+		return nil, err
+	}
+	fillDefaults(s.KubeletConfiguration)
+	return s, nil
+}
+
+func (s *settings) layFile(all object, path string) error {
+	f, err := readFile(path)
+	if err != nil {
+		return err
+	}
+	merge(all, f.values)
+	maps.Copy(s.origins, f.origins)
+	s.ignored = append(s.ignored, f.ignored...)
+	return nil
+}
+
+// merge lays over on base as a JSON merge patch: maps are joined, lists are
+// replaced, and null removes.
+func merge(base, over object) {
+	for key, value := range over {
+		switch value := value.(type) {
+		case nil:
+			delete(base, key)
+		case object:
+			inner, ok := base[key].(object)
+			if !ok {
+				inner = object{}
+			}
+			merge(inner, value)
+			base[key] = inner
+		default:
+			base[key] = value
+		}
+	}
+}
+
+// origin is where a setting was made, or the nearest one that holds it.
+func origin(origins map[string]string, path string) string {
+	for origins[path] == "" {
+		i := strings.LastIndexAny(path, ".[")
+		if i < 0 {
+			return "by default"
+		}
+		path = path[:i]
+	}
+	return origins[path]
+}
+
+func (s *settings) check(path string, err error) {
+	if err != nil {
+		s.faults = append(s.faults, fmt.Errorf("%s: %s: %w", origin(s.origins, path), path, err))
+	}
+}
+
+func (s *settings) require(ok bool, path, otherwise string) {
+	if !ok {
+		s.check(path, errors.New(otherwise))
+	}
+}
+
+func (s *settings) ignore(path, remark string) {
+	s.ignored = append(s.ignored, notice(path, origin(s.origins, path), remark))
+}
+
+func notice(path, where, remark string) string {
+	if remark != "" {
+		where += ": " + remark
+	}
+	return path + " (" + where + ")"
+}
+
+func (s *settings) err() error { return errors.Join(s.faults...) }

@@ -1,0 +1,110 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
+)
+
+// harmless has the settings that have no effect, and whose absence changes no
+// pod's resources or rights. The remark says what an operator might miss.
+var harmless = map[string]string{
+	"configMapAndSecretChangeDetectionStrategy": "they are always watched",
+
+	"containerLogMaxWorkers":               "",
+	"cpuManagerPolicyOptions":              "",
+	"cpuManagerReconcilePeriod":            "",
+	"enableContentionProfiling":            "",
+	"enableDebugFlagsHandler":              "",
+	"enableProfilingHandler":               "",
+	"enableSystemLogHandler":               "",
+	"enableSystemLogQuery":                 "the node's own logs are not served",
+	"failCgroupV1":                         "",
+	"failSwapOn":                           "",
+	"hairpinMode":                          "",
+	"httpCheckFrequency":                   "",
+	"iptablesDropBit":                      "",
+	"iptablesMasqueradeBit":                "",
+	"kernelMemcgNotification":              "",
+	"kubeReservedCgroup":                   "",
+	"kubeletCgroups":                       "",
+	"logging.flushFrequency":               "",
+	"logging.options":                      "",
+	"logging.vmodule":                      "",
+	"makeIPTablesUtilChains":               "",
+	"memoryThrottlingFactor":               "",
+	"podCIDR":                              "the Node's own is used",
+	"preloadedImagesVerificationAllowlist": "",
+	"protectKernelDefaults":                "",
+	"readOnlyPort":                         "nothing is served without authentication",
+	"reservedMemory":                       "",
+	"showHiddenMetricsForVersion":          "",
+	"shutdownGracePeriod":                  "pods are not stopped before a shutdown, so drain the node first",
+	"shutdownGracePeriodByPodPriority":     "pods are not stopped before a shutdown, so drain the node first",
+	"shutdownGracePeriodCriticalPods":      "",
+	"staticPodURLHeader":                   "",
+	"streamingConnectionIdleTimeout":       "the runtime ends idle streams",
+	"syncFrequency":                        "",
+	"systemCgroups":                        "",
+	"systemReservedCgroup":                 "",
+	"topologyManagerPolicyOptions":         "",
+	"topologyManagerScope":                 "",
+	"tracing":                              "",
+	"userNamespaces":                       "",
+	"volumePluginDir":                      "",
+}
+
+// refusal is a setting that would change what pods get, in a way that resizelet
+// cannot.
+type refusal struct {
+	path    string
+	applies bool
+	feature string
+}
+
+func refusals(k *kubeletconfig.KubeletConfiguration) []refusal {
+	on := func(policy string) bool { return policy != "" && !strings.EqualFold(policy, "none") }
+	verification := k.ImagePullCredentialsVerificationPolicy
+	return []refusal{
+		{"cpuManagerPolicy", on(k.CPUManagerPolicy), "pinning containers to CPUs"},
+		{"memoryManagerPolicy", on(k.MemoryManagerPolicy), "pinning memory to NUMA nodes"},
+		{"topologyManagerPolicy", on(k.TopologyManagerPolicy), "aligning resources to NUMA nodes"},
+		{"memoryReservationPolicy", on(string(k.MemoryReservationPolicy)), "protecting requested memory from reclaim"},
+		{"featureGates.MemoryQoS", k.FeatureGates["MemoryQoS"], "throttling memory below its limit"},
+		{"qosReserved", len(k.QOSReserved) > 0, "reserving memory for higher QoS classes"},
+		{"cgroupsPerQOS", !*k.CgroupsPerQOS, "running pods without a cgroup of their own"},
+		{"memorySwap.swapBehavior", k.MemorySwap.SwapBehavior != "" && k.MemorySwap.SwapBehavior != "NoSwap", "giving pods swap"},
+		{"defaultPodSysctls", len(k.DefaultPodSysctls) > 0, "setting sysctls for all pods"},
+		{"staticPodURL", k.StaticPodURL != "", "reading static pods from a URL"},
+		{"runOnce", k.RunOnce, "running static pods once"},
+		{"imagePullCredentialsVerificationPolicy", verification != "" && verification != kubeletconfig.NeverVerify,
+			"checking a pod's right to an image that the node already has"},
+	}
+}
+
+func (s *settings) checkSupport() {
+	for _, r := range refusals(s.KubeletConfiguration) {
+		if r.applies {
+			s.check(r.path, fmt.Errorf("%s is not supported, and pods would not get what this asks for: remove it, or run the kubelet here", r.feature))
+		}
+	}
+	usual := defaults()
+	for _, path := range slices.Sorted(maps.Keys(harmless)) {
+		if differs(setting(s.KubeletConfiguration, path), setting(usual, path)) {
+			s.ignore(path, harmless[path])
+		}
+	}
+	for _, gate := range slices.Sorted(maps.Keys(s.FeatureGates)) {
+		s.ignore("featureGates."+gate, "")
+	}
+}
+
+// differs takes an empty list, and a quantity of "0", for absent ones.
+func differs(a, b reflect.Value) bool {
+	return !apiequality.Semantic.DeepEqual(a.Interface(), b.Interface())
+}
