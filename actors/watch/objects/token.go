@@ -103,7 +103,11 @@ func dueByClaims(token string, askedSeconds int64) time.Time {
 	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Expires <= claims.Issued {
 		return time.Time{}
 	}
-	return due(time.Unix(claims.Issued, 0), min(claims.Expires-claims.Issued, askedSeconds))
+	issued := time.Unix(claims.Issued, 0)
+	if time.Until(issued) > time.Minute {
+		return time.Time{} // the node's clock is behind, and says nothing of the token's age
+	}
+	return due(issued, min(claims.Expires-claims.Issued, askedSeconds))
 }
 
 func due(issued time.Time, lifeSeconds int64) time.Time {

@@ -1,0 +1,238 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+// asProjection sees each kind that the node fills with files as a projected
+// volume with one source. It returns nil for the other kinds.
+func asProjection(vol *v1.Volume) (Kind, *v1.ProjectedVolumeSource) {
+	one := func(s v1.VolumeProjection, mode *int32, user *int64) *v1.ProjectedVolumeSource {
+		return &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{s}, DefaultMode: mode, DefaultUser: user}
+	}
+	switch {
+	case vol.ConfigMap != nil:
+		s := vol.ConfigMap
+		p := &v1.ConfigMapProjection{LocalObjectReference: s.LocalObjectReference, Items: s.Items, Optional: s.Optional}
+		return ConfigMap, one(v1.VolumeProjection{ConfigMap: p}, s.DefaultMode, s.DefaultUser)
+	case vol.Secret != nil:
+		s := vol.Secret
+		p := &v1.SecretProjection{LocalObjectReference: v1.LocalObjectReference{Name: s.SecretName}, Items: s.Items, Optional: s.Optional}
+		return Secret, one(v1.VolumeProjection{Secret: p}, s.DefaultMode, s.DefaultUser)
+	case vol.DownwardAPI != nil:
+		s := vol.DownwardAPI
+		return DownwardAPI, one(v1.VolumeProjection{DownwardAPI: &v1.DownwardAPIProjection{Items: s.Items}}, s.DefaultMode, s.DefaultUser)
+	}
+	return Projected, vol.Projected
+}
+
+// projection is a configMap, secret, downwardAPI or projected volume.
+type projection struct {
+	scratch
+	objects Objects
+	kind    Kind
+	name    string
+	spec    *v1.ProjectedVolumeSource
+}
+
+func newProjection(objects Objects, dir podDir, kind Kind, name string, spec *v1.ProjectedVolumeSource) projection {
+	return projection{scratch{dir.volume(kind, name), dir.marker("wrapped_" + name), kind != ConfigMap}, objects, kind, name, spec}
+}
+
+func (p projection) filled() bool { return p.ready() && published(p.path) }
+
+func (p projection) locate() (site, error) {
+	if !p.filled() {
+		return site{}, errNotSetUp
+	}
+	return site{kind: p.kind, path: p.path, name: p.name, readOnly: true}, nil
+}
+
+func (p projection) sync(ctx context.Context, in request) (Result, error) {
+	gid := fsGroup(in.Pod)
+	if !p.ready() {
+		mount := func() error { return mountTmpfs(p.path, 0, 0) }
+		if err := p.setUp(mount, func() error { return giveToGroup(ctx, p.path, gid) }); err != nil {
+			return Result{}, err
+		}
+	}
+	parts, again, failed := p.fetch(ctx, in.Pod)
+	err := in.sizing.write(in.Input, func(sized Input) error {
+		fresh := files{}
+		for i, source := range p.spec.Sources {
+			if source.DownwardAPI != nil {
+				var err error
+				parts[i], err = p.downward(source.DownwardAPI.Items, in.Pod, sized)
+				failed = join(failed, err)
+			}
+			maps.Copy(fresh, parts[i])
+		}
+		old, err := readFiles(p.path)
+		if err != nil || failed != nil && old == nil {
+			return err
+		}
+		if failed != nil {
+			// The other sources go on: a deleted ConfigMap must not let a token expire.
+			fresh = old.with(fresh)
+		}
+		return publish(p.path, old, fresh, gid)
+	})
+	return Result{Ready: published(p.path), Again: again}, join(failed, err)
+}
+
+func (p projection) resize(in Input) error {
+	if !p.filled() {
+		return nil
+	}
+	var items []v1.DownwardAPIVolumeFile
+	for _, source := range p.spec.Sources {
+		if source.DownwardAPI != nil {
+			items = append(items, source.DownwardAPI.Items...)
+		}
+	}
+	items = slices.DeleteFunc(items, func(f v1.DownwardAPIVolumeFile) bool { return f.ResourceFieldRef == nil })
+	sizes, err := p.downward(items, in.Pod, in)
+	if err != nil {
+		return err
+	}
+	old, err := readFiles(p.path)
+	if err != nil {
+		return err
+	}
+	return publish(p.path, old, old.with(sizes), fsGroup(in.Pod))
+}
+
+// fetch returns, by source, the files that come from the apiserver, and when the
+// first of them will be due.
+func (p projection) fetch(ctx context.Context, pod *v1.Pod) (parts []files, again time.Time, failed error) {
+	parts = make([]files, len(p.spec.Sources))
+	for i, source := range p.spec.Sources {
+		var due time.Time
+		var err error
+		switch {
+		case source.ConfigMap != nil:
+			parts[i], err = p.configMap(ctx, pod.Namespace, source.ConfigMap)
+		case source.Secret != nil:
+			parts[i], err = p.secret(ctx, pod.Namespace, source.Secret)
+		case source.ServiceAccountToken != nil:
+			parts[i], due, err = p.token(ctx, pod, source.ServiceAccountToken)
+		}
+		again, failed = earlier(again, due), join(failed, err)
+	}
+	return parts, again, failed
+}
+
+func (p projection) configMap(ctx context.Context, namespace string, s *v1.ConfigMapProjection) (files, error) {
+	optional := s.Optional != nil && *s.Optional
+	object, err := p.objects.ConfigMap(ctx, namespace, s.Name)
+	if err != nil {
+		return nil, unlessOptional(err, optional)
+	}
+	data := make(map[string][]byte, len(object.Data)+len(object.BinaryData))
+	maps.Copy(data, object.BinaryData)
+	for key, text := range object.Data {
+		data[key] = []byte(text)
+	}
+	return p.pick(fmt.Sprintf("configmap %q", s.Name), data, s.Items, optional)
+}
+
+func (p projection) secret(ctx context.Context, namespace string, s *v1.SecretProjection) (files, error) {
+	optional := s.Optional != nil && *s.Optional
+	object, err := p.objects.Secret(ctx, namespace, s.Name)
+	if err != nil {
+		return nil, unlessOptional(err, optional)
+	}
+	return p.pick(fmt.Sprintf("secret %q", s.Name), object.Data, s.Items, optional)
+}
+
+// unlessOptional forgives absence only: an object that is out of reach may well exist.
+func unlessOptional(err error, optional bool) error {
+	if optional && apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (p projection) pick(object string, data map[string][]byte, items []v1.KeyToPath, optional bool) (files, error) {
+	part := files{}
+	if len(items) == 0 {
+		for key, value := range data {
+			part[key] = p.file(value, nil, nil)
+		}
+	}
+	for _, item := range items {
+		if value, found := data[item.Key]; found {
+			part[path.Clean(item.Path)] = p.file(value, item.Mode, item.User)
+		} else if !optional {
+			return nil, fmt.Errorf("%s has no key %q", object, item.Key)
+		}
+	}
+	return part, nil
+}
+
+func (p projection) downward(items []v1.DownwardAPIVolumeFile, pod *v1.Pod, sized Input) (files, error) {
+	part := files{}
+	for _, item := range items {
+		var value string
+		var err error
+		switch {
+		case item.FieldRef != nil:
+			value, err = podspec.Field(pod, item.FieldRef.FieldPath)
+		case item.ResourceFieldRef != nil:
+			value, err = podspec.ResourceField(sized.Pod, "", item.ResourceFieldRef, sized.Allocatable)
+		default:
+			err = errors.New("it has neither fieldRef nor resourceFieldRef")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("file %q: %w", item.Path, err)
+		}
+		part[path.Clean(item.Path)] = p.file([]byte(value), item.Mode, item.User)
+	}
+	return part, nil
+}
+
+func (p projection) token(ctx context.Context, pod *v1.Pod, s *v1.ServiceAccountTokenProjection) (files, time.Time, error) {
+	name := path.Clean(s.Path)
+	if err := checkFileName(name); err != nil {
+		return nil, time.Time{}, err
+	}
+	inUse, _ := os.ReadFile(filepath.Join(p.path, currentLink, name)) // without it, a new one is asked for
+	token, err := p.objects.Token(ctx, pod, s, string(inUse))
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	f := p.file([]byte(token.Value), nil, s.User)
+	if f.uid == noID {
+		f.uid = soleUser(pod)
+	}
+	if f.uid != noID || fsGroup(pod) != noID { // its reader is known, so nobody else need read it
+		f.mode = 0o600
+	}
+	return files{name: f}, token.Due, nil
+}
+
+func (p projection) file(data []byte, mode *int32, user *int64) file {
+	f := file{data, fs.FileMode(v1.ProjectedVolumeSourceDefaultMode), noID}
+	if mode = cmp.Or(mode, p.spec.DefaultMode); mode != nil {
+		f.mode = fs.FileMode(*mode).Perm()
+	}
+	if user = cmp.Or(user, p.spec.DefaultUser); user != nil {
+		f.uid = int(*user)
+	}
+	return f
+}

@@ -1,0 +1,119 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// ErrForeign says that a pod's folder has a volume or a mount that this package
+// did not make, such as a CSI volume of the kubelet's. It has been left as it is.
+var ErrForeign = errors.New("left alone, since resizelet did not set it up")
+
+// TearDown unmounts and removes the volumes of a pod whose containers have
+// stopped. It needs no spec. What a hostPath or a claim holds is never touched.
+// errors.Is(err, ErrForeign) holds only if all the rest is done.
+func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
+	dir, err := m.podDir(uid)
+	if err != nil {
+		return err
+	}
+	m.forget(uid)
+	volumes, err := descendants(dir.join(volumesFolder), 2)
+	if err != nil {
+		return err
+	}
+	foreign, err := descendants(dir.join(devicesFolder), 2)
+	if err != nil {
+		return err
+	}
+	var own []string
+	known := slices.Collect(maps.Values(plugins))
+	for _, path := range volumes {
+		if slices.Contains(known, pluginOf(path)) {
+			own = append(own, path)
+		} else {
+			foreign = append(foreign, path)
+		}
+	}
+	err = unpinSubPaths(dir, foreign)
+	for _, path := range own {
+		if pluginOf(path) == plugins[Local] {
+			err = join(err, removeMountPoint(path))
+		} else {
+			// A mount in here is the volume's own, or one that a container propagated.
+			err = join(err, removeTree(ctx, path, detach))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for _, plugin := range []string{plugins[EmptyDirDisk], bindingsPlugin} {
+		if err := removeTree(ctx, dir.join(pluginsFolder, plugin), refuse); err != nil {
+			return err
+		}
+	}
+	for _, path := range foreign {
+		err = join(err, fmt.Errorf("%s: %w", path, ErrForeign))
+	}
+	return err
+}
+
+// RemovePodDir tears the pod's volumes down and removes its folder.
+func (m *Manager) RemovePodDir(ctx context.Context, uid types.UID) error {
+	if err := m.TearDown(ctx, uid); err != nil {
+		return err
+	}
+	return removeTree(ctx, m.opts.Layout.Pod(uid), refuse)
+}
+
+func refuse(string) error { return fmt.Errorf("a mount point: %w", ErrForeign) }
+
+func pluginOf(volume string) string { return filepath.Base(filepath.Dir(volume)) }
+
+func unpinSubPaths(dir podDir, foreign []string) error {
+	volumes, err := descendants(dir.join(subPathsFolder), 1)
+	for _, volume := range volumes {
+		if slices.ContainsFunc(foreign, func(f string) bool { return filepath.Base(f) == filepath.Base(volume) }) {
+			continue
+		}
+		for depth := 2; depth >= 0; depth-- { // the mounts, their containers' folders, the volume's
+			paths, listErr := descendants(volume, depth)
+			err = join(err, listErr)
+			for _, path := range paths {
+				err = join(err, removeMountPoint(path))
+			}
+		}
+	}
+	return err
+}
+
+// descendants returns the paths that lie exactly depth levels beneath dir.
+func descendants(dir string, depth int) ([]string, error) {
+	if depth == 0 {
+		return []string{dir}, nil
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var paths []string
+	for _, e := range entries {
+		if depth > 1 && !e.IsDir() {
+			continue
+		}
+		below, err := descendants(filepath.Join(dir, e.Name()), depth-1)
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, below...)
+	}
+	return paths, nil
+}
