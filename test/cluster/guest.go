@@ -1,0 +1,3 @@
+package cluster
+
+const guestIP = "10.244.254.2"

@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/resizelet/resizelet/test/cluster/tools"
+)
+
+// provision fills what will be Dir with programs, images and certificates. It
+// runs before the namespaces are entered, because it may need the network.
+func provision(dir string, options Options) error {
+	at := func(path string) string { return filepath.Join(dir, strings.TrimPrefix(path, Dir)) }
+	for _, sub := range []string{binDir, logDir, imageDir, pkiDir, CNIConfigDir} {
+		if err := os.MkdirAll(at(sub), 0o755); err != nil {
+			return err
+		}
+	}
+	cache, err := tools.Open()
+	if err != nil {
+		return err
+	}
+	agents := []Agent{Resizelet, Kubelet}
+	if !options.BothAgents {
+		agents = []Agent{cmp.Or(options.Agent.Agent, DefaultAgent())}
+	}
+	programs := options.programs()
+	for _, agent := range agents {
+		if agent == Kubelet {
+			programs = append(programs, string(Kubelet))
+		} else if err := provideResizelet(cache, at(Resizelet.Path())); err != nil {
+			return err
+		}
+	}
+	for _, name := range programs {
+		path, err := cache.Find(name)
+		if err != nil {
+			return err
+		}
+		if err := os.Symlink(path, filepath.Join(at(binDir), filepath.Base(name))); err != nil {
+			return err
+		}
+	}
+	for _, image := range append([]Image{{Name: Busybox}, pauseImage}, options.Images...) {
+		if err := image.build(cache, filepath.Join(at(binDir), "busybox"), at(image.archive())); err != nil {
+			return err
+		}
+	}
+	return writePKI(at(pkiDir))
+}
+
+func (o Options) programs() []string {
+	programs := []string{"etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl",
+		"runc", "busybox", "iptables", "ip6tables", "bridge", "host-local", "loopback", "portmap"}
+	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
+		if o.DebianContainerd || os.Getenv("CONTAINERD") == "debian" {
+			name = "debian/" + name
+		}
+		programs = append(programs, name)
+	}
+	if o.Registry {
+		programs = append(programs, "docker-registry")
+	}
+	return programs
+}
+
+func provideResizelet(cache *tools.Cache, path string) error {
+	own := os.Getenv("RESIZELET_BINARY")
+	if own == "" {
+		return cache.Build("./cmd/resizelet", path)
+	}
+	if _, err := os.Stat(own); err != nil || !filepath.IsAbs(own) {
+		return errors.New("RESIZELET_BINARY is not the absolute path of a file: " + own)
+	}
+	return os.Symlink(own, path)
+}

@@ -1,0 +1,150 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/test/cluster/isolate"
+	"github.com/resizelet/resizelet/test/cluster/tools"
+)
+
+// OtherHandler is a second runtime handler, for RuntimeClass. It is runc too.
+const OtherHandler = "other"
+
+// CNIConfig is the pod network's configuration, as a .conflist file.
+const CNIConfig = `{"cniVersion": "0.4.0", "name": "test", "plugins": [
+	{"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/22"}},
+	{"type": "portmap", "capabilities": {"portMappings": true}}]}`
+
+// Version 2 is the format that containerd 1.6 to 2.x all read.
+const containerdConfig = `version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = %[1]q
+restrict_oom_score_adj = %[2]t
+disable_apparmor = true
+disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = %[3]q
+conf_dir = %[4]q
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = { SystemdCgroup = %[5]t }
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.%[6]s]
+runtime_type = "io.containerd.runc.v2"
+options = { SystemdCgroup = %[5]t }
+`
+
+// SystemdDriver reports whether the node's cgroup driver is systemd rather than cgroupfs.
+func SystemdDriver() bool { return isolate.InGuest() }
+
+func (c *Cluster) bootRuntime(ctx context.Context) error {
+	// Outside the guest there may be no right to lower an OOM score.
+	config := fmt.Sprintf(containerdConfig, Pause, !isolate.InGuest(), binDir, CNIConfigDir, SystemdDriver(), OtherHandler)
+	if err := os.WriteFile(Dir+"/containerd.toml", []byte(config), 0o644); err != nil {
+		return err
+	}
+	if !c.options.NoNetwork {
+		if err := os.WriteFile(CNIConfigDir+"/10-test.conflist", []byte(CNIConfig), 0o644); err != nil {
+			return err
+		}
+	}
+	if err := c.startContainerd(ctx); err != nil {
+		return err
+	}
+	archives, err := filepath.Glob(imageDir + "/*.tar")
+	if err != nil {
+		return err
+	}
+	for _, archive := range archives {
+		if err := tools.Run(ctr(ctx, "images", "import", archive)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) startContainerd(ctx context.Context) (err error) {
+	if c.containerd, err = launch("containerd", nil, "containerd", "--config", Dir+"/containerd.toml"); err != nil {
+		return err
+	}
+	return c.containerd.await(ctx, func(ctx context.Context) error {
+		_, err := c.CRI.Status(ctx, &runtimeapi.StatusRequest{})
+		return err
+	})
+}
+
+func ctr(ctx context.Context, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, "ctr", append([]string{"--namespace=k8s.io"}, args...)...)
+}
+
+// Ctr runs containerd's client in the CRI's namespace and returns its output.
+func (e *Env) Ctr(args ...string) string {
+	e.t.Helper()
+	out, err := output(ctr(e.patient(), args...))
+	e.Must(err)
+	return out
+}
+
+// StopContainerd sends SIGTERM or SIGKILL and waits for the exit. Containers go
+// on running. It is not for parallel tests, and is undone when the test ends.
+func (e *Env) StopContainerd(signal syscall.Signal) {
+	e.t.Helper()
+	e.disturbed = true
+	e.Must(e.containerd.stop(e.patient(), signal))
+}
+
+// StartContainerd returns once containerd answers again.
+func (e *Env) StartContainerd() {
+	e.t.Helper()
+	e.Must(e.startContainerd(e.patient()))
+}
+
+// ContainerdPID is the runtime's process ID, for SIGSTOP and SIGCONT.
+func (e *Env) ContainerdPID() int { return e.containerd.cmd.Process.Pid }
+
+const podUIDLabel = "io.kubernetes.pod.uid"
+
+// Sandboxes lists what the runtime has of a pod's sandboxes, in any state.
+func (e *Env) Sandboxes(pod *v1.Pod) []*runtimeapi.PodSandbox {
+	e.t.Helper()
+	list, err := e.CRI.ListPodSandbox(e.patient(), &runtimeapi.ListPodSandboxRequest{
+		Filter: &runtimeapi.PodSandboxFilter{LabelSelector: map[string]string{podUIDLabel: string(pod.UID)}},
+	})
+	e.Must(err)
+	return list.GetItems()
+}
+
+// Containers lists what the runtime has of a pod's containers, in any state.
+func (e *Env) Containers(pod *v1.Pod) []*runtimeapi.Container {
+	e.t.Helper()
+	list, err := e.CRI.ListContainers(e.patient(), &runtimeapi.ListContainersRequest{
+		Filter: &runtimeapi.ContainerFilter{LabelSelector: map[string]string{podUIDLabel: string(pod.UID)}},
+	})
+	e.Must(err)
+	return list.GetContainers()
+}
+
+// Container is the runtime's status of the newest run of the named container.
+func (e *Env) Container(pod *v1.Pod, name string) *runtimeapi.ContainerStatus {
+	e.t.Helper()
+	var newest *runtimeapi.Container
+	for _, container := range e.Containers(pod) {
+		if container.GetMetadata().GetName() == name && container.GetCreatedAt() > newest.GetCreatedAt() {
+			newest = container
+		}
+	}
+	if newest == nil {
+		e.t.Fatalf("the runtime has no container %s of pod %s", name, pod.Name)
+	}
+	status, err := e.CRI.ContainerStatus(e.patient(), &runtimeapi.ContainerStatusRequest{ContainerId: newest.GetId()})
+	e.Must(err)
+	return status.GetStatus()
+}

@@ -1,0 +1,125 @@
+package tools
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	kubernetesVersion = "1.34.3"
+	runcVersion       = "1.4.1"
+	containerdVersion = "2.4.2"
+	linterVersion     = "2.15.0"
+)
+
+// Find returns the path of a program, after installing it if need be. Debian's
+// containerd has the names debian/containerd, debian/ctr and so on.
+func (c *Cache) Find(name string) (string, error) {
+	for _, dir := range c.own {
+		if path := filepath.Join(dir, name); exists(path) {
+			return path, nil
+		}
+	}
+	path, err := c.install(name)
+	if err != nil {
+		return "", fmt.Errorf("cannot get %s (to use your own, name its folder in RESIZELET_PROGRAMS): %w", name, err)
+	}
+	return path, nil
+}
+
+func (c *Cache) install(name string) (string, error) {
+	switch name {
+	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet", "runc":
+		if _, err := exec.LookPath("micromamba"); err == nil {
+			return c.fromCondaForge(name)
+		}
+		return c.fromRelease(name)
+	case "containerd", "containerd-shim-runc-v2", "ctr":
+		const commands = "github.com/containerd/containerd/v2/cmd/"
+		return c.fromGo(name, "containerd", containerdVersion, commands+"containerd", commands+"containerd-shim-runc-v2", commands+"ctr")
+	case "golangci-lint":
+		return c.fromGo(name, name, linterVersion, "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
+	case "debian/containerd", "debian/containerd-shim-runc-v2", "debian/ctr":
+		return c.fromDebian("containerd", filepath.Base(name))
+	case "bridge", "host-local", "loopback", "portmap":
+		return c.fromDebian("containernetworking-plugins", name)
+	case "etcd":
+		return c.fromDebian("etcd-server", name)
+	case "busybox":
+		return c.fromDebian("busybox-static", name)
+	case "docker-registry":
+		return c.fromDebian(name, name)
+	case "iptables", "ip6tables":
+		return c.launcher("iptables", "xtables-legacy-multi", name)
+	case "qemu-system-x86_64":
+		return c.launcher("qemu-system-x86", name, name)
+	case "debootstrap":
+		return c.launcher(name, name, name)
+	case "mke2fs":
+		return c.launcher("e2fsprogs", name, name)
+	}
+	return "", errors.New("no source is known for it")
+}
+
+func (c *Cache) fromCondaForge(name string) (string, error) {
+	dir, err := c.Entry("conda-kubernetes-"+kubernetesVersion, func(dir string) error {
+		return Run(exec.Command("micromamba", "create", "--yes", "--prefix", filepath.Join(dir, "env"),
+			"--override-channels", "--channel", "conda-forge", "runc="+runcVersion,
+			"kubernetes-server="+kubernetesVersion, "kubernetes-node="+kubernetesVersion, "kubernetes-client="+kubernetesVersion))
+	})
+	return filepath.Join(dir, "env", "bin", name), err
+}
+
+func (c *Cache) fromGo(name, project, version string, commands ...string) (string, error) {
+	dir, err := c.Entry(project+"-"+version, func(dir string) error {
+		cmd := exec.Command("go", "install", "-tags", "no_btrfs")
+		for _, command := range commands {
+			cmd.Args = append(cmd.Args, command+"@v"+version)
+		}
+		cmd.Env = append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0", "GOFLAGS=")
+		return Run(cmd)
+	})
+	return filepath.Join(dir, name), err
+}
+
+// ModuleRoot is the top of the source tree that holds the working directory.
+func ModuleRoot() (string, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if exists(filepath.Join(dir, "go.mod")) {
+			return dir, nil
+		}
+	}
+	return "", errors.New("the working directory is outside the source tree")
+}
+
+// Build compiles a main package of this module, such as ./cmd/resizelet, to
+// the path out. The cache keeps a copy, which saves linking it again.
+func (c *Cache) Build(pkg, out string, env ...string) error {
+	root, err := ModuleRoot()
+	if err != nil {
+		return err
+	}
+	name := "build-" + filepath.Base(pkg) + "-" + Digest(append([]string{root, pkg}, env...)...)
+	return c.locked(name, func() error {
+		cmd := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(c.dir, name), pkg)
+		cmd.Dir, cmd.Env = root, append(os.Environ(), env...)
+		if err := Run(cmd); err != nil {
+			return err
+		}
+		return Run(exec.Command("cp", filepath.Join(c.dir, name), out))
+	})
+}
+
+// Digest is a short name for the inputs of a cache entry.
+func Digest(inputs ...string) string {
+	return fmt.Sprintf("%.4x", sha256.Sum256([]byte(strings.Join(inputs, "\x00"))))
+}
