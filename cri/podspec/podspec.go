@@ -8,6 +8,9 @@ import (
 	"iter"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/cri/layout"
 )
 
 // Containers yields a pod's init, regular and ephemeral containers, in that
@@ -57,4 +60,41 @@ func Reference(pod *v1.Pod, container string) *v1.ObjectReference {
 		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 		FieldPath: "spec." + list + "{" + container + "}",
 	}
+}
+
+// Node is what the configs depend on beside the pod.
+type Node struct {
+	Layout layout.Layout
+
+	// From the node's configuration.
+	ClusterDNS           []string
+	ClusterDomain        string
+	NoCPUQuota           bool  // cpuCFSQuota is false
+	CPUPeriod            int64 // microseconds; zero for the kernel's
+	SeccompDefault       bool
+	SingleProcessOOMKill bool
+
+	// From the machine.
+	Memory         int64 // capacity, in bytes
+	CgroupV2       bool
+	SwapAccounting bool     // cgroups have a file that limits swap
+	HugePageSizes  []int64  // in bytes, whether or not any pages are reserved
+	AlsoMasked     []string // paths of this machine to hide, beside the usual ones
+}
+
+// Static reports whether a pod comes from somewhere other than the API.
+func Static(pod *v1.Pod) bool {
+	source, ok := pod.Annotations["kubernetes.io/config.source"]
+	return ok && source != "api"
+}
+
+// Critical reports whether a pod may displace others and is never evicted.
+func Critical(pod *v1.Pod) bool {
+	const systemCritical = 2_000_000_000
+	_, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]
+	return Static(pod) || mirror || ptr.Deref(pod.Spec.Priority, 0) >= systemCritical
+}
+
+func sidecar(c *v1.Container) bool {
+	return ptr.Deref(c.RestartPolicy, "") == v1.ContainerRestartPolicyAlways
 }
