@@ -143,6 +143,11 @@ func (n Notes) Ports() []v1.ContainerPort { return fromJSON[[]v1.ContainerPort](
 // TerminationMessagePath is where, inside the container, it leaves its last words.
 func (n Notes) TerminationMessagePath() string { return n[messagePathKey] }
 
+// TerminationMessagePolicy says whether its log may stand in for them.
+func (n Notes) TerminationMessagePolicy() v1.TerminationMessagePolicy {
+	return v1.TerminationMessagePolicy(n[messagePolicyKey])
+}
+
 func fromJSON[T any](text string) T {
 	var value, zero T
 	if json.Unmarshal([]byte(text), &value) != nil {

@@ -1,0 +1,130 @@
+package launch
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+const etcHosts = "/etc/hosts"
+
+// writeHosts writes in place, since running containers have the file mounted,
+// and only on a change, so that they never read it half written for nothing.
+func (l *Launcher) writeHosts(pod *v1.Pod, ips []string) (file string, err error) {
+	var nodeHosts []byte
+	if pod.Spec.HostNetwork {
+		if nodeHosts, err = os.ReadFile(etcHosts); err != nil {
+			return "", err
+		}
+	}
+	file = filepath.Join(l.opts.Node.Layout.Pod(pod.UID), "etc-hosts")
+	want := l.node().Hosts(pod, ips, string(nodeHosts))
+	if have, whole := tail(file, len(want)); whole && have == want {
+		return file, nil
+	}
+	return file, write(file, want, 0o644)
+}
+
+// write sets the mode whatever the umask, since containers run as any user.
+func write(file, content string, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o750); err != nil {
+		return err
+	}
+	if err := os.WriteFile(file, []byte(content), mode); err != nil {
+		return err
+	}
+	return os.Chmod(file, mode)
+}
+
+// tail reads at most the last limit bytes of a file that a container may have
+// made as large as it liked. A file that cannot be read is empty.
+func tail(file string, limit int) (text string, whole bool) {
+	f, err := os.Open(file)
+	if err != nil {
+		return "", false
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return "", false
+	}
+	data := make([]byte, min(info.Size(), int64(limit)))
+	n, _ := f.ReadAt(data, info.Size()-int64(len(data)))
+	return string(data[:n]), int64(n) == info.Size()
+}
+
+// logLink is the name by which log shippers find a container's log.
+func (l *Launcher) logLink(owner podspec.Owner, id string) string {
+	const suffix, maxName = ".log", 255
+	name := owner.Name + "_" + owner.Namespace + "_" + owner.Container + "-" + id
+	return filepath.Join(l.opts.Node.Layout.ContainerLogs, name[:min(len(name), maxName-len(suffix))]+suffix)
+}
+
+func (l *Launcher) linkLog(owner podspec.Owner, id, logFile string) error {
+	link := l.logLink(owner, id)
+	// A name that was cut short may be an earlier run's too.
+	if err := errors.Join(os.MkdirAll(filepath.Dir(link), 0o755), remove(link)); err != nil {
+		return err
+	}
+	return os.Symlink(logFile, link)
+}
+
+// removeLogs removes the log of one run, what was rotated out of it, and its link.
+func (l *Launcher) removeLogs(owner podspec.Owner, status *runtimeapi.ContainerStatus) error {
+	logFile := status.GetLogPath()
+	if !beneath(l.opts.Node.Layout.PodLogs, logFile) {
+		return nil
+	}
+	var errs []error
+	link := l.logLink(owner, status.GetId())
+	if target, _ := os.Readlink(link); target == logFile {
+		errs = append(errs, remove(link))
+	}
+	dir, name := filepath.Split(logFile)
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), name) {
+			errs = append(errs, remove(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return errors.Join(append(errs, unlessAbsent(err))...)
+}
+
+// RemovePodLogs removes all of a pod's logs, and the links to them.
+func (l *Launcher) RemovePodLogs(pod *v1.Pod) error {
+	paths := l.opts.Node.Layout
+	dir := paths.PodLogDir(pod.Namespace, pod.Name, pod.UID)
+	if filepath.Dir(dir) != filepath.Clean(paths.PodLogs) {
+		return nil // an orphan's name comes from labels, which could say anything
+	}
+	entries, err := os.ReadDir(paths.ContainerLogs)
+	errs := []error{unlessAbsent(err)}
+	for _, entry := range entries {
+		link := filepath.Join(paths.ContainerLogs, entry.Name())
+		if target, _ := os.Readlink(link); beneath(dir, target) {
+			errs = append(errs, remove(link))
+		}
+	}
+	return errors.Join(append(errs, os.RemoveAll(dir))...)
+}
+
+func beneath(dir, path string) bool {
+	return strings.HasPrefix(filepath.Clean(path), filepath.Clean(dir)+"/")
+}
+
+// remove takes an absent file, or no name at all, for done.
+func remove(file string) error { return unlessAbsent(os.Remove(file)) }
+
+func unlessAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,45 @@
+package launch
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+// survey adds to node what the kernel's files under root say of the machine.
+func survey(root string, node podspec.Node) podspec.Node {
+	find := func(pattern string) []string {
+		found, _ := fs.Glob(os.DirFS(root), pattern) // fails only on a malformed pattern
+		return found
+	}
+	swap := "sys/fs/cgroup/memory/memory.memsw.limit_in_bytes"
+	if node.CgroupV2 {
+		swap = "sys/fs/cgroup/*/memory.swap.max" // the root has none
+	}
+	node.SwapAccounting = len(find(swap)) > 0
+
+	for _, dir := range find("sys/kernel/mm/hugepages/hugepages-*kB") {
+		var kilobytes int64
+		if _, err := fmt.Sscanf(path.Base(dir), "hugepages-%dkB", &kilobytes); err == nil {
+			node.HugePageSizes = append(node.HugePageSizes, kilobytes<<10)
+		}
+	}
+	// These counters would tell a container what its neighbours compute.
+	for _, dir := range find("sys/devices/system/cpu/cpu[0-9]*/thermal_throttle") {
+		node.AlsoMasked = append(node.AlsoMasked, "/"+dir)
+	}
+	return node
+}
+
+// AppArmorEnabled reports whether this machine enforces AppArmor profiles.
+func AppArmorEnabled() bool {
+	if _, err := os.Stat("/sys/kernel/security/apparmor"); err != nil {
+		return false
+	}
+	enabled, err := os.ReadFile("/sys/module/apparmor/parameters/enabled")
+	return err == nil && strings.HasPrefix(string(enabled), "Y")
+}
