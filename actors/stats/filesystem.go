@@ -1,0 +1,58 @@
+package stats
+
+import (
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+)
+
+// Level is how much of something is left. Its zero value means "not known".
+type Level struct{ Available, Capacity int64 }
+
+// filesystem is a reading of a whole filesystem.
+type filesystem struct {
+	at            time.Time
+	device        uint64
+	bytes, inodes Level
+	used          DiskUsage
+}
+
+func readFilesystem(path string) (filesystem, error) {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(path, &fs); err != nil {
+		return filesystem{}, fmt.Errorf("read the filesystem of %s: %w", path, err)
+	}
+	var st unix.Stat_t
+	if err := unix.Stat(path, &st); err != nil {
+		return filesystem{}, fmt.Errorf("read the filesystem of %s: %w", path, err)
+	}
+	return filesystem{
+		at:     time.Now(),
+		device: st.Dev,
+		bytes:  Level{Available: int64(fs.Bavail) * fs.Frsize, Capacity: int64(fs.Blocks) * fs.Frsize},
+		inodes: Level{Available: int64(fs.Ffree), Capacity: int64(fs.Files)},
+		used:   DiskUsage{Bytes: int64(fs.Blocks-fs.Bfree) * fs.Frsize, Inodes: int64(fs.Files - fs.Ffree)},
+	}, nil
+}
+
+// share describes files that take up used on this filesystem, or is nil if the
+// filesystem could not be read.
+func (f filesystem) share(used DiskUsage) *statsapi.FsStats {
+	if f.at.IsZero() {
+		return nil
+	}
+	return &statsapi.FsStats{
+		Time:           metav1.NewTime(f.at),
+		AvailableBytes: figure(f.bytes.Available),
+		CapacityBytes:  figure(f.bytes.Capacity),
+		UsedBytes:      figure(used.Bytes),
+		InodesFree:     figure(f.inodes.Available),
+		Inodes:         figure(f.inodes.Capacity),
+		InodesUsed:     figure(used.Inodes),
+	}
+}
+
+func figure(n int64) *uint64 { return new(uint64(max(n, 0))) }
