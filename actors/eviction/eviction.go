@@ -1,0 +1,232 @@
+// Package eviction keeps the node from running out of memory, disk space, inodes
+// or process IDs, and holds pods to their own storage limits. It owns the node's
+// pressure conditions and the choice of who gives way; stopping a pod is the pod
+// actor's work.
+//
+// Memory and process IDs are judged from the kernel's counters, inside the loop.
+// Whatever walks a disk or calls the runtime runs beside it, so neither can delay
+// the relief of memory.
+package eviction
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/pod/admit"
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/stats"
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+const (
+	// calmPeriod is the time between readings, and tensePeriod that while a
+	// pod that was given no time is stopping.
+	calmPeriod  = 10 * time.Second
+	tensePeriod = time.Second
+	// releaseTimeout is how long past its grace period an evicted pod may take to
+	// give up what it has before the next one is chosen.
+	releaseTimeout = 30 * time.Second
+	// surveyTimeout bounds each half of a survey: removing images, measuring pods.
+	surveyTimeout = 2 * time.Minute
+)
+
+// hard stands for any hard threshold. A pod's own limits are enforced like one.
+var hard = Threshold{}
+
+// Stats reads the node's and the pods' figures. *stats.Reader is one.
+type Stats interface {
+	Levels() (stats.Levels, error)
+	Consumption(pod *roster.Pod) stats.Consumption
+	Storage(ctx context.Context, pod *roster.Pod, freshness stats.Freshness) stats.Storage
+}
+
+// Options configures an Actor.
+type Options struct {
+	NodeName   string
+	Thresholds []Threshold
+	// TransitionPeriod is how long a condition outlasts its cause.
+	TransitionPeriod time.Duration
+	// MaxPodGrace caps the grace period at a soft threshold; negative for no cap.
+	MaxPodGrace time.Duration
+	// StorageLimits enforces emptyDir sizeLimit and ephemeral-storage limits.
+	StorageLimits bool
+
+	Roster *roster.Roster
+	Stats  Stats
+	// ReclaimImages removes the unused images, and returns when they are gone.
+	ReclaimImages func(ctx context.Context)
+	// SetPressure and Evict must not block. Evict is called again for the same
+	// pod only to shorten its grace period.
+	SetPressure func(node.Pressure)
+	Evict       func(uid types.UID, message string, grace time.Duration)
+	Recorder    record.EventRecorder
+	Log         *slog.Logger
+}
+
+// Actor watches the node's levels and evicts pods.
+type Actor struct {
+	opts  Options
+	under atomic.Pointer[pressures]
+
+	// Only the loop touches the rest.
+	gauge     *gauge
+	evicted   map[types.UID]order // until the pod has finished
+	surveying bool
+	unread    string // the last complaint about the levels
+}
+
+// order is an eviction that has been asked for.
+type order struct {
+	grace    time.Duration
+	deadline time.Time
+}
+
+// New returns an Actor that is under no pressure.
+func New(opts Options) *Actor {
+	a := &Actor{opts: opts, gauge: newGauge(opts.Thresholds, opts.TransitionPeriod), evicted: map[types.UID]order{}}
+	a.under.Store(new(pressures))
+	return a
+}
+
+// Admit says whether the node's pressure lets a new pod start, and if not, gives
+// the message that goes with the reason Evicted. It never blocks.
+func (a *Actor) Admit(pod *v1.Pod) (message string, ok bool) {
+	if admit.Critical(pod) {
+		return "", true
+	}
+	return a.under.Load().admit(pod)
+}
+
+// Run watches the node until ctx ends.
+func (a *Actor) Run(ctx context.Context) {
+	var effects sync.WaitGroup
+	defer effects.Wait()
+	surveys := make(chan survey, 1)
+	// The first reading evicts nobody. The running pods are still being adopted,
+	// and the first to reach the roster is not the one that should give way.
+	a.observe()
+	due := time.NewTimer(calmPeriod)
+	defer due.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-due.C:
+			short, separateImageFS := a.observe()
+			a.relieveKernel(short)
+			if plan, needed := a.planSurvey(short, separateImageFS); needed {
+				a.surveying = true
+				effects.Go(func() { surveys <- a.survey(ctx, plan) })
+			}
+		case found := <-surveys:
+			a.surveying = false
+			if ctx.Err() == nil { // or its figures were cut short
+				a.relieveDisk(found)
+			}
+			if !a.awaiting(hard) {
+				continue // a slow survey must not put off the next reading
+			}
+		}
+		if a.awaiting(hard) {
+			due.Reset(tensePeriod)
+		} else {
+			due.Reset(calmPeriod)
+		}
+	}
+}
+
+// observe reads the levels and publishes the pressure.
+func (a *Actor) observe() (short []shortage, separateImageFS bool) {
+	// Before the reading, so that it counts what the finished pods have freed.
+	maps.DeleteFunc(a.evicted, func(uid types.UID, _ order) bool {
+		pod, known := a.opts.Roster.ByUID(uid)
+		return !known || pod.Stage == roster.Finished
+	})
+	l, err := a.opts.Stats.Levels()
+	if err != nil && err.Error() != a.unread {
+		a.unread = err.Error()
+		a.opts.Log.Warn("Some eviction thresholds cannot be checked", "err", err)
+	}
+	under, short := a.gauge.read(l, time.Now())
+	if !slices.Equal(under, *a.under.Load()) {
+		a.under.Store(&under)
+		a.opts.Log.Info("The node's pressure changed", "conditions", under)
+		a.opts.SetPressure(node.Pressure{
+			Memory: slices.Contains(under, v1.NodeMemoryPressure),
+			Disk:   slices.Contains(under, v1.NodeDiskPressure),
+			PID:    slices.Contains(under, v1.NodePIDPressure),
+		})
+	}
+	return short, l.SeparateImageFS
+}
+
+// relieveKernel evicts a pod for the first shortage of memory or process IDs.
+func (a *Actor) relieveKernel(short []shortage) {
+	i := slices.IndexFunc(short, func(s shortage) bool { return !s.signal.onDisk() })
+	if i < 0 || a.awaiting(short[i].Threshold) {
+		return
+	}
+	s := short[i]
+	a.announce(s)
+	var candidates []candidate
+	for _, pod := range a.evictable(s.Threshold) {
+		use := a.opts.Stats.Consumption(pod)
+		if s.signal == processIDs {
+			candidates = append(candidates, candidate{Pod: pod.Pod, used: use.Processes})
+		} else {
+			candidates = append(candidates, candidate{Pod: pod.Pod, used: use.Memory, usedBy: use.MemoryByContainer})
+		}
+	}
+	a.evictOne(s, candidates)
+}
+
+// awaiting says whether an evicted pod has yet to free its share, which holds back
+// the next eviction. A hard threshold does not wait out a soft one's grace period.
+func (a *Actor) awaiting(t Threshold) bool {
+	for _, o := range a.evicted {
+		if time.Now().Before(o.deadline) && (t.soft || o.grace <= shortestGrace) {
+			return true
+		}
+	}
+	return false
+}
+
+// evictable lists the pods that an eviction at this threshold would stop sooner.
+func (a *Actor) evictable(t Threshold) []*roster.Pod {
+	return slices.DeleteFunc(a.opts.Roster.All(), func(pod *roster.Pod) bool {
+		if o, ordered := a.evicted[pod.UID]; ordered && o.grace <= t.graceFor(pod.Pod, a.opts.MaxPodGrace) {
+			return true
+		}
+		return pod.Stage == roster.Arriving || pod.Stage == roster.Finished || admit.Critical(pod.Pod)
+	})
+}
+
+func (a *Actor) announce(s shortage) {
+	ref := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.opts.NodeName, UID: types.UID(a.opts.NodeName)}
+	a.opts.Recorder.Eventf(ref, v1.EventTypeWarning, "EvictionThresholdMet", "Attempting to reclaim %s", s.signal.resource())
+}
+
+func (a *Actor) evictOne(s shortage, candidates []candidate) {
+	if v, found := choose(s, candidates, a.opts.MaxPodGrace); found {
+		a.evict(v)
+	} else {
+		a.opts.Log.Warn("The node is short of a resource, and has no pod that may be evicted", "resource", s.signal.resource())
+	}
+}
+
+func (a *Actor) evict(v verdict) {
+	a.evicted[v.pod.UID] = order{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
+	a.opts.Log.Warn("Evicting a pod", "pod", v.pod.Namespace+"/"+v.pod.Name, "why", v.message)
+	a.opts.Recorder.AnnotatedEventf(podspec.Reference(v.pod, ""), v.annotations, v1.EventTypeWarning, "Evicted", "%s", v.message)
+	a.opts.Evict(v.pod.UID, v.message, v.grace)
+}

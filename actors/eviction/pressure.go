@@ -1,0 +1,117 @@
+package eviction
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/stats"
+)
+
+func (s signal) in(l stats.Levels) stats.Level {
+	return [...]stats.Level{
+		podsMemory:    l.PodsMemory,
+		nodeMemory:    l.Memory,
+		processIDs:    l.PIDs,
+		nodeFSBytes:   l.NodeFSBytes,
+		imageFSBytes:  l.ImageFSBytes,
+		nodeFSInodes:  l.NodeFSInodes,
+		imageFSInodes: l.ImageFSInodes,
+	}[s]
+}
+
+// shortage is a threshold that calls for relief, with the reading that met it.
+type shortage struct {
+	Threshold
+	stats.Level
+}
+
+func (s shortage) message() string {
+	return fmt.Sprintf("The node was low on resource: %v. Threshold quantity: %v, available: %v. ",
+		s.signal.resource(), s.floor.of(s.Capacity), resource.NewQuantity(s.Available, resource.BinarySI))
+}
+
+// pressures are the node conditions that hold.
+type pressures []v1.NodeConditionType
+
+var conditionOf = map[v1.ResourceName]v1.NodeConditionType{
+	v1.ResourceMemory:           v1.NodeMemoryPressure,
+	v1.ResourceEphemeralStorage: v1.NodeDiskPressure,
+	resourceInodes:              v1.NodeDiskPressure,
+	resourcePIDs:                v1.NodePIDPressure,
+}
+
+// gauge turns a series of readings into pressures and shortages.
+type gauge struct {
+	thresholds []Threshold
+	transition time.Duration
+
+	metSince []time.Time // by threshold; zero while it is not met
+	lastMet  map[v1.NodeConditionType]time.Time
+}
+
+func newGauge(thresholds []Threshold, transition time.Duration) *gauge {
+	return &gauge{
+		thresholds: thresholds,
+		transition: transition,
+		metSince:   make([]time.Time, len(thresholds)),
+		lastMet:    map[v1.NodeConditionType]time.Time{},
+	}
+}
+
+// read takes in one reading. Shortages come in the order of their relief.
+func (g *gauge) read(readings stats.Levels, now time.Time) (pressures, []shortage) {
+	var short []shortage
+	for i, t := range g.thresholds {
+		l := t.signal.in(readings)
+		since := &g.metSince[i]
+		floor := t.floor.of(l.Capacity).Value()
+		if !since.IsZero() && now.Sub(*since) >= t.after {
+			floor += t.margin.of(l.Capacity).Value()
+		}
+		if l.Capacity == 0 || l.Available >= floor {
+			*since = time.Time{}
+			continue
+		}
+		if since.IsZero() {
+			*since = now
+		}
+		g.lastMet[conditionOf[t.signal.resource()]] = now
+		if now.Sub(*since) >= t.after {
+			short = append(short, shortage{t, l})
+		}
+	}
+
+	var under pressures
+	for condition, last := range g.lastMet {
+		if last.Equal(now) || now.Sub(last) < g.transition {
+			under = append(under, condition)
+		}
+	}
+	slices.Sort(under)
+	return under, short
+}
+
+// admit says whether a new pod that is not critical may start. Memory pressure
+// alone keeps out only the pods that asked for nothing and do not tolerate it.
+func (p pressures) admit(pod *v1.Pod) (message string, ok bool) {
+	if len(p) == 0 {
+		return "", true
+	}
+	bestEffort := sizes.QOS(pod) == v1.PodQOSBestEffort
+	if slices.Equal(p, pressures{v1.NodeMemoryPressure}) &&
+		(!bestEffort || slices.ContainsFunc(pod.Spec.Tolerations, toleratesMemoryPressure)) {
+		return "", true
+	}
+	return fmt.Sprintf("The node had condition: %v. ", []v1.NodeConditionType(p)), false
+}
+
+func toleratesMemoryPressure(t v1.Toleration) bool {
+	return (t.Key == "" || t.Key == v1.TaintNodeMemoryPressure) &&
+		(t.Effect == "" || t.Effect == v1.TaintEffectNoSchedule) &&
+		(t.Operator == v1.TolerationOpExists || t.Value == "")
+}

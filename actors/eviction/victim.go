@@ -1,0 +1,125 @@
+package eviction
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/stats"
+)
+
+// shortestGrace is what a pod gets when the node cannot wait.
+const shortestGrace = time.Second
+
+// candidate is a pod that may be evicted, with its allocated sizes.
+type candidate struct {
+	*v1.Pod
+	// used is how much it has of the resource that is short.
+	used int64
+	// usedBy is the containers' part of that, where it can be told.
+	usedBy map[string]int64
+}
+
+// verdict is the decision to evict one pod.
+type verdict struct {
+	pod         *v1.Pod
+	message     string
+	annotations map[string]string
+	grace       time.Duration
+}
+
+// choose picks the pod to give way: first those that use more than they asked
+// for, then by rising priority, then the one that is furthest over.
+func choose(s shortage, candidates []candidate, maxGrace time.Duration) (verdict, bool) {
+	if len(candidates) == 0 {
+		return verdict{}, false
+	}
+	name := s.signal.resource()
+	excess := make(map[*v1.Pod]int64, len(candidates))
+	for _, c := range candidates {
+		request := resourcehelper.PodRequests(c.Pod, resourcehelper.PodResourcesOptions{})[name]
+		excess[c.Pod] = c.used - request.Value()
+	}
+	// Nobody can ask for process IDs, so there priority comes first.
+	within := func(c candidate) bool { return name != resourcePIDs && excess[c.Pod] <= 0 }
+	first := slices.MinFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(
+			falseFirst(within(a), within(b)),
+			cmp.Compare(ptr.Deref(a.Spec.Priority, 0), ptr.Deref(b.Spec.Priority, 0)),
+			cmp.Compare(excess[b.Pod], excess[a.Pod]),
+			cmp.Compare(a.UID, b.UID),
+		)
+	})
+	v := explain(s, first)
+	v.grace = s.graceFor(first.Pod, maxGrace)
+	return v, true
+}
+
+// graceFor is how long the pod may take to stop. A negative maxGrace leaves a
+// soft eviction's grace period to the pod.
+func (t Threshold) graceFor(pod *v1.Pod, maxGrace time.Duration) time.Duration {
+	if !t.soft {
+		return shortestGrace
+	}
+	grace := time.Duration(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, v1.DefaultTerminationGracePeriodSeconds)) * time.Second
+	if maxGrace >= 0 {
+		grace = min(grace, maxGrace)
+	}
+	return max(grace, shortestGrace)
+}
+
+func explain(s shortage, c candidate) verdict {
+	name := s.signal.resource()
+	message := s.message()
+	var offenders, usages []string
+	for _, container := range slices.Concat(c.Spec.InitContainers, c.Spec.Containers) {
+		request := container.Resources.Requests[name]
+		used := resource.NewQuantity(c.usedBy[container.Name], resource.BinarySI)
+		if used.Cmp(request) > 0 {
+			message += fmt.Sprintf("Container %s was using %s, request is %s, has larger consumption of %v. ",
+				container.Name, used, &request, name)
+			offenders, usages = append(offenders, container.Name), append(usages, used.String())
+		}
+	}
+	return verdict{pod: c.Pod, message: message, annotations: map[string]string{
+		"starved_resource":           string(name),
+		"offending_containers":       strings.Join(offenders, ","),
+		"offending_containers_usage": strings.Join(usages, ","),
+	}}
+}
+
+// onDisk weighs a pod by what it keeps on the filesystem that is short. Where
+// images have a disk of their own, writable layers are there and all else is not.
+func onDisk(pod *v1.Pod, s signal, storage stats.Storage, separateImageFS bool) candidate {
+	c := candidate{Pod: pod, usedBy: map[string]int64{}}
+	layers, rest := !separateImageFS || s.onImageFS(), !separateImageFS || !s.onImageFS()
+	count := func(u stats.DiskUsage, counts bool) int64 {
+		switch {
+		case !counts:
+			return 0
+		case s.resource() == resourceInodes:
+			return u.Inodes
+		default:
+			return u.Bytes
+		}
+	}
+	for name, container := range storage.Containers {
+		used := count(container.Layer, layers) + count(container.Logs, rest)
+		c.used += used
+		if s.resource() != resourceInodes {
+			c.usedBy[name] = used
+		}
+	}
+	c.used += count(storage.Files, rest)
+	for _, volume := range storage.Volumes {
+		c.used += count(volume.DiskUsage, rest && volume.Ephemeral)
+	}
+	return c
+}
