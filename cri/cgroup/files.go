@@ -131,7 +131,7 @@ func (g Group) writeReclaiming(ctx context.Context, name string, n int64) error 
 			}
 		}
 	})()
-	return g.writeNumber(name, n)
+	return g.orGone(writeOnce(g.file(name), g.spell(name, n)))
 }
 
 func readFile(path string) (string, error) {
@@ -156,8 +156,18 @@ func readFile(path string) (string, error) {
 	}
 }
 
-// writeFile never creates a file, and so never a folder that was just removed.
+// writeFile tries again after a signal, with which v1 fails a write of a memory
+// limit even when there is nothing to wait for.
 func writeFile(path, value string) error {
+	for {
+		if err := writeOnce(path, value); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// writeOnce never creates a file, and so never a folder that was just removed.
+func writeOnce(path, value string) error {
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		_, err = unix.Write(fd, []byte(value))

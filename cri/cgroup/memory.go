@@ -45,7 +45,8 @@ func (g Group) Memory() (Memory, error) {
 	if m.Usage, err = g.usage(); err != nil {
 		return Memory{}, err
 	}
-	// The statistics lag a little behind the counter, which is exact.
+	// The statistics lag, a parent's by up to two seconds. The counter is exact,
+	// and it alone decides whether a limit is written.
 	m.Unreclaimable = min(m.Unreclaimable, m.Usage)
 	m.Peak, err = g.readNumber(g.pick("memory.max_usage_in_bytes", "memory.peak"))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -67,21 +68,22 @@ func splitUsage(stat map[string]int64, unified bool) (m Memory, err error) {
 	if unified {
 		prefix = ""
 	}
+	// A figure that has wrapped counts as vast, so that no sum fits by mistake.
+	size := func(key string) int64 { return int64(min(uint64(stat[prefix+key]), 1<<56)) }
 	for _, list := range []string{"active_anon", "inactive_anon", "unevictable"} {
-		n, ok := stat[prefix+list]
-		if !ok {
+		if _, ok := stat[prefix+list]; !ok {
 			return Memory{}, fmt.Errorf("it has no %s%s", prefix, list)
 		}
-		m.Unreclaimable += n
+		m.Unreclaimable += size(list)
 	}
 	if !unified {
-		m.dirty = stat["total_dirty"] + stat["total_writeback"]
+		m.dirty = size("dirty") + size("writeback")
 		return m, nil
 	}
-	kernel := stat["kernel_stack"] + stat["pagetables"] + stat["percpu"] + stat["slab_unreclaimable"]
-	kernel = max(kernel, stat["kernel"]-stat["slab_reclaimable"]) // the total, from Linux 5.18
-	m.Unreclaimable += kernel + stat["sock"] + stat["hugetlb"]
-	m.dirty = stat["file_dirty"] + stat["file_writeback"]
+	kernel := size("kernel_stack") + size("pagetables") + size("percpu") + size("slab_unreclaimable")
+	kernel = max(kernel, size("kernel")-size("slab_reclaimable")) // the total, from Linux 5.18
+	m.Unreclaimable += kernel + size("sock") + size("hugetlb")
+	m.dirty = size("file_dirty") + size("file_writeback")
 	return m, nil
 }
 

@@ -1,0 +1,218 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"os"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+func (f fixture) lower(g Group, limit int64) Shrink {
+	f.Helper()
+	cost, err := g.LowerMemory(f.Context(), limit)
+	f.must(err)
+	f.wantLimit(g, limit)
+	return cost
+}
+
+// awaitHeld waits until the kernel's statistics show about so much as unreclaimable.
+func (f fixture) awaitHeld(g Group, held int64) {
+	f.Helper()
+	f.eventually("the statistics to catch up", func() bool { return f.memory(g).Unreclaimable > held-2*mi })
+}
+
+// wantInUse checks for the contract's message, with a figure close to held.
+func (f fixture) wantInUse(err error, limit, held int64) {
+	f.Helper()
+	var inUse *InUseError
+	if !errors.As(err, &inUse) || inUse.Limit != limit || inUse.Usage < held-2*mi || inUse.Usage > held+8*mi {
+		f.Fatalf("got %v, want a refusal of %d because of about %d", err, limit, held)
+	}
+	if !regexp.MustCompile(`memory limit \(\d+\) below current usage`).MatchString(err.Error()) {
+		f.Fatalf("clients would not recognise %q", err)
+	}
+}
+
+func TestShrinkThroughDirtyPageCache(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		w.do(order{Verb: fill, Size: 96 * mi, Path: f.diskFile()})
+		if m := f.memory(g); m.Usage < 96*mi || m.Unreclaimable > 8*mi {
+			f.Fatalf("page cache is counted as %+v", m)
+		}
+		if cost := f.lower(g, 32*mi); cost.Reclaimed < 64*mi {
+			f.Errorf("%d bytes were reported as reclaimed, want 64Mi or more", cost.Reclaimed)
+		}
+		f.lower(g.pod(), 32*mi)
+		f.wantUnharmed(g, w)
+	})
+}
+
+func TestShrinkWhileTheCacheIsRefilled(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		w.do(order{Verb: scan, Size: 1024 * mi, Path: f.diskFile()})
+		f.eventually("the cache to fill", func() bool { return f.memory(g).Usage > 200*mi })
+		f.lower(g, 48*mi)
+		f.wantUnharmed(g, w)
+	})
+}
+
+func TestShrinkTakesMemoryThatWasLentBack(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		w.do(order{Verb: take, Size: 64 * mi})
+		w.order(lend)
+		f.lower(g, 32*mi)
+		f.wantUnharmed(g, w)
+	})
+}
+
+func TestShrinkIsHeldByWhatCannotBeReclaimed(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		for kind, sizes := range map[verb]struct{ held, limit int64 }{
+			take:  {48 * mi, 32 * mi},
+			share: {48 * mi, 32 * mi},
+			lock:  {7 * mi, 4 * mi}, // within the usual RLIMIT_MEMLOCK
+		} {
+			f.Log(kind)
+			g, w := f.running(256 * mi)
+			w.do(order{Verb: fill, Size: 16 * mi, Path: f.diskFile()})
+			w.do(order{Verb: kind, Size: sizes.held, Path: f.diskFile()})
+			for _, g := range []Group{g, g.pod()} {
+				f.awaitHeld(g, sizes.held)
+				_, err := g.LowerMemory(f.Context(), sizes.limit)
+				f.wantInUse(err, sizes.limit, sizes.held)
+				_, err = g.Reclaim(f.Context(), sizes.limit)
+				f.wantInUse(err, sizes.limit, sizes.held)
+				f.wantInUse(g.RaiseMemory(f.Context(), sizes.limit), sizes.limit, sizes.held)
+				f.wantLimit(g, 256*mi)
+			}
+			if usage := f.memory(g).Usage; usage < sizes.held+16*mi {
+				f.Errorf("a hopeless shrink cost the workload its cache: %d bytes are left", usage)
+			}
+			w.order(free)
+			f.lower(g, sizes.limit)
+			f.wantUnharmed(g, w)
+		}
+	})
+}
+
+func TestFilesInMemoryHoldAPodAfterTheirContainer(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		file := unique("/run/cgroup-test-")
+		f.Cleanup(func() { _ = os.Remove(file) })
+		w.do(order{Verb: fill, Size: 48 * mi, Path: file})
+		w.kill()
+		f.awaitHeld(g.pod(), 48*mi)
+		_, err := g.pod().LowerMemory(f.Context(), 32*mi)
+		f.wantInUse(err, 32*mi, 48*mi)
+		f.must(os.Remove(file))
+		f.lower(g.pod(), 32*mi)
+	})
+}
+
+func TestShrinkGrantsNoSwap(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, _ := f.running(256 * mi)
+		for _, limit := range []int64{64 * mi, 128 * mi} {
+			f.lower(g, limit)
+			if withSwap, err := g.readMemsw(); err != nil || g.has(memswFile) && withSwap != limit {
+				f.Errorf("memory and swap together are limited to %d (%v), want %d", withSwap, err, limit)
+			}
+		}
+	})
+}
+
+func TestCancelledShrinkChangesNothing(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		ctx, cancel := context.WithCancel(f.Context())
+		cancel()
+		if _, err := g.LowerMemory(ctx, 64*mi); !errors.Is(err, context.Canceled) {
+			f.Errorf("got %v, want the context's error", err)
+		}
+		f.wantLimit(g, 256*mi)
+		f.wantUnharmed(g, w)
+	})
+}
+
+func TestReclaimMakesRoomWithoutWriting(t *testing.T) {
+	onV2(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		w.do(order{Verb: fill, Size: 64 * mi, Path: f.diskFile()})
+		_, err := g.Reclaim(f.Context(), 32*mi)
+		f.must(err)
+		if usage := f.memory(g).Usage; usage > 32*mi {
+			f.Errorf("usage is still %d", usage)
+		}
+		f.wantLimit(g, 256*mi)
+		f.wantUnharmed(g, w)
+	})
+}
+
+func TestShrinkAmidBurstsKillsNothing(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		// Clean cache is the room for the one page that may be under way at the write.
+		w.do(order{Verb: lock, Size: mi / 4, Path: f.diskFile()})
+		w.order(free)
+		w.do(order{Verb: burst, Size: 32 * mi, Path: g.file(g.limitFile())})
+		var written, refused int
+		var longest time.Duration
+		for end := time.Now().Add(patience); written < 25 || refused < 25; {
+			if time.Now().After(end) {
+				f.Fatalf("only %d shrinks were written and %d refused", written, refused)
+			}
+			f.eventually("a burst", func() bool { return f.memory(g).Usage > 8*mi })
+			cost, err := g.LowerMemory(f.Context(), 20*mi)
+			longest = max(longest, cost.Stall)
+			if _, ok := errors.AsType[*InUseError](err); ok {
+				refused++
+				f.wantLimit(g, 256*mi)
+			} else {
+				written++
+				f.must(err)
+				f.wantLimit(g, 20*mi)
+				f.must(g.RaiseMemory(f.Context(), 256*mi))
+			}
+			f.wantUnharmed(g, w)
+		}
+		f.Logf("%d written, %d refused, longest stall %s", written, refused, longest)
+		if f.tree.unified != (longest > 0) {
+			f.Errorf("the longest stall is %s; only v2 has one", longest)
+		}
+	})
+}
+
+func TestAwaitCalm(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		ctx, cancel := context.WithTimeout(f.Context(), patience)
+		defer cancel()
+		if f.memory(g).Peak != units.None {
+			f.must(g.AwaitCalm(ctx, 32*mi, time.Hour)) // it has never used as much
+		}
+
+		w.do(order{Verb: take, Size: 48 * mi})
+		w.order(free)
+		const window = 100 * time.Millisecond
+		began := time.Now()
+		f.must(g.AwaitCalm(ctx, 32*mi, window))
+		if took := time.Since(began); took < window {
+			f.Errorf("after a peak the watch ended in %s, want %s", took, window)
+		}
+
+		verdict := make(chan error, 1)
+		go func() { verdict <- g.AwaitCalm(ctx, 32*mi, time.Hour) }()
+		w.do(order{Verb: take, Size: 48 * mi})
+		if inUse, ok := errors.AsType[*InUseError](<-verdict); !ok || inUse.Usage <= 32*mi {
+			f.Errorf("a peak during the watch gave %v", inUse)
+		}
+	})
+}

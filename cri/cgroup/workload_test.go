@@ -1,0 +1,183 @@
+package cgroup
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// workloadVar makes the test binary a workload, which takes orders on its
+// standard input and answers each with a line.
+const workloadVar = "CGROUP_TEST_WORKLOAD"
+
+type verb string
+
+const (
+	ping     verb = "ping"
+	take     verb = "take"     // Size of anonymous memory
+	share    verb = "share"    // Size of shared memory
+	lock     verb = "lock"     // Size of the file at Path, locked in memory
+	lend     verb = "lend"     // marks all that was taken with MADV_FREE
+	free     verb = "free"     // all of the above
+	fill     verb = "fill"     // writes Size to the file at Path, and leaves it dirty
+	scan     verb = "scan"     // reads Size of holes at Path, for ever
+	burst    verb = "burst"    // takes and frees Size for ever, heeding the limit in the file at Path
+	populate verb = "populate" // takes Size in one system call and frees it, for ever
+	halt     verb = "halt"     // fences and freezes the group at Path as a shrink does, and stays there
+)
+
+type order struct {
+	Verb    verb
+	Size    int64
+	Path    string
+	Options Options
+}
+
+type workload struct {
+	f       fixture
+	pid     int
+	cmd     *exec.Cmd
+	orders  *json.Encoder
+	answers *bufio.Reader
+}
+
+func (f fixture) start() *workload {
+	cmd := exec.Command("/proc/self/exe")
+	cmd.Env, cmd.Stderr = []string{workloadVar + "=1"}, os.Stderr
+	in, err := cmd.StdinPipe()
+	f.must(err)
+	out, err := cmd.StdoutPipe()
+	f.must(err)
+	f.must(cmd.Start())
+	w := &workload{f: f, pid: cmd.Process.Pid, cmd: cmd, orders: json.NewEncoder(in), answers: bufio.NewReader(out)}
+	f.Cleanup(w.kill)
+	w.order(ping)
+	return w
+}
+
+func (w *workload) kill() {
+	_ = w.cmd.Process.Kill() // it may have died already
+	_ = w.cmd.Wait()
+}
+
+func (w *workload) order(v verb) { w.f.Helper(); w.do(order{Verb: v}) }
+
+func (w *workload) do(o order) {
+	w.f.Helper()
+	w.f.must(w.orders.Encode(o))
+	defer time.AfterFunc(patience, func() { _ = w.cmd.Process.Kill() }).Stop()
+	if _, err := w.answers.ReadString('\n'); err != nil {
+		w.f.Fatalf("the workload gave no answer to %q: %v", o.Verb, err)
+	}
+}
+
+func serveOrders() {
+	debug.SetGCPercent(-1) // a collection would take memory at a time of its own
+	var held [][]byte
+	for orders := json.NewDecoder(os.Stdin); ; fmt.Println() {
+		var o order
+		if orders.Decode(&o) != nil {
+			return
+		}
+		switch o.Verb {
+		case ping:
+		case take:
+			held = append(held, mapMemory(o.Size, unix.MAP_PRIVATE|unix.MAP_POPULATE))
+		case share:
+			held = append(held, mapMemory(o.Size, unix.MAP_SHARED|unix.MAP_POPULATE))
+		case lock:
+			pages := orDie(unix.Mmap(int(holes(o).Fd()), 0, int(o.Size), unix.PROT_READ, unix.MAP_SHARED))
+			die(unix.Mlock(pages))
+			held = append(held, pages)
+		case lend:
+			for _, pages := range held {
+				die(unix.Madvise(pages, unix.MADV_FREE))
+			}
+		case free:
+			for _, pages := range held {
+				die(unix.Munmap(pages))
+			}
+			held = nil
+		case fill:
+			orDie(io.CopyN(orDie(os.Create(o.Path)), orDie(os.Open("/dev/zero")), o.Size))
+		case scan:
+			go scanForEver(holes(o), o.Size)
+		case burst:
+			go burstForEver(o)
+		case populate:
+			go func() {
+				for {
+					die(unix.Munmap(mapMemory(o.Size, unix.MAP_PRIVATE|unix.MAP_POPULATE)))
+				}
+			}()
+		case halt:
+			haltInShrink(o)
+		}
+	}
+}
+
+func die(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func orDie[T any](value T, err error) T {
+	die(err)
+	return value
+}
+
+func mapMemory(size int64, flags int) []byte {
+	return orDie(unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_ANONYMOUS))
+}
+
+// holes is a file that fills the page cache as fast as it can be read.
+func holes(o order) *os.File {
+	file := orDie(os.Create(o.Path))
+	die(file.Truncate(o.Size))
+	return file
+}
+
+func scanForEver(file *os.File, size int64) {
+	chunk := make([]byte, 64<<10)
+	for at := int64(0); ; at = (at + int64(len(chunk))) % size {
+		orDie(file.ReadAt(chunk, at))
+	}
+}
+
+// burstForEver looks at its limit before each page, and takes none while that
+// is too low for a whole burst. So it never grows into a lowered limit: only
+// the write of one can kill it.
+func burstForEver(o order) {
+	limit, text := orDie(unix.Open(o.Path, unix.O_RDONLY, 0)), make([]byte, 32)
+	look := func() []byte { return text[:orDie(unix.Pread(limit, text, 0))] }
+	roomy := string(look())
+	pages := mapMemory(o.Size, unix.MAP_PRIVATE)
+	_ = unix.Madvise(pages, unix.MADV_NOHUGEPAGE) // refused by a kernel that has none
+	for {
+		for at := 0; at < len(pages) && string(look()) == roomy; at += os.Getpagesize() {
+			pages[at] = 1
+		}
+		die(unix.Madvise(pages, unix.MADV_DONTNEED))
+	}
+}
+
+func haltInShrink(o order) {
+	g := Group{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
+	orDie(g.prepareFence(context.Background()))
+	die(g.writeNumber(fenceFile, o.Size))
+	orDie(g.whileStill(context.Background(), func() error {
+		fmt.Println()
+		_, err := io.Copy(io.Discard, os.Stdin)
+		return err
+	}))
+}
