@@ -11,21 +11,36 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-type watcher interface {
+type watcher[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
 // follow shows visit the selected objects as they are now, and then every
 // change, until it returns true. It outlasts a restart of the apiserver.
-func follow[O runtime.Object](ctx context.Context, source watcher, selector string, visit func(object O, deleted bool) bool) error {
+//
+// It lists first: on an etcd without progress requests, a watch that starts from
+// no version fails until some object of its kind has changed.
+func follow[O, L runtime.Object](ctx context.Context, source watcher[L], selector string, visit func(object O, deleted bool) bool) error {
 	return poll(ctx, func() error {
-		stream, err := source.Watch(ctx, metav1.ListOptions{FieldSelector: selector})
+		list, err := source.List(ctx, metav1.ListOptions{FieldSelector: selector})
+		if err != nil {
+			return err
+		}
+		for _, object := range must(meta.ExtractList(list)) {
+			if visit(object.(O), false) {
+				return nil
+			}
+		}
+		version := must(meta.ListAccessor(list)).GetResourceVersion()
+		stream, err := source.Watch(ctx, metav1.ListOptions{FieldSelector: selector, ResourceVersion: version})
 		if err != nil {
 			return err
 		}
