@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // Runtime runs a command in a container.
@@ -24,7 +26,10 @@ type Runtime interface {
 const runtimePatience = 2 * time.Minute
 
 func (p *Prober) askExec(ctx context.Context, t Target, action *v1.ExecAction, timeout time.Duration) (answer, error) {
-	command := expand(action.Command, t.Container.Env)
+	command, err := podspec.ProbeCommand(t.Container, action.Command)
+	if err != nil {
+		return answer{}, err
+	}
 	giveUp := time.Now().Add(timeout + runtimePatience)
 	ctx, cancel := context.WithDeadline(ctx, giveUp)
 	defer cancel()
@@ -59,5 +64,3 @@ func (p *Prober) execHook(ctx context.Context, t Target, action *v1.ExecAction) 
 	}
 	return nil
 }
-
-func expand(command []string, _ []v1.EnvVar) []string { return command }

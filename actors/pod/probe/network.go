@@ -29,7 +29,7 @@ func address(t Target, host string, port intstr.IntOrString) (string, error) {
 		return "", errors.New("the pod has no IP address")
 	}
 	number := port.IntValue() // also reads a number written as a string
-	if port.Type == intstr.String {
+	if port.StrVal != "" {
 		for _, declared := range t.Container.Ports {
 			if declared.Name == port.StrVal {
 				number = int(declared.ContainerPort)
