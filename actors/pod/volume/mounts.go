@@ -12,6 +12,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 var propagations = map[v1.MountPropagationMode]runtimeapi.MountPropagation{
@@ -97,7 +99,7 @@ func subPathOf(asked *v1.VolumeMount, env func(string) (string, bool)) (string, 
 		return asked.SubPath, nil
 	}
 	var missing []string
-	sub := expand(asked.SubPathExpr, func(name string) (string, bool) {
+	sub := podspec.Expand(asked.SubPathExpr, func(name string) (string, bool) {
 		value, found := env(name)
 		if value == "" {
 			missing = append(missing, name)

@@ -3,7 +3,6 @@ package objects
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // kind is spelt as it is in the kubelet's "not found" events.
@@ -48,11 +49,7 @@ func refsOf(pod *v1.Pod) map[ref]use {
 	for _, s := range pod.Spec.ImagePullSecrets {
 		add(secrets, s.Name, readAtStart)
 	}
-	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	for _, c := range pod.Spec.EphemeralContainers {
-		containers = append(containers, v1.Container(c.EphemeralContainerCommon))
-	}
-	for _, c := range containers {
+	for c := range podspec.Containers(pod) {
 		for _, from := range c.EnvFrom {
 			if from.ConfigMapRef != nil {
 				add(configMaps, from.ConfigMapRef.Name, readAtStart)
@@ -129,6 +126,8 @@ func listWatch[L runtime.Object](client lister[L], narrow func(*metav1.ListOptio
 				// "0" allows a stale answer, which could miss an object made just before its pod.
 				o.ResourceVersion = ""
 			}
+			ctx, cancel := context.WithTimeout(ctx, longestList)
+			defer cancel()
 			return client.List(ctx, o)
 		},
 		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {

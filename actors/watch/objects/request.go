@@ -17,6 +17,8 @@ const (
 	firstRetry = 5 * time.Millisecond
 	// patience bounds a getter's wait for an apiserver that does not answer.
 	patience = 10 * time.Second
+	// longestList is when a list that hangs is given up, and made again.
+	longestList = time.Minute
 )
 
 // getter is the Get method of a typed client.

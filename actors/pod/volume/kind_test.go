@@ -1,0 +1,46 @@
+package volume
+
+import (
+	"errors"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+func TestCheckNamesTheField(t *testing.T) {
+	device := newPod("p", claimVolume)
+	device.Spec.Containers[0].VolumeDevices = []v1.VolumeDevice{{Name: "v"}}
+	for want, pod := range map[string]*v1.Pod{
+		"spec.volumes[v].csi":                                     newPod("p", "name: v, csi: {driver: d}"),
+		"spec.volumes[v].image":                                   newPod("p", "name: v, image: {}"),
+		`volumeDevices of container "c"`:                          device,
+		"spec.volumes[v].projected.sources[1].clusterTrustBundle": newPod("p", "name: v, projected: {sources: [{secret: {}}, {clusterTrustBundle: {}}]}"),
+	} {
+		if err, ok := errors.AsType[*UnsupportedError](Check(pod)); !ok || err.Field != want {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+	pod := newPod("p", claimVolume, ramVolume, sizeVolume)
+	pod.Spec.Volumes = append(pod.Spec.Volumes, parse[v1.Volume]("name: unused, nfs: {}"))
+	if err := Check(pod); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestRecursiveReadOnly(t *testing.T) {
+	for _, c := range []struct {
+		mode             v1.RecursiveReadOnlyMode
+		can, want, fails bool
+	}{
+		{mode: v1.RecursiveReadOnlyDisabled, can: true},
+		{mode: v1.RecursiveReadOnlyIfPossible},
+		{mode: v1.RecursiveReadOnlyIfPossible, can: true, want: true},
+		{mode: v1.RecursiveReadOnlyEnabled, fails: true},
+		{mode: v1.RecursiveReadOnlyEnabled, can: true, want: true},
+	} {
+		mount, err := describe(&v1.VolumeMount{ReadOnly: true, RecursiveReadOnly: &c.mode}, site{kind: HostPath}, c.can)
+		if mount.GetRecursiveReadOnly() != c.want || (err != nil) != c.fails || mount.GetSelinuxRelabel() {
+			t.Errorf("%+v: got %v, %v", c, mount, err)
+		}
+	}
+}
