@@ -75,10 +75,11 @@ const (
 	RestartUnhealthy Restart = "unhealthy"
 )
 
-// Ending is the node's decision to fail a pod.
+// Ending is the node's decision that a pod is over.
 type Ending struct {
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
+	Phase   v1.PodPhase `json:"phase"`
+	Reason  string      `json:"reason,omitempty"`
+	Message string      `json:"message,omitempty"`
 	// Disruption is the message of the DisruptionTarget condition, if one is due.
 	Disruption string `json:"disruption,omitempty"`
 	// Refused marks a pod that was never admitted.

@@ -1,0 +1,159 @@
+package plan
+
+import (
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// answerTime bounds how long a container's start waits for the allocator, whose
+// answer takes a commit. It is reached only if the disk hangs.
+const answerTime = time.Second
+
+// account is the pod's side of its dealings with the allocator.
+type account struct {
+	welcome bool // the node's own checks let the pod in
+	due     bool // the spec has changed since it was last sent to be judged
+	warned  bool // the owner has been told what is unsupported
+
+	claim   ledger.Claim // as last sent
+	askedAt time.Time
+	answer  ledger.Answer
+	grant   *ledger.Grant
+	held    sizes.Room // the most that the requests in force can be
+}
+
+// admit runs the node's own checks on a new pod. The allocator is asked after.
+func (p *Pod) admit() {
+	switch {
+	case len(p.desired.Unsupported) > 0:
+		p.warnUnsupported()
+	case p.desired.Source == Live && !p.account.welcome:
+		p.try(Admit{})
+	}
+}
+
+const reasonUnsupported = "Unsupported"
+
+func (p *Pod) unsupportedMessage() string {
+	return "This node runs resizelet, which does not support " + strings.Join(p.desired.Unsupported, ", ")
+}
+
+func (p *Pod) warnUnsupported() {
+	if !p.account.warned {
+		p.account.warned = true
+		p.event(v1.EventTypeWarning, reasonUnsupported, p.unsupportedMessage(), nil)
+	}
+}
+
+func (Admit) done(p *Pod, o Outcome) {
+	switch {
+	case o.Failure == nil:
+		p.account.welcome = true
+	case o.Failure.Reason != "":
+		p.refuse(o.Failure.Reason, o.Failure.Message)
+	}
+}
+
+func (p *Pod) refuse(reason, message string) {
+	if p.stage == roster.Arriving && p.end.decided == nil {
+		p.event(v1.EventTypeWarning, reason, message, nil)
+		p.end.decided = &record.Ending{Phase: v1.PodFailed, Reason: reason, Message: "Pod was rejected: " + message, Refused: true}
+	}
+}
+
+// claim tells the allocator what has changed.
+func (p *Pod) claim() {
+	a := &p.account
+	claim := a.claim
+	claim.Stage, claim.Grant, claim.InForce = p.claimStage(), a.grant, a.held
+	if a.due && claim.Stage < ledger.Finished && (a.grant != nil || a.welcome && p.stage == roster.Arriving) {
+		a.due, a.askedAt = false, p.now
+		claim.Ask, claim.Spec, claim.Desired = claim.Ask+1, p.desired.Pod, sizes.Of(p.desired.Pod)
+		p.asked(claim)
+	}
+	if was := a.claim; claim.Ask != was.Ask || claim.Stage != was.Stage || claim.Grant != was.Grant || claim.InForce != was.InForce {
+		a.claim, p.work.Claim = claim, &claim
+	}
+}
+
+func (p *Pod) claimStage() ledger.Stage {
+	switch {
+	case p.end.purged:
+		return ledger.Gone
+	case p.end.stopped:
+		return ledger.Finished
+	case p.stage == roster.Stopping || p.deleted():
+		return ledger.Leaving
+	}
+	return ledger.Staying
+}
+
+// asking reports whether an answer from the allocator is about to come.
+func (p *Pod) asking() bool {
+	a := &p.account
+	return a.due || a.answer.Ask != a.claim.Ask && !p.reached(a.askedAt.Add(answerTime))
+}
+
+// Answered takes in the allocator's newest answer.
+func (p *Pod) Answered(answer ledger.Answer, now time.Time) {
+	p.now = now
+	before := p.account.answer
+	p.account.answer = answer
+	if p.end.stopped {
+		return
+	}
+	if was := p.account.grant; answer.Grant != nil && (was == nil || answer.Grant.Ask > was.Ask) {
+		resized := was != nil && !was.Sizes.Equal(answer.Grant.Sizes)
+		p.allocate(answer.Grant)
+		if resized {
+			p.granted(was.Sizes)
+		}
+	}
+	if answer.Ask != before.Ask || answer.Verdict != before.Verdict {
+		p.judged(answer)
+	}
+	if answer.Displaced {
+		const why = "Preempted in order to admit critical pod"
+		p.Evict(record.Ending{Reason: "Preempting", Message: why, Disruption: why}, p.grace(), now)
+	}
+}
+
+func (p *Pod) judged(answer ledger.Answer) {
+	switch {
+	case answer.Verdict == ledger.Refused:
+		p.refuse(answer.Reason, answer.Message)
+	case p.account.grant != nil:
+		p.resizeJudged(answer)
+	case answer.Verdict == ledger.Unstored:
+		p.event(v1.EventTypeWarning, reasonUnstored, answer.Message, nil)
+	}
+}
+
+const reasonUnstored = "AllocationNotStored"
+
+func (p *Pod) allocate(grant *ledger.Grant) {
+	p.account.grant, p.allocated = grant, grant.Sizes
+	p.group.target = grant.Sizes.Total()
+	p.account.held = p.account.held.Max(p.group.target.Requests())
+	p.stage = max(p.stage, roster.Active)
+	p.respec()
+}
+
+// stillHeld gives up the room of each resource that has reached its allocated
+// size in the kernel and in the runtime alike.
+func (p *Pod) stillHeld() sizes.Room {
+	held := p.account.held
+	for _, r := range sizes.Resources {
+		if p.account.grant != nil && p.fit(r) == exact {
+			held[r] = p.group.target[r].Request.Value()
+		}
+	}
+	return held
+}

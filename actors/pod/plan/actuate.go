@@ -1,0 +1,256 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// actuate moves every size towards its allocation.
+//
+// The order of a resize follows from one rule, kept for each resource by itself:
+// the containers together never have more than the pod's cgroup is sure to have.
+// So the pod is raised first, a container is raised once its siblings have made
+// room, and the pod is lowered last.
+func (p *Pod) actuate() {
+	if p.stage == roster.Active {
+		p.decideRestarts()
+	}
+	// Containers that do not run need no write: first they give, then they take.
+	for _, c := range slices.Concat(p.sized(), p.sized()) {
+		if c.live == nil && !p.busy(Start{Container: c.spec.Name}.Lane()) && (!c.attempted || !p.sight.doubt) {
+			c.attempted = false
+			for _, r := range sizes.Resources {
+				c.size[r] = p.reachable(c, r)
+			}
+		}
+	}
+	for _, c := range p.sized() {
+		if c.live != nil {
+			p.moveContainer(c)
+		}
+	}
+	if p.group.made && !p.busy(MakeGroup{}.Lane()) {
+		p.movePod()
+	}
+	for _, c := range p.sized() {
+		if c.live != nil {
+			p.confirm(c)
+		}
+	}
+	p.auditGroups()
+}
+
+// reachable is as near to its target as the container may go now.
+func (p *Pod) reachable(c *container, r sizes.Resource) sizes.Pair {
+	at, target := c.inKernel()[r], c.target[r]
+	if target.Within(at) || !p.group.made && !p.anyRunning() {
+		return target
+	}
+	mixture := p.allocated.TotalWith(r, func(i int) sizes.Pair {
+		if i == c.index {
+			return c.ceiling(r).Max(target)
+		}
+		return p.containers[i].ceiling(r)
+	})
+	if !p.group.made || p.group.state[r] == clean && covers(p.group.kernel[r], mixture, at, target) {
+		return target
+	}
+	return at.Min(target)
+}
+
+// covers reports whether a pod's cgroup has room for the mixture of sizes, in
+// whichever of the request and the limit a container is raising.
+func covers(pod, mixture, from, to sizes.Pair) bool {
+	return (to.Request.Value() <= from.Request.Value() || mixture.Request.Value() <= pod.Request.Value()) &&
+		(to.Bound() <= from.Bound() || mixture.Bound() <= pod.Bound())
+}
+
+// moveContainer resizes a running container in place.
+func (p *Pod) moveContainer(c *container) {
+	l := c.live
+	respell(&l.kernel, c.target)
+	respell(&l.runtime, c.target)
+	next := l.kernel
+	for _, r := range sizes.Resources {
+		if c.restart == record.NoRestart && !c.restartsFor(r) && !p.node.Paused {
+			next[r] = p.reachable(c, r)
+		}
+	}
+	var calm bool
+	next[sizes.Memory], calm = p.guardShrink(&l.group, next[sizes.Memory], c.target[sizes.Memory])
+	if l.record == unsure || p.busy(Update{ID: l.id}.Lane()) {
+		return
+	}
+	if l.direct {
+		for _, r := range sizes.Resources {
+			p.write(&l.group, c.spec.Name, r, next[r], calm)
+		}
+	} else if l.needs(sizes.CPU, next[sizes.CPU]) || l.needs(sizes.Memory, next[sizes.Memory]) {
+		p.update(c, next, calm)
+	}
+}
+
+func (p *Pod) movePod() {
+	g := &p.group
+	for _, r := range sizes.Resources {
+		next := g.kernel[r].Max(g.target[r])
+		if !slices.ContainsFunc(p.sized(), func(c *container) bool { return !c.ceiling(r).Within(c.target[r]) }) && !p.node.Paused {
+			next = g.target[r]
+		}
+		calm := false
+		if r == sizes.Memory {
+			next, calm = p.guardShrink(&g.group, next, g.target[r])
+			p.watchPodAlongside()
+		}
+		p.write(&g.group, "", r, next, calm)
+	}
+}
+
+func (p *Pod) write(g *group, container string, r sizes.Resource, to sizes.Pair, calm bool) {
+	if g.needs(r, to) && p.try(Write{container, g.id, r, g.kernel.With(r, to), g.kernel, calm}) {
+		g.moving(r, to)
+		p.audit.writes++
+	}
+}
+
+func (p *Pod) update(c *container, to sizes.Size, calm bool) {
+	l := c.live
+	if p.try(Update{c.spec.Name, l.id, to, l.kernel, calm}) {
+		for _, r := range sizes.Resources {
+			l.moving(r, to[r])
+		}
+		p.audit.writes++
+	}
+}
+
+// confirm brings the runtime's record in line with the kernel, in one call once
+// the writes have come to rest.
+func (p *Pod) confirm(c *container) {
+	l := c.live
+	if l.record == agreed && l.runtime.SameInKernel(l.kernel) {
+		l.runtime = l.kernel
+	}
+	for _, r := range sizes.Resources {
+		if l.record == agreed && l.state[r] != torn && l.runtime[r].Same(c.target[r]) && l.kernel[r].Same(c.target[r]) {
+			l.actuated[r] = c.target[r]
+		}
+	}
+	switch {
+	case l.record == unsure:
+		p.update(c, l.call, false)
+	case l.record == agreed && l.runtime.Same(l.kernel):
+	case p.busy(Lane{cpuLane, l.id}) || p.busy(Lane{memoryLane, l.id}):
+	case !l.kernel.Same(c.target) && p.anyBusy(cpuLane, memoryLane) && !p.reached(p.resize.since.Add(quiet)):
+		// It has more to come once its siblings or the pod have moved.
+	default:
+		p.update(c, l.kernel, false)
+	}
+}
+
+func (s Write) done(p *Pod, o Outcome) {
+	g := p.groupOf(s.ID)
+	switch {
+	case g == nil:
+	case o.Failure == nil:
+		g.assume(s.Resource, s.Size[s.Resource], clean)
+		if reading, ok := o.Readings[s.ID]; ok && g.measured {
+			g.yardstick = g.yardstick.With(s.Resource, reading)
+		} else if ok && g.state == [...]groupState{clean, clean} {
+			g.yardstick, g.measured = reading, true
+		}
+	case o.is(Unproven) || o.is(InUse):
+		p.shrinkRefused(g, s.Size[sizes.Memory].Bound(), o)
+	case o.is(Gone) && s.ID != "":
+		p.Hint(s.ID)
+	case o.is(Gone):
+		p.group.made, p.group.ensured = false, false
+		p.cancel(s.Lane())
+		p.sight.stale = true
+	}
+}
+
+func (s Update) done(p *Pod, o Outcome) {
+	c := p.running(s.ID)
+	if c == nil {
+		return
+	}
+	switch l := c.live; {
+	case o.Failure == nil:
+		l.runtime, l.record = s.Size, agreed
+		for _, r := range sizes.Resources {
+			l.assume(r, s.Size[r], clean)
+		}
+		l.yardstick, l.measured = o.Readings[s.ID]
+	case o.is(Unproven) || o.is(InUse):
+		p.shrinkRefused(&l.group, s.Size[sizes.Memory].Bound(), o)
+		l.call[sizes.Memory] = l.kernel[sizes.Memory]
+	case o.is(Unknown):
+		l.record, l.call = unsure, s.Size
+	case o.is(Unreachable):
+	default:
+		l.record = stale
+		p.Hint(s.ID)
+	}
+}
+
+// sizeReady reports whether a container that does not run may start at the size
+// it has. That is its allocated size, unless a sibling's shrink that it counted
+// on is stuck: it is then better up at the size it had than down.
+func (p *Pod) sizeReady(c *container) bool {
+	if c.role == sizes.Ephemeral {
+		return true
+	}
+	g := &p.group
+	return c.size.Same(c.target) && (g.state[sizes.CPU] != suspect && g.state[sizes.Memory] != suspect || !g.made) ||
+		p.stuck() && c.size != (sizes.Size{})
+}
+
+// stuck reports whether some part of a resize is held or failing.
+func (p *Pod) stuck() bool {
+	return p.node.Paused || slices.ContainsFunc(p.groups(), func(g *group) bool {
+		return g.shrink.usage > 0 && g.id != "" || p.trouble(g) != nil
+	})
+}
+
+// fit is how well a resource matches its allocation.
+type fit uint8
+
+const (
+	apart   fit = iota
+	thought     // as far as is known; something is being written again to be sure
+	exact
+)
+
+func (p *Pod) fit(r sizes.Resource) fit {
+	worst := exact
+	judge := func(g *group, target sizes.Pair) {
+		switch {
+		case g.state[r] == torn || !g.kernel[r].Same(target):
+			worst = apart
+		case g.state[r] == suspect:
+			worst = min(worst, thought)
+		}
+	}
+	for _, c := range p.sized() {
+		l := c.live
+		if l == nil {
+			if !c.size[r].Same(c.target[r]) {
+				return apart
+			}
+			continue
+		}
+		if judge(&l.group, c.target[r]); !l.runtime[r].Same(c.target[r]) {
+			return apart
+		}
+		if l.record != agreed {
+			worst = min(worst, thought)
+		}
+	}
+	if p.group.made {
+		judge(&p.group.group, p.group.target[r])
+	}
+	return worst
+}

@@ -1,0 +1,152 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// adopt takes over what the first survey found.
+func (p *Pod) adopt(grouped bool) {
+	if p.account.grant == nil && p.end.decided == nil && (len(p.sandboxes) > 0 || p.anyRunning()) {
+		// No record says so, but some agent has admitted the pod.
+		p.allocate(&ledger.Grant{Generation: p.desired.Pod.Generation, Sizes: p.allocated})
+	}
+	for _, s := range p.sandboxes {
+		if s.Created.Before(p.shown.startTime) {
+			p.shown.startTime = s.Created
+		}
+	}
+	for _, c := range p.containers {
+		if stored, r := p.saved.Containers[c.spec.Name], c.newest(); r != nil && r.ID == stored.ID {
+			c.restart = stored.Restart
+		}
+		if c.live != nil && c.restart != record.NoRestart {
+			p.halt(c, p.grace()) // it may have been signalled already
+		}
+	}
+	if !grouped {
+		return
+	}
+	// The pod's values are written afresh: systemd's copy may not have them, and
+	// no request can be read back from the kernel.
+	p.group.made = true
+	for _, r := range sizes.Resources {
+		at := p.allocated.TotalWith(r, func(i int) sizes.Pair { return p.containers[i].ceiling(r) })
+		at.Request = sizes.Exactly(min(at.Request.Value(), p.account.held[r]))
+		p.group.assume(r, at, suspect)
+	}
+}
+
+// adoptRun works out the size of a running container that this daemon did not
+// see start.
+func (p *Pod) adoptRun(c *container, r *run, o Outcome) {
+	candidates := []sizes.Size{c.target}
+	stored, ok := p.saved.Containers[c.spec.Name]
+	switch {
+	case ok && stored.ID == r.ID:
+		candidates = slices.Insert(candidates, 0, sizes.StoredSize(stored.Actuated))
+	case c.attempted:
+		candidates = slices.Insert(candidates, 0, c.size)
+	}
+	recorded := candidates[0]
+	if r.Limits != nil && c.role != sizes.Ephemeral {
+		recorded = p.config.Kernel.Recorded(*r.Limits, candidates...)
+	}
+	l := p.enliven(c, r, recorded, o)
+	l.hook = hookDone
+	if c.role == sizes.Ephemeral {
+		return
+	}
+	kernel := recorded
+	if reading, ok := o.Readings[r.ID]; ok {
+		kernel = p.config.Kernel.Read(reading, slices.Insert(candidates, 0, recorded)...)
+	}
+	for _, res := range sizes.Resources {
+		l.assume(res, kernel[res], clean)
+	}
+	// If a resize was under way, so may the last daemon's call be.
+	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) {
+		l.record, l.call = unsure, kernel
+	}
+}
+
+// seed takes from the pod's status in the API what the node cannot know by
+// itself. It is done once, and no status is published before.
+func (p *Pod) seed() {
+	reported := p.desired.Reported
+	if reported == nil || p.shown.seeded {
+		return
+	}
+	p.shown.seeded = true
+	p.shown.status = *reported
+	if reported.StartTime != nil {
+		p.shown.startTime = reported.StartTime.Time
+	}
+	for _, status := range slices.Concat(reported.InitContainerStatuses, reported.ContainerStatuses, reported.EphemeralContainerStatuses) {
+		if c := p.named(status.Name); c != nil {
+			p.seedContainer(c, status)
+		}
+	}
+	if c := condition(reported.Conditions, v1.PodResizeInProgress); c != nil {
+		p.resumeResize(c)
+	}
+}
+
+func (p *Pod) seedContainer(c *container, status v1.ContainerStatus) {
+	id, attempt := bareID(status.ContainerID), uint32(max(status.RestartCount, 0))
+	if l := c.live; l != nil && l.id == id {
+		started := status.Started != nil && *status.Started
+		if started && !l.started || status.Ready && !l.ready {
+			l.started, l.ready = true, l.ready || status.Ready
+			p.cancel(Probe{Target: Target{ID: id}}.Lane()) // to begin again from these
+		}
+	}
+	last := status.LastTerminationState.Terminated
+	switch state := status.State; {
+	case state.Terminated != nil && id != "":
+		p.remember(c, id, attempt, status, state.Terminated)
+	case state.Running != nil && id != "":
+		p.remember(c, id, attempt, status, &v1.ContainerStateTerminated{StartedAt: state.Running.StartedAt})
+	case last != nil:
+		p.remember(c, bareID(last.ContainerID), attempt, status, last)
+		return
+	}
+	if last != nil && attempt > 0 {
+		p.remember(c, bareID(last.ContainerID), attempt-1, status, last)
+	}
+}
+
+// remember adds a run of which only the API knows. One with no exit was lost
+// while it ran.
+func (p *Pod) remember(c *container, id string, attempt uint32, status v1.ContainerStatus, t *v1.ContainerStateTerminated) {
+	if _, r := p.runByID(id); r != nil {
+		// The last agent counted runs that it could no longer find.
+		c.recount = max(c.recount, attempt-min(attempt, r.Attempt))
+		return
+	}
+	if id == "" || c.live != nil && c.newest().Attempt <= attempt {
+		return
+	}
+	r := c.add(Run{
+		ID: id, Container: c.spec.Name, Attempt: attempt, State: Exited, Image: status.Image, ImageID: status.ImageID,
+		Started: t.StartedAt.Time, Finished: t.FinishedAt.Time, ExitCode: t.ExitCode, Reason: t.Reason, Message: t.Message,
+	})
+	r.gone = true
+	if t.Reason == "" && t.FinishedAt.IsZero() {
+		r.lose(p.now)
+	}
+	if stored := p.saved.Containers[c.spec.Name]; stored.ID == id && r == c.newest() {
+		c.restart = stored.Restart
+	}
+}
+
+func bareID(id string) string {
+	_, bare, _ := strings.Cut(id, "://")
+	return bare
+}

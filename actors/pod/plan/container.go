@@ -1,0 +1,144 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// container is one container of the spec, through all of its runs.
+type container struct {
+	index  int
+	role   sizes.Role
+	spec   *v1.Container
+	target sizes.Size // allocated
+
+	runs    []*run // newest first
+	recount uint32 // how far the published restart count is ahead of the attempts
+	live    *live  // nil unless the newest run is running
+
+	// restart is why the newest run is to be replaced, however it exits.
+	restart record.Restart
+	// size is what the next run would start at.
+	size      sizes.Size
+	attempted bool // a start at that size may have taken effect
+
+	image   image
+	crashes int       // in a row
+	startAt time.Time // when its back-off ends
+	waiting *v1.ContainerStateWaiting
+}
+
+// run is a Run, and what has been made of it.
+type run struct {
+	Run
+	gone  bool // the runtime has it no more
+	noted bool // its exit has been counted
+}
+
+// live is the state of a container while it runs.
+type live struct {
+	group
+	direct bool // its cgroup is written ahead of the runtime
+
+	runtime sizes.Size // the runtime's record, as last confirmed
+	record  recordState
+	call    sizes.Size // of the call whose outcome is unknown
+	// actuated is, for each resource, the last allocation that came into force.
+	actuated sizes.Size
+
+	hook           hookState
+	started, ready bool
+	halt           *halt // set once it is being stopped
+}
+
+// recordState says whether the runtime's record of a size can be believed.
+type recordState uint8
+
+const (
+	agreed recordState = iota
+	stale              // a call is due, whatever the record says
+	unsure             // a call may still land, so only that call may be repeated
+)
+
+type hookState uint8
+
+const (
+	hookDue hookState = iota
+	hookDone
+	hookFailed
+)
+
+// enliven makes a run the container's live one, at the given size.
+func (p *Pod) enliven(c *container, r *run, size sizes.Size, o Outcome) *live {
+	l := &live{group: group{id: r.ID}, runtime: size, actuated: size}
+	for _, res := range sizes.Resources {
+		l.assume(res, size[res], clean)
+	}
+	l.yardstick, l.measured = o.Readings[r.ID]
+	l.direct = l.measured && p.config.DirectWrites
+	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PostStart == nil {
+		l.hook = hookDone
+	}
+	c.live, c.restart, c.waiting, c.attempted = l, record.NoRestart, nil, false
+	return l
+}
+
+// add puts a run in its place: by attempt, and ahead of an equal one.
+func (c *container) add(seen Run) *run {
+	r := &run{Run: seen}
+	at, _ := slices.BinarySearchFunc(c.runs, r, func(a, b *run) int { return cmp.Compare(b.Attempt, a.Attempt) })
+	c.runs = slices.Insert(c.runs, at, r)
+	return r
+}
+
+func (c *container) drop(id string) {
+	c.runs = slices.DeleteFunc(c.runs, func(r *run) bool { return r.ID == id })
+}
+
+// newest returns the last run that was started, or nil.
+func (c *container) newest() *run { return c.back(0) }
+
+// back returns the run that was started n before the newest, or nil.
+func (c *container) back(n int) *run {
+	for _, r := range c.runs {
+		if r.State == Created {
+			continue
+		}
+		if n == 0 {
+			return r
+		}
+		n--
+	}
+	return nil
+}
+
+// ranIn reports whether the newest run belongs to the sandbox.
+func (c *container) ranIn(s *sandbox) bool {
+	r := c.newest()
+	return r != nil && s != nil && r.SandboxID == s.ID
+}
+
+const (
+	reasonLost = "ContainerStatusUnknown"
+	exitLost   = 137
+)
+
+// lose ends a run that left the runtime before its exit was seen.
+func (r *run) lose(now time.Time) {
+	r.State, r.Finished, r.gone = Exited, now, true
+	r.ExitCode, r.Reason, r.Message = exitLost, reasonLost, "The runtime no longer has the container, so how it ended is unknown"
+}
+
+func (p *Pod) targetOf(c *container) Target {
+	t := Target{Container: c.spec.Name, ID: c.live.id}
+	if ips := p.podIPs(); len(ips) > 0 {
+		t.PodIP = ips[0]
+	}
+	return t
+}

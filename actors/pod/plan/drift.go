@@ -1,0 +1,84 @@
+package plan
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+const auditPeriod = 30 * time.Second
+
+// ReasonDrift is the reason of the event about a cgroup value that is put back.
+const ReasonDrift = "CgroupDrift"
+
+// audit is the periodic check that nobody has changed the pod's cgroups.
+type audit struct {
+	due    time.Time
+	writes uint64 // how many have been begun; an audit that one overlaps is void
+}
+
+func (p *Pod) auditGroups() {
+	if p.audit.due.IsZero() {
+		p.audit.due = p.now.Add(auditPeriod)
+	}
+	if !p.reached(p.audit.due) || p.anyBusy(cpuLane, memoryLane, updateLane, auditLane) {
+		return
+	}
+	step := Audit{writes: p.audit.writes}
+	for _, g := range p.groups() {
+		if g.measured {
+			step.IDs = append(step.IDs, g.id)
+		}
+	}
+	p.audit.due = p.now.Add(auditPeriod)
+	p.reached(p.audit.due)
+	if len(step.IDs) > 0 {
+		p.try(step)
+	}
+}
+
+func (s Audit) done(p *Pod, o Outcome) {
+	if s.writes != p.audit.writes {
+		p.audit.due = p.now.Add(time.Second)
+		return
+	}
+	for _, id := range s.IDs {
+		g := p.groupOf(id)
+		reading, read := o.Readings[id]
+		switch {
+		case g == nil || o.Failure != nil:
+		case read:
+			p.compare(g, reading)
+		case id != "":
+			p.Hint(id) // its cgroup is gone, and no event has said why
+		}
+	}
+}
+
+func (p *Pod) compare(g *group, reading sizes.Reading) {
+	for _, r := range sizes.Resources {
+		if g.state[r] != clean || reading.Of(r) == g.yardstick.Of(r) {
+			continue
+		}
+		c := p.running(g.id)
+		if c != nil && c.live.record != agreed {
+			continue
+		}
+		g.state[r] = suspect
+		if c != nil && r == sizes.CPU && p.config.Kernel.Unified {
+			c.live.record = stale // for the weight
+		}
+		p.event(v1.EventTypeWarning, ReasonDrift, fmt.Sprintf("Something else changed the cgroup of the %s from %s to %s. It is put back",
+			p.describe(g), values(r, g.yardstick), values(r, reading)), c)
+	}
+}
+
+func values(r sizes.Resource, g sizes.Reading) string {
+	if r == sizes.CPU {
+		return fmt.Sprintf("cpu weight %d, quota %d/%d", g.Weight, g.Quota, g.Period)
+	}
+	return fmt.Sprintf("memory limit %d", g.Memory)
+}

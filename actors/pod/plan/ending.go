@@ -1,0 +1,202 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// end is a pod's way out. It stops, which frees its room and makes its phase
+// final; its volumes and cgroup are released; and once it is deleted, what was
+// kept for its logs is purged.
+type end struct {
+	decided *record.Ending // nil if the pod runs on, or is merely deleted
+	grace   *time.Duration // if an eviction has set one
+	stopped bool
+	purged  bool
+}
+
+func (p *Pod) deleted() bool {
+	return p.desired.Source == Removed || p.spec.DeletionTimestamp != nil
+}
+
+// Evict fails the pod, and gives its containers at most the grace period.
+func (p *Pod) Evict(ending record.Ending, grace time.Duration, now time.Time) {
+	p.now = now
+	if p.end.grace == nil || grace < *p.end.grace {
+		p.end.grace = &grace
+	}
+	if p.end.decided == nil && !p.end.stopped {
+		ending.Phase = v1.PodFailed
+		p.end.decided = &ending
+		p.event(v1.EventTypeWarning, ending.Reason, ending.Message, nil)
+	}
+}
+
+func (p *Pod) considerEnding() {
+	if p.stage > roster.Active {
+		return
+	}
+	if p.end.decided == nil {
+		p.end.decided = p.findEnding()
+	}
+	if p.end.decided != nil || p.deleted() {
+		p.stage = roster.Stopping
+	}
+}
+
+func (p *Pod) findEnding() *record.Ending {
+	if s := p.desired.Pod.Status; s.Phase == v1.PodSucceeded || s.Phase == v1.PodFailed {
+		return &record.Ending{Phase: s.Phase, Reason: s.Reason, Message: s.Message, Refused: len(s.ContainerStatuses) == 0 && len(p.sandboxes) == 0}
+	}
+	if limit := p.spec.Spec.ActiveDeadlineSeconds; limit != nil && p.reached(p.shown.startTime.Add(seconds(*limit))) {
+		const reason, message = "DeadlineExceeded", "Pod was active on the node longer than the specified deadline"
+		p.event(v1.EventTypeNormal, reason, message, nil)
+		return &record.Ending{Phase: v1.PodFailed, Reason: reason, Message: message}
+	}
+	if p.stage == roster.Active && !p.sight.doubt && !p.anyBusy(startLane) && p.completed() {
+		return &record.Ending{Phase: p.finalPhase()}
+	}
+	return nil
+}
+
+// completed reports whether the pod has done all that it ever will.
+func (p *Pod) completed() bool {
+	all, ran := true, false
+	for _, c := range p.sized() {
+		switch c.role {
+		case sizes.Init:
+			if p.over(c) && c.newest().ExitCode != 0 && !p.reachedRegulars() {
+				return true
+			}
+		case sizes.Regular:
+			all = all && p.over(c)
+		case sizes.Sidecar, sizes.Ephemeral:
+		}
+		ran = ran || c.newest() != nil && p.restartPolicy(c) == v1.RestartPolicyNever
+	}
+	// A new sandbox would run again what must run only once.
+	return all || ran && p.spec.Spec.RestartPolicy == v1.RestartPolicyNever && !p.usable(p.sandbox()) && !p.anyRunning()
+}
+
+// reachedRegulars reports whether the pod has ever got past its init containers.
+func (p *Pod) reachedRegulars() bool {
+	return slices.ContainsFunc(p.containers, func(c *container) bool { return c.role == sizes.Regular && c.newest() != nil })
+}
+
+func (p *Pod) finalPhase() v1.PodPhase {
+	if p.end.decided != nil {
+		return p.end.decided.Phase
+	}
+	for _, c := range p.sized() {
+		if r := c.newest(); c.role == sizes.Regular && (r == nil || r.ExitCode != 0) {
+			return v1.PodFailed
+		}
+	}
+	return v1.PodSucceeded
+}
+
+// windDown takes a pod that is over through the rest of its end.
+func (p *Pod) windDown() {
+	if !p.stopEverything() {
+		return
+	}
+	p.end.stopped = true
+	switch {
+	case p.anyBusy(volumeLane, cpuLane, memoryLane):
+	case p.stage != roster.Finished:
+		p.try(Release{})
+	case !p.deleted():
+	case !p.end.purged:
+		if len(p.sandboxes) == 0 && !p.busy(Save{}.Lane()) && p.find(func(c *container) bool { return c.inRuntime() }) == nil {
+			p.try(Purge{})
+		}
+	default:
+		p.work.Retire = p.desired.Source == Removed
+	}
+}
+
+// stopEverything reports whether nothing of the pod runs, or is about to.
+func (p *Pod) stopEverything() bool {
+	p.cancel(Admit{}.Lane())
+	p.cancel(VolumeSizes{}.Lane())
+	for _, c := range p.containers {
+		p.cancel(Pull{Container: c.spec.Name}.Lane())
+	}
+	// The decision goes to disk first, or a restarted daemon would take the
+	// stopped containers for crashed ones. An eviction cannot wait for a full disk.
+	if p.end.decided != nil && p.saved.Ending == nil && p.failure(Save{}.Lane()) == nil && p.stage != roster.Finished {
+		return false
+	}
+	grace := p.grace()
+	if p.end.grace != nil {
+		grace = min(grace, *p.end.grace)
+	}
+	p.stopAll(grace)
+	if p.anyRunning() || p.anyBusy(startLane, sandboxLane) || p.sight.doubt {
+		return false
+	}
+	p.cancel(Lane{memoryLane, ""})
+	p.cancel(Lane{watchLane, ""})
+	return p.stopSandboxes()
+}
+
+func (c *container) inRuntime() bool {
+	return slices.ContainsFunc(c.runs, func(r *run) bool { return !r.gone })
+}
+
+func (Release) done(p *Pod, o Outcome) {
+	if o.Failure != nil {
+		p.warnOnce(o, "FailedCleanup")
+		return
+	}
+	p.stage, p.group.made = roster.Finished, false
+}
+
+func (Purge) done(p *Pod, o Outcome) {
+	if o.Failure != nil {
+		p.warnOnce(o, "FailedCleanup")
+		return
+	}
+	p.end.purged = true
+}
+
+// tidy removes from the runtime what nobody will ask for. The newest run of each
+// container stays for its status and log, and the one before for its log.
+func (p *Pod) tidy() {
+	all := p.stage == roster.Finished && p.deleted()
+	for _, c := range p.containers {
+		newest, previous := c.back(0), c.back(1)
+		c.runs = slices.DeleteFunc(c.runs, func(r *run) bool { return r.gone && r != newest && r != previous })
+		for _, r := range c.runs {
+			if kept := (r == newest || r == previous) && (r.State == Exited || r == newest); !r.gone && (all || !kept) {
+				p.try(Remove{c.spec.Name, r.ID})
+			}
+		}
+	}
+	for i, s := range p.sandboxes {
+		holdsRuns := p.find(func(c *container) bool {
+			return slices.ContainsFunc(c.runs, func(r *run) bool { return r.SandboxID == s.ID && !r.gone })
+		}) != nil
+		switch {
+		case i == 0 && !all:
+		case !s.stopped && !p.anyRunning():
+			p.try(StopSandbox{s.ID})
+		case !holdsRuns && s.stopped:
+			p.try(RemoveSandbox{s.ID})
+		}
+	}
+}
+
+func (s Remove) done(p *Pod, o Outcome) {
+	if o.Failure == nil {
+		p.vanished(s.ID)
+	} else {
+		p.Hint(s.ID) // it may have started after all
+	}
+}

@@ -1,0 +1,120 @@
+package plan
+
+import "github.com/resizelet/resizelet/actors/sizes"
+
+// group is what is known of one cgroup: a running container's, or the pod's.
+type group struct {
+	id     string     // the run's; empty for the pod's
+	kernel sizes.Size // as last written
+	state  [len(sizes.Resources)]groupState
+	reach  sizes.Size // the most that writes begun since can have made it
+	shrink shrink
+
+	// yardstick is what was read back after the last write. Drift is measured
+	// against it, since the runtime and systemd round values in their own ways.
+	yardstick sizes.Reading
+	measured  bool
+}
+
+// groupState says how far group.kernel can be believed for one resource.
+type groupState uint8
+
+const (
+	clean   groupState = iota
+	suspect            // to be written again, though no resize is behind that
+	torn               // a write is in flight, or has failed
+)
+
+// podGroup is the pod's own cgroup.
+type podGroup struct {
+	group
+	target  sizes.Size // the allocation's total
+	made    bool       // it exists
+	ensured bool       // and is known to be whole, for the next sandbox
+}
+
+func (g *group) assume(r sizes.Resource, at sizes.Pair, state groupState) {
+	g.kernel[r], g.reach[r], g.state[r] = at, at, state
+}
+
+// moving notes a write that is about to begin.
+func (g *group) moving(r sizes.Resource, to sizes.Pair) {
+	if !to.Same(g.kernel[r]) {
+		g.reach[r], g.state[r] = g.reach[r].Max(to), torn
+	}
+}
+
+// needs reports whether it takes a write to bring the resource to a value.
+func (g *group) needs(r sizes.Resource, to sizes.Pair) bool {
+	return g.state[r] != clean || !to.Same(g.kernel[r])
+}
+
+// respell takes the target's spelling for every figure that has its value.
+func respell(size *sizes.Size, target sizes.Size) {
+	for _, r := range sizes.Resources {
+		if size[r].Same(target[r]) {
+			size[r] = target[r]
+		}
+	}
+}
+
+// groupOf finds a group by its ID; nil if that run is over.
+func (p *Pod) groupOf(id string) *group {
+	if id == "" {
+		return &p.group.group
+	}
+	if c := p.running(id); c != nil {
+		return &c.live.group
+	}
+	return nil
+}
+
+// groups returns those that exist, the pod's last.
+func (p *Pod) groups() (groups []*group) {
+	for _, c := range p.sized() {
+		if c.live != nil {
+			groups = append(groups, &c.live.group)
+		}
+	}
+	if p.group.made {
+		groups = append(groups, &p.group.group)
+	}
+	return groups
+}
+
+// describe names a group in a message.
+func (p *Pod) describe(g *group) string {
+	if c := p.running(g.id); c != nil {
+		return `container "` + c.spec.Name + `"`
+	}
+	return "pod"
+}
+
+// inKernel is the container's size as last written, or that of its next run.
+func (c *container) inKernel() sizes.Size {
+	if c.live != nil {
+		return c.live.kernel
+	}
+	return c.size
+}
+
+// ceiling is the most that the container can have of a resource.
+func (c *container) ceiling(r sizes.Resource) sizes.Pair {
+	if c.live != nil {
+		return c.live.reach[r]
+	}
+	return c.size[r]
+}
+
+// inForce is the size that a running container is known to have.
+func (p *Pod) inForce(c *container) sizes.Size {
+	l := c.live
+	if !l.direct {
+		return l.runtime
+	}
+	size := l.kernel
+	if p.config.Kernel.Unified { // there the weight is the runtime's to write
+		size[sizes.CPU].Request = l.runtime[sizes.CPU].Request
+	}
+	return size
+}

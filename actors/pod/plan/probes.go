@@ -1,0 +1,60 @@
+package plan
+
+import (
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// Verdict is a change in what the probes say about a run.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Started Verdict = iota
+	Ready
+	NotReady
+	Unhealthy // its startup or liveness probe has failed for good
+)
+
+// probe keeps the probes of every running container going.
+func (p *Pod) probe() {
+	for _, c := range p.containers {
+		if l := c.live; l != nil && l.hook == hookDone && c.probed() && p.free(Lane{probeLane, l.id}) {
+			p.try(Probe{Target: p.targetOf(c), Since: c.newest().Started, Started: l.started, Ready: l.ready})
+		}
+	}
+}
+
+func (c *container) probed() bool {
+	return c.spec.StartupProbe != nil || c.spec.LivenessProbe != nil || c.spec.ReadinessProbe != nil
+}
+
+// passAbsentProbes spares a container the wait for verdicts that are foregone.
+func (p *Pod) passAbsentProbes() {
+	for _, c := range p.containers {
+		if l := c.live; l != nil && l.hook == hookDone {
+			l.started = l.started || c.spec.StartupProbe == nil
+			l.ready = l.ready || l.started && c.spec.ReadinessProbe == nil
+		}
+	}
+}
+
+// Probed takes in a verdict on a run.
+func (p *Pod) Probed(id string, verdict Verdict) {
+	c := p.running(id)
+	if c == nil {
+		return
+	}
+	switch verdict {
+	case Started:
+		c.live.started = true
+	case Ready, NotReady:
+		c.live.ready = verdict == Ready
+	case Unhealthy:
+		if p.stage == roster.Active && c.live.halt == nil {
+			c.restart = record.RestartUnhealthy
+		}
+	}
+}
+
+func (Probe) done(*Pod, Outcome) {}

@@ -1,0 +1,267 @@
+package plan
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+const (
+	// An autoscaler evicts a pod for an Error, so a failure must have lasted to
+	// count as one: longer if the runtime is merely away, or has not answered.
+	failureShown = time.Second
+	silenceShown = 10 * time.Second
+)
+
+// The reasons of the events about a resize.
+const (
+	ReasonStarted    = "ResizeStarted"
+	ReasonCompleted  = "ResizeCompleted"
+	ReasonDeferred   = "ResizeDeferred"
+	ReasonInfeasible = "ResizeInfeasible"
+	ReasonError      = "ResizeError"
+	ReasonHeld       = "ResizeHeld"
+)
+
+// resize is the story of the pod's resizes, as its owner is told it.
+type resize struct {
+	asked  *record.Resize // sent to be judged, and not granted
+	active *record.Resize // granted, and not yet in force
+	since  time.Time      // when this daemon began to work on active
+
+	heldSince  time.Time
+	holds      []Hold
+	heldTold   bool
+	fault      string   // why active is not getting anywhere, once that is worth saying
+	complaints []string // about annotations, already made
+}
+
+// asked notes that a spec has gone to the allocator.
+func (p *Pod) asked(claim ledger.Claim) {
+	z := &p.resize
+	if z.asked != nil && sizes.Stored(claim.Spec, z.asked.To).Equal(claim.Desired) {
+		z.asked.Generation = claim.Spec.Generation
+		return
+	}
+	p.closeResize(&z.asked, record.Superseded)
+	if p.account.grant != nil && !claim.Desired.Equal(p.allocated) {
+		z.asked = &record.Resize{Generation: claim.Spec.Generation, From: p.allocated.Record(), To: claim.Desired.Record(), Seen: p.now}
+	}
+}
+
+func (p *Pod) resizeJudged(answer ledger.Answer) {
+	reason, word := ReasonDeferred, "deferred"
+	switch answer.Verdict {
+	case ledger.Infeasible:
+		reason, word = ReasonInfeasible, "infeasible"
+	case ledger.Deferred, ledger.Unstored:
+	case ledger.Unjudged, ledger.Granted, ledger.Refused:
+		return
+	}
+	if z := p.resize.asked; z != nil && answer.Ask == p.account.claim.Ask {
+		z.Waited = record.Wait(word)
+		p.event(v1.EventTypeWarning, reason, resizeMessage(word, p.desired.Pod, answer.Generation, answer.Message), nil)
+	}
+}
+
+// granted begins the work on a new allocation.
+func (p *Pod) granted(from sizes.Pod) {
+	z, grant := &p.resize, p.account.grant
+	p.closeResize(&z.active, record.Superseded)
+	z.active = &record.Resize{Generation: grant.Generation, From: from.Record(), To: grant.Sizes.Record(), Seen: p.now}
+	if z.asked != nil && sizes.Stored(p.spec, z.asked.To).Equal(grant.Sizes) {
+		z.active, z.asked = z.asked, nil
+	}
+	z.active.Granted, z.since, z.fault, z.heldTold = p.now, p.now, "", false
+	for i, c := range p.sized() {
+		if !from.Effective(i).Same(c.target) {
+			c.forgive()
+			p.hurry(Start{Container: c.spec.Name}.Lane())
+		}
+	}
+	for _, g := range p.groups() {
+		for _, lane := range g.lanes() {
+			p.hurry(lane)
+		}
+	}
+	p.event(v1.EventTypeNormal, ReasonStarted, resizeMessage("started", p.spec, grant.Generation, ""), nil)
+}
+
+// resumeResize carries on a resize that an earlier daemon had published.
+func (p *Pod) resumeResize(c *v1.PodCondition) {
+	if p.account.grant == nil {
+		return
+	}
+	p.openResize()
+	if z := &p.resize; z.active.Granted.IsZero() {
+		z.active.Generation, z.active.Seen = min(c.ObservedGeneration, z.active.Generation), c.LastTransitionTime.Time
+	}
+}
+
+// openResize begins work that no grant has set off.
+func (p *Pod) openResize() {
+	if z := &p.resize; z.active == nil {
+		to := p.allocated.Record()
+		z.active, z.since = &record.Resize{Generation: p.account.grant.Generation, From: to, To: to, Seen: p.now}, p.now
+	}
+}
+
+func (p *Pod) closeResize(z **record.Resize, result record.Result) {
+	if *z != nil {
+		(*z).Ended, (*z).Result = p.now, result
+		p.work.Resizes = append(p.work.Resizes, **z)
+		*z = nil
+	}
+}
+
+// followResize keeps the story up with the facts.
+func (p *Pod) followResize() {
+	z := &p.resize
+	if p.account.grant == nil {
+		return
+	}
+	if p.end.stopped {
+		p.closeResize(&z.asked, record.Abandoned)
+		p.closeResize(&z.active, record.Abandoned)
+		z.holds, z.fault = nil, ""
+		return
+	}
+	match := min(p.fit(sizes.CPU), p.fit(sizes.Memory))
+	fault := p.findFault()
+	if match == apart && p.anyRunning() || fault != "" {
+		p.openResize()
+	}
+	if p.fit(sizes.Memory) == exact && len(z.holds) == 0 && !p.volumesBehind() {
+		z.heldSince = time.Time{}
+	}
+	if z.active == nil {
+		return
+	}
+	if fault != "" && z.fault == "" {
+		p.event(v1.EventTypeWarning, ReasonError, resizeMessage("error", p.spec, z.active.Generation, fault), nil)
+	}
+	z.fault = fault
+	if fault != "" {
+		z.active.Error = fault
+	}
+	if z.active.InKernel.IsZero() && !slices.ContainsFunc(p.sized(), func(c *container) bool { return !c.inKernel().Same(c.target) }) {
+		z.active.InKernel = p.now
+	}
+	restarting := slices.ContainsFunc(p.sized(), func(c *container) bool { return c.restart == record.RestartToResize && c.waiting == nil })
+	z.active.Restarted = z.active.Restarted || restarting
+	if match == exact && (p.deleted() || p.end.decided != nil || !restarting && !p.volumesBehind()) {
+		p.event(v1.EventTypeNormal, ReasonCompleted, resizeMessage("completed", p.spec, z.active.Generation, ""), nil)
+		p.closeResize(&z.active, record.Completed)
+		z.fault, z.heldTold = "", false
+	}
+}
+
+// findFault says what keeps the allocation from coming into force, if anything does.
+func (p *Pod) findFault() string {
+	z := &p.resize
+	z.holds = p.holds()
+	var held, faults []string
+	for _, h := range z.holds {
+		held = append(held, h.String())
+	}
+	if f := p.failure(VolumeSizes{}.Lane()); f != nil && f.Class == InUse {
+		held = append(held, f.Message)
+	} else if f := p.lastingFailure(VolumeSizes{}.Lane()); f != "" {
+		faults = append(faults, f)
+	}
+	if len(held) > 0 {
+		faults = append(p.heldFaults(held), faults...)
+	}
+	for _, g := range p.groups() {
+		for _, lane := range g.lanes() {
+			if f := p.lastingFailure(lane); f != "" {
+				faults = append(faults, "cannot resize the "+p.describe(g)+": "+f)
+			}
+		}
+	}
+	if p.find(func(c *container) bool {
+		return c.restart == record.RestartToResize && c.live != nil && c.live.halt == nil
+	}) != nil {
+		if f := p.lastingFailure(Save{}.Lane()); f != "" {
+			faults = append(faults, "cannot store the intent to restart: "+f)
+		}
+	}
+	return strings.Join(faults, "; ")
+}
+
+// heldFaults returns the held shrinks once the pod's patience with them is over.
+func (p *Pod) heldFaults(held []string) []string {
+	z := &p.resize
+	if z.heldSince.IsZero() || z.heldSince.After(p.now) {
+		z.heldSince = p.now
+	}
+	p.openResize()
+	z.active.Held = true
+	if p.reached(z.heldSince.Add(p.annotatedDuration(PatienceAnnotation, 0))) {
+		return held
+	}
+	if !z.heldTold {
+		z.heldTold = true
+		p.event(v1.EventTypeWarning, ReasonHeld, resizeMessage("held", p.spec, z.active.Generation, strings.Join(held, "; ")), nil)
+	}
+	return nil
+}
+
+func (g *group) lanes() [4]Lane {
+	return [...]Lane{{cpuLane, g.id}, {memoryLane, g.id}, {updateLane, g.id}, {watchLane, g.id}}
+}
+
+// trouble returns a failure of the last step on the group, or nil.
+func (p *Pod) trouble(g *group) *Failure {
+	for _, lane := range g.lanes() {
+		if f := p.failure(lane); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+// lastingFailure returns the lane's failure if it has gone on for long enough.
+func (p *Pod) lastingFailure(name Lane) string {
+	l := p.lanes[name]
+	if l == nil || l.failure == nil {
+		return ""
+	}
+	patience := silenceShown
+	if l.failure.Class == Failed {
+		patience = failureShown
+	}
+	if !p.reached(l.failingSince.Add(patience)) {
+		return ""
+	}
+	return l.failure.Message
+}
+
+// resizeMessage is the text of an event, in the kubelet's format.
+func resizeMessage(word string, pod *v1.Pod, generation int64, cause string) string {
+	type sized struct {
+		Name      string                  `json:"name"`
+		Resources v1.ResourceRequirements `json:"resources"`
+	}
+	list := func(containers []v1.Container) (all []sized) {
+		for i := range containers {
+			all = append(all, sized{containers[i].Name, containers[i].Resources})
+		}
+		return all
+	}
+	summary, _ := json.Marshal(struct { // these types always encode
+		InitContainers []sized                  `json:"initContainers,omitempty"`
+		Containers     []sized                  `json:"containers"`
+		Resources      *v1.ResourceRequirements `json:"resources,omitempty"`
+		Generation     int64                    `json:"generation"`
+		Error          string                   `json:"error,omitempty"`
+	}{list(pod.Spec.InitContainers), list(pod.Spec.Containers), pod.Spec.Resources, generation, cause})
+	return "Pod resize " + word + ": " + string(summary)
+}

@@ -1,0 +1,174 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+const (
+	firstBackOff = 10 * time.Second
+	// A run that lasts this long wipes out the crashes before it.
+	soundRun = 10 * time.Minute
+)
+
+// noteExits closes the books on each run that has ended.
+func (p *Pod) noteExits() {
+	for _, c := range p.containers {
+		r := c.newest()
+		if l := c.live; l != nil && (r.ID != l.id || r.State == Exited) {
+			p.forget(l.id)
+			c.live, c.size = nil, l.actuated
+		}
+		if r == nil || r.State != Exited || r.noted {
+			continue
+		}
+		r.noted = true
+		if !r.Started.IsZero() && r.Finished.Sub(r.Started) >= soundRun {
+			c.crashes = 0
+		}
+		if c.restart == record.RestartToResize || c.restart == record.RestartToUpdate || c.role == sizes.Init && r.ExitCode == 0 {
+			c.forgive()
+			continue
+		}
+		c.startAt = p.now.Add(p.backOff(c))
+		c.crashes++
+	}
+}
+
+// backOff is how long the container waits after its next crash.
+func (p *Pod) backOff(c *container) time.Duration {
+	if c.crashes == 0 {
+		return 0
+	}
+	return doubled(firstBackOff, c.crashes-1, p.config.MaxBackOff)
+}
+
+// forgive clears the container's back-off.
+func (c *container) forgive() {
+	c.crashes, c.startAt = 0, time.Time{}
+	if c.waiting != nil && c.waiting.Reason == reasonBackOff {
+		c.waiting = nil
+	}
+}
+
+// runsAgain reports whether a container whose newest run has exited is due
+// another in the same sandbox.
+func (p *Pod) runsAgain(c *container) bool {
+	r := c.newest()
+	switch {
+	case c.role == sizes.Ephemeral:
+		return false
+	case c.role == sizes.Sidecar, c.restart == record.RestartToResize, c.restart == record.RestartToUpdate:
+		return true
+	case c.role == sizes.Init && r.ExitCode == 0:
+		return false
+	}
+	for _, rule := range c.spec.RestartPolicyRules {
+		if codes := rule.ExitCodes; rule.Action == v1.ContainerRestartRuleActionRestart && codes != nil &&
+			slices.Contains(codes.Values, r.ExitCode) == (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
+			return true
+		}
+	}
+	switch p.restartPolicy(c) {
+	case v1.RestartPolicyNever:
+		return false
+	case v1.RestartPolicyOnFailure:
+		return r.ExitCode != 0 || c.restart == record.RestartUnhealthy
+	default:
+		return true
+	}
+}
+
+func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
+	if own := c.spec.RestartPolicy; own != nil {
+		return v1.RestartPolicy(*own)
+	}
+	return cmp.Or(p.spec.Spec.RestartPolicy, v1.RestartPolicyAlways)
+}
+
+// over reports whether the container has run, and will not again.
+func (p *Pod) over(c *container) bool {
+	return c.live == nil && c.newest() != nil && !p.runsAgain(c)
+}
+
+// outdated reports whether a running container was made from another image.
+func (c *container) outdated() bool {
+	hash := c.newest().Hash
+	return hash != 0 && c.role != sizes.Ephemeral && hash != c.hash()
+}
+
+func (c *container) hash() uint64 {
+	if c.image.hash == 0 {
+		c.image.hash = podspec.Hash(c.spec)
+	}
+	return c.image.hash
+}
+
+// restartsFor reports whether the container takes a change of the resource only
+// by starting again, and has one to take.
+func (c *container) restartsFor(r sizes.Resource) bool {
+	return c.live != nil && !c.live.actuated[r].Same(c.target[r]) &&
+		slices.Contains(c.spec.ResizePolicy, v1.ContainerResizePolicy{ResourceName: r.Name(), RestartPolicy: v1.RestartContainer})
+}
+
+func (c *container) restartsToResize() bool {
+	return c.restartsFor(sizes.CPU) || c.restartsFor(sizes.Memory)
+}
+
+// decideRestarts marks the running containers that are to be replaced. Until
+// its stop begins, a container can be let off: a resize that is reverted in time
+// restarts nothing.
+func (p *Pod) decideRestarts() {
+	for _, c := range p.sized() {
+		switch {
+		case c.live == nil || c.live.halt != nil || c.restart == record.RestartUnhealthy:
+		case p.desired.Source == Stored && !p.volumes.ready, len(p.desired.Unsupported) > 0:
+			c.restart = record.NoRestart // it might not start again
+		case c.outdated():
+			c.restart = record.RestartToUpdate
+		case c.restartsToResize() && !p.node.Paused && p.fitsOnceRestarted(c):
+			c.restart = record.RestartToResize
+		default:
+			c.restart = record.NoRestart
+		}
+	}
+}
+
+// fitsOnceRestarted reports whether the container's new size needs nothing from
+// a sibling that is shrinking in place. If it does, it is better left running.
+func (p *Pod) fitsOnceRestarted(c *container) bool {
+	for _, r := range sizes.Resources {
+		mixture := p.allocated.TotalWith(r, func(i int) sizes.Pair {
+			if other := p.containers[i]; other.live != nil && !other.restartsToResize() {
+				return other.ceiling(r)
+			}
+			return p.containers[i].target[r]
+		})
+		if !covers(p.group.kernel[r].Max(p.group.target[r]), mixture, c.ceiling(r), c.target[r]) {
+			return false
+		}
+	}
+	return true
+}
+
+// replace stops a running container that is marked for a restart. The mark goes
+// to disk first, so that a daemon killed after the stop knows to start it.
+func (p *Pod) replace(c *container) {
+	if c.live.halt == nil {
+		stored := p.saved.Containers[c.spec.Name]
+		// A resize can wait for a failing disk. A sick container cannot.
+		excused := c.restart != record.RestartToResize && p.failure(Save{}.Lane()) != nil
+		if (stored.ID != c.live.id || stored.Restart != c.restart || p.busy(Save{}.Lane())) && !excused {
+			return
+		}
+		p.halt(c, p.graceOf(c))
+	}
+	p.stop(c, true)
+}

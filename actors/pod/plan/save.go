@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// save stores what a restarted daemon could not find out again. Only a restart
+// and an ending wait for it, so it is off the path of an ordinary resize.
+func (p *Pod) save() {
+	if p.end.purged || p.busy(Purge{}.Lane()) && p.end.stopped || p.account.grant == nil && p.end.decided == nil {
+		return
+	}
+	if p.unsaved() && p.free(Save{}.Lane()) {
+		p.try(Save{p.progress()})
+	}
+}
+
+// stored is what the store should have for a container; nothing if the ID is empty.
+func (c *container) stored() (id string, actuated sizes.Size, restart record.Restart) {
+	switch r := c.newest(); {
+	case c.live != nil:
+		return c.live.id, c.live.actuated, c.restart
+	case r != nil && c.restart != record.NoRestart:
+		return r.ID, sizes.Size{}, c.restart
+	}
+	return "", sizes.Size{}, record.NoRestart
+}
+
+// unsaved reports whether the store lacks something. What it has to spare, about
+// a run that is over, does no harm and is not worth a commit.
+func (p *Pod) unsaved() bool {
+	if !p.saved.HeldSince.Equal(p.resize.heldSince) || p.saved.Ending == nil && p.end.decided != nil {
+		return true
+	}
+	for _, c := range p.sized() {
+		has := p.saved.Containers[c.spec.Name]
+		id, actuated, restart := c.stored()
+		if id != "" && (has.ID != id || has.Restart != restart || c.live != nil && !sizes.StoredSize(has.Actuated).Same(actuated)) {
+			return true
+		}
+		if r := c.newest(); id == "" && r != nil && has.ID == r.ID && has.Restart != record.NoRestart {
+			return true // it was let off its restart
+		}
+	}
+	return false
+}
+
+func (p *Pod) progress() record.Progress {
+	progress := record.Progress{Containers: map[string]record.Container{}, Ending: p.end.decided}
+	if !p.resize.heldSince.IsZero() {
+		progress.HeldSince = p.resize.heldSince.In(time.UTC)
+	}
+	for _, c := range p.sized() {
+		if id, actuated, restart := c.stored(); id != "" {
+			progress.Containers[c.spec.Name] = record.Container{ID: id, Actuated: actuated.Record(), Restart: restart}
+		}
+	}
+	return progress
+}
+
+func (s Save) done(p *Pod, o Outcome) {
+	if o.Failure == nil {
+		p.saved = s.Progress
+	}
+}

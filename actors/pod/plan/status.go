@@ -1,0 +1,180 @@
+package plan
+
+import (
+	"maps"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+// status is the pod's status, from nothing but the state at this moment and the
+// times in the last status.
+func (p *Pod) status() v1.PodStatus {
+	s := v1.PodStatus{
+		ObservedGeneration: p.observedGeneration(),
+		Phase:              p.phase(),
+		QOSClass:           p.spec.Status.QOSClass,
+		StartTime:          new(stamp(p.shown.startTime)),
+	}
+	switch ending := p.end.decided; {
+	case ending != nil && s.Phase == ending.Phase:
+		s.Reason, s.Message = ending.Reason, ending.Message
+		if ending.Refused {
+			return s
+		}
+	case len(p.desired.Unsupported) > 0 && s.Phase == v1.PodPending:
+		s.Reason, s.Message = reasonUnsupported, p.unsupportedMessage()
+	case p.account.grant == nil && p.account.answer.Verdict == ledger.Unstored:
+		s.Reason, s.Message = reasonUnstored, p.account.answer.Message
+	}
+	for _, ip := range p.node.HostIPs {
+		s.HostIPs, s.HostIP = append(s.HostIPs, v1.HostIP{IP: ip}), p.node.HostIPs[0]
+	}
+	for _, ip := range p.podIPs() {
+		s.PodIPs = append(s.PodIPs, v1.PodIP{IP: ip})
+		s.PodIP = s.PodIPs[0].IP
+	}
+	for _, c := range p.containers {
+		list := &s.InitContainerStatuses
+		switch c.role {
+		case sizes.Regular:
+			list = &s.ContainerStatuses
+		case sizes.Ephemeral:
+			list = &s.EphemeralContainerStatuses
+		case sizes.Init, sizes.Sidecar:
+		}
+		*list = append(*list, p.containerStatus(c))
+	}
+	if p.account.grant != nil {
+		s.AllocatedResources, s.Resources = p.podResources()
+	}
+	s.Conditions = p.conditions(&s)
+	return s
+}
+
+// observedGeneration is the newest generation that the node has judged.
+func (p *Pod) observedGeneration() int64 {
+	a := &p.account
+	judged := a.answer.Generation
+	if a.grant != nil {
+		judged = max(judged, a.grant.Generation)
+	}
+	if p.end.stopped || a.grant == nil && len(p.desired.Unsupported) > 0 {
+		judged = p.spec.Generation
+	}
+	return max(judged, p.shown.status.ObservedGeneration)
+}
+
+func (p *Pod) phase() v1.PodPhase {
+	if p.end.stopped {
+		return p.finalPhase()
+	}
+	if was := p.shown.status.Phase; was == v1.PodRunning || p.end.decided != nil && was == p.end.decided.Phase {
+		return was
+	}
+	if p.find(func(c *container) bool { return c.role == sizes.Regular && c.shownRun() == nil }) != nil {
+		return v1.PodPending
+	}
+	return v1.PodRunning
+}
+
+func (p *Pod) podResources() (v1.ResourceList, *v1.ResourceRequirements) {
+	totals := v1.ResourceRequirements{
+		Requests: resourcehelper.PodRequests(p.spec, resourcehelper.PodResourcesOptions{}),
+		Limits:   resourcehelper.PodLimits(p.spec, resourcehelper.PodResourcesOptions{}),
+	}
+	inForce := p.group.target
+	if p.group.made {
+		inForce = p.group.kernel
+	}
+	return totals.Requests, new(inForce.Onto(totals))
+}
+
+// shownRun is the newest run, unless that still waits for its postStart hook.
+func (c *container) shownRun() *run {
+	if l := c.live; l != nil && l.hook == hookDue && l.halt == nil {
+		return c.back(1)
+	}
+	return c.newest()
+}
+
+func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
+	s := v1.ContainerStatus{Name: c.spec.Name, Image: c.spec.Image, Started: new(false)}
+	r, before := c.shownRun(), c.back(1)
+	if r != nil {
+		s.ContainerID, s.ImageID, s.User, s.VolumeMounts = p.fullID(r.ID), r.ImageID, r.User, r.Mounts
+		s.RestartCount = int32(min(r.Attempt+c.recount, 1<<31-1))
+		if r.Image != "" {
+			s.Image = r.Image
+		}
+	}
+	switch waiting := p.waiting(c, r); {
+	case waiting != nil:
+		s.State.Waiting, before = waiting, r
+	case r == nil:
+		s.State.Terminated = &v1.ContainerStateTerminated{ExitCode: exitLost, Reason: reasonLost, Message: "The pod ended before the container could start"}
+	case c.live != nil:
+		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.Started)}
+		s.Started, s.Ready = new(c.live.started), c.live.ready && (c.role == sizes.Regular || c.role == sizes.Sidecar)
+	default:
+		s.State.Terminated = p.terminated(r)
+		s.Ready = c.role == sizes.Init && r.ExitCode == 0
+	}
+	if before != nil && before.State == Exited {
+		s.LastTerminationState.Terminated = p.terminated(before)
+	}
+
+	s.Resources = c.spec.Resources.DeepCopy()
+	s.Resources.Claims = nil
+	if c.role != sizes.Ephemeral && p.account.grant != nil {
+		s.AllocatedResources = maps.Clone(c.spec.Resources.Requests)
+		if c.live != nil {
+			*s.Resources = p.inForce(c).Only(p.allocated.Containers[c.index].Size).Onto(*s.Resources)
+		}
+	}
+	return s
+}
+
+// waiting says why the container does not run, or is nil if its run speaks for it.
+func (p *Pod) waiting(c *container, shown *run) *v1.ContainerStateWaiting {
+	if shown != nil && shown == c.newest() && (c.live != nil || c.waiting == nil || p.stage > roster.Active || !p.due(c, p.sandbox())) {
+		return nil
+	}
+	// What never started is lost with its pod, but stays waiting behind an init
+	// container that failed.
+	if p.end.stopped && (p.initialised() || p.end.decided == nil || p.end.decided.Reason != "") {
+		return nil
+	}
+	switch {
+	case c.waiting != nil && c.live == nil:
+		return c.waiting
+	case len(p.desired.Unsupported) > 0:
+		return &v1.ContainerStateWaiting{Reason: reasonUnsupported, Message: p.unsupportedMessage()}
+	case len(p.spec.Spec.InitContainers) > 0:
+		return &v1.ContainerStateWaiting{Reason: "PodInitializing"}
+	}
+	return &v1.ContainerStateWaiting{Reason: "ContainerCreating"}
+}
+
+func (p *Pod) terminated(r *run) *v1.ContainerStateTerminated {
+	return &v1.ContainerStateTerminated{
+		ContainerID: p.fullID(r.ID), ExitCode: r.ExitCode, Reason: r.Reason, Message: r.Message,
+		StartedAt: stamp(r.Started), FinishedAt: stamp(r.Finished),
+	}
+}
+
+func (p *Pod) fullID(id string) string { return p.node.Runtime + "://" + id }
+
+// stamp is a time as the API keeps it.
+func stamp(t time.Time) metav1.Time {
+	if t.IsZero() {
+		return metav1.Time{}
+	}
+	return metav1.NewTime(time.Unix(t.Unix(), 0))
+}

@@ -1,0 +1,41 @@
+package record
+
+import "time"
+
+// Resize is the timeline of one resize. A stage that it never reached has the
+// zero time.
+type Resize struct {
+	Generation int64 `json:"generation"`
+	From       Sizes `json:"from"`
+	To         Sizes `json:"to"`
+
+	Seen     time.Time `json:"seen"`              // the patch reached the pod's actor
+	Granted  time.Time `json:"granted,omitzero"`  // its allocation was on disk
+	InKernel time.Time `json:"inKernel,omitzero"` // every container had its new size
+	Ended    time.Time `json:"ended,omitzero"`
+
+	Result    Result `json:"result,omitempty"`
+	Waited    Wait   `json:"waited,omitempty"`
+	Held      bool   `json:"held,omitempty"`      // usage held back a memory shrink
+	Restarted bool   `json:"restarted,omitempty"` // a container was restarted for it
+	Error     string `json:"error,omitempty"`     // the last that it showed
+}
+
+// Result is how a resize ended.
+type Result string
+
+// The results.
+const (
+	Completed  Result = "completed"
+	Superseded Result = "superseded" // by a later patch
+	Abandoned  Result = "abandoned"  // the pod ended first
+)
+
+// Wait is why a resize was not granted at once.
+type Wait string
+
+// The reasons to wait.
+const (
+	WaitedDeferred   Wait = "deferred"
+	WaitedInfeasible Wait = "infeasible"
+)
