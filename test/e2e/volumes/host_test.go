@@ -1,0 +1,103 @@
+package volumes
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/test/cluster"
+)
+
+func hostPath(name, path, kind string) string {
+	return fmt.Sprintf("name: %s, hostPath: {path: %s, type: %q}", name, path, kind)
+}
+
+func TestHostPathTypes(t *testing.T) {
+	e := parallel(t)
+	file := e.WriteFile("file", []byte("mine"))
+	dir := filepath.Dir(file)
+	socket, err := net.Listen("unix", dir+"/socket")
+	e.Must(err)
+	defer func() { _ = socket.Close() }()
+	e.Must(unix.Mknod(dir+"/char", unix.S_IFCHR|0o600, 0))
+	e.Must(unix.Mknod(dir+"/block", unix.S_IFBLK|0o600, 0))
+
+	wrong := e.Create(newPod("wrong", hostPath("dir", file, "Directory")))
+	missing := e.Create(newPod("missing", hostPath("file", dir+"/later", "File")))
+	pod := e.Run(newPod("right",
+		hostPath("dir", dir, "Directory"), hostPath("newdir", dir+"/new/dir", "DirectoryOrCreate"),
+		hostPath("file", file, "File"), hostPath("newfile", dir+"/newfile", "FileOrCreate"),
+		hostPath("socket", dir+"/socket", "Socket"), hostPath("char", dir+"/char", "CharDevice"),
+		hostPath("block", dir+"/block", "BlockDevice"), hostPath("untyped", dir+"/untyped", ""),
+	))
+	e.expect(pod, "stat -c %A /newdir /newfile /char /block /untyped; test -S /socket && cat /file",
+		"drwxr-xr-x -rw-r--r-- crw------- brw------- drwxr-xr-x mine")
+	e.Exec(pod, "main", "echo kept >/newdir/data")
+	e.awaitRefusal(wrong, "is not a directory")
+	e.awaitRefusal(missing, "is not a file")
+	e.Must(os.WriteFile(dir+"/later", nil, 0o644))
+	e.WaitReady(missing)
+	e.remove(pod)
+	e.expectFile(dir+"/new/dir/data", "kept")
+}
+
+func TestMountPropagation(t *testing.T) {
+	e := parallel(t)
+	dir := e.TempDir()
+	e.Must(unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	e.Must(unix.Mount("", dir, "", unix.MS_SHARED, ""))
+	pod := newPod("agent", hostPath("none", dir, "Directory"))
+	pod.Spec.Containers[0].SecurityContext = &v1.SecurityContext{Privileged: new(true)}
+	mount(pod, "name: none, mountPath: /in, mountPropagation: HostToContainer")
+	mount(pod, "name: none, mountPath: /both, mountPropagation: Bidirectional")
+	pod = e.Run(pod)
+
+	e.Must(os.Mkdir(dir+"/host", 0o755))
+	e.Must(unix.Mount("tmpfs", dir+"/host", "tmpfs", 0, ""))
+	e.Must(os.WriteFile(dir+"/host/file", nil, 0o644))
+	e.expect(pod, "find /none /in /both -name file", "/in/host/file /both/host/file")
+
+	e.Exec(pod, "main", "for d in /in/unseen /both/seen; do mkdir $d && mount -t tmpfs tmpfs $d && echo pod >$d/file; done")
+	e.expectFile(dir+"/seen/file", "pod")
+	if _, err := os.Stat(dir + "/unseen/file"); err == nil {
+		t.Error("a mount under HostToContainer has reached the host")
+	}
+}
+
+func TestClaims(t *testing.T) {
+	e := parallel(t)
+	local, onHost := e.persistent("local", "local: {path: %s}"), e.persistent("host", "hostPath: {path: %s}")
+	e.Must(os.WriteFile(local+"/old", nil, 0o600))
+	pod := newPod("writer", "name: local, persistentVolumeClaim: {claimName: local}", "name: host, persistentVolumeClaim: {claimName: host}")
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(2000))}
+	mount(pod, "name: local, mountPath: /db, subPath: db")
+	pod = e.Run(pod)
+	e.Exec(pod, "main", "echo rows >/db/table; echo notes >/host/file")
+	e.expect(pod, "stat -c %a:%g /local /local/old /db /host", "2775:2000 660:2000 2775:2000 755:0")
+	e.expectFile(podDir(pod, "volumes/kubernetes.io~local-volume", e.Namespace+"-local", "db/table"), "rows")
+	e.expectFile(podDir(pod, "volume-subpaths", e.Namespace+"-local", "main/2/table"), "rows")
+	e.remove(pod)
+	e.expectFile(local+"/db/table", "rows")
+	e.expectFile(onHost+"/file", "notes")
+
+	reader := e.Run(newPod("reader", "name: local, persistentVolumeClaim: {claimName: local, readOnly: true}"))
+	e.expect(reader, "cat /local/db/table", "rows")
+	e.expectReadOnly(reader, "/local")
+}
+
+func TestUnsupportedVolumesAreNamed(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet has these kinds")
+	e := parallel(t)
+	e.persistent("csi", "csi: {driver: disk.example.com, volumeHandle: %s}")
+	inline := e.Create(newPod("inline", "name: disk, csi: {driver: disk.example.com}"))
+	claimed := e.Create(newPod("claimed", "name: disk, persistentVolumeClaim: {claimName: csi}"))
+	e.awaitRefusal(inline, "spec.volumes[disk].csi")
+	e.awaitRefusal(claimed, "spec.csi of PersistentVolume")
+	e.remove(inline)
+	e.remove(claimed)
+}
