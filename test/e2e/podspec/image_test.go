@@ -1,0 +1,175 @@
+package podspec_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/test/cluster"
+)
+
+func version(name, text string) cluster.Image {
+	return cluster.Image{Name: name, Files: map[string][]byte{"/version": []byte(text)}}
+}
+
+func (e env) pulling(name, image, policy string) *v1.Pod {
+	return e.pod(name, fmt.Sprintf("containers: [{image: %q, imagePullPolicy: %s}]", image, policy))
+}
+
+func TestPullPolicies(t *testing.T) {
+	e := parallel(t)
+	registry := e.StartRegistry(cluster.Login{})
+	image := registry.Push(version("app:latest", "one"))
+	pulls := func(want int) {
+		t.Helper()
+		if got := registry.Pulls(); got != want {
+			t.Errorf("the registry has seen %d pulls, want %d", got, want)
+		}
+	}
+
+	e.waiting(e.Create(e.pulling("invalid", "Not/Valid:", "IfNotPresent")), "main", "InvalidImageName", "Not/Valid:")
+	never := e.Create(e.pulling("never", image, "Never"))
+	e.waiting(never, "main", "ErrImageNeverPull", image)
+	e.told(never, "ErrImageNeverPull", image)
+	pulls(0)
+
+	first := e.Run(e.pulling("first", strings.TrimSuffix(image, ":latest"), "IfNotPresent"))
+	e.prints(first, "main", "cat /version", "one")
+	e.told(first, "Pulling", "app")
+	e.told(first, "Pulled", "Successfully pulled image")
+	if id := cluster.Status(first, "main").ImageID; !strings.HasPrefix(id, registry.Host+"/app@sha256:") {
+		t.Errorf("the imageID is %q", id)
+	}
+	e.WaitReady(never)
+	pulls(1)
+
+	registry.Push(version("app:latest", "two"))
+	e.prints(e.Run(e.pulling("cached", image, "IfNotPresent")), "main", "cat /version", "one")
+	pulls(1)
+	e.prints(e.Run(e.pulling("always", image, "Always")), "main", "cat /version", "two")
+	pulls(2)
+	e.prints(e.Run(e.pulling("pinned", cluster.Status(first, "main").ImageID, "Always")), "main", "cat /version", "one")
+}
+
+func TestPullBacksOffAndRecovers(t *testing.T) {
+	e := parallel(t)
+	registry := e.StartRegistry(cluster.Login{})
+	pod := e.Create(e.pulling("early", registry.Host+"/late:1", "IfNotPresent"))
+	history := e.Record(pod)
+	for _, reason := range []string{"ErrImagePull", "ImagePullBackOff"} {
+		history.Wait(reason, func(p *v1.Pod) bool {
+			w := cluster.Status(p, "main").State.Waiting
+			return w != nil && w.Reason == reason && strings.Contains(w.Message, "late:1")
+		})
+	}
+	e.told(pod, "Failed", "not found")
+	e.told(pod, "BackOff", "Back-off pulling image")
+	// Waits of 10 s, 20 s, 40 s and 80 s outlast the patience of any test.
+	if n := registry.Pulls(); n > 4 {
+		t.Errorf("the registry has seen %d pulls", n)
+	}
+	registry.Push(version("late:1", "here"))
+	if n := cluster.Status(e.WaitReady(pod), "main").RestartCount; n != 0 {
+		t.Errorf("failed pulls counted as %d restarts", n)
+	}
+}
+
+func TestPullSecrets(t *testing.T) {
+	e := parallel(t)
+	const password = "open:sesame"
+	registry := e.StartRegistry(cluster.Login{User: "me", Password: password})
+	image := registry.Push(version("team/private:1", "private"))
+	for name, login := range map[string][2]string{
+		"right":     {"https://" + registry.Host + "/team", password},
+		"wrong":     {registry.Host, "guess"},
+		"elsewhere": {registry.Host + "/other", password},
+	} {
+		e.Kubectl("create", "secret", "docker-registry", name, "--docker-server="+login[0], "--docker-username=me", "--docker-password="+login[1])
+	}
+	with := func(name string, secrets ...string) *v1.Pod {
+		pod := e.pulling(name, image, "Always")
+		for _, secret := range secrets {
+			pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, v1.LocalObjectReference{Name: secret})
+		}
+		return e.Create(pod)
+	}
+
+	denied := with("denied", "wrong", "elsewhere", "absent")
+	e.told(denied, "Failed", "401")
+	e.told(denied, "FailedToRetrieveImagePullSecret", "absent")
+	if n := registry.Pulls(); n != 0 {
+		t.Errorf("the right password was sent %d times, for a repository that its secret does not cover", n)
+	}
+	allowed := e.WaitReady(with("allowed", "absent", "wrong", "right"))
+	e.prints(allowed, "main", "cat /version", "private")
+	if strings.Contains(fmt.Sprint(e.Events(denied), e.Events(allowed), e.AgentLog()), password) {
+		t.Error("the password is in an event or in the agent's log")
+	}
+}
+
+func TestPullWithTheNodesLogin(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet takes five minutes to notice the file")
+	e := parallel(t)
+	registry := e.StartRegistry(cluster.Login{User: "node", Password: "key"})
+	config := fmt.Sprintf(`{"auths": {%q: {"username": "node", "password": "key"}}}`, registry.Host)
+	e.Must(os.WriteFile(cluster.RootDir+"/config.json", []byte(config), 0o600))
+	e.prints(e.Run(e.pulling("private", registry.Push(version("node:1", "node")), "Always")), "main", "cat /version", "node")
+}
+
+// held starts a pod whose second container's pull hangs until release is called.
+func (e env) held() (pod *v1.Pod, release func()) {
+	registry := e.StartRegistry(cluster.Login{})
+	image := registry.Push(version("slow:1", "slow"))
+	release = registry.Hold()
+	pod = e.Create(e.pod("slow", fmt.Sprintf(`
+containers:
+- {name: quick, resources: {requests: {cpu: 10m}, limits: {cpu: 200m}}}
+- {name: slow, image: %q, resources: {requests: {cpu: 10m}, limits: {cpu: 200m}}}`, image)))
+	e.Eventually("the pull to begin", func() error {
+		if registry.Pulls() == 0 {
+			return fmt.Errorf("%s has not been asked for", image)
+		}
+		return nil
+	})
+	return pod, release
+}
+
+func TestSlowPullDelaysNoOtherPod(t *testing.T) {
+	e := parallel(t)
+	slow, release := e.held()
+	e.Run(e.pulling("other", e.StartRegistry(cluster.Login{}).Push(version("other:1", "other")), "Always"))
+	release()
+	e.WaitReady(slow)
+}
+
+func TestSlowPullDelaysNoResize(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet does nothing else for a pod while it pulls")
+	e := parallel(t)
+	pod, release := e.held()
+	pod = e.WaitSettled(e.Resize(e.running(pod, "quick"), cluster.Sizes{"quick": "cpu=20m:300m", "slow": "cpu=20m:400m"}))
+	if got := e.ContainerCgroup(pod, "quick").Limits().MilliCPU; got != 300 {
+		t.Errorf("the running container has %dm, want 300m", got)
+	}
+	release()
+	if got := e.ContainerCgroup(e.WaitReady(pod), "slow").Limits().MilliCPU; got != 400 {
+		t.Errorf("the container started with %dm, want the 400m that it was given during its pull", got)
+	}
+}
+
+func TestSlowPullDelaysNoDelete(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet does nothing else for a pod while it pulls")
+	e := parallel(t)
+	pod, _ := e.held()
+	e.Delete(pod)
+	if n := len(e.Sandboxes(pod)); n > 0 {
+		t.Errorf("%d sandboxes are left", n)
+	}
+	for _, event := range e.Events(pod) {
+		if event.Type == v1.EventTypeWarning {
+			t.Errorf("calling off the pull gave the warning %s: %s", event.Reason, event.Message)
+		}
+	}
+}
