@@ -1,7 +1,9 @@
 package node
 
 import (
+	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -70,11 +72,26 @@ func isHugePages(name v1.ResourceName) bool {
 	return strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix)
 }
 
+// Check refuses to reserve more than there is, which is always a slip of the pen.
+func (r Reserved) Check(capacity v1.ResourceList) error {
+	for _, name := range slices.Sorted(maps.Keys(capacity)) {
+		if total, kept := capacity[name], r.kept(name, capacity[name]); kept.Cmp(total) > 0 {
+			return fmt.Errorf("kubeReserved, systemReserved and evictionHard keep %s of %s from pods, and the machine has %s", &kept, name, &total)
+		}
+	}
+	return nil
+}
+
+func (r Reserved) kept(name v1.ResourceName, total resource.Quantity) resource.Quantity {
+	kept := r.Daemons[name].DeepCopy()
+	kept.Add(*resource.NewQuantity(r.Eviction[name].of(total.Value()), resource.BinarySI))
+	return kept
+}
+
 func (r Reserved) allocatable(capacity v1.ResourceList) v1.ResourceList {
 	left := make(v1.ResourceList, len(capacity))
 	for name, total := range capacity {
-		margin := resource.NewQuantity(r.Eviction[name].of(total.Value()), resource.BinarySI)
-		left[name] = less(less(total, r.Daemons[name]), *margin)
+		left[name] = less(total, r.kept(name, total))
 	}
 	// The machine's memory includes its huge pages, which are asked for apart.
 	for name, total := range capacity {

@@ -136,6 +136,9 @@ func New(opts Options) (*Actor, error) {
 		return nil, fmt.Errorf("make the lease's client: %w", err)
 	}
 	a.current.Store(a.facts.view(nil))
+	if err := opts.Reserved.Check(a.Current().Capacity); err != nil {
+		return nil, err
+	}
 	return a, nil
 }
 

@@ -5,10 +5,33 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 )
+
+// difference describes what parts two Nodes, times aside. It is empty if nothing does.
+func difference(base, desired *v1.Node) string {
+	timeless := func(node v1.Node) *v1.Node {
+		node.ResourceVersion, node.ManagedFields = "", nil
+		node.Status.Conditions = slices.Clone(node.Status.Conditions)
+		for i := range node.Status.Conditions {
+			c := &node.Status.Conditions[i]
+			c.LastHeartbeatTime, c.LastTransitionTime = metav1.Time{}, metav1.Time{}
+		}
+		return &node
+	}
+	patch, err := statusPatch(timeless(*base), timeless(*desired))
+	switch {
+	case err != nil:
+		return err.Error() // the write that follows reports it
+	case string(patch) == "{}":
+		return ""
+	default:
+		return string(patch)
+	}
+}
 
 // statusPatch is the strategic merge patch from base to desired. It names only
 // what differs, so it cannot undo what another writer has done since base.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -33,9 +32,10 @@ type writer struct {
 	exists bool
 	// relabelled says that the labels of this run of the daemon have been set.
 	relabelled bool
-	// settled is the last write's result and what was wanted of it. They differ
-	// where an older apiserver drops a field, which is no reason to write again.
-	settled struct{ got, wanted *v1.Node }
+	// sent is the difference that the last write was to close. futile is one that
+	// a write left open, as when an older apiserver drops a field: it is no
+	// reason to write again.
+	sent, futile string
 
 	backoff   time.Duration
 	notBefore time.Time
@@ -68,45 +68,31 @@ func (a *Actor) nextWrite(now time.Time) func(context.Context) outcome {
 		return nil
 	}
 	if !w.exists {
-		w.busy = true
-		node := a.facts.newNode(now)
-		return func(ctx context.Context) outcome { return a.register(ctx, node) }
+		w.busy, w.sent = true, ""
+		// A deleted Node stays so until the daemon restarts. One that came back by
+		// itself would have lost its cordon, on a machine about to be switched off.
+		node, create := a.facts.newNode(now), a.opts.Register && a.seen == nil
+		return func(ctx context.Context) outcome { return a.register(ctx, node, create) }
 	}
 	base, desired := a.seen, a.facts.desired(a.seen, now)
 	if !w.relabelled {
 		a.facts.relabel(desired)
-	} else if now.Before(w.reportAt) && (same(base, desired) || same(base, w.settled.got) && same(desired, w.settled.wanted)) {
+	}
+	gap := difference(base, desired)
+	if w.relabelled && now.Before(w.reportAt) && (gap == "" || gap == w.futile) {
 		return nil
 	}
 	beat(desired, now)
-	w.busy, w.settled.got, w.settled.wanted = true, nil, desired
+	w.busy, w.sent = true, gap
 	return func(ctx context.Context) outcome { return a.patch(ctx, base, desired) }
 }
 
-// same compares the parts of two Nodes that the node may write, but for times.
-func same(a, b *v1.Node) bool {
-	if a == nil || b == nil {
-		return false
-	}
-	timeless := func(node *v1.Node) v1.NodeStatus {
-		status := node.Status
-		status.Conditions = nil
-		for _, c := range node.Status.Conditions {
-			c.LastHeartbeatTime, c.LastTransitionTime = metav1.Time{}, metav1.Time{}
-			status.Conditions = append(status.Conditions, c)
-		}
-		return status
-	}
-	equal := equality.Semantic.DeepEqual
-	return equal(a.Labels, b.Labels) && equal(a.Annotations, b.Annotations) && equal(timeless(a), timeless(b))
-}
-
-// register finds the Node, or else creates it.
-func (a *Actor) register(ctx context.Context, node *v1.Node) outcome {
+// register finds the Node, or else may create it.
+func (a *Actor) register(ctx context.Context, node *v1.Node, create bool) outcome {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	found, err := a.nodes.Get(ctx, node.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) && a.opts.Register {
+	if apierrors.IsNotFound(err) && create {
 		created, err := a.nodes.Create(ctx, node, metav1.CreateOptions{})
 		return outcome{node: created, created: true, err: err}
 	}
@@ -148,7 +134,10 @@ func (a *Actor) finishWrite(out outcome, now time.Time) {
 		out.base = &v1.Node{}
 	}
 	a.announce(out.base, out.node)
-	w.relabelled, w.settled.got = true, out.node
+	w.relabelled = true
+	if w.sent != "" && w.sent == difference(out.node, a.facts.desired(out.node, now)) {
+		w.futile = w.sent
+	}
 	// The jitter keeps nodes that started together from reporting together.
 	w.notBefore, w.reportAt = now.Add(writeGap), now.Add(wait.Jitter(a.opts.ReportPeriod, 0.04))
 }
@@ -157,7 +146,7 @@ func (a *Actor) finishWrite(out outcome, now time.Time) {
 func (a *Actor) observe(node *v1.Node) {
 	switch {
 	case node == nil:
-		a.opts.Log.Warn("The Node was deleted", "node", a.opts.Name)
+		a.opts.Log.Warn("The Node was deleted; restart resizelet to register it again", "node", a.opts.Name)
 		a.writer.exists = false
 	case !older(node, a.seen):
 		a.see(node)
