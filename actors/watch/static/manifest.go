@@ -121,6 +121,9 @@ func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
 // onlyDocument returns the file's one YAML or JSON document as JSON with sorted keys.
 func onlyDocument(data []byte) ([]byte, error) {
 	var only any
+	if json.Unmarshal(data, &only) == nil {
+		return json.Marshal(only) // JSON has escapes that the YAML parser lacks
+	}
 	for decoder := yamlv2.NewDecoder(bytes.NewReader(data)); ; {
 		var document any
 		switch err := decoder.Decode(&document); {
