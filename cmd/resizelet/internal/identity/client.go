@@ -74,8 +74,7 @@ func NewClient(opts ClientOptions, log *slog.Logger) (*Client, error) {
 	case opts.Rotate:
 		err = c.manage(config, config)
 	default:
-		c.config = config
-		c.config.Dial = c.dialer.DialContext
+		err = c.useAsItStands(config)
 	}
 	if err != nil {
 		return nil, err
@@ -109,6 +108,26 @@ func (c *Client) Run(ctx context.Context) {
 		}
 	}
 	<-ctx.Done()
+}
+
+func (c *Client) useAsItStands(config *rest.Config) error {
+	config.Dial = c.dialer.DialContext
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return fmt.Errorf("use the kubeconfig %s: %w", c.opts.Kubeconfig, err)
+	}
+	return c.sendThrough(transport, config)
+}
+
+// sendThrough gives every typed client the one transport, and so the one
+// connection. Left to itself, client-go opens one for each that has a dialer.
+func (c *Client) sendThrough(transport http.RoundTripper, cluster *rest.Config) error {
+	server, _, err := rest.DefaultServerUrlFor(cluster)
+	if err != nil {
+		return fmt.Errorf("read the apiserver's address: %w", err)
+	}
+	c.config = &rest.Config{Host: server.String(), Transport: transport}
+	return nil
 }
 
 // join points the kubeconfig at the certificate that is to come.
@@ -179,8 +198,7 @@ func (c *Client) clientWithoutCertificate() (kubernetes.Interface, error) {
 }
 
 func (c *Client) connect(cluster *rest.Config) error {
-	c.config = rest.AnonymousClientConfig(cluster)
-	tlsConfig, err := rest.TLSConfigFor(c.config)
+	tlsConfig, err := rest.TLSConfigFor(rest.AnonymousClientConfig(cluster))
 	if err != nil {
 		return fmt.Errorf("read the cluster's certificate authority: %w", err)
 	}
@@ -191,14 +209,12 @@ func (c *Client) connect(cluster *rest.Config) error {
 		return c.store.newest.Load(), nil
 	}
 	transport := utilnet.SetTransportDefaults(&http.Transport{
-		Proxy:               c.config.Proxy,
+		Proxy:               cluster.Proxy,
 		DialContext:         c.dialer.DialContext,
 		TLSClientConfig:     tlsConfig,
 		MaxIdleConnsPerHost: 25,
 	})
-	c.config.TLSClientConfig = rest.TLSClientConfig{}
-	c.config.Transport = afterJoining{joined: c.joined, next: transport}
-	return nil
+	return c.sendThrough(afterJoining{joined: c.joined, next: transport}, cluster)
 }
 
 // afterJoining holds requests until the node has a certificate. Refused ones
