@@ -10,7 +10,9 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
+	"sort"
 	"strings"
 
 	yamlnodes "go.yaml.in/yaml/v3"
@@ -65,44 +67,60 @@ func readBounded(path string) ([]byte, error) {
 // parse reads the text twice: with the parser that knows lines, and with the
 // kubelet's, to which yes and off are booleans.
 func (f *file) parse(data []byte) error {
-	documents := yamlnodes.NewDecoder(bytes.NewReader(data))
-	var first yamlnodes.Node
-	if err := documents.Decode(&first); errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s:1: the file is empty", f.path)
-	} else if err != nil {
-		return f.syntaxError(err)
+	if json.Valid(data) {
+		// The one escape of JSON that the YAML parser lacks.
+		data = []byte(strings.NewReplacer(`\\`, `\\`, `\/`, `/`).Replace(string(data)))
 	}
-	root := first.Content[0]
+	all, err := documents(data)
+	if err != nil {
+		return f.syntaxError(data, err, func(start []byte) error { _, err := documents(start); return err })
+	}
+	if len(all) == 0 || all[0].Content[0].Tag == "!!null" && len(all) == 1 {
+		return fmt.Errorf("%s: the file is empty", f.at(1))
+	}
+	root := all[0].Content[0]
 	if root.Kind != yamlnodes.MappingNode {
-		return fmt.Errorf("%s:%d: expected settings of the form name: value", f.path, root.Line)
+		return fmt.Errorf("%s: expected settings of the form name: value", f.at(root.Line))
 	}
 	f.locate("", root)
-	for {
-		var next yamlnodes.Node
-		if err := documents.Decode(&next); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return f.syntaxError(err)
-		}
+	for _, next := range all[1:] {
 		if next.Content[0].Tag != "!!null" {
 			f.ignored = append(f.ignored, notice("a further document", f.at(next.Line), "only the first is read"))
 		}
 	}
 	text, err := yaml.YAMLToJSON(data)
 	if err != nil {
-		return f.syntaxError(err)
+		return f.syntaxError(data, err, func(start []byte) error { _, err := yaml.YAMLToJSON(start); return err })
 	}
 	return strictjson.UnmarshalCaseSensitivePreserveInts(text, &f.values)
 }
 
+func documents(data []byte) ([]*yamlnodes.Node, error) {
+	var all []*yamlnodes.Node
+	for decoder := yamlnodes.NewDecoder(bytes.NewReader(data)); ; {
+		var document yamlnodes.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return nil, err
+		}
+		all = append(all, &document)
+	}
+}
+
 func (f *file) at(line int) string { return fmt.Sprintf("%s:%d", f.path, line) }
 
-func (f *file) syntaxError(err error) error {
-	cause := strings.TrimPrefix(err.Error(), "yaml: ")
-	if rest, ok := strings.CutPrefix(cause, "line "); ok {
-		return fmt.Errorf("%s:%s", f.path, rest)
-	}
-	return fmt.Errorf("%s: %s", f.path, cause)
+// parserPrefix has the line of the enclosing block, or one off, or none.
+var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+
+// syntaxError blames the line with which the start of the file fails as the whole does.
+func (f *file) syntaxError(data []byte, err error, parse func([]byte) error) error {
+	lines := slices.Collect(bytes.Lines(data))
+	sound := sort.Search(len(lines)-1, func(i int) bool {
+		again := parse(bytes.Join(lines[:i+1], nil))
+		return again != nil && again.Error() == err.Error()
+	})
+	return fmt.Errorf("%s: %s", f.at(sound+1), parserPrefix.ReplaceAllString(err.Error(), ""))
 }
 
 func (f *file) locate(prefix string, mapping *yamlnodes.Node) {
