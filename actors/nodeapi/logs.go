@@ -1,23 +1,14 @@
 package nodeapi
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"math"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	cri "k8s.io/cri-api/pkg/apis"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/cri-client/pkg/logs"
 
 	"github.com/resizelet/resizelet/actors/roster"
@@ -103,25 +94,19 @@ func (s *Server) logs(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := awaitFile(r.Context(), run); err != nil {
+	file, err := awaitFile(r.Context(), run)
+	if err != nil {
 		return refuse(http.StatusBadRequest, "container %q in pod %q has no log: %v", container.Name, pod.Name, err)
 	}
 
 	w.Header().Set("Content-Type", "text/plain")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	body := &logBody{w: w, follow: asked.Follow}
-	var stdout, stderr io.Writer
-	if asked.stdout {
-		stdout = body
-	}
-	if asked.stderr {
-		stderr = body
-	}
 	if asked.Follow {
 		_, _ = body.Write(nil) // a quiet container's follower still needs the headers
 	}
-	state := rosterState{pods: s.opts.Pods, uid: pod.UID, container: container.Name}
-	err = logs.ReadLogs(r.Context(), run.LogPath, run.ID, &asked.LogOptions, state, stdout, stderr)
+	source := logSource{pods: s.opts.Pods, uid: pod.UID, container: container.Name, run: run, opened: file}
+	err = source.copyTo(r.Context(), body, asked)
 	if err == nil || !body.begun {
 		return err
 	}
@@ -130,46 +115,18 @@ func (s *Server) logs(w http.ResponseWriter, r *http.Request) error {
 	panic(http.ErrAbortHandler)
 }
 
-// awaitFile bridges a rotation, in which a running container's log has been
-// moved aside and the runtime has yet to open the next.
-func awaitFile(ctx context.Context, run roster.Run) (err error) {
-	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Second, true, func(context.Context) (bool, error) {
-		_, err = os.Stat(run.LogPath)
-		return !run.Running || !errors.Is(err, fs.ErrNotExist), nil
-	})
-	return err
-}
-
 type logBody struct {
-	w      http.ResponseWriter
-	follow bool
-	begun  bool
+	w       http.ResponseWriter
+	follow  bool
+	begun   bool
+	written int64
 }
 
 func (b *logBody) Write(p []byte) (int, error) {
-	b.begun = true
 	n, err := b.w.Write(p)
+	b.begun, b.written = true, b.written+int64(n)
 	if err == nil && b.follow {
 		err = http.NewResponseController(b.w).Flush()
 	}
 	return n, err
-}
-
-// rosterState answers the one question that the log reader has for a runtime.
-// It asks after every burst of lines, which the real one should be spared.
-type rosterState struct {
-	cri.RuntimeService
-	pods      *roster.Roster
-	uid       types.UID
-	container string
-}
-
-func (s rosterState) ContainerStatus(_ context.Context, id string, _ bool) (*runtimeapi.ContainerStatusResponse, error) {
-	state := runtimeapi.ContainerState_CONTAINER_EXITED
-	if pod, ok := s.pods.ByUID(s.uid); ok {
-		if run := pod.Containers[s.container].Current; run.ID == id && run.Running {
-			state = runtimeapi.ContainerState_CONTAINER_RUNNING
-		}
-	}
-	return &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{Id: id, State: state}}, nil
 }
