@@ -13,8 +13,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
-
-	"github.com/resizelet/resizelet/test/cluster/isolate"
 )
 
 // Agent is a kind of node agent.
@@ -85,7 +83,7 @@ func (c *Cluster) usualSettings() Settings {
 		"evictionHard":                Config{"memory.available": "100Mi"},
 		"maxPods":                     250,
 	}
-	if !isolate.InGuest() {
+	if !nodeIsGuest() {
 		// The gate lets the kubelet go on when it may not raise a limit or lower an OOM score.
 		maps.Copy(config, Config{"cgroupDriver": "cgroupfs", "oomScoreAdj": 0, "featureGates": Config{"KubeletInUserNamespace": true}})
 	}
@@ -94,17 +92,21 @@ func (c *Cluster) usualSettings() Settings {
 	}}
 }
 
-func (c *Cluster) launchAgent(settings Settings) (err error) {
-	if c.agent.running() {
-		return errors.New("an agent is running already")
-	}
+func (c *Cluster) writeAgentConfig(settings Settings) error {
 	c.settings = settings.over(c.usualSettings())
 	maps.DeleteFunc(c.settings.Config, func(_ string, value any) bool { return value == nil })
 	text, err := yaml.Marshal(c.settings.Config)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(AgentConfigFile, text, 0o644); err != nil {
+	return os.WriteFile(AgentConfigFile, text, 0o644)
+}
+
+func (c *Cluster) launchAgent(settings Settings) (err error) {
+	if c.agent.running() {
+		return errors.New("an agent is running already")
+	}
+	if err := c.writeAgentConfig(settings); err != nil {
 		return err
 	}
 	c.launched = time.Now()

@@ -22,6 +22,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/test/cluster/isolate"
+	"github.com/resizelet/resizelet/test/guest"
 )
 
 // Names, addresses and paths, as seen from inside the cluster's namespaces.
@@ -44,6 +45,7 @@ const (
 	CNIConfigDir = Dir + "/cni"
 
 	apiServerIP = "10.96.0.1"
+	podSubnet   = "10.244.0.0/22"
 	binDir      = Dir + "/bin"
 	logDir      = Dir + "/logs"
 	imageDir    = Dir + "/images"
@@ -65,6 +67,11 @@ type Options struct {
 	Registry bool
 	// BothAgents makes resizelet and the kubelet available, whatever AGENT says.
 	BothAgents bool
+	// Guest makes the emulated guest the node, with containerd as a unit and no
+	// agent. The tests stay outside, so that they outlast a reboot: they have
+	// the API and Env.InGuest, but not the node's files, runtime or processes.
+	// They run only with GUEST=1.
+	Guest bool
 }
 
 // Cluster is the running cluster.
@@ -79,6 +86,8 @@ type Cluster struct {
 	CA *Authority
 	// NodeIP is the address that the agent is given.
 	NodeIP string
+	// Guest is nil without Options.Guest.
+	Guest *guest.Guest
 
 	// The processes, for tests that disturb them.
 	agent, containerd, apiServer *daemon
@@ -93,11 +102,23 @@ var shared *Cluster
 
 // Main is the TestMain of a package of end-to-end tests.
 func Main(m *testing.M, options Options) {
+	if options.Guest && !guest.Wanted() {
+		fmt.Println("these tests drive the guest: make test-guest")
+		return
+	}
 	if os.Geteuid() != 0 {
 		os.Exit(m.Run()) // New leaves each test out
 	}
 	start(options)
-	finish(m.Run())
+	if !guest.Wanted() || options.Guest {
+		finish(m.Run())
+	}
+	status, err := shared.runInGuest()
+	if err != nil {
+		log.Printf("run the tests in the guest: %v", err)
+		status = 1
+	}
+	finish(status)
 }
 
 func start(options Options) {
@@ -108,6 +129,7 @@ func start(options Options) {
 	if !isolate.InGuest() {
 		isolate.Enter(func(varLib string) error { return provision(filepath.Join(varLib, filepath.Base(Dir)), options) })
 	}
+	options.NoAgent = options.NoAgent || options.usesGuest()
 	shared = &Cluster{options: options, NodeIP: NodeIP}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience())
 	defer cancel()
@@ -135,7 +157,12 @@ func (c *Cluster) boot(ctx context.Context) error {
 		return err
 	}
 	parts, partsCtx := errgroup.WithContext(ctx)
-	parts.Go(func() error { return c.bootRuntime(partsCtx) })
+	parts.Go(func() error {
+		if c.options.usesGuest() {
+			return c.bootGuest(partsCtx)
+		}
+		return c.bootRuntime(partsCtx)
+	})
 	parts.Go(func() error { return c.bootControlPlane(partsCtx) })
 	if err := parts.Wait(); err != nil {
 		return err
@@ -170,7 +197,7 @@ func Patience() time.Duration {
 	if patience, err := time.ParseDuration(os.Getenv("RESIZELET_PATIENCE")); err == nil {
 		return patience
 	}
-	if isolate.InGuest() {
+	if nodeIsGuest() {
 		return 5 * time.Minute
 	}
 	return 3 * time.Minute

@@ -22,6 +22,7 @@ import (
 
 	"github.com/resizelet/resizelet/test/cluster/isolate"
 	"github.com/resizelet/resizelet/test/cluster/tools"
+	"github.com/resizelet/resizelet/test/guest"
 )
 
 // connect makes the clients, none of which dials before it is used.
@@ -63,7 +64,7 @@ func ip(args ...string) error {
 
 func (c *Cluster) bootControlPlane(ctx context.Context) error {
 	if isolate.InGuest() {
-		c.NodeIP = guestIP
+		c.NodeIP = guest.IP
 		return nil // it runs outside, at native speed
 	}
 	for _, address := range []string{NodeIP, apiServerIP} {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/resizelet/resizelet/test/cluster/tools"
+	"github.com/resizelet/resizelet/test/guest"
 )
 
 // provision fills what will be Dir with programs, images and certificates. It
@@ -22,6 +23,11 @@ func provision(dir string, options Options) error {
 	cache, err := tools.Open()
 	if err != nil {
 		return err
+	}
+	if options.usesGuest() {
+		if err := guest.Prepare(); err != nil {
+			return err
+		}
 	}
 	agents := []Agent{Resizelet, Kubelet}
 	if !options.BothAgents {
@@ -53,8 +59,7 @@ func provision(dir string, options Options) error {
 }
 
 func (o Options) programs() []string {
-	programs := []string{"etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl",
-		"runc", "busybox", "iptables", "ip6tables", "bridge", "host-local", "loopback", "portmap"}
+	programs := tools.Cluster()
 	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
 		if o.DebianContainerd || os.Getenv("CONTAINERD") == "debian" {
 			name = "debian/" + name

@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/test/cluster/isolate"
 	"github.com/resizelet/resizelet/test/cluster/tools"
 )
 
@@ -20,7 +19,7 @@ const OtherHandler = "other"
 
 // CNIConfig is the pod network's configuration, as a .conflist file.
 const CNIConfig = `{"cniVersion": "0.4.0", "name": "test", "plugins": [
-	{"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/22"}},
+	{"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "` + podSubnet + `"}},
 	{"type": "portmap", "capabilities": {"portMappings": true}}]}`
 
 // Version 2 is the format that containerd 1.6 to 2.x all read.
@@ -43,18 +42,23 @@ options = { SystemdCgroup = %[5]t }
 `
 
 // SystemdDriver reports whether the node's cgroup driver is systemd rather than cgroupfs.
-func SystemdDriver() bool { return isolate.InGuest() }
+func SystemdDriver() bool { return nodeIsGuest() }
 
-func (c *Cluster) bootRuntime(ctx context.Context) error {
+func (c *Cluster) writeRuntimeConfig() error {
 	// Outside the guest there may be no right to lower an OOM score.
-	config := fmt.Sprintf(containerdConfig, Pause, !isolate.InGuest(), binDir, CNIConfigDir, SystemdDriver(), OtherHandler)
+	config := fmt.Sprintf(containerdConfig, Pause, !nodeIsGuest(), binDir, CNIConfigDir, SystemdDriver(), OtherHandler)
 	if err := os.WriteFile(Dir+"/containerd.toml", []byte(config), 0o644); err != nil {
 		return err
 	}
-	if !c.options.NoNetwork {
-		if err := os.WriteFile(CNIConfigDir+"/10-test.conflist", []byte(CNIConfig), 0o644); err != nil {
-			return err
-		}
+	if c.options.NoNetwork {
+		return nil
+	}
+	return os.WriteFile(CNIConfigDir+"/10-test.conflist", []byte(CNIConfig), 0o644)
+}
+
+func (c *Cluster) bootRuntime(ctx context.Context) error {
+	if err := c.writeRuntimeConfig(); err != nil {
+		return err
 	}
 	if err := c.startContainerd(ctx); err != nil {
 		return err

@@ -1,5 +1,6 @@
 // Command install puts the named programs into the harness's cache, with
-// progress shown, and prints their paths.
+// progress shown, and prints their paths. The name "cluster" stands for all
+// that a cluster needs, and "guest" for the emulated guest's disk.
 package main
 
 import (
@@ -8,6 +9,7 @@ import (
 	"os"
 
 	"github.com/resizelet/resizelet/test/cluster/tools"
+	"github.com/resizelet/resizelet/test/guest"
 )
 
 func main() {
@@ -17,10 +19,22 @@ func main() {
 		log.Fatal(err)
 	}
 	for _, name := range os.Args[1:] {
-		path, err := cache.Find(name)
-		if err != nil {
-			log.Fatal(err)
+		switch name {
+		case "guest":
+			report(guest.Install(cache))
+		case "cluster":
+			for _, name := range append(tools.Cluster(), "containerd") {
+				report(cache.Find(name))
+			}
+		default:
+			report(cache.Find(name))
 		}
-		fmt.Println(path)
 	}
+}
+
+func report(path string, err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(path)
 }

@@ -17,10 +17,12 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
+
+	"github.com/resizelet/resizelet/test/guest"
 )
 
 // Hostname is the host name inside the namespaces.
-const Hostname = "testnode"
+const Hostname = guest.Hostname
 
 const (
 	roleVar  = "RESIZELET_ISOLATE_ROLE"

@@ -1,28 +1,48 @@
 package isolate
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
-)
+	"time"
 
-// GuestVar is set for a program that runs in the emulated guest.
-const GuestVar = "RESIZELET_IN_GUEST"
+	"github.com/resizelet/resizelet/test/guest"
+)
 
 // InGuest reports whether this is the emulated guest, which has cgroup v2 and
 // systemd and is thrown away whole.
-func InGuest() bool { return os.Getenv(GuestVar) != "" }
+func InGuest() bool { return guest.Inside() }
 
 // Main is the TestMain of a package whose tests mount things or create cgroups.
 // As root they run inside the namespaces. Those that need root call NeedRoot,
-// and the others run without it too. In the guest they run beside its systemd.
+// and the others run without it too. With GUEST=1 they run in the guest, beside
+// its systemd.
 func Main(m *testing.M) {
+	RelayToGuest()
 	if os.Geteuid() == 0 && !InGuest() {
 		Enter(nil)
 	}
 	os.Exit(m.Run())
+}
+
+// RelayToGuest returns at once unless GUEST=1 is set. Then it runs this test
+// binary in the guest, and exits with its status.
+func RelayToGuest() {
+	if !guest.Wanted() {
+		return
+	}
+	Enter(func(string) error { return guest.Prepare() })
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	machine, err := guest.Boot(ctx, "/var/log/console.log")
+	cancel()
+	if err != nil {
+		exit(1, err)
+	}
+	exit(machine.RunSelf(context.Background()))
 }
 
 // NeedRoot leaves the test out unless it runs as root.
@@ -49,13 +69,13 @@ func LeaveOut(t testing.TB, why string) {
 	if ci, _ := strconv.ParseBool(os.Getenv("CI")); ci {
 		t.Fatalf("CI leaves nothing out, but this test %s", why)
 	}
-	if err := noteLeftOut(t.Name(), why); err != nil {
+	if err := noteLeftOut(why); err != nil {
 		t.Fatal(err)
 	}
 	t.Skip(why)
 }
 
-func noteLeftOut(test, why string) error {
+func noteLeftOut(why string) error {
 	path := os.Getenv("RESIZELET_LEFT_OUT")
 	if path == "" {
 		return nil
@@ -64,7 +84,7 @@ func noteLeftOut(test, why string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := fmt.Fprintf(list, "%s %s: %s\n", filepath.Base(os.Args[0]), test, why); err != nil {
+	if _, err := fmt.Fprintf(list, "in %s: %s\n", strings.TrimSuffix(filepath.Base(os.Args[0]), ".test"), why); err != nil {
 		_ = list.Close()
 		return err
 	}

@@ -22,6 +22,9 @@ func (c *Cache) fromDebian(pkg, program string) (string, error) {
 	return locate(dir, program)
 }
 
+// DebianRoot is where a Debian package is unpacked once one of its programs has been found.
+func (c *Cache) DebianRoot(pkg string) string { return filepath.Join(c.dir, "debian-"+pkg) }
+
 // launcher returns a script that runs a program of the package, under the
 // given name, with whichever of its libraries and data the machine lacks.
 func (c *Cache) launcher(pkg, program, name string) (string, error) {
@@ -36,7 +39,7 @@ func (c *Cache) launcher(pkg, program, name string) (string, error) {
 		if err != nil {
 			return err
 		}
-		script := fmt.Sprintf(launcherScript, shellQuote(root), shellQuote(name), shellQuote(path))
+		script := fmt.Sprintf(launcherScript, ShellQuote(root), ShellQuote(name), ShellQuote(path))
 		return os.WriteFile(filepath.Join(dir, name), []byte(script), 0o755)
 	})
 	return filepath.Join(dir, name), err
@@ -111,6 +114,7 @@ func locate(root, program string) (string, error) {
 	return "", fmt.Errorf("%s is not among the files in %s", program, root)
 }
 
-func shellQuote(text string) string {
+// ShellQuote makes text one word of a shell command.
+func ShellQuote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -11,11 +11,18 @@ import (
 )
 
 const (
-	kubernetesVersion = "1.34.3"
-	runcVersion       = "1.4.1"
-	containerdVersion = "2.4.2"
-	linterVersion     = "2.15.0"
+	kubernetesVersion    = "1.34.3"
+	runcVersion          = "1.4.1"
+	metricsServerVersion = "0.8.1"
+	containerdVersion    = "2.4.2"
+	linterVersion        = "2.15.0"
 )
+
+// Cluster names the programs that every cluster needs, besides its agent and its containerd.
+func Cluster() []string {
+	return []string{"etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl",
+		"runc", "busybox", "iptables", "ip6tables", "bridge", "host-local", "loopback", "portmap"}
+}
 
 // Find returns the path of a program, after installing it if need be. Debian's
 // containerd has the names debian/containerd, debian/ctr and so on.
@@ -42,6 +49,8 @@ func (c *Cache) install(name string) (string, error) {
 	case "containerd", "containerd-shim-runc-v2", "ctr":
 		const commands = "github.com/containerd/containerd/v2/cmd/"
 		return c.fromGo(name, "containerd", containerdVersion, commands+"containerd", commands+"containerd-shim-runc-v2", commands+"ctr")
+	case "metrics-server":
+		return c.fromGo(name, name, metricsServerVersion, "sigs.k8s.io/metrics-server/cmd/metrics-server")
 	case "golangci-lint":
 		return c.fromGo(name, name, linterVersion, "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
 	case "debian/containerd", "debian/containerd-shim-runc-v2", "debian/ctr":

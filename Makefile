@@ -1,0 +1,54 @@
+# docs/testing.md explains the targets and their settings.
+
+# Arguments for go test or the benchmark, such as ARGS='-run TestShrink -v'.
+ARGS ?=
+# How many clusters run at once.
+JOBS ?= 2
+SEEDS ?= 1000000
+
+E2E = ./test/cluster ./test/e2e/...
+UNIT = $(filter-out $(shell go list $(E2E)),$(shell go list ./...))
+INSTALL = go run ./test/cluster/install
+ROOT = $(filter 0,$(shell id -u))
+
+GUEST_PACKAGES = ./test/cluster/isolate ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/guest
+
+.PHONY: build demo shell test test-guest bench lint sim tools clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+
+demo shell:
+	@go build -o bin/demo ./test/demo
+	@bin/demo $(filter shell,$@)
+
+bench:
+	@go build -o bin/bench ./test/bench
+	@bin/bench $(ARGS)
+
+# The end-to-end tests spend their time in other processes, so they go without the race detector.
+test: $(if $(ROOT),tools)
+	@export RESIZELET_LEFT_OUT=$$(mktemp); trap 'rm -f "$$RESIZELET_LEFT_OUT"' EXIT; status=0; \
+	go test -race -count=1 $(UNIT) $(ARGS) || status=1; \
+	go test -count=1 -p $(JOBS) -timeout 20m $(E2E) $(ARGS) || status=1; \
+	if [ -s "$$RESIZELET_LEFT_OUT" ]; then echo; echo 'Left out:'; sort "$$RESIZELET_LEFT_OUT" | uniq -c; fi; \
+	exit $$status
+
+# SHORT=1 keeps to the tests that cgroup v2 and systemd matter most to.
+test-guest: tools
+	@$(INSTALL) guest >/dev/null
+	GUEST=1 go test -count=1 -p 1 -timeout 60m $(if $(SHORT),-short) $(GUEST_PACKAGES) $(ARGS)
+
+sim:
+	SEEDS=$(SEEDS) go test -count=1 -timeout 0 ./test/sim $(ARGS)
+
+lint:
+	go vet ./...
+	linter=$$($(INSTALL) golangci-lint) && "$$linter" run
+
+# Tests fetch what they lack by themselves, but go test would hide the progress.
+tools:
+	@$(INSTALL) cluster >/dev/null
+
+clean:
+	rm -rf bin dist

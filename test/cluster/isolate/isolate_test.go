@@ -1,0 +1,149 @@
+package isolate
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	litterVar = "ISOLATE_TEST_LITTER"
+	// litterName is the name of each thing that the payload leaves lying about.
+	litterName = "isolate-test-litter"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv(litterVar) != "" {
+		Enter(func(varLib string) error {
+			_, err := fmt.Println(varLib)
+			return err
+		})
+		exit(7, litter())
+	}
+	RelayToGuest()
+	os.Exit(m.Run())
+}
+
+// litter does to its surroundings what a node does, and waits for its input to end.
+func litter() error {
+	freezer, state, frozen := filepath.Join(cgroupRoot, "freezer", litterName), "freezer.state", "FROZEN"
+	if CgroupV2() {
+		freezer, state, frozen = filepath.Join(cgroupRoot, litterName), "cgroup.freeze", "1"
+	}
+	orphan := exec.Command("sleep", "1000")
+	orphan.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := orphan.Start(); err != nil {
+		return err
+	}
+	links, err := net.Interfaces()
+	if err != nil {
+		return err
+	}
+	for _, link := range links {
+		if link.Flags&net.FlagUp != 0 && link.Flags&net.FlagLoopback == 0 {
+			return fmt.Errorf("the link %s is in reach", link.Name)
+		}
+	}
+	if err := errors.Join(
+		os.Mkdir(freezer, 0o755),
+		write(freezer, "cgroup.procs", fmt.Sprint(orphan.Process.Pid)),
+		write(freezer, state, frozen),
+		write("/run", litterName, ""),
+		write("/var/log", litterName, ""),
+		os.Mkdir("/var/lib/"+litterName, 0o755),
+		unix.Mount(litterName, "/var/lib/"+litterName, "tmpfs", 0, ""),
+		// The value must not reach the kernel, which would refuse this one.
+		write("/proc/sys/vm", "overcommit_memory", "99"),
+	); err != nil {
+		return err
+	}
+	fmt.Println("littered")
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
+}
+
+func TestLeavesTheHostAsItWas(t *testing.T) {
+	NeedRoot(t)
+	for name, test := range map[string]struct {
+		signal syscall.Signal // for the whole process group, as a terminal sends it
+		status int
+	}{
+		"exit":    {0, 7},
+		"Ctrl-C":  {syscall.SIGINT, 130},
+		"hang-up": {syscall.SIGHUP, 129},
+		"kill -9": {syscall.SIGKILL, 137},
+	} {
+		t.Run(name, func(t *testing.T) {
+			hostname := check(os.Hostname())
+			cmd := exec.Command(os.Args[0])
+			cmd.Env, cmd.Stderr = append(os.Environ(), litterVar+"=1"), os.Stderr
+			cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+			input, output := check(cmd.StdinPipe()), bufio.NewReader(check(cmd.StdoutPipe()))
+			if err := cmd.Start(); err != nil {
+				t.Fatal(err)
+			}
+			dir := strings.TrimSpace(check(output.ReadString('\n')))
+			if line, err := output.ReadString('\n'); line != "littered\n" {
+				t.Fatalf("the payload printed %q: %v", line, err)
+			}
+
+			own := append(check(cgroupDirs(filepath.Base(dir))), dir)
+			if got := present(own...); len(got) != len(own) {
+				t.Errorf("of %v, only %v exist while the payload runs", own, got)
+			}
+			if got := present("/run/"+litterName, "/var/log/"+litterName, "/var/lib/"+litterName,
+				filepath.Join(cgroupRoot, litterName), filepath.Join(cgroupRoot, "freezer", litterName)); len(got) > 0 {
+				t.Errorf("the host has %v", got)
+			}
+			if strings.Contains(string(check(os.ReadFile("/proc/self/mountinfo"))), litterName) {
+				t.Error("the host has the payload's mount")
+			}
+			if got := check(os.Hostname()); got != hostname {
+				t.Errorf("the host's name has changed from %s to %s", hostname, got)
+			}
+
+			if test.signal == 0 {
+				_ = input.Close()
+			} else if err := syscall.Kill(-cmd.Process.Pid, test.signal); err != nil {
+				t.Fatal(err)
+			}
+			_ = cmd.Wait()
+			if got := shellStatus(cmd.ProcessState.Sys().(syscall.WaitStatus)); got != test.status {
+				t.Errorf("the exit status is %d, want %d", got, test.status)
+			}
+			// Only a killed caller cannot wait for the janitor. A cgroup that has gone held no process.
+			for deadline := time.Now().Add(sweepTimeout); len(present(own...)) > 0; time.Sleep(20 * time.Millisecond) {
+				if test.signal != syscall.SIGKILL || time.Now().After(deadline) {
+					t.Fatalf("left behind: %v", present(own...))
+				}
+			}
+		})
+	}
+}
+
+func present(paths ...string) (found []string) {
+	for _, path := range paths {
+		if _, err := os.Stat(path); err == nil {
+			found = append(found, path)
+		}
+	}
+	return found
+}
+
+func check[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -1,0 +1,158 @@
+// Package guest is an emulated Debian 13 machine with cgroup v2, systemd as
+// PID 1 and containerd 1.7: what users run and a build machine may lack. It is
+// many times slower than the host, so nothing can be timed there.
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/resizelet/resizelet/test/cluster/tools"
+)
+
+const (
+	// IP is the guest's address.
+	IP = "10.244.254.2"
+	// Hostname is the guest's name, and so the node's.
+	Hostname = "testnode"
+
+	hostIP    = "10.244.254.1"
+	shellPort = "2323"
+	tap       = "guest0"
+	emulator  = "qemu-system-x86_64"
+)
+
+// Guest is a running guest. Its disk keeps changes until Stop.
+type Guest struct {
+	consoleLog string
+	qemu       *exec.Cmd
+	exited     chan struct{}
+	bootID     string
+}
+
+// Prepare fetches all that Boot needs. It is for the time before a network
+// namespace is entered.
+func Prepare() error {
+	cache, err := tools.Open()
+	if err != nil {
+		return err
+	}
+	if _, err := cache.Find("busybox"); err != nil {
+		return err
+	}
+	_, err = Install(cache)
+	return err
+}
+
+// Boot starts the guest and returns once it takes commands. The caller must be
+// in a network namespace of its own, where the guest's link is made.
+func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
+	cache, err := tools.Open()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := Install(cache)
+	qemu, qemuErr := cache.Find(emulator)
+	busybox, busyboxErr := cache.Find("busybox")
+	if err := errors.Join(err, qemuErr, busyboxErr); err != nil {
+		return nil, err
+	}
+	console, err := os.Create(consoleLog)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = console.Close() }()
+
+	g := &Guest{consoleLog: consoleLog, exited: make(chan struct{})}
+	g.qemu = exec.Command(qemu, "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "8G",
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-snapshot",
+		"-kernel", "vmlinuz", "-initrd", "initrd.img",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip no_timer_check cryptomgr.notests",
+		"-drive", "file=disk.img,format=raw,if=virtio",
+		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=")
+	for _, firmware := range []string{"qemu", "seabios"} {
+		g.qemu.Args = append(g.qemu.Args, "-L", filepath.Join(cache.DebianRoot("qemu-system-x86"), "usr/share", firmware))
+	}
+	g.qemu.Dir, g.qemu.Stdout, g.qemu.Stderr = dir, console, console
+	g.qemu.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := g.qemu.Start(); err != nil {
+		return nil, fmt.Errorf("start the emulator: %w", err)
+	}
+	go func() {
+		_ = g.qemu.Wait()
+		close(g.exited)
+	}()
+	// The link appears once the emulator has started.
+	err = g.retry(ctx, func() error {
+		return tools.Run(exec.Command(busybox, "ifconfig", tap, hostIP, "netmask", "255.255.255.252", "up"))
+	})
+	if err == nil {
+		err = g.awaitBoot(ctx)
+	}
+	if err != nil {
+		g.Stop()
+		return nil, err
+	}
+	return g, nil
+}
+
+// Reboot shuts the guest down in order, and returns once it is up again.
+func (g *Guest) Reboot(ctx context.Context) error {
+	if _, err := g.Run(ctx, "systemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot"); err != nil {
+		return err
+	}
+	return g.awaitBoot(ctx)
+}
+
+// Stop ends the guest and discards its changes.
+func (g *Guest) Stop() {
+	_ = g.qemu.Process.Kill() // fails only if it has exited
+	<-g.exited
+}
+
+func (g *Guest) awaitBoot(ctx context.Context) error {
+	return g.retry(ctx, func() error {
+		// A connection that a shutdown cuts may never be closed.
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		id, err := g.Run(ctx, "cat /proc/sys/kernel/random/boot_id")
+		if err != nil {
+			return err
+		}
+		if id = strings.TrimSpace(id); id == g.bootID {
+			return errors.New("it has not shut down")
+		}
+		g.bootID = id
+		return nil
+	})
+}
+
+func (g *Guest) retry(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(500 * time.Millisecond):
+			continue
+		case <-ctx.Done():
+			err = errors.Join(ctx.Err(), err)
+		case <-g.exited:
+			err = errors.New("the emulator has exited")
+		}
+		return fmt.Errorf("wait for the guest: %w\n%s", err, g.console())
+	}
+}
+
+func (g *Guest) console() string {
+	text, _ := os.ReadFile(g.consoleLog)
+	return "--- the end of the guest's console\n" + string(tools.Tail(text, 80))
+}

@@ -1,0 +1,74 @@
+package guest_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/tools"
+)
+
+func TestMain(m *testing.M) {
+	cluster.Main(m, cluster.Options{Guest: true, BothAgents: true})
+}
+
+func TestAUnitComesBackAfterAReboot(t *testing.T) {
+	e := cluster.New(t)
+	if got := e.InGuest("stat --file-system --format=%T /sys/fs/cgroup; cat /proc/1/comm"); got != "cgroup2fs\nsystemd\n" {
+		t.Errorf("the guest has %q", got)
+	}
+	e.InGuest(fmt.Sprintf(`cat >/etc/systemd/system/agent.service <<END
+[Unit]
+After=containerd.service guest-network.service
+[Service]
+ExecStart=%s --config %s --kubeconfig %s --node-ip %s
+[Install]
+WantedBy=multi-user.target
+END
+systemctl enable --now agent`, cluster.DefaultAgent().Path(), cluster.AgentConfigFile, cluster.NodeKubeconfig, e.NodeIP))
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(e.InGuest("journalctl --no-pager --lines=40 --unit=agent"))
+		}
+		e.InGuest("systemctl disable --now agent")
+	})
+	pod := e.Run(cluster.Pod("steady", cluster.Container("main", cluster.Idle, "")))
+	before := cluster.Status(pod, "main").ContainerID
+
+	e.Reboot()
+	e.Wait(pod, "a new container", func(p *v1.Pod) bool {
+		status := cluster.Status(p, "main")
+		return status.Ready && status.ContainerID != before
+	})
+	e.Delete(pod)
+}
+
+// On a machine with cgroup v2 and systemd the harness confines itself in
+// another way than on cgroup v1, so a whole cluster is run inside the guest.
+func TestTheDemoLeavesAV2HostAsItWas(t *testing.T) {
+	e := cluster.New(t)
+	cache, err := tools.Open()
+	e.Must(err)
+	dir := e.TempDir()
+	e.Must(cache.Build("./test/demo", dir+"/demo"))
+	e.Must(e.Guest.Copy(e.Ctx, dir, "/opt", "demo"))
+	e.Must(e.Guest.Copy(e.Ctx, cluster.Dir+"/bin", "/opt/programs", "etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"))
+
+	const survey = `find /sys/fs/cgroup -name 'kubepods*' -o -name 'resizelet*'; findmnt --list --output TARGET | sort
+		ip -brief link; ls /var/tmp /var/lib; sysctl vm.overcommit_memory kernel.panic`
+	before := e.InGuest(survey)
+	var out strings.Builder
+	status, err := e.Guest.Stream(e.Ctx, fmt.Sprintf("AGENT=%s RESIZELET_PATIENCE=10m RESIZELET_BINARY=%s RESIZELET_PROGRAMS=/opt/programs:%s/bin:/usr/bin:/usr/sbin /opt/demo",
+		cluster.DefaultAgent(), cluster.Resizelet.Path(), cluster.Dir), strings.NewReader(""), &out)
+	t.Log(out.String())
+	if err != nil || status != 0 {
+		t.Errorf("the demo ended with status %d: %v", status, err)
+	}
+	if diff := cmp.Diff(before, e.InGuest(survey)); diff != "" {
+		t.Errorf("the demo has changed the machine:\n%s", diff)
+	}
+}
