@@ -119,11 +119,13 @@ func TestPullWithTheNodesLogin(t *testing.T) {
 	e.prints(e.Run(e.pulling("private", registry.Push(version("node:1", "node")), "Always")), "main", "cat /version", "node")
 }
 
-// held starts a pod whose second container's pull hangs until release is called.
-func (e env) held() (pod *v1.Pod, release func()) {
+// held starts a pod whose second container's pull hangs until finish is called.
+// The runtime gives up on a silent registry in the end, which would let anything
+// that waited for the pull go on, so finish checks that it has not come to that.
+func (e env) held() (pod *v1.Pod, finish func()) {
 	registry := e.StartRegistry(cluster.Login{})
 	image := registry.Push(version("slow:1", "slow"))
-	release = registry.Hold()
+	release := registry.Hold()
 	pod = e.Create(e.pod("slow", fmt.Sprintf(`
 containers:
 - {name: quick, resources: {requests: {cpu: 10m}, limits: {cpu: 200m}}}
@@ -134,27 +136,34 @@ containers:
 		}
 		return nil
 	})
-	return pod, release
+	return pod, func() {
+		e.t.Helper()
+		release()
+		e.WaitReady(pod)
+		if n := registry.Pulls(); n != 1 {
+			e.t.Errorf("it took %d pulls, so the first was over or was called off", n)
+		}
+	}
 }
 
 func TestSlowPullDelaysNoOtherPod(t *testing.T) {
 	e := parallel(t)
-	slow, release := e.held()
-	e.Run(e.pulling("other", e.StartRegistry(cluster.Login{}).Push(version("other:1", "other")), "Always"))
-	release()
-	e.WaitReady(slow)
+	image := e.StartRegistry(cluster.Login{}).Push(version("other:1", "other"))
+	_, finish := e.held()
+	e.Run(e.pulling("other", image, "Always"))
+	finish()
 }
 
 func TestSlowPullDelaysNoResize(t *testing.T) {
 	cluster.ResizeletOnly(t, "the kubelet does nothing else for a pod while it pulls")
 	e := parallel(t)
-	pod, release := e.held()
+	pod, finish := e.held()
 	pod = e.WaitSettled(e.Resize(e.running(pod, "quick"), cluster.Sizes{"quick": "cpu=20m:300m", "slow": "cpu=20m:400m"}))
 	if got := e.ContainerCgroup(pod, "quick").Limits().MilliCPU; got != 300 {
 		t.Errorf("the running container has %dm, want 300m", got)
 	}
-	release()
-	if got := e.ContainerCgroup(e.WaitReady(pod), "slow").Limits().MilliCPU; got != 400 {
+	finish()
+	if got := e.ContainerCgroup(pod, "slow").Limits().MilliCPU; got != 400 {
 		t.Errorf("the container started with %dm, want the 400m that it was given during its pull", got)
 	}
 }
