@@ -45,6 +45,8 @@ type Settings struct {
 	Register bool
 	// ControllerAttaches says that a controller attaches this node's volumes.
 	ControllerAttaches bool
+	// ProtectKernel forbids changes to the kernel's settings.
+	ProtectKernel bool
 	// Port is the HTTPS API's.
 	Port int32
 
@@ -153,6 +155,9 @@ func (a *Actor) SetReserved(r Reserved) { a.reserved.Put(r) }
 
 // Run keeps the Node until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
+	if err := tuneKernel("/proc/sys", a.opts.ProtectKernel); err != nil {
+		a.opts.Log.Warn("The kernel's settings are not those that pods expect", "err", err)
+	}
 	var effects sync.WaitGroup
 	defer effects.Wait()
 	for _, run := range []func(context.Context){a.watchNode, a.watchRuntime, a.watchImages, a.watchMachine, a.lease.run} {

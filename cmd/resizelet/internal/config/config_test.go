@@ -188,6 +188,7 @@ func TestBadFiles(t *testing.T) {
 		"port: 1\n\tmaxPods: 3":                         "k.yaml:4: found a tab",
 		"port: 1\nclusterDNS: [a\nmaxPods: 3":           "k.yaml:4: did not find expected",
 		"port: 1\n- a":                                  "k.yaml:4: did not find expected key",
+		"logging:\n\tverbosity: 3":                      "not tabs",
 		"port: *missing":                                "k.yaml:3: unknown anchor",
 		"port: 1\nclusterDomain: caf\xe9":               "k.yaml:4: ",
 		"maxPods: 99999999999":                          "k.yaml:3: maxPods: expected a whole number",

@@ -120,7 +120,11 @@ func (f *file) syntaxError(data []byte, err error, parse func([]byte) error) err
 		again := parse(bytes.Join(lines[:i+1], nil))
 		return again != nil && again.Error() == err.Error()
 	})
-	return fmt.Errorf("%s: %s", f.at(sound+1), parserPrefix.ReplaceAllString(err.Error(), ""))
+	cause := parserPrefix.ReplaceAllString(err.Error(), "")
+	if bytes.HasPrefix(bytes.TrimLeft(lines[sound], " "), []byte("\t")) {
+		cause += " (YAML is indented with spaces, not tabs)"
+	}
+	return fmt.Errorf("%s: %s", f.at(sound+1), cause)
 }
 
 func (f *file) locate(prefix string, mapping *yamlnodes.Node) {

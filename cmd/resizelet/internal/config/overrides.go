@@ -78,6 +78,7 @@ var settingFlags = map[string]string{
 	"pod-max-pids":                        "podPidsLimit",
 	"pods-per-core":                       "podsPerCore",
 	"port":                                "port",
+	"protect-kernel-defaults":             "protectKernelDefaults",
 	"provider-id":                         "providerID",
 	"qos-reserved":                        "qosReserved",
 	"read-only-port":                      "readOnlyPort",

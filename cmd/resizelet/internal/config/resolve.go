@@ -83,6 +83,7 @@ func (s *settings) node(c *Command) node.Settings {
 		Taints:             s.RegisterWithTaints,
 		Register:           *s.RegisterNode,
 		ControllerAttaches: *s.EnableControllerAttachDetach,
+		ProtectKernel:      s.ProtectKernelDefaults,
 		Port:               between(s, "port", s.Port, 1, math.MaxUint16),
 		MaxPods:            atLeast(s, "maxPods", s.MaxPods, 0),
 		PodsPerCore:        atLeast(s, "podsPerCore", s.PodsPerCore, 0),

@@ -40,7 +40,6 @@ var harmless = map[string]string{
 	"memoryThrottlingFactor":               "",
 	"podCIDR":                              "the Node's own is used",
 	"preloadedImagesVerificationAllowlist": "",
-	"protectKernelDefaults":                "",
 	"readOnlyPort":                         "nothing is served without authentication",
 	"reservedMemory":                       "",
 	"showHiddenMetricsForVersion":          "",
