@@ -1,0 +1,117 @@
+package upkeep_test
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/resizelet/resizelet/test/cluster"
+)
+
+const critical = "system-node-critical"
+
+// Reserving nearly all memory makes the pods' cgroup the small space that fills.
+func TestMemoryPressure(t *testing.T) {
+	e := cluster.New(t)
+	e.StartAgent(cluster.Settings{})
+	capacity := e.Node().Status.Capacity.Memory().Value()
+	e.RestartAgent(cluster.Settings{Config: cluster.Config{
+		"systemReserved": cluster.Config{"memory": fmt.Sprint(capacity - 500<<20)},
+		"kubeReserved":   cluster.Config{"memory": "100Mi"},
+		"evictionHard":   cluster.Config{"memory.available": "240Mi"},
+	}})
+	e.WaitNode("160Mi to be allocatable", func(n *v1.Node) bool { return n.Status.Allocatable.Memory().Value() == 160<<20 })
+	overfill(t, e, v1.ResourceMemory, v1.NodeMemoryPressure, v1.StorageMediumMemory, 1024)
+}
+
+func TestDiskPressure(t *testing.T) {
+	e := cluster.New(t)
+	root := e.TempDir()
+	mount(e, "tmpfs", root, "tmpfs", 0, "size=100m")
+	e.StartAgent(cluster.Settings{Flags: []string{"--root-dir", root}, Config: cluster.Config{"evictionHard": cluster.Config{"nodefs.available": "60%"}}})
+	overfill(t, e, v1.ResourceEphemeralStorage, v1.NodeDiskPressure, v1.StorageMediumDefault, 256)
+}
+
+// overfill has pods use 240 units of a resource of which 160 may be used, so that
+// exactly three must go. A unit is so many KiB.
+func overfill(t *testing.T, e *cluster.Env, resource v1.ResourceName, condition v1.NodeConditionType, medium v1.StorageMedium, unit int) {
+	create := func(name, class string, request, use int) *v1.Pod {
+		pod := cluster.Pod(name, cluster.Container("main", fill("/scratch/f", use*unit), fmt.Sprintf("%s=%dKi:", resource, request*unit)))
+		pod.Spec.PriorityClassName = class
+		return e.Create(withScratch(pod, v1.EmptyDirVolumeSource{Medium: medium}))
+	}
+	within := create("within-request", "", 60, 35)
+	victims := []*v1.Pod{create("far-over", "", 5, 35), create("little-over", "", 5, 20), create("important", priorityClass(e), 5, 45)}
+	for _, pod := range append([]*v1.Pod{within}, victims...) {
+		e.WaitLog(e.WaitReady(pod), "main", "filled")
+	}
+	if got := cluster.NodeCondition(e.Node(), condition); got.Status != v1.ConditionFalse {
+		t.Fatalf("before the threshold is met the node has %+v", got)
+	}
+
+	hog := create("critical", critical, 5, 105)
+	waitCondition(e, condition, v1.ConditionTrue)
+	checkEvictions(t, e, string(resource), victims)
+	waitCondition(e, condition, v1.ConditionFalse)
+	checkUntouched(t, e, within, hog)
+}
+
+// Process IDs are the whole machine's, so the threshold moves and not their number.
+func TestPIDPressure(t *testing.T) {
+	e := cluster.New(t)
+	e.StartAgent(cluster.Settings{})
+	create := func(name, class string, processes int) *v1.Pod {
+		pod := cluster.Pod(name, cluster.Container("main", fmt.Sprintf("for i in $(seq %d); do sleep 600 & done; echo started; %s", processes, idleVictim()), ""))
+		pod.Spec.PriorityClassName = class
+		return e.Create(pod)
+	}
+	spared := create("critical", critical, 30)
+	victims := []*v1.Pod{create("many", "", 10), create("few", "", 1), create("important", priorityClass(e), 20)}
+	for _, pod := range append([]*v1.Pod{spared}, victims...) {
+		e.WaitLog(e.WaitReady(pod), "main", "started")
+	}
+
+	e.RestartAgent(cluster.Settings{Config: cluster.Config{"evictionHard": cluster.Config{"pid.available": "99.9999%"}}})
+	waitCondition(e, v1.NodePIDPressure, v1.ConditionTrue)
+	checkEvictions(t, e, "pids", victims)
+	waitEvicted(t, e, create("late", "", 1), "The node had condition: [PIDPressure]")
+	checkUntouched(t, e, spared, e.WaitReady(create("late-critical", critical, 1)))
+}
+
+// priorityClass makes a class above the default one.
+func priorityClass(e *cluster.Env) string {
+	_, err := e.Admin.SchedulingV1().PriorityClasses().Create(e.Ctx,
+		&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}, Value: 1000}, metav1.CreateOptions{})
+	e.Must(err)
+	return e.Namespace
+}
+
+func waitCondition(e *cluster.Env, kind v1.NodeConditionType, status v1.ConditionStatus) {
+	e.WaitNode(fmt.Sprintf("%s=%s", kind, status), func(n *v1.Node) bool { return cluster.NodeCondition(n, kind).Status == status })
+}
+
+// checkEvictions waits until the pods have been evicted, and checks their order.
+func checkEvictions(t *testing.T, e *cluster.Env, resource string, want []*v1.Pod) {
+	t.Helper()
+	var events []*v1.Event
+	for _, pod := range want {
+		pod = waitEvicted(t, e, pod, "The node was low on resource: "+resource)
+		if got := cluster.Condition(pod, v1.DisruptionTarget); got.Status != v1.ConditionTrue || got.Reason != v1.PodReasonTerminationByKubelet {
+			t.Errorf("%s has the disruption condition %+v", pod.Name, got)
+		}
+		events = append(events, e.WaitEvent(pod, "Evicted"))
+	}
+	// An event's name ends in its time in nanoseconds; its timestamps have only seconds.
+	stamp := func(event *v1.Event) string { return event.Name[len(event.InvolvedObject.Name):] }
+	slices.SortFunc(events, func(a, b *v1.Event) int { return cmp.Compare(stamp(a), stamp(b)) })
+	for i, event := range events {
+		if got := event.InvolvedObject.Name; got != want[i].Name {
+			t.Errorf("eviction %d was of %s, want %s", i+1, got, want[i].Name)
+		}
+	}
+}
