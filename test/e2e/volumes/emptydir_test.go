@@ -63,7 +63,7 @@ func TestSubPath(t *testing.T) {
 }
 
 func TestCleanUpNeverFollowsAMount(t *testing.T) {
-	cluster.ResizeletOnly(t, "the kubelet empties what is mounted inside an emptyDir")
+	cluster.ResizeletOnly(t, "under the kubelet such a pod stays Terminating")
 	e := parallel(t)
 	precious := e.WriteFile("precious", []byte("precious"))
 	pod := e.Run(newPod("host", "name: disk, emptyDir: {}", "name: ram, emptyDir: {medium: Memory}"))
