@@ -1,5 +1,9 @@
 version: "2"
 
+run:
+  build-tags:
+    - metricsserver
+
 linters:
   default: standard
   enable:

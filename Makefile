@@ -22,22 +22,23 @@ demo shell:
 	@go build -o bin/demo ./test/demo
 	@bin/demo $(filter shell,$@)
 
-bench:
+bench: build
 	@go build -o bin/bench ./test/bench
-	@bin/bench $(ARGS)
+	@RESIZELET_BINARY=$${RESIZELET_BINARY:-$(CURDIR)/bin/resizelet} bin/bench $(ARGS)
 
-# The end-to-end tests spend their time in other processes, so they go without the race detector.
+# The end-to-end tests spend their time in other processes, so they go without the race
+# detector, and more run at once than there are cores.
 test: $(if $(ROOT),tools)
 	@export RESIZELET_LEFT_OUT=$$(mktemp); trap 'rm -f "$$RESIZELET_LEFT_OUT"' EXIT; status=0; \
 	go test -race -count=1 $(UNIT) $(ARGS) || status=1; \
-	go test -count=1 -p $(JOBS) -timeout 20m $(E2E) $(ARGS) || status=1; \
+	go test -count=1 -p $(JOBS) -parallel 12 -timeout 20m $(E2E) $(ARGS) || status=1; \
 	if [ -s "$$RESIZELET_LEFT_OUT" ]; then echo; echo 'Left out:'; sort "$$RESIZELET_LEFT_OUT" | uniq -c; fi; \
 	exit $$status
 
 # SHORT=1 keeps to the tests that cgroup v2 and systemd matter most to.
 test-guest: tools
 	@$(INSTALL) guest >/dev/null
-	GUEST=1 go test -count=1 -p 1 -timeout 60m $(if $(SHORT),-short) $(GUEST_PACKAGES) $(ARGS)
+	GUEST=1 go test -count=1 -p 1 -parallel 3 -timeout 60m $(if $(SHORT),-short) $(GUEST_PACKAGES) $(ARGS)
 
 sim:
 	SEEDS=$(SEEDS) go test -count=1 -timeout 0 ./test/sim $(ARGS)

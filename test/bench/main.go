@@ -1,0 +1,126 @@
+// Command bench runs the kubelet and resizelet in turn on one cluster, and
+// prints their figures beside the floors that no agent can beat.
+// docs/benchmarks.md describes the method.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/resizelet/resizelet/test/cluster"
+)
+
+// scenario fills some rows of the table, on an empty node that it leaves empty.
+type scenario struct {
+	name string
+	run  func(*run)
+}
+
+var scenarios = []scenario{
+	{"resize", (*run).resize},
+	{"deferred", (*run).deferred},
+	{"lifecycle", (*run).lifecycle},
+	{"full", (*run).full},
+}
+
+type settings struct {
+	scenarios []scenario
+	agents    []cluster.Agent
+	samples   int
+	pods      int
+	idle      time.Duration
+}
+
+// slowSamples is the number of samples of a measure that takes seconds.
+func (s settings) slowSamples() int { return (s.samples + 2) / 3 }
+
+func parseFlags() (s settings, err error) {
+	rows := flag.String("rows", "resize,deferred,lifecycle,full", "the groups of rows to measure")
+	agents := flag.String("agents", "kubelet,resizelet", "the agents to run, in this order")
+	flag.IntVar(&s.samples, "samples", 21, "resizes to time; the slower measures take a third as many")
+	flag.IntVar(&s.pods, "pods", 110, "pods on the full node")
+	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch the idle full node")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		return s, fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	}
+	if s.samples < 1 || s.pods < 1 || s.pods > 250 || s.idle <= 0 {
+		return s, errors.New("-samples and -idle must be positive, and -pods from 1 to 250")
+	}
+	for name := range strings.SplitSeq(*rows, ",") {
+		i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })
+		if i < 0 {
+			return s, fmt.Errorf("-rows: %q is not among %s", name, flag.Lookup("rows").DefValue)
+		}
+		s.scenarios = append(s.scenarios, scenarios[i])
+	}
+	for name := range strings.SplitSeq(*agents, ",") {
+		agent := cluster.Agent(name)
+		if agent != cluster.Kubelet && agent != cluster.Resizelet {
+			return s, fmt.Errorf("-agents: %q is not among %s", name, flag.Lookup("agents").DefValue)
+		}
+		s.agents = append(s.agents, agent)
+	}
+	return s, nil
+}
+
+// run is the measuring of one agent, or of the floors.
+type run struct {
+	*cluster.Env
+	settings
+	agent   cluster.Agent
+	figures figures
+	random  *rand.Rand
+}
+
+func main() {
+	log.SetFlags(0)
+	s, err := parseFlags()
+	if err != nil {
+		log.Fatal(err)
+	}
+	options := cluster.Options{NoAgent: true, BothAgents: len(s.agents) > 1, Agent: cluster.Settings{Agent: s.agents[0]}}
+	cluster.Run(options, func(e *cluster.Env) {
+		begin := func(agent cluster.Agent) *run {
+			return &run{Env: e, settings: s, agent: agent, figures: figures{}, random: rand.New(rand.NewPCG(1, 1))}
+		}
+		floors := begin("")
+		log.Print("measuring the floors")
+		floors.floors()
+		all := results{floors: floors.figures}
+		for _, agent := range s.agents {
+			r := begin(agent)
+			e.StartAgent(cluster.Settings{Agent: agent})
+			for _, scenario := range s.scenarios {
+				log.Printf("measuring %s: %s", agent, scenario.name)
+				scenario.run(r)
+			}
+			e.StopAgent()
+			if agent == cluster.Kubelet {
+				all.kubelet = r.figures
+			} else {
+				all.resizelet = r.figures
+			}
+		}
+		fmt.Printf("\n%s\n\n", describeMachine(e))
+		e.Must(all.print(os.Stdout, s.pods))
+	})
+}
+
+// cooldown is a pause between two changes to one pod. The kubelet is busy with
+// a change for up to a period after its status has settled.
+func (r *run) cooldown() {
+	time.Sleep(time.Second)
+	r.pause()
+}
+
+// pause waits for a random part of a second, the period of the kubelet's
+// polling, so that samples fall on every phase of it.
+func (r *run) pause() { time.Sleep(time.Duration(r.random.Int64N(int64(time.Second)))) }

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+)
+
+type results struct{ floors, kubelet, resizelet figures }
+
+type row struct {
+	measure    measure
+	name, unit string
+}
+
+var agentRows = []row{
+	{toCgroup, "patch → cgroup", "ms"},
+	{toStatus, "patch → settled status", "ms"},
+	{statusWrites, "status writes per resize", ""},
+	{deferredToStatus, "a neighbour's shrink → deferred resize settled", "ms"},
+	{restartToStatus, "resize with a restart → settled", "ms"},
+	{createToReady, "pod created → Ready", "ms"},
+	{createAll, "N pods created → all Ready", "ms"},
+	{resizeAll, "N pods resized at once → all settled", "ms"},
+	{killToStatus, "kill -9 with N pods → next resize settled", "ms"},
+	{idleCPU, "idle CPU with N pods", "millicores"},
+	{idleRuntimeCPU, "containerd's idle CPU with N pods", "millicores"},
+	{residentMemory, "resident memory with N pods", "MiB"},
+}
+
+var floorRows = []row{
+	{oneWrite, "one API write → watch", "ms"},
+	{twoWrites, "two API writes in a row → watch", "ms"},
+	{runtimeUpdate, "one runtime update", "ms"},
+	{syncedCommit, "one synced commit", "ms"},
+	{runtimeRestart, "the runtime restarts a container", "ms"},
+	{runtimeStart, "the runtime starts a pod", "ms"},
+}
+
+// target is the most that resizelet's median of a measure should be.
+type target struct {
+	measure measure
+	rule    string
+	limit   float64
+}
+
+func (r results) targets() []target {
+	ofKubelet := func(m measure, share float64) target {
+		return target{m, fmt.Sprintf("%g × kubelet", share), share * r.kubelet.median(m)}
+	}
+	return []target{
+		ofKubelet(toCgroup, 0.3),
+		{toCgroup, "1.6 × one write + commit", 1.6*r.floors.median(oneWrite) + r.floors.median(syncedCommit)},
+		ofKubelet(toStatus, 0.1),
+		{toStatus, "1.3 × (two writes + update)", 1.3 * (r.floors.median(twoWrites) + r.floors.median(runtimeUpdate))},
+		{statusWrites, "one", 1},
+		ofKubelet(deferredToStatus, 0.05),
+		ofKubelet(restartToStatus, 0.6),
+		ofKubelet(createToReady, 0.35),
+		ofKubelet(createAll, 0.8),
+		ofKubelet(resizeAll, 0.3),
+		ofKubelet(killToStatus, 0.05),
+		ofKubelet(idleCPU, 0.07),
+		ofKubelet(idleRuntimeCPU, 1),
+		ofKubelet(residentMemory, 0.45),
+	}
+}
+
+func (r results) print(w io.Writer, pods int) error {
+	var text strings.Builder
+	line := func(cells ...string) { text.WriteString(strings.Join(cells, "\t") + "\n") }
+	names := map[measure]string{}
+
+	line("FLOOR", "median (p90, max)")
+	for _, row := range floorRows {
+		line(row.name, r.floors.summary(row))
+	}
+	line()
+	line("MEASURE", "kubelet", "resizelet", "ratio")
+	for _, row := range agentRows {
+		if len(r.kubelet[row.measure])+len(r.resizelet[row.measure]) > 0 {
+			names[row.measure] = strings.Replace(row.name, "N pods", strconv.Itoa(pods)+" pods", 1)
+			line(names[row.measure], r.kubelet.summary(row), r.resizelet.summary(row), number(r.resizelet.median(row.measure)/r.kubelet.median(row.measure)))
+		}
+	}
+	if len(r.resizelet) > 0 {
+		line()
+		line("TARGET", "at most", "", "resizelet", "")
+	}
+	for _, target := range r.targets() {
+		if got := r.resizelet.median(target.measure); !math.IsNaN(got + target.limit) {
+			verdict := "met"
+			if got > target.limit {
+				verdict = "MISSED"
+			}
+			line(names[target.measure], target.rule, "= "+number(target.limit), number(got), verdict)
+		}
+	}
+	if share := r.floors.median(syncedCommit) / r.resizelet.median(toCgroup); !math.IsNaN(share) {
+		line()
+		line(fmt.Sprintf("One synced commit is %.0f%% of resizelet's time to the cgroup.", 100*share))
+	}
+
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(table, text.String()); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+func (f figures) summary(row row) string {
+	median := strings.TrimSpace(number(f.median(row.measure)) + " " + row.unit)
+	switch len(f[row.measure]) {
+	case 0:
+		return "-"
+	case 1:
+		return median
+	default:
+		return fmt.Sprintf("%s (%s, %s)", median, number(f.quantile(row.measure, 0.9)), number(f.quantile(row.measure, 1)))
+	}
+}
+
+// number shows about three digits, and never an exponent.
+func number(x float64) string {
+	if math.IsNaN(x) {
+		return "-"
+	}
+	decimals := 0
+	for limit := 100.0; x < limit && decimals < 3; limit /= 10 {
+		decimals++
+	}
+	return strconv.FormatFloat(x, 'f', decimals, 64)
+}
