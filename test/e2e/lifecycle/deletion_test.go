@@ -121,7 +121,7 @@ func TestDeafContainerIsKilledAfterItsGracePeriod(t *testing.T) {
 }
 
 func TestSecondDeletionShortensTheGracePeriod(t *testing.T) {
-	cluster.ResizeletOnly(t, "the kubelet sits out the first grace period")
+	cluster.ResizeletOnly(t, "after a forced deletion the kubelet sits out the first grace period")
 	s := parallelScene(t)
 	for name, grace := range map[string]int64{"shortened": 1, "forced": 0} {
 		pod := s.runFurnished(name, container("main", strings.ReplaceAll(deaf, "note ", "note "+name+" ")))

@@ -72,7 +72,6 @@ func TestCrashLoopBacksOff(t *testing.T) {
 	}
 	s.wantEvent(pod, "BackOff", "Back-off restarting failed container main")
 
-	cluster.ResizeletOnly(t, "the kubelet may not write a status during a back-off")
 	version := history.Wait("the back-off", func(p *v1.Pod) bool { return waitingFor(cluster.Status(p, "main")) == "CrashLoopBackOff" })
 	got := cluster.Status(version.Pod, "main")
 	s.wantExit(got.LastTerminationState, 2, "Error")
