@@ -133,3 +133,9 @@ func (c *Client) intercept(ctx context.Context, method string, req, reply any, c
 	}
 	return err
 }
+
+// Services returns the generated clients, for callers that declare the few
+// methods they need. Their calls have the same time-outs and error classes.
+func (c *Client) Services() (runtimeapi.RuntimeServiceClient, runtimeapi.ImageServiceClient) {
+	return c.runtime, c.images
+}

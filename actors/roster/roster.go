@@ -88,6 +88,23 @@ func (r *Roster) ByUID(uid types.UID) (*Pod, bool) {
 	return p, ok
 }
 
+// Owner finds the pod that has a sandbox or a container with this ID.
+func (r *Roster) Owner(id string) (types.UID, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for uid, p := range r.pods {
+		if p.SandboxID == id {
+			return uid, true
+		}
+		for _, c := range p.Containers {
+			if c.Current.ID == id || c.Previous.ID == id {
+				return uid, true
+			}
+		}
+	}
+	return "", false
+}
+
 // ByName finds a pod by its name. While a pod that was made again overlaps with
 // its namesake, the newer one answers.
 func (r *Roster) ByName(namespace, name string) (*Pod, bool) {

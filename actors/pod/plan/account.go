@@ -39,7 +39,8 @@ func (p *Pod) admit() {
 	}
 }
 
-const reasonUnsupported = "Unsupported"
+// ReasonUnsupported is why a pod that asks for what the node lacks stays Pending.
+const ReasonUnsupported = "Unsupported"
 
 func (p *Pod) unsupportedMessage() string {
 	return "This node runs resizelet, which does not support " + strings.Join(p.desired.Unsupported, ", ")
@@ -48,7 +49,7 @@ func (p *Pod) unsupportedMessage() string {
 func (p *Pod) warnUnsupported() {
 	if !p.account.warned {
 		p.account.warned = true
-		p.event(v1.EventTypeWarning, reasonUnsupported, p.unsupportedMessage(), nil)
+		p.event(v1.EventTypeWarning, ReasonUnsupported, p.unsupportedMessage(), nil)
 	}
 }
 
@@ -72,7 +73,7 @@ func (p *Pod) refuse(reason, message string) {
 func (p *Pod) claim() {
 	a := &p.account
 	claim := a.claim
-	claim.Stage, claim.Grant, claim.InForce = p.claimStage(), a.grant, a.held
+	claim.Stage, claim.Grant, claim.InForce = max(claim.Stage, p.claimStage()), a.grant, a.held
 	if a.due && claim.Stage < ledger.Finished && (a.grant != nil || a.welcome && p.stage == roster.Arriving) {
 		a.due, a.askedAt = false, p.now
 		claim.Ask, claim.Spec, claim.Desired = claim.Ask+1, p.desired.Pod, sizes.Of(p.desired.Pod)
@@ -119,9 +120,10 @@ func (p *Pod) Answered(answer ledger.Answer, now time.Time) {
 	if answer.Ask != before.Ask || answer.Verdict != before.Verdict {
 		p.judged(answer)
 	}
-	if answer.Displaced {
-		const why = "Preempted in order to admit critical pod"
-		p.Evict(record.Ending{Reason: "Preempting", Message: why, Disruption: why}, p.grace(), now)
+	if answer.Displaced && p.end.decided == nil {
+		const reason, why = "Preempting", "Preempted in order to admit critical pod"
+		p.event(v1.EventTypeWarning, reason, why, nil)
+		p.Evict(record.Ending{Reason: reason, Message: why, Disruption: why}, p.grace(), now)
 	}
 }
 

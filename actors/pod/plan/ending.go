@@ -25,6 +25,11 @@ func (p *Pod) deleted() bool {
 	return p.desired.Source == Removed || p.spec.DeletionTimestamp != nil
 }
 
+// ReasonEvicted is the reason of a pod that was ended to relieve the node.
+const ReasonEvicted = "Evicted"
+
+func (p *Pod) evicted() bool { return p.end.decided != nil && p.end.decided.Reason == ReasonEvicted }
+
 // Evict fails the pod, and gives its containers at most the grace period.
 func (p *Pod) Evict(ending record.Ending, grace time.Duration, now time.Time) {
 	p.now = now
@@ -34,7 +39,6 @@ func (p *Pod) Evict(ending record.Ending, grace time.Duration, now time.Time) {
 	if p.end.decided == nil && !p.end.stopped {
 		ending.Phase = v1.PodFailed
 		p.end.decided = &ending
-		p.event(v1.EventTypeWarning, ending.Reason, ending.Message, nil)
 	}
 }
 
@@ -51,7 +55,7 @@ func (p *Pod) considerEnding() {
 }
 
 func (p *Pod) findEnding() *record.Ending {
-	if s := p.desired.Pod.Status; s.Phase == v1.PodSucceeded || s.Phase == v1.PodFailed {
+	if s := p.desired.Pod.Status; final(s.Phase) {
 		return &record.Ending{Phase: s.Phase, Reason: s.Reason, Message: s.Message, Refused: len(s.ContainerStatuses) == 0 && len(p.sandboxes) == 0}
 	}
 	if limit := p.spec.Spec.ActiveDeadlineSeconds; limit != nil && p.reached(p.shown.startTime.Add(seconds(*limit))) {
@@ -110,10 +114,12 @@ func (p *Pod) windDown() {
 	switch {
 	case p.anyBusy(volumeLane, cpuLane, memoryLane):
 	case p.stage != roster.Finished:
-		p.try(Release{})
+		if !p.evicted() || !p.anyInRuntime() || p.anyFailing(removeLane) {
+			p.try(Release{})
+		}
 	case !p.deleted():
 	case !p.end.purged:
-		if len(p.sandboxes) == 0 && !p.busy(Save{}.Lane()) && p.find(func(c *container) bool { return c.inRuntime() }) == nil {
+		if len(p.sandboxes) == 0 && !p.busy(Save{}.Lane()) && !p.anyInRuntime() {
 			p.try(Purge{})
 		}
 	default:
@@ -124,7 +130,11 @@ func (p *Pod) windDown() {
 // stopEverything reports whether nothing of the pod runs, or is about to.
 func (p *Pod) stopEverything() bool {
 	p.cancel(Admit{}.Lane())
-	p.cancel(VolumeSizes{}.Lane())
+	if p.anyRunning() {
+		p.syncVolumes() // a long grace period may outlast a token
+	} else {
+		p.cancel(VolumeSizes{}.Lane())
+	}
 	for _, c := range p.containers {
 		p.cancel(Pull{Container: c.spec.Name}.Lane())
 	}
@@ -146,8 +156,8 @@ func (p *Pod) stopEverything() bool {
 	return p.stopSandboxes()
 }
 
-func (c *container) inRuntime() bool {
-	return slices.ContainsFunc(c.runs, func(r *run) bool { return !r.gone })
+func (p *Pod) anyInRuntime() bool {
+	return p.find(func(c *container) bool { return slices.ContainsFunc(c.runs, func(r *run) bool { return !r.gone }) }) != nil
 }
 
 func (Release) done(p *Pod, o Outcome) {
@@ -169,7 +179,8 @@ func (Purge) done(p *Pod, o Outcome) {
 // tidy removes from the runtime what nobody will ask for. The newest run of each
 // container stays for its status and log, and the one before for its log.
 func (p *Pod) tidy() {
-	all := p.stage == roster.Finished && p.deleted()
+	// An evicted pod's containers may be what fills the disk.
+	all := p.stage == roster.Finished && p.deleted() || p.evicted() && p.end.stopped
 	for _, c := range p.containers {
 		newest, previous := c.back(0), c.back(1)
 		c.runs = slices.DeleteFunc(c.runs, func(r *run) bool { return r.gone && r != newest && r != previous })

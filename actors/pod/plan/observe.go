@@ -194,6 +194,7 @@ func (p *Pod) sawRun(seen Run, o Outcome) {
 		}
 		r = c.add(seen)
 	case seen.State > r.State:
+		seen.SandboxID = r.SandboxID
 		r.Run = seen
 	default:
 		return

@@ -10,6 +10,7 @@ package plan
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -40,6 +41,9 @@ type Node struct {
 	// Paused holds running containers at the size that they have.
 	Paused bool
 }
+
+// Equal reports whether two states are the same.
+func (n Node) Equal(m Node) bool { return reflect.DeepEqual(n, m) }
 
 // Source says how far a pod's spec can be trusted.
 type Source uint8
@@ -110,7 +114,7 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 		p.end.decided, p.resize.heldSince = p.saved.Ending, p.saved.HeldSince
 	}
 	p.desired = origin.Desired
-	p.allocated = sizes.Of(origin.Pod)
+	p.allocated, p.account.claim = sizes.Of(origin.Pod), origin.Claim
 	if grant := origin.Claim.Grant; grant != nil {
 		p.account.held = origin.Claim.InForce
 		p.allocate(grant)
@@ -130,6 +134,9 @@ func (p *Pod) Want(d Desired) {
 		d.Pod, d.Unsupported = before.Pod, before.Unsupported
 	}
 	p.desired = d
+	if d.Source != before.Source {
+		p.volumes.due = true // the apiserver is back
+	}
 	if p.spec == nil || differs(before.Pod, d.Pod) {
 		p.account.due = true
 		if p.account.grant == nil {

@@ -29,7 +29,7 @@ func (p *Pod) status() v1.PodStatus {
 			return s
 		}
 	case len(p.desired.Unsupported) > 0 && s.Phase == v1.PodPending:
-		s.Reason, s.Message = reasonUnsupported, p.unsupportedMessage()
+		s.Reason, s.Message = ReasonUnsupported, p.unsupportedMessage()
 	case p.account.grant == nil && p.account.answer.Verdict == ledger.Unstored:
 		s.Reason, s.Message = reasonUnstored, p.account.answer.Message
 	}
@@ -72,17 +72,21 @@ func (p *Pod) observedGeneration() int64 {
 }
 
 func (p *Pod) phase() v1.PodPhase {
-	if p.end.stopped {
+	switch {
+	case final(p.desired.Pod.Status.Phase):
+		return p.desired.Pod.Status.Phase
+	case p.end.stopped:
 		return p.finalPhase()
-	}
-	if was := p.shown.status.Phase; was == v1.PodRunning || p.end.decided != nil && was == p.end.decided.Phase {
-		return was
+	case p.shown.status.Phase == v1.PodRunning:
+		return v1.PodRunning
 	}
 	if p.find(func(c *container) bool { return c.role == sizes.Regular && c.shownRun() == nil }) != nil {
 		return v1.PodPending
 	}
 	return v1.PodRunning
 }
+
+func final(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
 
 func (p *Pod) podResources() (v1.ResourceList, *v1.ResourceRequirements) {
 	totals := v1.ResourceRequirements{
@@ -155,7 +159,7 @@ func (p *Pod) waiting(c *container, shown *run) *v1.ContainerStateWaiting {
 	case c.waiting != nil && c.live == nil:
 		return c.waiting
 	case len(p.desired.Unsupported) > 0:
-		return &v1.ContainerStateWaiting{Reason: reasonUnsupported, Message: p.unsupportedMessage()}
+		return &v1.ContainerStateWaiting{Reason: ReasonUnsupported, Message: p.unsupportedMessage()}
 	case len(p.spec.Spec.InitContainers) > 0:
 		return &v1.ContainerStateWaiting{Reason: "PodInitializing"}
 	}

@@ -1,0 +1,211 @@
+// Package pod is the actor that owns one pod: every change to its sandbox,
+// containers, cgroups and volumes is begun here. The loop only carries messages.
+// Package plan decides, and package effect does the work, in goroutines that
+// post their outcome back, so the loop is never deaf.
+package pod
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/mailbox"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/cri/podspec"
+	stored "github.com/resizelet/resizelet/store/record"
+)
+
+// Options are what all of a node's pod actors share. Only Effects.Do may block.
+type Options struct {
+	Config    plan.Config
+	Effects   Effects
+	Allocator Allocator
+	Status    Status
+	Objects   Objects
+	Roster    *roster.Roster
+	Recorder  record.EventRecorder
+	// Resized, if set, is told of each resize that has come to an end.
+	Resized func(*v1.Pod, stored.Resize)
+	Log     *slog.Logger
+}
+
+// Effects carries out steps.
+type Effects interface {
+	Do(ctx context.Context, pod *v1.Pod, step plan.Step, probed func(plan.Verdict)) plan.Outcome
+}
+
+// Allocator judges claims, and calls reply with each answer.
+type Allocator interface {
+	Claim(uid types.UID, claim ledger.Claim, reply func(ledger.Answer))
+}
+
+// Status writes a pod's status to the API, and then removes the pod if told to.
+type Status interface {
+	Publish(uid types.UID, status *v1.PodStatus, remove bool)
+}
+
+// Objects keeps current the ConfigMaps and Secrets that a pod names.
+type Objects interface {
+	Hold(pod *v1.Pod, changed func())
+	Release(uid types.UID)
+}
+
+// Actor is the handle of one pod's actor. No method but Run blocks.
+type Actor struct {
+	opts  *Options
+	uid   types.UID
+	log   *slog.Logger
+	inbox *mailbox.Keyed[subject, letter]
+
+	// Only the loop touches the rest. With origin and node it can begin again.
+	origin  plan.Origin
+	node    plan.Node
+	cancels map[plan.Lane]context.CancelFunc
+	effects sync.WaitGroup
+	holding int // the containers for which objects are held; 0 if none are
+}
+
+// New returns an actor that has not begun. Its pod is on the roster from now on.
+func New(opts *Options, node plan.Node, origin plan.Origin) *Actor {
+	pod := origin.Pod
+	opts.Roster.Post(&roster.Pod{Pod: pod})
+	return &Actor{
+		opts: opts, uid: pod.UID, log: opts.Log.With("pod", pod.Namespace+"/"+pod.Name),
+		inbox: mailbox.NewKeyed[subject, letter](), origin: origin, node: node,
+	}
+}
+
+// Run serves the pod until nothing is left of it, or until ctx ends, which stops
+// no container. After a panic it starts over from what is stored, as a restarted
+// daemon would.
+func (a *Actor) Run(ctx context.Context) {
+	defer a.opts.Objects.Release(a.uid)
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
+		err := a.serve(ctx)
+		if err == nil {
+			return
+		}
+		a.log.Error("The pod's actor failed, and starts over", "err", err)
+		a.origin.Fresh = false
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (a *Actor) serve(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+		cancel()
+		a.effects.Wait()
+	}()
+	a.cancels = map[plan.Lane]context.CancelFunc{}
+	state := plan.New(a.opts.Config, a.node, a.origin, time.Now())
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for {
+		for _, item := range a.inbox.Take() {
+			item.Value(state, time.Now())
+		}
+		work := state.Next(time.Now())
+		if work.Retire {
+			return nil
+		}
+		a.carryOut(ctx, state, work)
+		report := state.Report()
+		a.tell(work, report)
+
+		alarm.Stop()
+		if wake := earlier(work.Wake, report.Wake); !wake.IsZero() {
+			alarm.Reset(time.Until(wake))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-a.inbox.Ready():
+		case <-alarm.C:
+		}
+	}
+}
+
+// carryOut begins what the planner has asked for.
+func (a *Actor) carryOut(ctx context.Context, state *plan.Pod, work plan.Work) {
+	if work.Claim != nil {
+		a.origin.Claim = *work.Claim
+		a.opts.Allocator.Claim(a.uid, *work.Claim, a.answered)
+	}
+	a.holdObjects(work.Pod)
+	for _, lane := range work.Cancel {
+		a.cancels[lane]()
+	}
+	for _, step := range work.Steps {
+		stepCtx, cancel := context.WithCancel(ctx)
+		a.cancels[step.Lane()] = cancel
+		a.effects.Go(func() {
+			defer cancel()
+			a.done(state, a.opts.Effects.Do(stepCtx, work.Pod, step, func(v plan.Verdict) { a.probed(step.Lane().Of, v) }))
+		})
+	}
+}
+
+// holdObjects watches what the pod refers to for as long as it may start a container.
+func (a *Actor) holdObjects(pod *v1.Pod) {
+	want := len(pod.Spec.Containers) + len(pod.Spec.EphemeralContainers)
+	if claim := a.origin.Claim; claim.Stage >= ledger.Finished || claim.Ask == 0 && claim.Grant == nil {
+		want = 0
+	}
+	switch {
+	case want == a.holding:
+	case want == 0:
+		a.opts.Objects.Release(a.uid)
+	default:
+		a.opts.Objects.Hold(pod, a.objectsChanged)
+	}
+	a.holding = want
+}
+
+// tell passes on the news: to the roster first, so that whoever acts on the
+// status finds the node's API no older.
+func (a *Actor) tell(work plan.Work, report plan.Report) {
+	if report.Snapshot != nil {
+		a.opts.Roster.Post(report.Snapshot)
+	}
+	if report.Status != nil {
+		a.opts.Status.Publish(a.uid, report.Status, report.Removable)
+	}
+	for _, e := range work.Events {
+		about := podspec.Reference(work.Pod, e.Container)
+		if e.Container == "" {
+			about.FieldPath = ""
+		}
+		a.opts.Recorder.Event(about, e.Type, e.Reason, e.Message)
+	}
+	for _, resize := range work.Resizes {
+		a.log.Debug("Resize ended", "generation", resize.Generation, "result", resize.Result, "took", resize.Ended.Sub(resize.Seen))
+		if a.opts.Resized != nil {
+			a.opts.Resized(work.Pod, resize)
+		}
+	}
+}
+
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

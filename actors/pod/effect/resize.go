@@ -1,0 +1,184 @@
+package effect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+var errUnproven = errors.New("usage has been above the new limit")
+
+func (j *job) podGroup() cgroup.Group { return j.Cgroups.Pod(j.pod.UID, j.pod.Status.QOSClass) }
+
+// group finds a container's cgroup, or the pod's for the empty ID.
+func (j *job) group(id string) (cgroup.Group, error) {
+	if id == "" {
+		return j.podGroup(), nil
+	}
+	g, ok := j.Cgroups.Container(j.podGroup(), id)
+	if !ok {
+		return g, fmt.Errorf("container %s: %w", id, cgroup.ErrGone)
+	}
+	return g, nil
+}
+
+// readGroup adds a cgroup to the outcome, if it exists.
+func (j *job) readGroup(id string) error {
+	g, err := j.group(id)
+	if err == nil {
+		err = j.read(id, g)
+	}
+	if errors.Is(err, cgroup.ErrGone) {
+		return nil
+	}
+	return err
+}
+
+func (j *job) read(id string, g cgroup.Group) error {
+	reading, err := g.Read()
+	if err != nil {
+		return err
+	}
+	if j.outcome.Readings == nil {
+		j.outcome.Readings = map[string]sizes.Reading{}
+	}
+	j.outcome.Readings[id] = sizes.Reading(reading)
+	return nil
+}
+
+func (j *job) audit(s plan.Audit) (err error) {
+	for _, id := range s.IDs {
+		err = errors.Join(err, j.readGroup(id))
+	}
+	return err
+}
+
+func (j *job) makeGroup(ctx context.Context, s plan.MakeGroup) error {
+	spec := cgroup.Spec{Limits: j.Kernel.Limits(s.Size), PIDs: j.PIDsLimit, HugePages: map[int64]int64{}}
+	for name, amount := range resourcehelper.PodRequests(j.pod, resourcehelper.PodResourcesOptions{}) {
+		if size, ok := podspec.HugePageSize(name); ok {
+			spec.HugePages[size] = amount.Value()
+		}
+	}
+	if err := j.podGroup().Ensure(ctx, spec); err != nil {
+		return err
+	}
+	return j.read("", j.podGroup())
+}
+
+// sized returns the pod with one container at exactly the given size, whatever
+// limit the pod as a whole has been allocated since.
+func (j *job) sized(name string, size sizes.Size) (*v1.Pod, *v1.Container) {
+	all := sizes.Of(j.pod)
+	for i, c := range all.Containers {
+		if c.Name != name || all.Effective(i) == size {
+			continue
+		}
+		all.Containers[i].Size = size
+		for _, r := range sizes.Resources {
+			all.Level[r].Limit = sizes.Amount{}
+		}
+		pod := all.Onto(j.pod)
+		return pod, podspec.Find(pod, name)
+	}
+	return j.pod, j.container(name)
+}
+
+func (j *job) write(ctx context.Context, s plan.Write) error {
+	g, err := j.group(s.ID)
+	if err != nil {
+		return err
+	}
+	limits := j.Kernel.Limits(s.Size)
+	if s.Resource == sizes.CPU {
+		err = g.SetCPU(ctx, limits.Shares, limits.Quota, limits.Period)
+	} else if err = j.setMemory(ctx, s.ID, g, limits.Memory, s.Calm, g.LowerMemory); err == nil && s.ID != "" {
+		err = j.rescore(g, s.Container, s.Was, s.Size)
+	}
+	if err != nil {
+		return err
+	}
+	return j.read(s.ID, g)
+}
+
+// update has the runtime write a container's size. It would kill to meet a lower
+// memory limit, so usage is first brought under that.
+func (j *job) update(ctx context.Context, s plan.Update) error {
+	g, err := j.group(s.ID)
+	visible := err == nil
+	if visible {
+		if err := j.setMemory(ctx, s.ID, g, j.Kernel.Limits(s.Size).Memory, s.Calm, nil); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	if err := j.Runtime.UpdateContainerResources(ctx, s.ID, j.Launcher.Resources(j.sized(s.Container, s.Size))); err != nil || !visible {
+		return err
+	}
+	if err := j.rescore(g, s.Container, s.Was, s.Size); err != nil {
+		return err
+	}
+	return j.read(s.ID, g)
+}
+
+// setMemory writes a memory limit, or with no write only makes way for it.
+func (j *job) setMemory(ctx context.Context, id string, g cgroup.Group, limit int64, calm bool, write func(context.Context, int64) (cgroup.Shrink, error)) error {
+	if err := j.read(id, g); err != nil {
+		return err
+	}
+	if !j.lowers(j.outcome.Readings[id], limit) {
+		if write == nil {
+			return nil
+		}
+		return g.RaiseMemory(ctx, limit)
+	}
+	if !calm {
+		m, err := g.Memory()
+		switch {
+		case err != nil:
+			return err
+		case m.Unreclaimable > limit:
+			return &cgroup.InUseError{Limit: limit, Usage: m.Unreclaimable}
+		case m.Peak == units.None || m.Peak >= limit:
+			return errUnproven
+		}
+	}
+	if write == nil {
+		write = g.Reclaim
+	}
+	cost, err := write(ctx, limit)
+	if j.Shrunk != nil {
+		j.Shrunk(cost)
+	}
+	return err
+}
+
+func (j *job) lowers(now sizes.Reading, limit int64) bool {
+	return limit != units.None && (now.Memory == units.None || limit-limit%j.Kernel.PageSize < now.Memory)
+}
+
+// rescore makes the OOM score of a container's processes follow its memory request.
+func (j *job) rescore(g cgroup.Group, name string, from, to sizes.Size) error {
+	if from[sizes.Memory].Request.Value() == to[sizes.Memory].Request.Value() {
+		return nil
+	}
+	return g.Rescore(j.Launcher.OOMScore(j.sized(name, from)), j.Launcher.OOMScore(j.sized(name, to)))
+}
+
+func (j *job) watch(ctx context.Context, s plan.Watch) error {
+	g, err := j.group(s.ID)
+	if err != nil {
+		return err
+	}
+	return g.AwaitCalm(ctx, s.Limit, s.For)
+}

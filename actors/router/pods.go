@@ -1,0 +1,198 @@
+package router
+
+import (
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/pod/admit"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/volume"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/watch/static"
+)
+
+// restore starts the actors of the stored pods, which need no apiserver.
+func (r *Router) restore() {
+	for uid, rec := range r.opts.Records {
+		if rec.Spec != nil {
+			r.start(plan.Origin{Desired: describe(rec.Spec, plan.Stored, nil, nil), Claim: r.opts.Claims[uid], Progress: rec.Progress})
+			delete(r.opts.Records, uid)
+		}
+	}
+	r.opts.Claims = nil
+}
+
+// describe makes a pod's desired state. What follows from the spec alone is
+// taken over from the one before while the generation is the same.
+func describe(pod *v1.Pod, source plan.Source, reported *v1.Pod, before *plan.Desired) plan.Desired {
+	d := plan.Desired{Pod: pod, Source: source}
+	if reported != nil {
+		d.Reported = &reported.Status
+	}
+	if before != nil && before.Pod.Generation == pod.Generation {
+		d.Unsupported, d.SizedVolumes = before.Unsupported, before.SizedVolumes
+		return d
+	}
+	lasting := *pod
+	lasting.Spec.EphemeralContainers = nil // each of those is judged as it starts
+	d.Unsupported, d.SizedVolumes = admit.Unsupported(&lasting), volume.FollowsSize(pod)
+	return d
+}
+
+// Seen takes a pod that the API has added or changed.
+func (r *Router) Seen(pod *v1.Pod) {
+	r.inbox.Put(subject{podTopic, string(pod.UID)}, func() {
+		uid, mirror := static.MirrorOf(pod)
+		if mirror {
+			r.mirrors[uid] = pod
+			r.opts.Mirrors.Seen(pod)
+		} else {
+			uid = pod.UID
+			r.api[uid] = pod
+		}
+		// A pod that turns up after the list has never been on this node.
+		r.route(uid, r.listed && !mirror && len(pod.Status.ContainerStatuses) == 0)
+		r.opts.Status.Seen(uid, pod)
+	})
+}
+
+// Gone takes the last state of a pod that has left the API.
+func (r *Router) Gone(pod *v1.Pod) {
+	r.inbox.Put(subject{podTopic, string(pod.UID)}, func() {
+		if uid, mirror := static.MirrorOf(pod); mirror {
+			r.opts.Mirrors.Gone(pod.UID)
+			if known := r.mirrors[uid]; known != nil && known.UID == pod.UID {
+				delete(r.mirrors, uid)
+				r.opts.Status.Seen(uid, nil)
+			}
+			return
+		}
+		delete(r.api, pod.UID)
+		r.opts.Status.Seen(pod.UID, nil)
+		if route := r.routes[pod.UID]; route != nil {
+			route.want(describe(pod, plan.Removed, pod, &route.desired))
+		}
+	})
+}
+
+// Listed says that every pod of a consistent list has been Seen. Only from then
+// on can a pod that the API lacks be stopped.
+func (r *Router) Listed() {
+	r.inbox.Put(subject{topic: listedTopic}, func() {
+		if r.listed {
+			return
+		}
+		r.listed = true
+		// Pods that are running take their room first, and new ones in their order.
+		pods := slices.SortedFunc(maps.Values(r.api), func(a, b *v1.Pod) int {
+			if ran := len(b.Status.ContainerStatuses) - len(a.Status.ContainerStatuses); ran != 0 {
+				return ran
+			}
+			return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+		})
+		for _, pod := range pods {
+			r.route(pod.UID, false)
+		}
+		for uid := range r.routes {
+			r.route(uid, false)
+		}
+		r.checkSynced()
+	})
+}
+
+// SetStatic takes all the static pods.
+func (r *Router) SetStatic(pods []*v1.Pod) {
+	r.inbox.Put(subject{topic: staticTopic}, func() {
+		first := r.static == nil
+		r.static = map[types.UID]*v1.Pod{}
+		for _, pod := range pods {
+			r.static[pod.UID] = pod
+		}
+		for uid, route := range r.routes {
+			if static.IsStatic(route.desired.Pod) {
+				r.route(uid, false)
+			}
+		}
+		r.routeStatic()
+		if first {
+			r.checkSynced()
+		}
+	})
+}
+
+func (r *Router) routeStatic() {
+	for uid := range r.static {
+		if r.routes[uid] == nil {
+			r.route(uid, false)
+		}
+	}
+}
+
+func (r *Router) checkSynced() {
+	if !r.listed || r.static == nil {
+		return
+	}
+	for uid := range r.opts.Records { // those that had lost their spec
+		if r.routes[uid] == nil {
+			r.opts.Pods.Allocator.Claim(uid, ledger.Claim{Stage: ledger.Gone}, nil)
+		}
+	}
+	r.opts.Records = nil
+	close(r.synced)
+	r.beginRelist() // for orphans
+}
+
+// route brings one pod's actor up to date, and starts it if need be.
+func (r *Router) route(uid types.UID, fresh bool) {
+	pod, reported := r.api[uid], r.api[uid]
+	if pod == nil {
+		pod, reported = r.static[uid], r.mirrors[uid]
+	}
+	route := r.routes[uid]
+	switch {
+	case route != nil && pod != nil:
+		route.want(describe(pod, plan.Live, reported, &route.desired))
+	case route != nil:
+		if last := route.desired; static.IsStatic(last.Pod) && r.static != nil || !static.IsStatic(last.Pod) && r.listed {
+			last.Source = plan.Removed
+			route.want(last)
+		}
+	case pod == nil, r.api[uid] != nil && !r.listed, r.api[uid] == nil && r.nameTaken(pod):
+	default:
+		r.start(plan.Origin{Desired: describe(pod, plan.Live, reported, nil), Claim: r.recoverClaim(pod), Progress: r.opts.Records[uid].Progress, Fresh: fresh})
+	}
+}
+
+func (route *route) want(d plan.Desired) {
+	if route.desired.Source != plan.Removed {
+		route.desired = d
+		route.actor.Want(d)
+	}
+}
+
+// nameTaken reports whether an earlier form of a static pod has yet to stop.
+func (r *Router) nameTaken(pod *v1.Pod) bool {
+	for _, route := range r.routes {
+		if other := route.desired.Pod; other.Name == pod.Name && other.Namespace == pod.Namespace && static.IsStatic(other) {
+			return true
+		}
+	}
+	return false
+}
+
+// recoverClaim adopts a pod that has no record, if its status shows that some
+// agent admitted it. Its room is taken at once, ahead of any new pod's.
+func (r *Router) recoverClaim(pod *v1.Pod) ledger.Claim {
+	allocated, held, ok := sizes.Reported(pod)
+	if !ok || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed || pod.Status.Reason == plan.ReasonUnsupported {
+		return ledger.Claim{}
+	}
+	r.opts.Log.Info("Adopting a pod that has no stored allocation, at the sizes in its status", "pod", pod.Namespace+"/"+pod.Name)
+	claim := ledger.Claim{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, InForce: held}
+	r.opts.Pods.Allocator.Claim(pod.UID, claim, nil)
+	return claim
+}

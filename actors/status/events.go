@@ -1,0 +1,48 @@
+package status
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+)
+
+// eventDelay keeps an event's write from competing with the work that it tells
+// of, and with that work's status.
+const eventDelay = 150 * time.Millisecond
+
+// NewRecorder returns the node's event recorder, which sends until ctx ends.
+// The client should have a rate limiter of its own.
+func NewRecorder(ctx context.Context, events corev1.EventsGetter, nodeName string) record.EventRecorder {
+	scheme := runtime.NewScheme()
+	_ = v1.AddToScheme(scheme) // it fails only on a clash, and the scheme is empty
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
+		// By default a pod gets 25 events and then one in five minutes, which a
+		// few resizes use up. Here each reason has an allowance of its own.
+		BurstSize: 50, QPS: 1.0 / 5,
+		SpamKeyFunc:  func(e *v1.Event) string { return string(e.InvolvedObject.UID) + e.InvolvedObject.Name + e.Reason },
+		LRUCacheSize: 1024,
+	}))
+	broadcaster.StartRecordingToSink(delayed{&corev1.EventSinkImpl{Interface: events.Events("")}})
+	// Dashboards and alerts select a node's events by this source.
+	return broadcaster.NewRecorder(scheme, v1.EventSource{Component: "kubelet", Host: nodeName})
+}
+
+type delayed struct{ record.EventSink }
+
+func (d delayed) Create(e *v1.Event) (*v1.Event, error) {
+	holdBack(e)
+	return d.EventSink.Create(e)
+}
+
+func (d delayed) Patch(e *v1.Event, data []byte) (*v1.Event, error) {
+	holdBack(e)
+	return d.EventSink.Patch(e, data)
+}
+
+func holdBack(e *v1.Event) {
+	time.Sleep(min(time.Until(e.LastTimestamp.Add(eventDelay)), eventDelay))
+}

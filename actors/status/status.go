@@ -1,0 +1,254 @@
+// Package status owns the node's writes about its pods: their status, their
+// removal from the API, and events. It decides nothing. Each pod has one write
+// in flight and only its newest status is sent, so nothing steps back and no
+// queue grows.
+package status
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/resizelet/resizelet/actors/mailbox"
+)
+
+const (
+	writers      = 8
+	writeTimeout = 15 * time.Second
+
+	firstRetry, lastRetry = 50 * time.Millisecond, 5 * time.Second
+
+	// A pod that writes more than this may use only the rate that is to spare.
+	fairRate, fairBurst = 2, 6
+	spareRecheck        = 20 * time.Millisecond
+)
+
+// Options are what an Actor needs.
+type Options struct {
+	Pods corev1.PodsGetter
+	// Spare reports whether the node's API rate has room beyond a reserve.
+	Spare func() bool
+	Log   *slog.Logger
+}
+
+// Actor writes pod status. No method but Run blocks. Pods go by the UID that
+// they have on the node, which for a static pod is not its mirror's.
+type Actor struct {
+	opts    Options
+	wants   *mailbox.Keyed[types.UID, want]
+	copies  *mailbox.Keyed[types.UID, *v1.Pod]
+	results chan result // has room for every write in flight
+
+	// Only the loop touches the rest.
+	pods     map[types.UID]*entry
+	queue    []*entry // those that may need a write, longest waiting first
+	inFlight int
+	failing  bool
+}
+
+type want struct {
+	status *v1.PodStatus // nil: forget the pod
+	remove bool
+}
+
+type entry struct {
+	uid  types.UID
+	want want
+	copy *v1.Pod // the API's, as the watch last saw it
+
+	sent    *v1.PodStatus // the last that the API took
+	echo    *v1.Pod       // what it made of that
+	removed bool
+
+	queued, writing bool
+	retry           time.Duration
+	retryAt         time.Time
+	share           *rate.Limiter
+}
+
+type result struct {
+	entry *entry
+	to    types.UID
+	sent  *v1.PodStatus // nil for a removal
+	echo  *v1.Pod
+	err   error
+}
+
+// New returns an Actor that has not begun.
+func New(opts Options) *Actor {
+	return &Actor{
+		opts: opts, wants: mailbox.NewKeyed[types.UID, want](), copies: mailbox.NewKeyed[types.UID, *v1.Pod](),
+		results: make(chan result, writers), pods: map[types.UID]*entry{},
+	}
+}
+
+// Publish replaces the status that a pod should have. With remove, the pod is
+// deleted from the API once it has it.
+func (a *Actor) Publish(uid types.UID, status *v1.PodStatus, remove bool) {
+	a.wants.Put(uid, want{status, remove})
+}
+
+// Forget drops the status of a pod whose actor has retired.
+func (a *Actor) Forget(uid types.UID) { a.wants.Put(uid, want{}) }
+
+// Seen gives the API's copy of a pod, or nil if there is none any more.
+func (a *Actor) Seen(uid types.UID, pod *v1.Pod) { a.copies.Put(uid, pod) }
+
+// Run writes until ctx ends.
+func (a *Actor) Run(ctx context.Context) {
+	var writes sync.WaitGroup
+	defer writes.Wait()
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.wants.Ready():
+		case <-a.copies.Ready():
+		case <-alarm.C:
+		case r := <-a.results:
+			a.ended(r)
+		}
+		for _, item := range a.copies.Take() {
+			e := a.entry(item.Key)
+			if item.Value == nil || e.copy == nil || e.copy.UID != item.Value.UID {
+				e.sent, e.echo, e.removed = nil, nil, false
+			}
+			e.copy = item.Value
+			a.review(e)
+		}
+		for _, item := range a.wants.Take() {
+			e := a.entry(item.Key)
+			e.want = item.Value
+			a.review(e)
+		}
+		if wait := a.begin(ctx, &writes); wait > 0 {
+			alarm.Reset(wait)
+		}
+	}
+}
+
+func (a *Actor) entry(uid types.UID) *entry {
+	e := a.pods[uid]
+	if e == nil {
+		e = &entry{uid: uid, share: rate.NewLimiter(fairRate, fairBurst)}
+		a.pods[uid] = e
+	}
+	return e
+}
+
+// review queues an entry that has changed, or drops one of which nothing is left.
+func (a *Actor) review(e *entry) {
+	switch {
+	case e.writing:
+	case e.copy == nil && e.want.status == nil:
+		delete(a.pods, e.uid)
+	case !e.queued:
+		e.queued, a.queue = true, append(a.queue, e)
+	}
+}
+
+// begin starts the writes that are due, and returns how long until more may be.
+func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Duration) {
+	now := time.Now()
+	later := func(d time.Duration) {
+		if wait == 0 || d < wait {
+			wait = d
+		}
+	}
+	a.queue = slices.DeleteFunc(a.queue, func(e *entry) bool {
+		if a.inFlight == writers {
+			return false
+		}
+		if now.Before(e.retryAt) {
+			later(e.retryAt.Sub(now))
+			return false
+		}
+		if write := a.next(e); write != nil {
+			if !e.share.AllowN(now, 1) && !a.opts.Spare() {
+				later(spareRecheck)
+				return false
+			}
+			e.writing = true
+			a.inFlight++
+			writes.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+				defer cancel()
+				a.results <- write(ctx)
+			})
+		}
+		e.queued = false
+		return true
+	})
+	return wait
+}
+
+// next returns the write that the pod needs, or nil.
+func (a *Actor) next(e *entry) func(context.Context) result {
+	pod, status := e.copy, e.want.status
+	if pod == nil || status == nil || e.removed {
+		return nil
+	}
+	pods := a.opts.Pods.Pods(pod.Namespace)
+	switch {
+	case e.outOfDate():
+		return func(ctx context.Context) result {
+			options := metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}
+			echo, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, patchFor(pod.UID, status), options, "status")
+			return result{e, pod.UID, status, echo, err}
+		}
+	case e.want.remove:
+		return func(ctx context.Context) result {
+			options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+			return result{entry: e, to: pod.UID, err: pods.Delete(ctx, pod.Name, options)}
+		}
+	}
+	return nil
+}
+
+// outOfDate reports whether the API lacks the pod's status. Once that has been
+// written, the yardstick is what the API made of it, so fields that an older
+// apiserver drops cause no second write.
+func (e *entry) outOfDate() bool {
+	switch {
+	case e.echo == nil && e.retry == 0:
+		return !shows(&e.copy.Status, e.want.status)
+	case e.sent != e.want.status:
+		return true
+	}
+	return newer(e.copy, e.echo) && !sameOwn(&e.copy.Status, &e.echo.Status)
+}
+
+func (a *Actor) ended(r result) {
+	e := r.entry
+	e.writing = false
+	a.inFlight--
+	switch {
+	case e.copy == nil || e.copy.UID != r.to:
+	case apierrors.IsNotFound(r.err), r.sent == nil && (r.err == nil || apierrors.IsConflict(r.err)):
+		e.removed = true
+	case r.err != nil:
+		if !a.failing || apierrors.IsInvalid(r.err) && e.retry == 0 {
+			a.opts.Log.Warn("Cannot write a pod's status; trying again until it works", "pod", e.copy.Namespace+"/"+e.copy.Name, "err", r.err)
+		}
+		a.failing = true
+		e.sent = nil // it may have been written all the same
+		e.retry = min(max(2*e.retry, firstRetry), lastRetry)
+		e.retryAt = time.Now().Add(e.retry)
+	default:
+		a.failing = false
+		e.sent, e.retry = r.sent, 0
+		e.echo = &v1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: r.echo.ResourceVersion}, Status: r.echo.Status}
+	}
+	a.review(e)
+}

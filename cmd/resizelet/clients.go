@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/time/rate"
+	authenticationv1 "k8s.io/client-go/kubernetes/typed/authentication/v1"
+	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	nodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+)
+
+// clients are the node's ways into the API. All that is done for pods shares the
+// configured rate. Events, and reviews of who calls the node, each have their own,
+// so that a flood of either cannot hold up a pod.
+type clients struct {
+	core    *corev1.CoreV1Client
+	classes *nodev1.NodeV1Client
+	limiter limiter
+	events  *corev1.CoreV1Client
+	authn   *authenticationv1.AuthenticationV1Client
+	authz   *authorizationv1.AuthorizationV1Client
+}
+
+func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
+	c.limiter = newLimiter(api.QPS, api.Burst)
+	forPods, forEvents := rest.CopyConfig(api), rest.CopyConfig(api)
+	forPods.RateLimiter, forEvents.RateLimiter = c.limiter, newLimiter(float32(events.QPS), int(events.Burst))
+	var errs [5]error
+	c.core, errs[0] = corev1.NewForConfig(forPods)
+	c.classes, errs[1] = nodev1.NewForConfig(forPods)
+	c.events, errs[2] = corev1.NewForConfig(forEvents)
+	c.authn, errs[3] = authenticationv1.NewForConfig(api)
+	c.authz, errs[4] = authorizationv1.NewForConfig(api)
+	if err := errors.Join(errs[:]...); err != nil {
+		return c, fmt.Errorf("make the API clients: %w", err)
+	}
+	return c, nil
+}
+
+// limiter is client-go's rate limiter, with a view of how much is left.
+type limiter struct{ bucket *rate.Limiter }
+
+func newLimiter(qps float32, burst int) limiter {
+	if qps <= 0 {
+		return limiter{rate.NewLimiter(rate.Inf, 0)}
+	}
+	return limiter{rate.NewLimiter(rate.Limit(qps), max(burst, 1))}
+}
+
+func (l limiter) TryAccept() bool                { return l.bucket.Allow() }
+func (l limiter) Accept()                        { _ = l.Wait(context.Background()) } // only a context can fail it
+func (l limiter) Wait(ctx context.Context) error { return l.bucket.Wait(ctx) }
+func (l limiter) QPS() float32                   { return float32(l.bucket.Limit()) }
+func (l limiter) Stop()                          {}
+
+// spare reports whether more than half of the burst is unused.
+func (l limiter) spare() bool {
+	return l.bucket.Limit() == rate.Inf || l.bucket.Tokens() > float64(l.bucket.Burst())/2
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	events "k8s.io/client-go/tools/record"
+
+	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/eviction"
+	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/pod/volume"
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/router"
+	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
+	"github.com/resizelet/resizelet/cri"
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/store"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// daemon is the wiring: the parts that more than one other is connected to. All
+// are made before any runs, so a part may refer to one that is made after it.
+type daemon struct {
+	cfg   *config.Config
+	log   *slog.Logger
+	parts []func(context.Context) error
+
+	store    *store.Store
+	records  map[types.UID]record.Pod
+	runtime  *cri.Client
+	cgroups  *cgroup.Tree
+	identity *identity.Client
+	serving  *identity.Serving
+	api      clients
+	recorder events.EventRecorder
+
+	node      *node.Actor
+	tiers     *allocator.Tiers
+	allocator *allocator.Actor
+	router    *router.Router
+	roster    roster.Roster
+	mirrors   *static.Mirrors
+	volumes   *volume.Manager
+	eviction  *eviction.Actor
+}
+
+// serve runs the node until ctx ends or a part fails. Stopping stops no container.
+func serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (err error) {
+	d := &daemon{cfg: cfg, log: log}
+	// The store's lock keeps a second daemon from touching anything.
+	if d.store, d.records, err = openStore(cfg.Layout, log); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.store.Close()) }()
+	if err := cgroup.Recover(cfg.Cgroups.StateDir); err != nil {
+		log.Error("Cannot undo what an interrupted shrink left behind", "err", err)
+	}
+	if d.runtime, err = d.newRuntime(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.runtime.Close()) }()
+
+	for _, connect := range []func(context.Context) error{d.connectAPI, d.connectNode, d.connectCgroups, d.connectPods, d.connectUpkeep} {
+		if err := connect(ctx); err != nil {
+			if ctx.Err() != nil {
+				return nil //nolint:nilerr // it was told to stop while it waited
+			}
+			return err
+		}
+	}
+	defer d.cgroups.Close()
+	d.viewChanged(d.node.Current())
+	d.records = nil
+	log.Info("Started", "version", config.Version, "node", cfg.Node.Name)
+	return d.runParts(ctx)
+}
+
+// add registers a part that runs until its context ends.
+func (d *daemon) add(run func(context.Context)) {
+	d.parts = append(d.parts, func(ctx context.Context) error { run(ctx); return nil })
+}
+
+// runParts starts and stops the parts as one.
+func (d *daemon) runParts(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	errs := make([]error, len(d.parts))
+	var running sync.WaitGroup
+	for i, run := range d.parts {
+		running.Go(func() {
+			defer stop()
+			errs[i] = run(ctx)
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}

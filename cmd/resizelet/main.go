@@ -1,0 +1,51 @@
+// Command resizelet is a Kubernetes node agent that runs in the kubelet's place
+// and resizes pods in milliseconds.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/cri/cgroup"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "resizelet:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	command, err := config.Parse(args)
+	if err != nil {
+		return err
+	}
+	switch command.Action {
+	case config.ShowHelp:
+		fmt.Print(config.Usage())
+		return nil
+	case config.ShowVersion:
+		fmt.Println("resizelet", config.Version)
+		return nil
+	case config.Run, config.Thaw:
+	}
+	cfg, err := command.Load()
+	if err != nil {
+		return err
+	}
+	if command.Action == config.Thaw {
+		return cgroup.Recover(cfg.Cgroups.StateDir)
+	}
+
+	log := newLogger(cfg.Process)
+	cfg.Warn(log)
+	tuneProcess(cfg.Process, log)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	return serve(ctx, cfg, log)
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/store"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+func storePath(l layout.Layout) string { return filepath.Join(l.Own(), "store.db") }
+
+// openStore opens the node's store and reads all that can be read of it. A
+// damaged one is kept aside, and the node goes on from what the API and the
+// kernel know.
+func openStore(l layout.Layout, log *slog.Logger) (*store.Store, map[types.UID]record.Pod, error) {
+	path := storePath(l)
+	db, err := store.Open(path)
+	if errors.Is(err, store.ErrDamaged) {
+		kept, moveErr := store.SetAside(path, time.Now())
+		if moveErr != nil {
+			return nil, nil, errors.Join(err, moveErr)
+		}
+		log.Error("The store is damaged, so a new one is begun. Requests are recovered from the API and limits from the kernel. "+
+			"The order of waiting resizes and any restart that was under way are lost", "err", err, "kept", kept)
+		db, err = store.Open(path)
+	}
+	if errors.Is(err, store.ErrLocked) {
+		return nil, nil, fmt.Errorf("another resizelet is running on %s: %w", l.Root, err)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	records, bad := db.Load()
+	for _, err := range bad {
+		log.Error("Part of a pod's record is lost, and is recovered from the API and the kernel", "err", err)
+	}
+	for uid, rec := range records {
+		if rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Ending == nil) {
+			rec.Spec = nil // with nothing granted or decided, the pod is the API's to bring
+			records[uid] = rec
+		}
+	}
+	return db, records, nil
+}
+
+// restoreLedger gives running pods their stored allocations, before anything is judged.
+func restoreLedger(book *ledger.Ledger, records map[types.UID]record.Pod) map[types.UID]ledger.Claim {
+	claims := map[types.UID]ledger.Claim{}
+	for uid, rec := range records {
+		if rec.Spec != nil && rec.Allocation != nil {
+			claims[uid] = book.Restore(rec.Spec, *rec.Allocation)
+		}
+	}
+	return claims
+}
+
+func storedStatic(records map[types.UID]record.Pod) (pods []*v1.Pod) {
+	for _, rec := range records {
+		if rec.Spec != nil && static.IsStatic(rec.Spec) {
+			pods = append(pods, rec.Spec)
+		}
+	}
+	return pods
+}

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/eviction"
+	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/nodeapi"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/stats"
+	"github.com/resizelet/resizelet/actors/status"
+	"github.com/resizelet/resizelet/actors/upkeep"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
+	"github.com/resizelet/resizelet/cri"
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+func (d *daemon) newRuntime() (*cri.Client, error) {
+	options := d.cfg.Runtime
+	options.Log = d.log
+	return cri.New(options)
+}
+
+func (d *daemon) connectAPI(ctx context.Context) (err error) {
+	if d.identity, err = identity.NewClient(d.cfg.Client, d.log); err != nil {
+		return err
+	}
+	if d.serving, err = identity.NewServing(d.cfg.Serving, d.identity.Config(), d.log); err != nil {
+		return err
+	}
+	if d.api, err = newClients(d.identity.Config(), d.cfg.Events); err != nil {
+		return err
+	}
+	d.recorder = status.NewRecorder(ctx, d.api.events, d.cfg.Node.Name)
+	d.add(d.identity.Run)
+	d.add(d.serving.Run)
+	return nil
+}
+
+func (d *daemon) connectNode(context.Context) (err error) {
+	runtime, images := d.runtime.Services()
+	d.node, err = node.New(node.Options{
+		Settings: d.cfg.Node, Version: config.Version, DeclaredFeatures: config.DeclaredFeatures(),
+		API: d.identity.Config(), Reconnect: d.identity.Reconnect, Runtime: runtime, Images: images,
+		Recorder: d.recorder, Log: d.log, OnChange: d.viewChanged,
+	})
+	if err == nil {
+		d.add(d.node.Run)
+	}
+	return err
+}
+
+// viewChanged passes the node's state to the parts that follow it.
+func (d *daemon) viewChanged(view *node.View) {
+	d.allocator.SetAllocatable(view.Allocatable)
+	d.tiers.SetLimits(podsLimit(view.PodsLimit))
+	d.router.SetNode(d.podsView(view))
+	d.serving.SetAddresses(view.Node.Status.Addresses)
+	d.mirrors.SetNode(view.Node.UID)
+}
+
+func (d *daemon) podsView(view *node.View) plan.Node {
+	return plan.Node{
+		Runtime: view.Runtime.Name, HostIPs: view.HostIPs,
+		NetworkReady: view.Runtime.Network.Ready, NetworkFault: view.Runtime.Network.Reason,
+		ShrinkWatch: d.cfg.Resize.ShrinkWatch,
+	}
+}
+
+func podsLimit(limit v1.ResourceList) cgroup.Spec {
+	spec := cgroup.Spec{
+		Limits:    units.Limits{Shares: units.Shares(limit.Cpu().MilliValue()), Memory: limit.Memory().Value()},
+		HugePages: map[int64]int64{},
+	}
+	for name, amount := range limit {
+		if size, ok := podspec.HugePageSize(name); ok {
+			spec.HugePages[size] = amount.Value()
+		} else if name == node.PIDs {
+			spec.PIDs = amount.Value()
+		}
+	}
+	return spec
+}
+
+func (d *daemon) connectCgroups(ctx context.Context) (err error) {
+	options := d.cfg.Cgroups
+	driver, err := d.runtimeDriver(ctx)
+	if err != nil {
+		return err
+	}
+	if driver != "" {
+		options.Driver = cgroup.Driver(driver)
+	}
+	if d.cgroups, err = cgroup.Open(options); err != nil {
+		return err
+	}
+	if d.tiers, err = allocator.NewTiers(ctx, d.cgroups, podsLimit(d.node.Current().PodsLimit), d.log); err != nil {
+		return err
+	}
+	d.add(d.tiers.Run)
+	return nil
+}
+
+// runtimeDriver waits for the runtime, and returns its cgroup driver if it can say.
+func (d *daemon) runtimeDriver(ctx context.Context) (string, error) {
+	for told := false; ; told = true {
+		driver, err := d.runtime.CgroupDriver(ctx)
+		if err == nil {
+			return driver, nil
+		}
+		if !told {
+			d.log.Warn("Waiting for the container runtime", "endpoint", d.cfg.Runtime.Endpoint, "err", err)
+		}
+		select {
+		case <-ctx.Done():
+			return "", errors.Join(ctx.Err(), err)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// connectUpkeep makes the parts that only look at pods: statistics, clean-up,
+// eviction and the HTTPS API.
+func (d *daemon) connectUpkeep(context.Context) error {
+	cfg, name := d.cfg, d.cfg.Node.Name
+	usage := stats.New(stats.Options{
+		NodeName: name, Layout: cfg.Layout, VolumePeriod: cfg.VolumePeriod,
+		Roster: &d.roster, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Log: d.log,
+	})
+	chores := upkeep.New(upkeep.Options{
+		NodeName: name, Layout: cfg.Layout, Logs: cfg.Logs, Images: cfg.Images, Synced: d.router.Synced(), Roster: &d.roster,
+		Runtime: d.runtime, Stats: usage, Volumes: d.volumes, Cgroups: d.cgroups, Recorder: d.recorder, Log: d.log,
+	})
+	d.add(chores.Run)
+
+	relief := cfg.Eviction
+	relief.NodeName, relief.Roster, relief.Stats, relief.Recorder, relief.Log = name, &d.roster, usage, d.recorder, d.log
+	relief.ReclaimImages, relief.SetPressure, relief.Evict = chores.ReclaimImages, d.node.SetPressure, d.router.Evict
+	d.eviction = eviction.New(relief)
+	d.add(d.eviction.Run)
+
+	runtime, _ := d.runtime.Services()
+	server, err := nodeapi.Listen(nodeapi.Options{
+		NodeName: name, Config: cfg.Kubelet, GetCertificate: d.serving.GetCertificate,
+		Tokens: d.api.authn.TokenReviews(), Access: d.api.authz.SubjectAccessReviews(),
+		Pods: &d.roster, Runtime: runtime, Stats: usage, Log: d.log,
+	})
+	if err == nil {
+		d.parts = append(d.parts, server.Run)
+	}
+	return err
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/pod"
+	"github.com/resizelet/resizelet/actors/pod/admit"
+	"github.com/resizelet/resizelet/actors/pod/effect"
+	"github.com/resizelet/resizelet/actors/pod/launch"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/probe"
+	"github.com/resizelet/resizelet/actors/pod/volume"
+	"github.com/resizelet/resizelet/actors/router"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/status"
+	"github.com/resizelet/resizelet/actors/watch"
+	"github.com/resizelet/resizelet/actors/watch/objects"
+	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+// connectPods makes the path of a resize: watch, router, pod actors, allocator
+// and status actor.
+func (d *daemon) connectPods(context.Context) error {
+	cfg, name, view := d.cfg, d.cfg.Node.Name, d.node.Current()
+	cache := objects.New(objects.Options{Core: d.api.core, RuntimeClasses: d.api.classes, Log: d.log})
+	d.volumes = volume.New(volume.Options{
+		Layout: cfg.Layout, Objects: cache, NodeName: name,
+		NodeLabels: func() map[string]string { return d.node.Current().Node.Labels },
+	})
+	if err := d.volumes.Prepare(); err != nil {
+		return fmt.Errorf("prepare %s for volumes: %w", cfg.Layout.Root, err)
+	}
+
+	book := ledger.New(view.Allocatable, admit.Critical)
+	claims := restoreLedger(book, d.records)
+	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d.store, Burstable: d.tiers.SetBurstable, Log: d.log})
+	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
+	d.mirrors = static.NewMirrors(static.MirrorOptions{Pods: d.api.core, NodeName: name, Log: d.log})
+	folder := static.NewFolder(static.FolderOptions{
+		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: storedStatic(d.records), Log: d.log,
+		OnChange: func(pods []*v1.Pod) {
+			d.router.SetStatic(pods)
+			d.mirrors.SetStatic(pods)
+		},
+	})
+
+	effects := d.newEffects(cache)
+	d.router = router.New(router.Options{
+		Pods: &pod.Options{
+			Config:  plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Resize.DirectCgroupWrites, MaxBackOff: cfg.Pods.MaxRestartDelay},
+			Effects: effects, Allocator: d.allocator, Status: writer, Objects: cache, Roster: &d.roster, Recorder: d.recorder, Log: d.log,
+		},
+		Records: d.records, Claims: claims, Node: d.podsView(view),
+		Runtime: d.runtime, RelistPeriod: cfg.Resize.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
+	})
+
+	d.parts = append(d.parts, cache.Run)
+	d.add(d.allocator.Run)
+	d.add(writer.Run)
+	d.add(d.router.Run)
+	d.add(d.mirrors.Run)
+	d.add(folder.Run)
+	d.add(func(ctx context.Context) { watch.Pods(ctx, d.api.core, name, d.router) })
+	d.add(func(ctx context.Context) { d.runtime.Watch(ctx, d.router.Event) })
+	return nil
+}
+
+func (d *daemon) newEffects(cache *objects.Cache) *effect.Node {
+	cfg := d.cfg
+	kernel := sizes.Kernel{
+		Unified: d.cgroups.Unified(), NoQuotas: !cfg.Pods.CPUQuota, Period: cfg.Pods.CPUPeriod.Microseconds(), PageSize: int64(os.Getpagesize()),
+	}
+	var nameservers []string
+	for _, address := range cfg.Pods.ClusterDNS {
+		nameservers = append(nameservers, address.String())
+	}
+	runtime, _ := d.runtime.Services()
+	prober := probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes})
+	launcher := launch.New(launch.Options{
+		Runtime: d.runtime, Objects: cache, Volumes: d.volumes, Hooks: prober, Recorder: d.recorder, Log: d.log,
+		Node: podspec.Node{
+			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain,
+			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),
+			SeccompDefault: cfg.Pods.SeccompDefault, SingleProcessOOMKill: cfg.Pods.SingleProcessOOMKill,
+		},
+		ResolvConf:  cfg.Pods.ResolvConf,
+		Pulls:       launch.PullLimits{QPS: int(cfg.Pulls.QPS), Burst: int(cfg.Pulls.Burst), Parallel: cfg.Pulls.Parallel},
+		NodeIPs:     func() []string { return d.node.Current().HostIPs },
+		Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable },
+	})
+	return &effect.Node{
+		Runtime: d.runtime, Cgroups: d.cgroups, Launcher: launcher, Volumes: d.volumes, Prober: prober, Store: d.store,
+		Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, View: d.node.Current, Log: d.log,
+		Policy:   admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedUnsafeSysctls, AppArmor: launch.AppArmorEnabled()},
+		Relieved: func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) },
+	}
+}
