@@ -9,13 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
 )
 
 const (
@@ -201,28 +197,4 @@ func (a *Actor) announce(before, after *v1.Node) {
 
 func (a *Actor) announceState(state string) {
 	a.event(v1.EventTypeNormal, state, fmt.Sprintf("Node %s status is now: %s", a.opts.Name, state))
-}
-
-func (a *Actor) watchNode(ctx context.Context) {
-	byName := fields.OneTermEqualSelector(metav1.ObjectNameField, a.opts.Name).String()
-	put := func(object any) { a.watched.Put(object.(*v1.Node)) }
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ObjectType: &v1.Node{},
-		ListerWatcher: &cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
-				o.FieldSelector = byName
-				return a.nodes.List(ctx, o)
-			},
-			WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
-				o.FieldSelector = byName
-				return a.nodes.Watch(ctx, o)
-			},
-		},
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    put,
-			UpdateFunc: func(_, object any) { put(object) },
-			DeleteFunc: func(any) { a.watched.Put(nil) },
-		},
-	})
-	informer.RunWithContext(ctx)
 }
