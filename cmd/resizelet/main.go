@@ -32,14 +32,13 @@ func run(args []string) error {
 	case config.ShowVersion:
 		fmt.Println("resizelet", config.Version)
 		return nil
-	case config.Run, config.Thaw:
+	case config.Thaw:
+		return cgroup.Recover(command.StateDir())
+	case config.Run:
 	}
 	cfg, err := command.Load()
 	if err != nil {
 		return err
-	}
-	if command.Action == config.Thaw {
-		return cgroup.Recover(cfg.Cgroups.StateDir)
 	}
 
 	log := newLogger(cfg.Process)

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/resizelet/resizelet/cri/layout"
 )
 
 // Action is what a command line asks for.
@@ -74,6 +76,10 @@ func Parse(args []string) (*Command, error) {
 	}
 	return c, nil
 }
+
+// StateDir is Config.Cgroups.StateDir. It needs no file, so that a bad one
+// cannot keep a container frozen.
+func (c *Command) StateDir() string { return layout.Layout{Root: c.rootDir}.Own() }
 
 // Usage is the text of --help.
 func Usage() string {

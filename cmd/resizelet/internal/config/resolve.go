@@ -46,7 +46,7 @@ func (s *settings) resolve(c *Command) *Config {
 		Cgroups: cgroup.Options{
 			Driver:   oneOf(s, "cgroupDriver", cgroup.Driver(s.CgroupDriver), cgroup.Cgroupfs, cgroup.Systemd),
 			Root:     s.CgroupRoot,
-			StateDir: paths.Own(),
+			StateDir: c.StateDir(),
 		},
 		Eviction: s.eviction(c.nodeName),
 		Images:   s.images(),
