@@ -2,6 +2,7 @@ package plan
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 // status is the pod's status, from nothing but the state at this moment and the
@@ -133,6 +135,9 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	if before != nil && before.State == Exited {
 		s.LastTerminationState.Terminated = p.terminated(before)
 	}
+	if s.State.Terminated == nil && s.LastTerminationState.Terminated != nil && p.sealed(c) {
+		s.State, s.LastTerminationState = s.LastTerminationState, v1.ContainerState{}
+	}
 
 	s.Resources = c.spec.Resources.DeepCopy()
 	s.Resources.Claims = nil
@@ -145,9 +150,24 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	return s
 }
 
+// sealed reports whether the apiserver lets an init container be nothing but
+// terminated, although a new sandbox runs it again: it has been seen to succeed
+// in a pod that restarts only on failure.
+func (p *Pod) sealed(c *container) bool {
+	succeeded := func(s *v1.PodStatus) bool {
+		return s != nil && slices.ContainsFunc(s.InitContainerStatuses, func(s v1.ContainerStatus) bool {
+			return s.Name == c.spec.Name && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+		})
+	}
+	return c.role == sizes.Init && p.spec.Spec.RestartPolicy == v1.RestartPolicyOnFailure && (succeeded(&p.shown.status) || succeeded(p.desired.Reported))
+}
+
 // waiting says why the container does not run, or is nil if its run speaks for it.
 func (p *Pod) waiting(c *container, shown *run) *v1.ContainerStateWaiting {
-	if shown != nil && shown == c.newest() && (c.live != nil || c.waiting == nil || p.stage > roster.Active || !p.due(c, p.sandbox())) {
+	// Unless a pod always restarts, the apiserver may take an exit for the last,
+	// and refuse every status after it. One that the node has caused never shows.
+	replaced := c.restart != record.NoRestart && p.spec.Spec.RestartPolicy != v1.RestartPolicyAlways
+	if shown != nil && shown == c.newest() && (c.live != nil || c.waiting == nil && !replaced || p.stage > roster.Active || !p.due(c, p.sandbox())) {
 		return nil
 	}
 	// What never started is lost with its pod, but stays waiting behind an init

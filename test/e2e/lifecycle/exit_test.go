@@ -165,3 +165,14 @@ func TestImageChangeRestartsOnlyItsContainer(t *testing.T) {
 		t.Errorf("the rest of the pod changed: %s", &after.Status)
 	}
 }
+
+func TestImageChangeInAPodThatNeverRestarts(t *testing.T) {
+	s := parallelScene(t)
+	pod := s.Run(s.pod("upgraded", v1.RestartPolicyNever, container("main", "serve main"), container("other", cluster.Idle)))
+	s.awaitLine("main up", 1)
+	// A pull that fails keeps the container down for long enough to be reported.
+	s.patch(pod, `{"spec": {"containers": [{"name": "main", "image": "127.0.0.1:1/absent:1"}]}}`)
+	s.waitContainer(pod, "main", "to fail to pull", func(c v1.ContainerStatus) bool { return strings.Contains(waitingFor(c), "ImagePull") })
+	s.patch(pod, `{"spec": {"containers": [{"name": "main", "image": "`+otherImage+`"}]}}`)
+	s.wantExit(s.waitRun(pod, "main", 1).LastTerminationState, 0, "Completed")
+}

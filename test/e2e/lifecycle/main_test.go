@@ -88,6 +88,13 @@ type scene struct {
 func newScene(t *testing.T) *scene {
 	t.Helper()
 	e := cluster.New(t)
+	t.Cleanup(func() {
+		for line := range strings.Lines(e.AgentLog()) {
+			if strings.Contains(line, " pod="+e.Namespace+"/") && strings.Contains(line, "is invalid") {
+				t.Fatalf("the apiserver refused a status: %s", line)
+			}
+		}
+	})
 	return &scene{Env: e, t: t, dir: e.TempDir()}
 }
 

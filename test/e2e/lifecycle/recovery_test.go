@@ -57,6 +57,21 @@ func TestSandboxDies(t *testing.T) {
 	s.wantExit(cluster.Status(s.WaitPhase(once, v1.PodFailed), "main").State, 5, "Error")
 }
 
+// The apiserver takes an exit with 0 in such a pod for the container's last.
+func TestSandboxDiesUnderAJob(t *testing.T) {
+	s := parallelScene(t)
+	pod := s.pod("job", v1.RestartPolicyOnFailure, container("main", "serve main"))
+	pod.Spec.InitContainers = []v1.Container{container("prepare", "note prepare; first prepare || await prepared")}
+	pod = s.Run(pod)
+	s.awaitLine("main up", 1)
+	cluster.ResizeletOnly(t, "the kubelet may take the exit that it has caused for the job's success")
+	s.Must(syscall.Kill(s.sandboxPID(pod), syscall.SIGKILL))
+	s.Wait(pod, "the second run of its init container", func(p *v1.Pod) bool { return cluster.Status(p, "prepare").RestartCount == 1 && !ready(p) })
+	s.raise("prepared")
+	s.wantExit(s.waitRun(pod, "main", 1).LastTerminationState, 0, "Completed")
+	s.wantExit(cluster.Status(s.WaitReady(pod), "prepare").State, 0, "Completed")
+}
+
 // cutPower leaves of the node what a power cut would: its disk. It reaches no
 // further than the cluster's own namespaces.
 func (s *scene) cutPower(pods ...*v1.Pod) {
