@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -73,6 +74,9 @@ func TestLeftoversGo(t *testing.T) {
 }
 
 func TestUnusedImagesGo(t *testing.T) {
+	if cluster.DefaultAgent() == cluster.Kubelet && cluster.Patience() < 6*time.Minute {
+		t.Skip("the kubelet's first round of removals fails, and its second comes after five minutes: set RESIZELET_PATIENCE=6m")
+	}
 	const unused, pinned, finished = "resizelet.test/unused:1", "resizelet.test/pinned:1", "resizelet.test/finished:1"
 	e := cluster.New(t)
 	for _, name := range []string{unused, pinned, finished} {

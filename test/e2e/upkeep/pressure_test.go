@@ -3,12 +3,16 @@ package upkeep_test
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/test/cluster"
 )
@@ -40,7 +44,9 @@ func TestDiskPressure(t *testing.T) {
 // overfill has pods use 240 units of a resource of which 160 may be used, so that
 // exactly three must go. A unit is so many KiB.
 func overfill(t *testing.T, e *cluster.Env, resource v1.ResourceName, condition v1.NodeConditionType, medium v1.StorageMedium, unit int) {
+	wanted := map[string]uint64{}
 	create := func(name, class string, request, use int) *v1.Pod {
+		wanted[name] = uint64(use*unit) << 10
 		pod := cluster.Pod(name, cluster.Container("main", fill("/scratch/f", use*unit), fmt.Sprintf("%s=%dKi:", resource, request*unit)))
 		pod.Spec.PriorityClassName = class
 		return e.Create(withScratch(pod, v1.EmptyDirVolumeSource{Medium: medium}))
@@ -48,7 +54,17 @@ func overfill(t *testing.T, e *cluster.Env, resource v1.ResourceName, condition 
 	within := create("within-request", "", 60, 35)
 	victims := []*v1.Pod{create("far-over", "", 5, 35), create("little-over", "", 5, 20), create("important", priorityClass(e), 5, 45)}
 	for _, pod := range append([]*v1.Pod{within}, victims...) {
-		e.WaitLog(e.WaitReady(pod), "main", "filled")
+		// The kubelet ranks pods by figures that can be many seconds old.
+		waitSummary(e, pod, func(_ statsapi.NodeStats, s statsapi.PodStats) error {
+			used := ptr.Deref(s.EphemeralStorage, statsapi.FsStats{}).UsedBytes
+			if resource == v1.ResourceMemory {
+				used = ptr.Deref(s.Memory, statsapi.MemoryStats{}).WorkingSetBytes
+			}
+			if got := ptr.Deref(used, 0); got < wanted[pod.Name] {
+				return fmt.Errorf("it shows %d of %d bytes", got, wanted[pod.Name])
+			}
+			return nil
+		})
 	}
 	if got := cluster.NodeCondition(e.Node(), condition); got.Status != v1.ConditionFalse {
 		t.Fatalf("before the threshold is met the node has %+v", got)
@@ -61,11 +77,19 @@ func overfill(t *testing.T, e *cluster.Env, resource v1.ResourceName, condition 
 	checkUntouched(t, e, within, hog)
 }
 
-// Process IDs are the whole machine's, so the threshold moves and not their number.
+// Process IDs are the whole machine's, so none are used up. A plain file stands in
+// for their limit, in the cluster's mount namespace only.
 func TestPIDPressure(t *testing.T) {
+	const threadsMax, plenty = "/proc/sys/kernel/threads-max", "4000000\n"
 	e := cluster.New(t)
-	e.StartAgent(cluster.Settings{})
-	create := func(name, class string, processes int) *v1.Pod {
+	limit := e.WriteFile("threads-max", []byte(plenty))
+	e.Must(unix.Mount(limit, threadsMax, "", unix.MS_BIND, ""))
+	defer func() { e.Must(unix.Unmount(threadsMax, unix.MNT_DETACH)) }()
+	settings := cluster.Settings{Config: cluster.Config{"evictionHard": cluster.Config{"pid.available": "2000"}}}
+	e.StartAgent(settings)
+	wanted := map[string]uint64{}
+	create := func(name, class string, processes uint64) *v1.Pod {
+		wanted[name] = processes
 		pod := cluster.Pod(name, cluster.Container("main", fmt.Sprintf("for i in $(seq %d); do sleep 600 & done; echo started; %s", processes, idleVictim()), ""))
 		pod.Spec.PriorityClassName = class
 		return e.Create(pod)
@@ -74,9 +98,18 @@ func TestPIDPressure(t *testing.T) {
 	victims := []*v1.Pod{create("many", "", 10), create("few", "", 1), create("important", priorityClass(e), 20)}
 	for _, pod := range append([]*v1.Pod{spared}, victims...) {
 		e.WaitLog(e.WaitReady(pod), "main", "started")
+		waitSummary(e, pod, func(_ statsapi.NodeStats, s statsapi.PodStats) error {
+			if got := ptr.Deref(ptr.Deref(s.ProcessStats, statsapi.ProcessStats{}).ProcessCount, 0); got < wanted[pod.Name] {
+				return fmt.Errorf("it shows %d of %d processes", got, wanted[pod.Name])
+			}
+			return nil
+		})
 	}
 
-	e.RestartAgent(cluster.Settings{Config: cluster.Config{"evictionHard": cluster.Config{"pid.available": "99.9999%"}}})
+	e.Must(os.WriteFile(limit, []byte("2000\n"), 0o644))
+	if cluster.DefaultAgent() == cluster.Resizelet { // a kubelet that starts under pressure refuses the running pods
+		e.RestartAgent(settings)
+	}
 	waitCondition(e, v1.NodePIDPressure, v1.ConditionTrue)
 	checkEvictions(t, e, "pids", victims)
 	waitEvicted(t, e, create("late", "", 1), "The node had condition: [PIDPressure]")

@@ -191,7 +191,13 @@ func summaryShowsUsage(_ *testing.T, e *cluster.Env) {
 	script := "dd if=/dev/zero of=/dev/shm/f bs=1M count=8; dd if=/dev/zero of=/tmp/f bs=1M count=2; " + fill("/scratch/f", 3072)
 	pod := e.Run(withScratch(cluster.Pod("busy", cluster.Container("main", script, "memory=64Mi")), v1.EmptyDirVolumeSource{}))
 	e.WaitLog(pod, "main", "filled")
-	e.Eventually("the summary to show the pod's usage", func() error {
+	capacity := e.Node().Status.Capacity.Memory().Value()
+	waitSummary(e, pod, func(node statsapi.NodeStats, pod statsapi.PodStats) error { return checkUsage(node, pod, capacity) })
+}
+
+// waitSummary waits until /stats/summary has the pod and its one container, and passes check.
+func waitSummary(e *cluster.Env, pod *v1.Pod, check func(statsapi.NodeStats, statsapi.PodStats) error) {
+	e.Eventually("the summary to show the usage of "+pod.Name, func() error {
 		text, err := e.Admin.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", cluster.NodeName, "proxy/stats/summary").DoRaw(e.Ctx)
 		var summary statsapi.Summary
 		if err := errors.Join(err, json.Unmarshal(text, &summary)); err != nil {
@@ -201,7 +207,7 @@ func summaryShowsUsage(_ *testing.T, e *cluster.Env) {
 		if i < 0 || len(summary.Pods[i].Containers) != 1 {
 			return errors.New("it lacks the pod or its container")
 		}
-		return checkUsage(summary.Node, summary.Pods[i], e.Node().Status.Capacity.Memory().Value())
+		return check(summary.Node, summary.Pods[i])
 	})
 }
 
