@@ -17,12 +17,11 @@ type Sizes map[string]string
 // leaves out stays as it is.
 func (e *Env) TryResize(pod *v1.Pod, sizes Sizes) (*v1.Pod, error) {
 	spec := map[string][]v1.Container{}
-	for name, size := range sizes {
-		list := "containers"
-		if slices.ContainsFunc(pod.Spec.InitContainers, func(c v1.Container) bool { return c.Name == name }) {
-			list = "initContainers"
+	// The patch's order becomes the pod's, and the apiserver refuses a new one.
+	for list, containers := range map[string][]v1.Container{"initContainers": pod.Spec.InitContainers, "containers": pod.Spec.Containers} {
+		for _, c := range containers {
+			spec[list] = append(spec[list], v1.Container{Name: c.Name, Resources: Resources(sizes[c.Name])})
 		}
-		spec[list] = append(spec[list], v1.Container{Name: name, Resources: Resources(size)})
 	}
 	patch := must(json.Marshal(map[string]map[string][]v1.Container{"spec": spec}))
 	return e.podsOf(pod).Patch(e.patient(), pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize")

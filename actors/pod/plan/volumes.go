@@ -15,7 +15,7 @@ type volumes struct {
 	due      bool        // something that they are made from has changed
 	dueAt    time.Time   // when a token must be renewed, or a failed sync retried
 	failures int         // of syncs in a row
-	at       VolumeSizes // what they were last brought to
+	at       VolumeSizes // what they are known to show; zero if unknown
 	// How many containers the pod had when the last sync began, and the last that ended.
 	syncing, synced int
 }
@@ -30,7 +30,8 @@ func (p *Pod) ObjectsChanged() {
 }
 
 // volumeSizes is the smaller of what is allocated and what is in force. A program
-// hears of a shrink in time to make way, and of more only once it has it.
+// hears of a shrink in time to make way, and of more only once it has it. A tmpfs
+// follows the limit in force alone: a held shrink must not leave it full.
 func (p *Pod) volumeSizes() VolumeSizes {
 	v := VolumeSizes{Sizes: p.allocated, MemoryLimit: p.group.target[sizes.Memory].Limit.Value()}
 	v.Sizes.Containers = slices.Clone(v.Sizes.Containers)
@@ -42,7 +43,7 @@ func (p *Pod) volumeSizes() VolumeSizes {
 		*size = size.Only(p.allocated.Containers[i].Size)
 	}
 	if p.group.made {
-		v.MemoryLimit = p.group.kernel[sizes.Memory].Min(p.group.target[sizes.Memory]).Limit.Value()
+		v.MemoryLimit = p.group.kernel[sizes.Memory].Limit.Value()
 	}
 	return v
 }
@@ -52,8 +53,11 @@ func (p *Pod) volumesBehind() bool {
 	if !p.desired.SizedVolumes || p.volumes.synced == 0 {
 		return false
 	}
-	want := p.volumeSizes()
-	return want.MemoryLimit != p.volumes.at.MemoryLimit || !want.Sizes.Equal(p.volumes.at.Sizes)
+	return !p.volumes.at.equal(p.volumeSizes())
+}
+
+func (v VolumeSizes) equal(other VolumeSizes) bool {
+	return v.MemoryLimit == other.MemoryLimit && v.Sizes.Equal(other.Sizes)
 }
 
 // volumesReady reports whether a container that starts now finds them as it
@@ -82,8 +86,11 @@ func (p *Pod) syncVolumes() {
 func (s SyncVolumes) done(p *Pod, o Outcome) {
 	v := &p.volumes
 	v.ready, v.dueAt, v.synced = v.ready || o.VolumesReady, o.VolumesDue, v.syncing
+	if !v.at.equal(s.VolumeSizes) {
+		v.at = VolumeSizes{} // only a resize tells whether a tmpfs has got there
+	}
 	if o.Failure == nil {
-		v.at, v.failures = s.VolumeSizes, 0
+		v.failures = 0
 	} else if p.failure(s.Lane()) != nil {
 		p.cancel(s.Lane()) // its back-off is its own, and holds up no resize
 		v.dueAt = p.now.Add(doubled(500*time.Millisecond, v.failures, time.Minute))
@@ -93,6 +100,7 @@ func (s SyncVolumes) done(p *Pod, o Outcome) {
 }
 
 func (s ResizeVolumes) done(p *Pod, o Outcome) {
+	p.volumes.at = VolumeSizes{} // one that fails has gone part of the way, which a revert must undo
 	switch {
 	case o.Failure == nil:
 		p.volumes.at = s.VolumeSizes

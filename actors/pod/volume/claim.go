@@ -84,7 +84,7 @@ func (c claim) locate() (site, error) {
 	return s, err
 }
 
-func (c claim) sync(ctx context.Context, in request) (Result, error) {
+func (c claim) sync(ctx context.Context, in Input) (Result, error) {
 	if d, err := c.recorded(); err == nil {
 		return d.sync(ctx, in)
 	}
@@ -171,7 +171,7 @@ func (l local) locate() (site, error) {
 	return site{kind: Local, path: l.path(), name: l.Name}, nil
 }
 
-func (l local) sync(ctx context.Context, in request) (Result, error) {
+func (l local) sync(ctx context.Context, in Input) (Result, error) {
 	_, err := l.locate()
 	if err != nil {
 		err = l.setUp(ctx, in.Pod)

@@ -101,19 +101,16 @@ func (e emptyDir) locate() (site, error) {
 	return site{kind: e.kind, path: e.path, name: e.name}, nil
 }
 
-func (e emptyDir) sync(ctx context.Context, in request) (Result, error) {
-	err := in.sizing.write(in.Input, func(sized Input) error {
-		if !e.ready() {
-			if err := e.create(ctx, sized); err != nil {
-				return err
-			}
-		}
-		return e.resize(sized)
-	})
+func (e emptyDir) sync(ctx context.Context, in Input) (Result, error) {
+	if !e.ready() {
+		err := e.create(ctx, in)
+		return Result{Ready: err == nil}, err
+	}
+	err := e.resize(in)
 	if errors.Is(err, ErrTooFull) {
 		err = nil // Resize reports that
 	}
-	return Result{Ready: e.ready()}, err
+	return Result{Ready: true}, err
 }
 
 func (e emptyDir) create(ctx context.Context, in Input) error {

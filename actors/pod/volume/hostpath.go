@@ -35,7 +35,7 @@ func (h hostPath) locate() (site, error) {
 	return site{kind: HostPath, path: h.source.Path, name: h.name}, nil
 }
 
-func (h hostPath) sync(context.Context, request) (Result, error) {
+func (h hostPath) sync(context.Context, Input) (Result, error) {
 	err := h.check()
 	return Result{Ready: err == nil}, err
 }

@@ -73,15 +73,9 @@ func checkName(name string) error {
 // work from the disk alone: see TearDown.
 type driver interface {
 	// sync sets the volume up, or refreshes it.
-	sync(context.Context, request) (Result, error)
+	sync(context.Context, Input) (Result, error)
 	// locate finds the volume without the network, or gives errNotSetUp.
 	locate() (site, error)
-}
-
-// request is what one Sync asks of a driver.
-type request struct {
-	Input
-	sizing *sizing
 }
 
 // resizer is a driver whose volume may follow the pod's size.

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -63,7 +61,7 @@ func (p projection) locate() (site, error) {
 	return site{kind: p.kind, path: p.path, name: p.name, readOnly: true}, nil
 }
 
-func (p projection) sync(ctx context.Context, in request) (Result, error) {
+func (p projection) sync(ctx context.Context, in Input) (Result, error) {
 	gid := fsGroup(in.Pod)
 	if !p.ready() {
 		mount := func() error { return mountTmpfs(p.path, 0, 0) }
@@ -71,28 +69,18 @@ func (p projection) sync(ctx context.Context, in request) (Result, error) {
 			return Result{}, err
 		}
 	}
-	parts, again, failed := p.fetch(ctx, in.Pod)
-	err := in.sizing.write(in.Input, func(sized Input) error {
-		fresh := files{}
-		for i, source := range p.spec.Sources {
-			if source.DownwardAPI != nil {
-				var err error
-				parts[i], err = p.downward(source.DownwardAPI.Items, in.Pod, sized)
-				failed = join(failed, err)
-			}
-			maps.Copy(fresh, parts[i])
-		}
-		old, err := readFiles(p.path)
-		if err != nil || failed != nil && old == nil {
-			return err
-		}
-		if failed != nil {
-			// The other sources go on: a deleted ConfigMap must not let a token expire.
-			fresh = old.with(fresh)
-		}
-		return publish(p.path, old, fresh, gid)
-	})
-	return Result{Ready: published(p.path), Again: again}, join(failed, err)
+	old, err := readFiles(p.path)
+	if err != nil {
+		return Result{Ready: published(p.path)}, err
+	}
+	fresh, again, err := p.fetch(ctx, in, old)
+	switch {
+	case err == nil:
+		err = publish(p.path, old, fresh, gid)
+	case old != nil: // the other sources go on: a deleted ConfigMap must not let a token expire
+		err = join(err, publish(p.path, old, old.with(fresh), gid))
+	}
+	return Result{Ready: published(p.path), Again: again}, err
 }
 
 func (p projection) resize(in Input) error {
@@ -106,7 +94,7 @@ func (p projection) resize(in Input) error {
 		}
 	}
 	items = slices.DeleteFunc(items, func(f v1.DownwardAPIVolumeFile) bool { return f.ResourceFieldRef == nil })
-	sizes, err := p.downward(items, in.Pod, in)
+	sizes, err := p.downward(in, items)
 	if err != nil {
 		return err
 	}
@@ -117,24 +105,28 @@ func (p projection) resize(in Input) error {
 	return publish(p.path, old, old.with(sizes), fsGroup(in.Pod))
 }
 
-// fetch returns, by source, the files that come from the apiserver, and when the
-// first of them will be due.
-func (p projection) fetch(ctx context.Context, pod *v1.Pod) (parts []files, again time.Time, failed error) {
-	parts = make([]files, len(p.spec.Sources))
-	for i, source := range p.spec.Sources {
+// fetch returns the files of the sources that can be had, and when the first of
+// them will be due.
+func (p projection) fetch(ctx context.Context, in Input, old files) (all files, again time.Time, failed error) {
+	all = files{}
+	for _, source := range p.spec.Sources {
+		var part files
 		var due time.Time
 		var err error
 		switch {
 		case source.ConfigMap != nil:
-			parts[i], err = p.configMap(ctx, pod.Namespace, source.ConfigMap)
+			part, err = p.configMap(ctx, in.Pod.Namespace, source.ConfigMap)
 		case source.Secret != nil:
-			parts[i], err = p.secret(ctx, pod.Namespace, source.Secret)
+			part, err = p.secret(ctx, in.Pod.Namespace, source.Secret)
+		case source.DownwardAPI != nil:
+			part, err = p.downward(in, source.DownwardAPI.Items)
 		case source.ServiceAccountToken != nil:
-			parts[i], due, err = p.token(ctx, pod, source.ServiceAccountToken)
+			part, due, err = p.token(ctx, in.Pod, source.ServiceAccountToken, old)
 		}
+		maps.Copy(all, part)
 		again, failed = earlier(again, due), join(failed, err)
 	}
-	return parts, again, failed
+	return all, again, failed
 }
 
 func (p projection) configMap(ctx context.Context, namespace string, s *v1.ConfigMapProjection) (files, error) {
@@ -185,16 +177,16 @@ func (p projection) pick(object string, data map[string][]byte, items []v1.KeyTo
 	return part, nil
 }
 
-func (p projection) downward(items []v1.DownwardAPIVolumeFile, pod *v1.Pod, sized Input) (files, error) {
+func (p projection) downward(in Input, items []v1.DownwardAPIVolumeFile) (files, error) {
 	part := files{}
 	for _, item := range items {
 		var value string
 		var err error
 		switch {
 		case item.FieldRef != nil:
-			value, err = podspec.Field(pod, item.FieldRef.FieldPath)
+			value, err = podspec.Field(in.Pod, item.FieldRef.FieldPath)
 		case item.ResourceFieldRef != nil:
-			value, err = podspec.ResourceField(sized.Pod, "", item.ResourceFieldRef, sized.Allocatable)
+			value, err = podspec.ResourceField(in.Pod, "", item.ResourceFieldRef, in.Allocatable)
 		default:
 			err = errors.New("it has neither fieldRef nor resourceFieldRef")
 		}
@@ -206,13 +198,9 @@ func (p projection) downward(items []v1.DownwardAPIVolumeFile, pod *v1.Pod, size
 	return part, nil
 }
 
-func (p projection) token(ctx context.Context, pod *v1.Pod, s *v1.ServiceAccountTokenProjection) (files, time.Time, error) {
+func (p projection) token(ctx context.Context, pod *v1.Pod, s *v1.ServiceAccountTokenProjection, old files) (files, time.Time, error) {
 	name := path.Clean(s.Path)
-	if err := checkFileName(name); err != nil {
-		return nil, time.Time{}, err
-	}
-	inUse, _ := os.ReadFile(filepath.Join(p.path, currentLink, name)) // without it, a new one is asked for
-	token, err := p.objects.Token(ctx, pod, s, string(inUse))
+	token, err := p.objects.Token(ctx, pod, s, string(old[name].data))
 	if err != nil {
 		return nil, time.Time{}, err
 	}

@@ -3,10 +3,8 @@ package volume
 import (
 	"errors"
 	"slices"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 )
 
 // ErrTooFull says that a memory-backed emptyDir holds more than its new size,
@@ -14,15 +12,10 @@ import (
 var ErrTooFull = errors.New("it holds more than its new size")
 
 // Resize brings the downward API files and the memory-backed emptyDirs in line
-// with the pod's size, and never waits for the network. Volumes that are not set
-// up yet get that size when they are: a Sync of the same or an older generation
-// of the pod does not undo it. errors.Is(err, ErrTooFull) holds only if nothing
-// else went wrong: call again later.
+// with the pod's size, without the network. It passes over volumes that are not
+// set up yet. errors.Is(err, ErrTooFull) holds only if nothing else went wrong:
+// call again later.
 func (m *Manager) Resize(in Input) error {
-	s := m.sizingOf(in.Pod.UID)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.resized = in
 	var failed, tooFull error
 	for _, vol := range used(in.Pod) {
 		if !followsSize(vol) {
@@ -58,36 +51,4 @@ func followsSize(vol *v1.Volume) bool {
 			return f.ResourceFieldRef != nil
 		})
 	})
-}
-
-// sizing orders one pod's Resize against its Sync, which may have been waiting
-// for the apiserver since before the size changed.
-type sizing struct {
-	mu      sync.Mutex // held for local work only
-	resized Input      // of the latest Resize
-}
-
-// write runs f, which puts sizes on disk, with the newest that are known.
-func (s *sizing) write(in Input, f func(sized Input) error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r := s.resized; r.Pod != nil && r.Pod.Generation >= in.Pod.Generation {
-		return f(r)
-	}
-	return f(in)
-}
-
-func (m *Manager) sizingOf(uid types.UID) *sizing {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.sizings[uid] == nil {
-		m.sizings[uid] = &sizing{}
-	}
-	return m.sizings[uid]
-}
-
-func (m *Manager) forget(uid types.UID) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.sizings, uid)
 }

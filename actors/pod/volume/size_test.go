@@ -18,9 +18,8 @@ const (
   {path: limit, resourceFieldRef: {containerName: c, resource: limits.memory, divisor: 1Mi}}]}}]}`
 )
 
-func sized(pod *v1.Pod, generation, limit int64) Input {
+func sized(pod *v1.Pod, limit int64) Input {
 	pod = pod.DeepCopy()
-	pod.Generation = generation
 	pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{v1.ResourceMemory: *resource.NewQuantity(limit, resource.BinarySI)}
 	return Input{Pod: pod, MemoryLimit: limit}
 }
@@ -46,14 +45,14 @@ func TestMemorySizeIsTheTightestBound(t *testing.T) {
 func TestMemoryEmptyDirNeverShrinksBelowItsContents(t *testing.T) {
 	n := newNode(t)
 	pod := newPod("p", ramVolume, sizeVolume)
-	dir := n.syncAt(sized(pod, 1, 2*mib))
+	dir := n.syncAt(sized(pod, 2*mib))
 	n.wantSize(dir, 2*mib)
-	n.must(n.Resize(sized(pod, 2, 8*mib)))
+	n.must(n.Resize(sized(pod, 8*mib)))
 	n.wantSize(dir, 8*mib)
 	data := strings.Repeat("x", 5*mib)
 	n.write(dir+"/data", data)
 
-	small := sized(pod, 3, mib)
+	small := sized(pod, mib)
 	if err := n.Resize(small); !errors.Is(err, ErrTooFull) {
 		t.Errorf("got %v, want ErrTooFull", err)
 	}
@@ -74,27 +73,16 @@ func TestSizeLimitIsResized(t *testing.T) {
 	n.wantSize(dir, 3*mib)
 }
 
-func TestASlowSyncNeitherDelaysNorUndoesAResize(t *testing.T) {
-	for name, setUp := range map[string]bool{"first sync": false, "refresh": true} {
-		t.Run(name, func(t *testing.T) {
-			n := newNode(t)
-			pod := newPod("p", ramVolume, sizeVolume)
-			if setUp {
-				n.syncAt(sized(pod, 1, mib))
-			}
-			before := sized(pod, 1, mib)
-			before.Pod.Labels = map[string]string{"new": "label"}
-			n.api.fault = func() error { return n.Resize(sized(pod, 2, 2*mib)) } // while Sync waits for an answer
-			n.wantSize(n.syncAt(before), 2*mib)
-			files := n.List(pod)[1].Path
-			n.wantFile(files+"/limit", "2")
-			n.wantFile(files+"/labels", `new="label"`)
-
-			n.api.fault = func() error { return nil }
-			n.wantSize(n.syncAt(sized(pod, 3, 3*mib)), 3*mib)
-			n.wantFile(files+"/limit", "3")
-		})
-	}
+func TestResizeNeedsNoAPIServer(t *testing.T) {
+	n := newNode(t)
+	n.api.data["app"] = map[string]string{"key": "value"}
+	pod := newPod("p", sizeVolume)
+	n.must(n.Resize(sized(pod, mib))) // not set up yet
+	dir := n.syncAt(sized(pod, mib))
+	n.api.fault = func() error { return errAway }
+	n.must(n.Resize(sized(pod, 2*mib)))
+	n.wantFile(dir+"/limit", "2")
+	n.wantFile(dir+"/key", "value")
 }
 
 func TestHugePageSize(t *testing.T) {

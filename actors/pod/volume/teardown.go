@@ -25,7 +25,6 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 	if err != nil {
 		return err
 	}
-	m.forget(uid)
 	volumes, err := descendants(dir.join(volumesFolder), 2)
 	if err != nil {
 		return err

@@ -38,17 +38,14 @@ type Options struct {
 	NodeLabels func() map[string]string
 }
 
-// Manager serves all of a node's pods at once. For one pod, only one Sync runs at
-// a time, and no other call beside TearDown or RemovePodDir.
+// Manager serves all of a node's pods at once. For one pod, Mounts and List may
+// run beside Sync and Resize; otherwise calls run one at a time.
 type Manager struct {
 	opts Options
-
-	mu      sync.Mutex
-	sizings map[types.UID]*sizing
 }
 
 // New returns a Manager.
-func New(opts Options) *Manager { return &Manager{opts: opts, sizings: map[types.UID]*sizing{}} }
+func New(opts Options) *Manager { return &Manager{opts} }
 
 // Prepare makes the folder for pods, on a shared mount so that mounts can
 // propagate to and from containers. Call it once at start.
@@ -114,7 +111,7 @@ func (m *Manager) syncOne(ctx context.Context, in Input, vol *v1.Volume) (_ Resu
 	if err != nil {
 		return Result{}, err
 	}
-	return d.sync(ctx, request{in, m.sizingOf(in.Pod.UID)})
+	return d.sync(ctx, in)
 }
 
 // Volume says where one of a pod's volumes is.

@@ -73,10 +73,18 @@ func TestMemoryEmptyDirFollowsTheLimit(t *testing.T) {
 	e.expect(pod, sizes, "192 80")
 	e.Exec(pod, "main", "dd if=/dev/zero of=/ram/data bs=1M count=100")
 
-	shrunk := e.Wait(e.Resize(pod, cluster.Sizes{"main": "memory=:48Mi"}), "the shrink to be held", func(p *v1.Pod) bool {
-		return cluster.Condition(p, v1.PodResizeInProgress).Reason == v1.PodReasonError
-	})
-	e.expect(pod, sizes+"wc -c </ram/data; rm /ram/data", "192 80 104857600")
+	hold := func() *v1.Pod {
+		held := e.Wait(e.Resize(pod, cluster.Sizes{"main": "memory=:48Mi"}), "the shrink to be held", func(p *v1.Pod) bool {
+			return cluster.Condition(p, v1.PodResizeInProgress).Reason == v1.PodReasonError
+		})
+		e.expect(pod, sizes+"wc -c </ram/data", "192 80 104857600")
+		return held
+	}
+	hold()
+	e.WaitSettled(e.Resize(pod, cluster.Sizes{"main": "memory=:192Mi"}))
+	e.expect(pod, sizes, "192 80")
+	shrunk := hold()
+	e.Exec(pod, "main", "rm /ram/data")
 	shrunk = e.WaitSettled(shrunk)
 	e.expect(pod, sizes, "48 48")
 	if restarts := cluster.Status(shrunk, "main").RestartCount; restarts != 0 {

@@ -1,0 +1,38 @@
+package cluster
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// ProxyAPI puts a proxy between the agent and the apiserver, for what the real
+// one cannot be made to say. The handler that wrap returns serves the agent's
+// requests, and next passes one on under the node's identity. ProxyAPI returns
+// the flag that sends an agent there.
+func (e *Env) ProxyAPI(wrap func(next *httputil.ReverseProxy) http.Handler) string {
+	e.t.Helper()
+	config := must(clientcmd.BuildConfigFromFlags("", NodeKubeconfig))
+	next := httputil.NewSingleHostReverseProxy(must(url.Parse(config.Host)))
+	next.Transport, next.FlushInterval = must(rest.TransportFor(config)), -1
+	next.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+	}
+	server := httptest.NewServer(wrap(next))
+	e.t.Cleanup(func() {
+		_ = server.Listener.Close() // first, or the agent's watches would come straight back
+		server.CloseClientConnections()
+		server.Close()
+	})
+	kubeconfig := must(clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"proxy": {Server: server.URL}},
+		Contexts:       map[string]*clientcmdapi.Context{"proxy": {Cluster: "proxy"}},
+		CurrentContext: "proxy",
+	}))
+	return "--kubeconfig=" + e.WriteFile("proxy.kubeconfig", kubeconfig)
+}
