@@ -19,13 +19,12 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/resizelet/resizelet/actors/mailbox"
+	"github.com/resizelet/resizelet/actors/status/outbox"
 )
 
 const (
 	writers      = 8
 	writeTimeout = 15 * time.Second
-
-	firstRetry, lastRetry = 50 * time.Millisecond, 5 * time.Second
 
 	// A pod that writes more than this may use only the rate that is to spare.
 	fairRate, fairBurst = 2, 6
@@ -61,24 +60,15 @@ type want struct {
 }
 
 type entry struct {
-	uid  types.UID
-	want want
-	copy *v1.Pod // the API's, as the watch last saw it
-
-	sent    *v1.PodStatus // the last that the API took
-	echo    *v1.Pod       // what it made of that
-	removed bool
-
+	outbox.Pod
+	uid             types.UID
 	queued, writing bool
-	retry           time.Duration
-	retryAt         time.Time
 	share           *rate.Limiter
 }
 
 type result struct {
 	entry *entry
-	to    types.UID
-	sent  *v1.PodStatus // nil for a removal
+	write outbox.Write
 	echo  *v1.Pod
 	err   error
 }
@@ -121,15 +111,12 @@ func (a *Actor) Run(ctx context.Context) {
 		}
 		for _, item := range a.copies.Take() {
 			e := a.entry(item.Key)
-			if item.Value == nil || e.copy == nil || e.copy.UID != item.Value.UID {
-				e.sent, e.echo, e.removed = nil, nil, false
-			}
-			e.copy = item.Value
+			e.Seen(item.Value)
 			a.review(e)
 		}
 		for _, item := range a.wants.Take() {
 			e := a.entry(item.Key)
-			e.want = item.Value
+			e.Want(item.Value.status, item.Value.remove)
 			a.review(e)
 		}
 		if wait := a.begin(ctx, &writes); wait > 0 {
@@ -151,7 +138,7 @@ func (a *Actor) entry(uid types.UID) *entry {
 func (a *Actor) review(e *entry) {
 	switch {
 	case e.writing:
-	case e.copy == nil && e.want.status == nil:
+	case e.Empty():
 		delete(a.pods, e.uid)
 	case !e.queued:
 		e.queued, a.queue = true, append(a.queue, e)
@@ -170,11 +157,12 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 		if a.inFlight == writers {
 			return false
 		}
-		if now.Before(e.retryAt) {
-			later(e.retryAt.Sub(now))
+		write, pause := e.Next(now)
+		if pause > 0 {
+			later(pause)
 			return false
 		}
-		if write := a.next(e); write != nil {
+		if write != nil {
 			if !e.share.AllowN(now, 1) && !a.opts.Spare() {
 				later(spareRecheck)
 				return false
@@ -182,9 +170,8 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 			e.writing = true
 			a.inFlight++
 			writes.Go(func() {
-				ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-				defer cancel()
-				a.results <- write(ctx)
+				echo, err := a.send(ctx, *write)
+				a.results <- result{e, *write, echo, err}
 			})
 		}
 		e.queued = false
@@ -193,62 +180,30 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 	return wait
 }
 
-// next returns the write that the pod needs, or nil.
-func (a *Actor) next(e *entry) func(context.Context) result {
-	pod, status := e.copy, e.want.status
-	if pod == nil || status == nil || e.removed {
-		return nil
+func (a *Actor) send(ctx context.Context, w outbox.Write) (*v1.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	pods := a.opts.Pods.Pods(w.To.Namespace)
+	if w.Status == nil {
+		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(w.To.UID))}
+		return nil, pods.Delete(ctx, w.To.Name, options)
 	}
-	pods := a.opts.Pods.Pods(pod.Namespace)
-	switch {
-	case e.outOfDate():
-		return func(ctx context.Context) result {
-			options := metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}
-			echo, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, patchFor(pod.UID, status), options, "status")
-			return result{e, pod.UID, status, echo, err}
-		}
-	case e.want.remove:
-		return func(ctx context.Context) result {
-			options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
-			return result{entry: e, to: pod.UID, err: pods.Delete(ctx, pod.Name, options)}
-		}
-	}
-	return nil
-}
-
-// outOfDate reports whether the API lacks the pod's status. Once that has been
-// written, the yardstick is what the API made of it, so fields that an older
-// apiserver drops cause no second write.
-func (e *entry) outOfDate() bool {
-	switch {
-	case e.echo == nil && e.retry == 0:
-		return !shows(&e.copy.Status, e.want.status)
-	case e.sent != e.want.status:
-		return true
-	}
-	return newer(e.copy, e.echo) && !sameOwn(&e.copy.Status, &e.echo.Status)
+	options := metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}
+	return pods.Patch(ctx, w.To.Name, types.StrategicMergePatchType, w.Patch(), options, "status")
 }
 
 func (a *Actor) ended(r result) {
 	e := r.entry
 	e.writing = false
 	a.inFlight--
+	first := !e.Failing()
+	e.Ended(r.write, r.echo, r.err, time.Now())
 	switch {
-	case e.copy == nil || e.copy.UID != r.to:
-	case apierrors.IsNotFound(r.err), r.sent == nil && (r.err == nil || apierrors.IsConflict(r.err)):
-		e.removed = true
-	case r.err != nil:
-		if !a.failing || apierrors.IsInvalid(r.err) && e.retry == 0 {
-			a.opts.Log.Warn("Cannot write a pod's status; trying again until it works", "pod", e.copy.Namespace+"/"+e.copy.Name, "err", r.err)
-		}
-		a.failing = true
-		e.sent = nil // it may have been written all the same
-		e.retry = min(max(2*e.retry, firstRetry), lastRetry)
-		e.retryAt = time.Now().Add(e.retry)
-	default:
+	case r.err == nil:
 		a.failing = false
-		e.sent, e.retry = r.sent, 0
-		e.echo = &v1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: r.echo.ResourceVersion}, Status: r.echo.Status}
+	case e.Failing() && (!a.failing || first && apierrors.IsInvalid(r.err)):
+		a.failing = true
+		a.opts.Log.Warn("Cannot write a pod's status; trying again until it works", "pod", r.write.To.Namespace+"/"+r.write.To.Name, "err", r.err)
 	}
 	a.review(e)
 }

@@ -1,0 +1,101 @@
+// Package outbox decides which write to the API one pod needs next. It is pure,
+// so the simulator drives the very code that the status actor does.
+package outbox
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A write that failed is made again after a pause that grows between these.
+const firstRetry, lastRetry = 50 * time.Millisecond, 5 * time.Second
+
+// Pod is one pod's outbox. Its zero value is an empty one.
+type Pod struct {
+	status *v1.PodStatus // that the pod should have
+	remove bool
+	seen   *v1.Pod // the API's copy, as the watch last saw it
+
+	sent    *v1.PodStatus // the last that the API took
+	echo    *v1.Pod       // what it made of that
+	removed bool
+
+	retry   time.Duration
+	retryAt time.Time
+}
+
+// Write is one request to the API.
+type Write struct {
+	To *v1.Pod
+	// Status is nil if the pod is to be deleted.
+	Status *v1.PodStatus
+}
+
+// Patch is the status as a strategic merge patch.
+func (w Write) Patch() []byte { return patchFor(w.To.UID, w.Status) }
+
+// Want replaces the status that the pod should have; nil if none. With remove,
+// the pod is deleted from the API once it has it.
+func (p *Pod) Want(status *v1.PodStatus, remove bool) { p.status, p.remove = status, remove }
+
+// Seen takes the API's copy of the pod, or nil if there is none any more.
+func (p *Pod) Seen(pod *v1.Pod) {
+	if pod == nil || p.seen == nil || p.seen.UID != pod.UID {
+		*p = Pod{status: p.status, remove: p.remove}
+	}
+	p.seen = pod
+}
+
+// Empty reports whether neither the node nor the API has the pod.
+func (p *Pod) Empty() bool { return p.seen == nil && p.status == nil }
+
+// Failing reports whether the last write failed.
+func (p *Pod) Failing() bool { return p.retry != 0 }
+
+// Next returns the write that is due. If there is none, wait is how long until
+// there may be one, or zero if that takes news. A write that is begun must have
+// Ended before the next is.
+func (p *Pod) Next(now time.Time) (write *Write, wait time.Duration) {
+	switch {
+	case p.seen == nil || p.status == nil || p.removed:
+	case now.Before(p.retryAt):
+		return nil, p.retryAt.Sub(now)
+	case p.outOfDate():
+		return &Write{p.seen, p.status}, 0
+	case p.remove:
+		return &Write{To: p.seen}, 0
+	}
+	return nil, 0
+}
+
+// outOfDate reports whether the API lacks the pod's status. Once that has been
+// written, the yardstick is what the API made of it, so fields that an older
+// apiserver drops cause no second write.
+func (p *Pod) outOfDate() bool {
+	switch {
+	case p.echo == nil && !p.Failing():
+		return !shows(&p.seen.Status, p.status)
+	case p.sent != p.status:
+		return true
+	}
+	return newer(p.seen, p.echo) && !sameOwn(&p.seen.Status, &p.echo.Status)
+}
+
+// Ended takes in the API's answer to a write.
+func (p *Pod) Ended(w Write, echo *v1.Pod, err error, now time.Time) {
+	switch {
+	case p.seen == nil || p.seen.UID != w.To.UID:
+	case apierrors.IsNotFound(err), w.Status == nil && (err == nil || apierrors.IsConflict(err)):
+		p.removed, p.retry = true, 0
+	case err != nil:
+		p.sent = nil // it may have been written all the same
+		p.retry = min(max(2*p.retry, firstRetry), lastRetry)
+		p.retryAt = now.Add(p.retry)
+	default:
+		p.sent, p.retry = w.Status, 0
+		p.echo = &v1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: echo.ResourceVersion}, Status: echo.Status}
+	}
+}
