@@ -42,6 +42,7 @@ type Actor struct {
 	claims      *mailbox.Keyed[types.UID, request]
 	allocatable *mailbox.Latest[v1.ResourceList]
 	committed   chan error // holds the result of the one commit in flight
+	lookers     chan chan View
 
 	// Only the loop touches the rest.
 	replies   map[types.UID]func(ledger.Answer)
@@ -61,6 +62,7 @@ func New(opts Options) *Actor {
 		claims:      mailbox.NewKeyed[types.UID, request](),
 		allocatable: mailbox.NewLatest[v1.ResourceList](),
 		committed:   make(chan error, 1),
+		lookers:     make(chan chan View),
 		replies:     map[types.UID]func(ledger.Answer){},
 		burstable:   -1,
 	}
@@ -89,6 +91,9 @@ func (a *Actor) Run(ctx context.Context) {
 		case <-alarm.C:
 		case allocatable := <-a.allocatable.C():
 			book.SetAllocatable(allocatable)
+		case looker := <-a.lookers:
+			looker <- a.view()
+			continue
 		case err := <-a.committed:
 			a.answer(err)
 		}

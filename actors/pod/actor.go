@@ -33,9 +33,15 @@ type Options struct {
 	Objects   Objects
 	Roster    *roster.Roster
 	Recorder  record.EventRecorder
-	// Resized, if set, is told of each resize that has come to an end.
-	Resized func(*v1.Pod, stored.Resize)
-	Log     *slog.Logger
+	Observer  Observer // may be nil
+	Log       *slog.Logger
+}
+
+// Observer keeps figures about the pods. Many actors call it at once.
+type Observer interface {
+	Resized(*v1.Pod, stored.News)
+	DriftRepaired()
+	Retired(types.UID)
 }
 
 // Effects carries out steps.
@@ -89,6 +95,9 @@ func New(opts *Options, node plan.Node, origin plan.Origin) *Actor {
 // daemon would.
 func (a *Actor) Run(ctx context.Context) {
 	defer a.opts.Objects.Release(a.uid)
+	if a.opts.Observer != nil {
+		defer a.opts.Observer.Retired(a.uid)
+	}
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
 		err := a.serve(ctx)
 		if err == nil {
@@ -193,11 +202,14 @@ func (a *Actor) tell(work plan.Work, report plan.Report) {
 			about.FieldPath = ""
 		}
 		a.opts.Recorder.Event(about, e.Type, e.Reason, e.Message)
+		if e.Reason == plan.ReasonDrift && a.opts.Observer != nil {
+			a.opts.Observer.DriftRepaired()
+		}
 	}
-	for _, resize := range work.Resizes {
-		a.log.Debug("Resize ended", "generation", resize.Generation, "result", resize.Result, "took", resize.Ended.Sub(resize.Seen))
-		if a.opts.Resized != nil {
-			a.opts.Resized(work.Pod, resize)
+	for _, news := range work.News {
+		a.log.Debug("Resize", "turn", news.Turn, "generation", news.Generation, "result", news.Result, "after", time.Since(news.Seen))
+		if a.opts.Observer != nil {
+			a.opts.Observer.Resized(work.Pod, news)
 		}
 	}
 }

@@ -22,7 +22,8 @@ type Pod struct {
 	// Containers has the init, regular and ephemeral containers, by name.
 	Containers map[string]Container
 	// Stage says how far the pod is from being gone.
-	Stage Stage
+	Stage  Stage
+	Sizing Sizing
 }
 
 // Stage is a coarse view of a pod's life.

@@ -54,6 +54,8 @@ type Progress struct {
 	// HeldSince is when a memory shrink was first held back by usage.
 	HeldSince time.Time `json:"heldSince,omitzero"`
 	Ending    *Ending   `json:"ending,omitempty"`
+	// History has the last resizes that ended, oldest first.
+	History []Resize `json:"history,omitempty"`
 }
 
 // Container is the progress of one run of a container.

@@ -16,6 +16,7 @@ type Resize struct {
 
 	Result    Result `json:"result,omitempty"`
 	Waited    Wait   `json:"waited,omitempty"`
+	Relief    Relief `json:"relief,omitempty"`
 	Held      bool   `json:"held,omitempty"`      // usage held back a memory shrink
 	Restarted bool   `json:"restarted,omitempty"` // a container was restarted for it
 	Error     string `json:"error,omitempty"`     // the last that it showed
@@ -39,3 +40,34 @@ const (
 	WaitedDeferred   Wait = "deferred"
 	WaitedInfeasible Wait = "infeasible"
 )
+
+// Relief is what let a deferred resize through.
+type Relief string
+
+// The kinds of relief.
+const (
+	ReliefShrink      Relief = "shrink"      // a neighbour gave up room
+	ReliefExit        Relief = "exit"        // a neighbour ended
+	ReliefPatch       Relief = "patch"       // the pod asked for less
+	ReliefAllocatable Relief = "allocatable" // the node grew
+)
+
+// Turn is a moment in the story of a resize.
+type Turn string
+
+// The turns. With Patched, From is the size that the spec had before.
+const (
+	Patched       Turn = "patched"
+	WasDeferred   Turn = "deferred"
+	WasInfeasible Turn = "infeasible"
+	WasGranted    Turn = "granted"
+	WasHeld       Turn = "held"
+	Failing       Turn = "failing"
+	Ended         Turn = "ended"
+)
+
+// News is a resize as it stood at one of its turns.
+type News struct {
+	Turn Turn
+	Resize
+}

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 // Serial numbers one pod's questions to the ledger, from 1, within one run of
@@ -60,6 +61,7 @@ type Answer struct {
 	Verdict    Verdict
 	Reason     string // of a refusal
 	Message    string
+	Relief     record.Relief // of a grant that had been deferred
 
 	// Displaced tells the pod to make room for a critical one.
 	Displaced bool

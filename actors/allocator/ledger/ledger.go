@@ -65,7 +65,7 @@ func New(allocatable v1.ResourceList, critical func(*v1.Pod) bool) *Ledger {
 // SetAllocatable changes the node's room. Less of it evicts nobody.
 func (l *Ledger) SetAllocatable(allocatable v1.ResourceList) {
 	l.room, l.capacity = sizes.RoomOf(allocatable), fixedOf(allocatable)
-	l.queue.stirred = true
+	l.queue.stirred, l.queue.relief = true, record.ReliefAllocatable
 }
 
 // Restore takes back a stored allocation, unchecked, and returns the claim with
@@ -122,7 +122,7 @@ func (l *Ledger) Claim(uid types.UID, claim Claim, now time.Time) {
 		if hold := e.hold.Min(claim.InForce).Max(e.allocated()); hold != e.hold {
 			l.setHold(e, hold)
 			l.journal.note(e, holdPart)
-			l.queue.stirred = true
+			l.queue.stirred, l.queue.relief = true, record.ReliefShrink
 		}
 	}
 	if claim.Ask > before.Ask {
@@ -164,7 +164,7 @@ func (l *Ledger) vacate(e *entry) {
 		e.fixed = nil
 	}
 	l.queue.remove(e)
-	l.queue.stirred = true
+	l.queue.stirred, l.queue.relief = true, record.ReliefExit
 	l.journal.note(e, answerPart)
 	if e.claim.Stage == Gone {
 		delete(l.entries, e.uid)

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 // reassembly bounds how long, after a restart, growth waits for the pods whose
@@ -18,10 +19,11 @@ const reassembly = 2 * time.Second
 
 // queue holds the asks that need more room than their pods hold.
 type queue struct {
-	arrivals []*entry // new pods, oldest first
-	resizes  []*entry // in the order in which they are tried
-	fresh    []*entry // the resizes that have not been judged at their newest ask
-	stirred  bool     // room may have changed, so every resize is tried again
+	arrivals []*entry      // new pods, oldest first
+	resizes  []*entry      // in the order in which they are tried
+	fresh    []*entry      // the resizes that have not been judged at their newest ask
+	stirred  bool          // room may have changed, so every resize is tried again
+	relief   record.Relief // the last thing that freed room
 
 	expected    []*entry // waited before the restart, and have not asked since
 	expectUntil time.Time
@@ -151,6 +153,14 @@ func (l *Ledger) lacks(e *entry) (lacks sizes.Room) {
 
 func (l *Ledger) grant(e *entry) {
 	e.since = time.Time{}
+	switch a := &e.answer; {
+	case a.Verdict != Deferred:
+		a.Relief = ""
+	case a.Ask != e.claim.Ask:
+		a.Relief = record.ReliefPatch
+	default:
+		a.Relief = l.queue.relief
+	}
 	l.allocate(e, &Grant{Ask: e.claim.Ask, Generation: e.claim.Spec.Generation, Sizes: e.claim.Desired})
 	l.decide(e, Granted, "", "")
 }

@@ -114,7 +114,7 @@ func (p *Pod) Answered(answer ledger.Answer, now time.Time) {
 		resized := was != nil && !was.Sizes.Equal(answer.Grant.Sizes)
 		p.allocate(answer.Grant)
 		if resized {
-			p.granted(was.Sizes)
+			p.granted(was.Sizes, answer.Relief)
 		}
 	}
 	if answer.Ask != before.Ask || answer.Verdict != before.Verdict {

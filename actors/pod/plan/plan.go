@@ -111,7 +111,7 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 	p.shown.startTime = now
 	if origin.Progress != nil {
 		p.saved = *origin.Progress
-		p.end.decided, p.resize.heldSince = p.saved.Ending, p.saved.HeldSince
+		p.end.decided, p.resize.heldSince, p.resize.history = p.saved.Ending, p.saved.HeldSince, p.saved.History
 	}
 	p.desired = origin.Desired
 	p.allocated, p.account.claim = sizes.Of(origin.Pod), origin.Claim
@@ -193,8 +193,8 @@ type Work struct {
 	// Claim, if set, is for the allocator.
 	Claim  *ledger.Claim
 	Events []Event
-	// Resizes are those that have come to an end.
-	Resizes []record.Resize
+	// News is what has become of the pod's resizes.
+	News []record.News
 	// Wake is when to call Next again if nothing happens before; zero if never.
 	Wake time.Time
 	// Retire means that nothing is left of the pod, on the node or in the API.

@@ -80,7 +80,7 @@ func (p *Pod) unsettled() bool {
 func (p *Pod) snapshot(status v1.PodStatus) *roster.Pod {
 	pod := *p.spec
 	pod.Status = status
-	snapshot := &roster.Pod{Pod: &pod, Stage: p.stage, Containers: make(map[string]roster.Container, len(p.containers))}
+	snapshot := &roster.Pod{Pod: &pod, Stage: p.stage, Sizing: p.sizing(), Containers: make(map[string]roster.Container, len(p.containers))}
 	if s := p.sandbox(); s != nil {
 		snapshot.SandboxID = s.ID
 	}
@@ -99,6 +99,6 @@ func (p *Pod) snapshot(status v1.PodStatus) *roster.Pod {
 func sameSnapshot(a, b *roster.Pod) bool {
 	// Each rebuilt spec has a list of containers of its own.
 	sameSpec := len(a.Spec.Containers) == 0 || &a.Spec.Containers[0] == &b.Spec.Containers[0]
-	return sameSpec && a.Stage == b.Stage && a.SandboxID == b.SandboxID &&
+	return sameSpec && a.Stage == b.Stage && a.SandboxID == b.SandboxID && sameSizing(&a.Sizing, &b.Sizing) &&
 		maps.Equal(a.Containers, b.Containers) && reflect.DeepEqual(a.Status, b.Status)
 }

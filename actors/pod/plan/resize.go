@@ -18,6 +18,9 @@ const (
 	// count as one: longer if the runtime is merely away, or has not answered.
 	failureShown = time.Second
 	silenceShown = 10 * time.Second
+
+	// historyLength is how many of its resizes a pod remembers.
+	historyLength = 8
 )
 
 // The reasons of the events about a resize.
@@ -39,13 +42,19 @@ type resize struct {
 	heldSince  time.Time
 	holds      []Hold
 	heldTold   bool
+	pauseTold  bool
 	fault      string   // why active is not getting anywhere, once that is worth saying
 	complaints []string // about annotations, already made
+
+	history []record.Resize // replaced, never changed
 }
 
 // asked notes that a spec has gone to the allocator.
 func (p *Pod) asked(claim ledger.Claim) {
 	z := &p.resize
+	if before := p.account.claim.Desired; p.account.grant != nil && before.Containers != nil && !before.Equal(claim.Desired) {
+		p.tell(record.Patched, &record.Resize{Generation: claim.Spec.Generation, From: before.Record(), To: claim.Desired.Record(), Seen: p.now})
+	}
 	if z.asked != nil && sizes.Stored(claim.Spec, z.asked.To).Equal(claim.Desired) {
 		z.asked.Generation = claim.Spec.Generation
 		return
@@ -66,13 +75,16 @@ func (p *Pod) resizeJudged(answer ledger.Answer) {
 		return
 	}
 	if z := p.resize.asked; z != nil && answer.Ask == p.account.claim.Ask {
-		z.Waited = record.Wait(word)
+		if z.Waited != record.Wait(word) {
+			z.Waited = record.Wait(word)
+			p.tell(record.Turn(word), z)
+		}
 		p.event(v1.EventTypeWarning, reason, resizeMessage(word, p.desired.Pod, answer.Generation, answer.Message), nil)
 	}
 }
 
 // granted begins the work on a new allocation.
-func (p *Pod) granted(from sizes.Pod) {
+func (p *Pod) granted(from sizes.Pod, relief record.Relief) {
 	z, grant := &p.resize, p.account.grant
 	p.closeResize(&z.active, record.Superseded)
 	z.active = &record.Resize{Generation: grant.Generation, From: from.Record(), To: grant.Sizes.Record(), Seen: p.now}
@@ -80,6 +92,8 @@ func (p *Pod) granted(from sizes.Pod) {
 		z.active, z.asked = z.asked, nil
 	}
 	z.active.Granted, z.since, z.fault, z.heldTold = p.now, p.now, "", false
+	z.active.Relief = relief
+	p.tell(record.WasGranted, z.active)
 	for i, c := range p.sized() {
 		if !from.Effective(i).Same(c.target) {
 			c.forgive()
@@ -116,9 +130,15 @@ func (p *Pod) openResize() {
 func (p *Pod) closeResize(z **record.Resize, result record.Result) {
 	if *z != nil {
 		(*z).Ended, (*z).Result = p.now, result
-		p.work.Resizes = append(p.work.Resizes, **z)
+		p.tell(record.Ended, *z)
+		older := p.resize.history
+		p.resize.history = slices.Concat(older[max(len(older)+1-historyLength, 0):], []record.Resize{**z})
 		*z = nil
 	}
+}
+
+func (p *Pod) tell(turn record.Turn, z *record.Resize) {
+	p.work.News = append(p.work.News, record.News{Turn: turn, Resize: *z})
 }
 
 // followResize keeps the story up with the facts.
@@ -144,13 +164,19 @@ func (p *Pod) followResize() {
 	if z.active == nil {
 		return
 	}
-	if fault != "" && z.fault == "" {
-		p.event(v1.EventTypeWarning, ReasonError, resizeMessage("error", p.spec, z.active.Generation, fault), nil)
-	}
-	z.fault = fault
 	if fault != "" {
 		z.active.Error = fault
 	}
+	if fault != "" && z.fault == "" {
+		p.event(v1.EventTypeWarning, ReasonError, resizeMessage("error", p.spec, z.active.Generation, fault), nil)
+		p.tell(record.Failing, z.active)
+	}
+	z.fault = fault
+	paused := p.node.Paused && match == apart
+	if paused && !z.pauseTold {
+		p.event(v1.EventTypeWarning, ReasonHeld, resizeMessage("held", p.spec, z.active.Generation, "an operator has paused resizes on this node"), nil)
+	}
+	z.pauseTold = paused
 	if z.active.InKernel.IsZero() && !slices.ContainsFunc(p.sized(), func(c *container) bool { return !c.inKernel().Same(c.target) }) {
 		z.active.InKernel = p.now
 	}
@@ -203,7 +229,10 @@ func (p *Pod) heldFaults(held []string) []string {
 		z.heldSince = p.now
 	}
 	p.openResize()
-	z.active.Held = true
+	if !z.active.Held {
+		z.active.Held = true
+		p.tell(record.WasHeld, z.active)
+	}
 	if p.reached(z.heldSince.Add(p.annotatedDuration(PatienceAnnotation, 0))) {
 		return held
 	}

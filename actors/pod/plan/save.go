@@ -32,7 +32,7 @@ func (c *container) stored() (id string, actuated sizes.Size, restart record.Res
 // unsaved reports whether the store lacks something. What it has to spare, about
 // a run that is over, does no harm and is not worth a commit.
 func (p *Pod) unsaved() bool {
-	if !p.saved.HeldSince.Equal(p.resize.heldSince) || p.saved.Ending == nil && p.end.decided != nil {
+	if !p.saved.HeldSince.Equal(p.resize.heldSince) || p.saved.Ending == nil && p.end.decided != nil || !sameHistory(p.saved.History, p.resize.history) {
 		return true
 	}
 	for _, c := range p.sized() {
@@ -49,7 +49,7 @@ func (p *Pod) unsaved() bool {
 }
 
 func (p *Pod) progress() record.Progress {
-	progress := record.Progress{Containers: map[string]record.Container{}, Ending: p.end.decided}
+	progress := record.Progress{Containers: map[string]record.Container{}, Ending: p.end.decided, History: p.resize.history}
 	if !p.resize.heldSince.IsZero() {
 		progress.HeldSince = p.resize.heldSince.In(time.UTC)
 	}

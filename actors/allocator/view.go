@@ -1,0 +1,32 @@
+package allocator
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+// View is the node's room at one moment.
+type View struct {
+	Allocatable, Held sizes.Room
+	Queue             []ledger.Waiting
+}
+
+// Look waits for the loop, which itself waits for nothing.
+func (a *Actor) Look(ctx context.Context) (View, error) {
+	looker := make(chan View, 1)
+	select {
+	case a.lookers <- looker:
+		return <-looker, nil
+	case <-ctx.Done():
+		return View{}, fmt.Errorf("the allocator does not answer: %w", ctx.Err())
+	}
+}
+
+func (a *Actor) view() View {
+	v := View{Queue: a.opts.Ledger.Queue()}
+	v.Allocatable, v.Held = a.opts.Ledger.Room()
+	return v
+}

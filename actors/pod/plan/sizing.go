@@ -1,0 +1,127 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// sizing is the pod's sizes as an operator is shown them.
+func (p *Pod) sizing() roster.Sizing {
+	z, desired := &p.resize, p.account.claim.Desired
+	if len(desired.Containers) != len(p.allocated.Containers) || p.account.due {
+		desired = sizes.Of(p.desired.Pod)
+	}
+	s := roster.Sizing{
+		State: p.sizingState(), Desired: desired.Total(), Unsupported: p.desired.Unsupported,
+		Waiting: clone(z.asked), Active: clone(z.active), Fault: z.fault, History: z.history,
+		Containers: make([]roster.ContainerSizes, len(p.sized())),
+	}
+	admitted := p.account.grant != nil && !p.end.stopped
+	if admitted {
+		s.Allocated, s.Held = p.group.target, p.account.held
+	}
+	for i, c := range p.sized() {
+		shown := &s.Containers[i]
+		shown.Name, shown.Desired = c.spec.Name, desired.Containers[i].Size
+		if admitted {
+			shown.Allocated = p.allocated.Containers[i].Size
+		}
+		if shown.Running = c.live != nil; shown.Running {
+			shown.Actuated = p.inForce(c).Only(p.allocated.Containers[i].Size)
+		}
+	}
+	if p.account.answer.Verdict != ledger.Granted {
+		s.Answer = p.account.answer.Message
+	}
+	for _, h := range z.holds {
+		s.Holds = append(s.Holds, roster.Hold(h))
+	}
+	if z.active != nil {
+		s.Tasks = p.tasks()
+	}
+	return s
+}
+
+func clone(z *record.Resize) *record.Resize {
+	if z == nil {
+		return nil
+	}
+	return new(*z)
+}
+
+func (p *Pod) sizingState() roster.SizingState {
+	z := &p.resize
+	switch verdict := p.account.answer.Verdict; {
+	case p.end.stopped:
+		return roster.Ended
+	case p.account.grant == nil:
+		return roster.NotAdmitted
+	case z.asked != nil && verdict == ledger.Infeasible:
+		return roster.Infeasible
+	case z.asked != nil && verdict == ledger.Deferred:
+		return roster.Deferred
+	case z.asked != nil && verdict == ledger.Unstored:
+		return roster.Unstored
+	case z.active == nil && z.asked == nil:
+		return roster.Settled
+	case p.node.Paused:
+		return roster.Paused
+	case len(z.holds) > 0:
+		return roster.Held
+	case z.fault != "":
+		return roster.Failing
+	}
+	return roster.InProgress
+}
+
+var taskKinds = map[LaneKind]roster.TaskKind{
+	saveLane: roster.Storing, cpuLane: roster.Writing, memoryLane: roster.Writing, updateLane: roster.Updating, watchLane: roster.Watching,
+	stopLane: roster.Halting, pullLane: roster.Pulling, startLane: roster.Starting, volumeLane: roster.Volumes,
+}
+
+func (p *Pod) tasks() (tasks []roster.Task) {
+	for name, l := range p.lanes {
+		kind, ok := taskKinds[name.Kind]
+		if !ok {
+			continue
+		}
+		task := roster.Task{Kind: kind, Since: l.begun}
+		if c := cmp.Or(p.running(name.Of), p.named(name.Of)); c != nil {
+			task.Container = c.spec.Name
+		}
+		if l.failure != nil {
+			task.Since, task.Failure = l.failingSince, l.failure.Message
+		}
+		tasks = append(tasks, task)
+	}
+	slices.SortFunc(tasks, func(a, b roster.Task) int {
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Failure, b.Failure))
+	})
+	return tasks
+}
+
+// sameSizing leaves out the sizes in the timelines, which change only along with
+// a time, and are costly to compare.
+func sameSizing(a, b *roster.Sizing) bool {
+	return a.State == b.State && a.Desired == b.Desired && a.Allocated == b.Allocated && a.Held == b.Held && a.Answer == b.Answer && a.Fault == b.Fault &&
+		slices.Equal(a.Containers, b.Containers) && slices.Equal(a.Holds, b.Holds) && slices.Equal(a.Tasks, b.Tasks) &&
+		slices.Equal(a.Unsupported, b.Unsupported) && sameResize(a.Waiting, b.Waiting) && sameResize(a.Active, b.Active) && sameHistory(a.History, b.History)
+}
+
+func sameResize(a, b *record.Resize) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Generation == b.Generation && a.Seen.Equal(b.Seen) && a.Granted.Equal(b.Granted) && a.InKernel.Equal(b.InKernel) &&
+		a.Waited == b.Waited && a.Held == b.Held && a.Restarted == b.Restarted && a.Error == b.Error
+}
+
+// sameHistory relies on each history being a slice of its own.
+func sameHistory(a, b []record.Resize) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0])
+}

@@ -1,0 +1,87 @@
+package roster
+
+import (
+	"time"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// Sizing is where a pod's sizes stand, and what they wait for.
+type Sizing struct {
+	State      SizingState
+	Containers []ContainerSizes
+	// Desired and Allocated are the whole pod's, overhead included.
+	Desired, Allocated sizes.Size
+	// Held is the room that the pod takes.
+	Held sizes.Room
+
+	// Waiting is the resize that has not been granted, with the allocator's Answer.
+	Waiting *record.Resize
+	Answer  string
+	// Active is the resize that is granted and not yet in force.
+	Active *record.Resize
+	Holds  []Hold
+	Fault  string
+	Tasks  []Task
+	// History has the last resizes that ended, oldest first.
+	History []record.Resize
+
+	// Unsupported names the fields that keep the pod from starting containers.
+	Unsupported []string
+}
+
+// SizingState sums up a Sizing. A resize that waits hides an earlier one that
+// is still in progress.
+type SizingState string
+
+// The states.
+const (
+	NotAdmitted SizingState = "NotAdmitted"
+	Settled     SizingState = "Settled"
+	InProgress  SizingState = "InProgress"
+	Paused      SizingState = "Paused"
+	Held        SizingState = "Held"
+	Failing     SizingState = "Error"
+	Deferred    SizingState = "Deferred"
+	Unstored    SizingState = "Unstored"
+	Infeasible  SizingState = "Infeasible"
+	Ended       SizingState = "Ended"
+)
+
+// ContainerSizes is the three sizes of one container. Only one that runs has an
+// actuated size.
+type ContainerSizes struct {
+	Name                         string
+	Running                      bool
+	Desired, Allocated, Actuated sizes.Size
+}
+
+// Hold is a memory shrink that usage holds back.
+type Hold struct {
+	Container    string // empty for the pod's own cgroup
+	Limit, Usage int64
+}
+
+// Task is a piece of work that a resize may be waiting for.
+type Task struct {
+	Kind      TaskKind
+	Container string // empty for the pod
+	Since     time.Time
+	Failure   string // of the last try, if that failed
+}
+
+// TaskKind is a sort of Task.
+type TaskKind string
+
+// The kinds of task.
+const (
+	Storing  TaskKind = "store"
+	Writing  TaskKind = "cgroup"
+	Updating TaskKind = "runtime"
+	Watching TaskKind = "watch"
+	Halting  TaskKind = "stop"
+	Pulling  TaskKind = "pull"
+	Starting TaskKind = "start"
+	Volumes  TaskKind = "volumes"
+)
