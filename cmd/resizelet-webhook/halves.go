@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/pflag"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
+)
+
+// half is a webhook that can be installed alone. One that is not served is never
+// built, so it watches nothing and needs no rights.
+type half struct {
+	name, path string
+	// right is one that only this half's RBAC grants.
+	right authorizationv1.ResourceAttributes
+	// options are the half's own flags.
+	options interface {
+		AddFlags(*pflag.FlagSet)
+		New(server.Environment) (server.Hook, error)
+	}
+}
+
+func allHalves() []half {
+	return []half{
+		// {
+		// 	name: "downscale", path: "/downscale", options: &downscale.Options{},
+		// 	right: authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"},
+		// },
+	}
+}
+
+func named(halves []half, names []string) ([]half, error) {
+	var known []string
+	for _, h := range halves {
+		known = append(known, h.name)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("--serve: %q is not one of %q", name, known)
+		}
+	}
+	return slices.DeleteFunc(halves, func(h half) bool { return !slices.Contains(names, h.name) }), nil
+}
+
+// permitted keeps the halves whose RBAC is installed.
+func permitted(ctx context.Context, halves []half, api *rest.Config) (kept []half, err error) {
+	client, err := authorizationclient.NewForConfig(api)
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range halves {
+		review, err := client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &h.right},
+		}, metav1.CreateOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("ask the apiserver which webhooks may be served, since --serve is not given: %w", err)
+		}
+		if review.Status.Allowed {
+			kept = append(kept, h)
+		}
+	}
+	if len(kept) == 0 {
+		return nil, errors.New("this identity has the rights of no webhook: install the RBAC of one, or name it with --serve")
+	}
+	return kept, nil
+}

@@ -1,0 +1,123 @@
+// Command resizelet-webhook is resizelet's cluster side: admission webhooks that
+// hold resizes to their queue's quota and choose the pods that a scale-down removes.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
+)
+
+type options struct {
+	kubeconfig, listen, namespace string
+	serve                         []string
+	level                         slog.Level
+	server                        server.Options
+	halves                        []half
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	o, err := parse(os.Args[1:])
+	if err == nil {
+		err = run(ctx, o)
+	}
+	stop()
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "resizelet-webhook:", err)
+		os.Exit(1)
+	}
+}
+
+func parse(args []string) (o *options, err error) {
+	o = &options{halves: allHalves()}
+	flags := pflag.NewFlagSet("resizelet-webhook", pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.Usage = func() { fmt.Print("Usage: resizelet-webhook [flags]\n\n", flags.FlagUsages()) }
+	flags.StringSliceVar(&o.serve, "serve", nil, "webhooks to serve, of quota and downscale (default: those whose RBAC is installed)")
+	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "how to reach the apiserver (default: the pod's service account)")
+	flags.StringVar(&o.namespace, "namespace", "resizelet-system", "namespace of the webhook's own objects; the same for all replicas")
+	flags.StringVar(&o.listen, "listen", ":9443", "address for reviews, /healthz, /readyz and /metrics")
+	flags.TextVar(&o.level, "log-level", slog.LevelInfo, "debug, info, warn or error")
+	o.server.AddFlags(flags)
+	for _, h := range o.halves {
+		h.options.AddFlags(flags)
+	}
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	if flags.NArg() > 0 {
+		return nil, fmt.Errorf("unexpected argument %q; a flag is switched off as --flag=false", flags.Arg(0))
+	}
+	if len(o.serve) > 0 {
+		o.halves, err = named(o.halves, o.serve)
+	}
+	return o, err
+}
+
+func run(ctx context.Context, o *options) error {
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.level}))
+	// The libraries never get to debug, where they log the bodies of requests.
+	klog.SetSlogLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: max(o.level, slog.LevelInfo)})))
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	s, err := server.New(o.server, registry, log)
+	if err != nil {
+		return err
+	}
+	api, err := connect(o.kubeconfig)
+	if err != nil {
+		return err
+	}
+	if len(o.serve) == 0 {
+		if o.halves, err = permitted(ctx, o.halves, api); err != nil {
+			return err
+		}
+	}
+	listener, err := net.Listen("tcp", o.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	for _, h := range o.halves {
+		hook, err := h.options.New(server.Environment{
+			API: api, Namespace: o.namespace, Authenticated: o.server.ClientCAFile != "",
+			Metrics: registry, Log: log.With("webhook", h.name),
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", h.name, err)
+		}
+		s.Handle(h.path, hook)
+		log.Info("Serving", "webhook", h.name, "address", listener.Addr().String(), "path", h.path)
+	}
+	return s.Serve(ctx, listener)
+}
+
+func connect(kubeconfig string) (api *rest.Config, err error) {
+	if kubeconfig == "" {
+		api, err = rest.InClusterConfig()
+	} else {
+		api, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load %s: %w", cmp.Or(kubeconfig, "the service account, since --kubeconfig is not given"), err)
+	}
+	// A call that waits in the client holds up a review. The apiserver's own fairness still applies.
+	api.QPS = -1
+	api.UserAgent = "resizelet-webhook"
+	return api, nil
+}
