@@ -65,6 +65,8 @@ type Options struct {
 	Images []Image
 	// Registry makes Env.StartRegistry available.
 	Registry bool
+	// Webhook makes Env.StartWebhook available.
+	Webhook bool
 	// BothAgents makes resizelet and the kubelet available, whatever AGENT says.
 	BothAgents bool
 	// Guest makes the emulated guest the node, with containerd as a unit and no

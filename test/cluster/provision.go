@@ -41,6 +41,11 @@ func provision(dir string, options Options) error {
 			return err
 		}
 	}
+	if options.Webhook {
+		if err := cache.Build("./cmd/resizelet-webhook", at(WebhookPath)); err != nil {
+			return err
+		}
+	}
 	for _, name := range programs {
 		path, err := cache.Find(name)
 		if err != nil {
