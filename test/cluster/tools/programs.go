@@ -16,6 +16,7 @@ const (
 	metricsServerVersion = "0.8.1"
 	containerdVersion    = "2.4.2"
 	linterVersion        = "2.15.0"
+	nfpmVersion          = "2.48.0"
 )
 
 // Cluster names the programs that every cluster needs, besides its agent and its containerd.
@@ -53,6 +54,8 @@ func (c *Cache) install(name string) (string, error) {
 		return c.fromGo(name, name, metricsServerVersion, "sigs.k8s.io/metrics-server/cmd/metrics-server")
 	case "golangci-lint":
 		return c.fromGo(name, name, linterVersion, "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
+	case "nfpm":
+		return c.fromGo(name, name, nfpmVersion, "github.com/goreleaser/nfpm/v2/cmd/nfpm")
 	case "debian/containerd", "debian/containerd-shim-runc-v2", "debian/ctr":
 		return c.fromDebian("containerd", filepath.Base(name))
 	case "bridge", "host-local", "loopback", "portmap":
