@@ -71,11 +71,13 @@ func (a *authenticator) identify(r *http.Request) (authnv1.UserInfo, error) {
 		failures = append(failures, fmt.Errorf("client certificate: %w", err))
 	}
 	if words := strings.Fields(r.Header.Get("Authorization")); a.tokens != nil && len(words) == 2 && strings.EqualFold(words[0], "Bearer") {
-		user, err := a.byToken(r.Context(), words[1])
-		if err == nil {
-			return user, nil
+		for _, audience := range audiences(r) {
+			user, err := a.byToken(r.Context(), words[1], audience)
+			if err == nil {
+				return user, nil
+			}
+			failures = append(failures, fmt.Errorf("bearer token: %w", err))
 		}
-		failures = append(failures, fmt.Errorf("bearer token: %w", err))
 	}
 	switch {
 	case len(failures) > 0:
@@ -116,9 +118,13 @@ func (a *authenticator) byCertificate(chain []*x509.Certificate) (authnv1.UserIn
 	return user, nil
 }
 
-func (a *authenticator) byToken(ctx context.Context, token string) (authnv1.UserInfo, error) {
-	verdict, err := a.reviews.get(ctx, []byte(token), func(ctx context.Context) (authnv1.TokenReviewStatus, time.Duration, error) {
-		review, err := a.tokens.Create(ctx, &authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+func (a *authenticator) byToken(ctx context.Context, token, audience string) (authnv1.UserInfo, error) {
+	verdict, err := a.reviews.get(ctx, []byte(audience+" "+token), func(ctx context.Context) (authnv1.TokenReviewStatus, time.Duration, error) {
+		spec := authnv1.TokenReviewSpec{Token: token}
+		if audience != "" {
+			spec.Audiences = []string{audience}
+		}
+		review, err := a.tokens.Create(ctx, &authnv1.TokenReview{Spec: spec}, metav1.CreateOptions{})
 		if err != nil {
 			return authnv1.TokenReviewStatus{}, 0, err
 		}

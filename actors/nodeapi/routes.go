@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 
 	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/cost/costapi"
 )
 
 // route is one path of the API and the right that it takes.
@@ -43,6 +45,7 @@ func (s *Server) routes() []route {
 		{"/configz", get, []string{"configz", "proxy"}, s.debugging(s.configz)},
 		{"/stats/summary", get, []string{"stats"}, s.summary},
 		{"/metrics/resource", get, []string{"metrics"}, s.resourceMetrics},
+		{costapi.Path, get, []string{costapi.Subresource}, s.costs},
 		{"/containerLogs/{namespace}/{pod}/{container}", get, proxy, s.debugging(s.logs)},
 		{"/exec/{namespace}/{pod}/{container}", create, proxy, s.debugging(s.exec)},
 		{"/exec/{namespace}/{pod}/{uid}/{container}", create, proxy, s.debugging(s.exec)},

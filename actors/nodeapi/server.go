@@ -37,6 +37,7 @@ type Options struct {
 	Pods    *roster.Roster
 	Runtime Runtime
 	Stats   Stats
+	Costs   Costs
 	// Health, if set, says what is wrong with the daemon. It must answer promptly.
 	Health func(context.Context) error
 	Log    *slog.Logger

@@ -21,6 +21,8 @@ type Pod struct {
 	SandboxID string
 	// Containers has the init, regular and ephemeral containers, by name.
 	Containers map[string]Container
+	// CostProbe is the cost probe that the pod was admitted with, if any.
+	CostProbe string
 	// Stage says how far the pod is from being gone.
 	Stage  Stage
 	Sizing Sizing

@@ -10,6 +10,7 @@ import (
 	events "k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/cost"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/pod/volume"
@@ -48,6 +49,7 @@ type daemon struct {
 	mirrors   *static.Mirrors
 	volumes   *volume.Manager
 	eviction  *eviction.Actor
+	costs     *cost.Meter
 }
 
 // serve runs the node until ctx ends or a part fails. Stopping stops no container.
@@ -66,7 +68,7 @@ func serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (err error
 	}
 	defer func() { err = errors.Join(err, d.runtime.Close()) }()
 
-	for _, connect := range []func(context.Context) error{d.connectAPI, d.connectNode, d.connectCgroups, d.connectPods, d.connectUpkeep} {
+	for _, connect := range []func(context.Context) error{d.connectAPI, d.connectNode, d.connectCgroups, d.connectPods, d.connectCosts, d.connectUpkeep} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {
 				return nil //nolint:nilerr // it was told to stop while it waited

@@ -30,6 +30,8 @@ type Allocation struct {
 	HeldMemory int64 `json:"heldMemory"`
 	// DeferredSince is when the resize that is waiting was first deferred.
 	DeferredSince time.Time `json:"deferredSince,omitzero"`
+	// CostProbe is the pod's cost probe as it was annotated at admission.
+	CostProbe string `json:"costProbe,omitempty"`
 }
 
 // Sizes is all of a pod that a resize can change.

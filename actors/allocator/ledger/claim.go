@@ -47,6 +47,9 @@ type Grant struct {
 	Ask        Serial
 	Generation int64
 	Sizes      sizes.Pod
+	// CostProbe is fixed by the first grant, so that the right to annotate a pod
+	// is not the right to run commands in it. An adopted pod has none.
+	CostProbe string
 }
 
 // Answer is all that the ledger has to tell a pod's actor. Each answer replaces

@@ -73,7 +73,7 @@ func (e *entry) change() record.Change {
 	case e.admitted():
 		grant := e.answer.Grant
 		c.Allocation = &record.Allocation{
-			Generation: grant.Generation, Sizes: grant.Sizes.Record(),
+			Generation: grant.Generation, Sizes: grant.Sizes.Record(), CostProbe: grant.CostProbe,
 			HeldCPU: e.hold[sizes.CPU], HeldMemory: e.hold[sizes.Memory], DeferredSince: e.since,
 		}
 	default:

@@ -73,7 +73,7 @@ func (l *Ledger) SetAllocatable(allocatable v1.ResourceList) {
 func (l *Ledger) Restore(spec *v1.Pod, stored record.Allocation) Claim {
 	claim := Claim{
 		Spec:    spec,
-		Grant:   &Grant{Generation: stored.Generation, Sizes: sizes.Stored(spec, stored.Sizes)},
+		Grant:   &Grant{Generation: stored.Generation, Sizes: sizes.Stored(spec, stored.Sizes), CostProbe: stored.CostProbe},
 		InForce: sizes.Room{sizes.CPU: stored.HeldCPU, sizes.Memory: stored.HeldMemory},
 	}
 	e := l.open(spec.UID, claim)

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/cost/costapi"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -161,7 +162,11 @@ func (l *Ledger) grant(e *entry) {
 	default:
 		a.Relief = l.queue.relief
 	}
-	l.allocate(e, &Grant{Ask: e.claim.Ask, Generation: e.claim.Spec.Generation, Sizes: e.claim.Desired})
+	probe := e.claim.Spec.Annotations[costapi.Probe]
+	if e.answer.Grant != nil {
+		probe = e.answer.Grant.CostProbe
+	}
+	l.allocate(e, &Grant{Ask: e.claim.Ask, Generation: e.claim.Spec.Generation, Sizes: e.claim.Desired, CostProbe: probe})
 	l.decide(e, Granted, "", "")
 }
 

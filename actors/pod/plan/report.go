@@ -81,6 +81,9 @@ func (p *Pod) snapshot(status v1.PodStatus) *roster.Pod {
 	pod := *p.spec
 	pod.Status = status
 	snapshot := &roster.Pod{Pod: &pod, Stage: p.stage, Sizing: p.sizing(), Containers: make(map[string]roster.Container, len(p.containers))}
+	if grant := p.account.grant; grant != nil {
+		snapshot.CostProbe = grant.CostProbe
+	}
 	if s := p.sandbox(); s != nil {
 		snapshot.SandboxID = s.ID
 	}

@@ -1,0 +1,21 @@
+package main
+
+import (
+	"context"
+
+	"github.com/resizelet/resizelet/actors/cost"
+	"github.com/resizelet/resizelet/actors/pod/probe"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+)
+
+// connectCosts makes the part that runs pods' cost probes.
+func (d *daemon) connectCosts(context.Context) error {
+	runtime, _ := d.runtime.Services()
+	d.costs = cost.New(cost.Options{
+		Roster: &d.roster, Recorder: d.recorder, Log: d.log,
+		Prober: probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes}),
+		Pods:   func(namespace string) cost.Pods { return d.api.core.Pods(namespace) },
+	})
+	d.add(d.costs.Run)
+	return nil
+}
