@@ -67,6 +67,9 @@ type Options struct {
 	Registry bool
 	// Webhook makes Env.StartWebhook available.
 	Webhook bool
+	// Commands are main packages of this module, such as ./cmd/kubectl-resize,
+	// which are built and put on the PATH.
+	Commands []string
 	// BothAgents makes resizelet and the kubelet available, whatever AGENT says.
 	BothAgents bool
 	// Guest makes the emulated guest the node, with containerd as a unit and no

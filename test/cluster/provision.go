@@ -46,6 +46,11 @@ func provision(dir string, options Options) error {
 			return err
 		}
 	}
+	for _, pkg := range options.Commands {
+		if err := cache.Build(pkg, filepath.Join(at(binDir), filepath.Base(pkg))); err != nil {
+			return err
+		}
+	}
 	for _, name := range programs {
 		path, err := cache.Find(name)
 		if err != nil {
