@@ -4,12 +4,13 @@ import (
 	"time"
 
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/metrics/report"
 	"github.com/resizelet/resizelet/store/record"
 )
 
 // Sizing is where a pod's sizes stand, and what they wait for.
 type Sizing struct {
-	State      SizingState
+	State      report.State
 	Containers []ContainerSizes
 	// Desired and Allocated are the whole pod's, overhead included.
 	Desired, Allocated sizes.Size
@@ -30,24 +31,6 @@ type Sizing struct {
 	// Unsupported names the fields that keep the pod from starting containers.
 	Unsupported []string
 }
-
-// SizingState sums up a Sizing. A resize that waits hides an earlier one that
-// is still in progress.
-type SizingState string
-
-// The states.
-const (
-	NotAdmitted SizingState = "NotAdmitted"
-	Settled     SizingState = "Settled"
-	InProgress  SizingState = "InProgress"
-	Paused      SizingState = "Paused"
-	Held        SizingState = "Held"
-	Failing     SizingState = "Error"
-	Deferred    SizingState = "Deferred"
-	Unstored    SizingState = "Unstored"
-	Infeasible  SizingState = "Infeasible"
-	Ended       SizingState = "Ended"
-)
 
 // ContainerSizes is the three sizes of one container. Only one that runs has an
 // actuated size.

@@ -7,6 +7,7 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/metrics/report"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -54,29 +55,29 @@ func clone(z *record.Resize) *record.Resize {
 	return new(*z)
 }
 
-func (p *Pod) sizingState() roster.SizingState {
+func (p *Pod) sizingState() report.State {
 	z := &p.resize
 	switch verdict := p.account.answer.Verdict; {
 	case p.end.stopped:
-		return roster.Ended
+		return report.Ended
 	case p.account.grant == nil:
-		return roster.NotAdmitted
+		return report.NotAdmitted
 	case z.asked != nil && verdict == ledger.Infeasible:
-		return roster.Infeasible
+		return report.Infeasible
 	case z.asked != nil && verdict == ledger.Deferred:
-		return roster.Deferred
+		return report.Deferred
 	case z.asked != nil && verdict == ledger.Unstored:
-		return roster.Unstored
+		return report.Unstored
 	case z.active == nil && z.asked == nil:
-		return roster.Settled
+		return report.Settled
 	case p.node.Paused:
-		return roster.Paused
+		return report.Paused
 	case len(z.holds) > 0:
-		return roster.Held
+		return report.Held
 	case z.fault != "":
-		return roster.Failing
+		return report.Failing
 	}
-	return roster.InProgress
+	return report.InProgress
 }
 
 var taskKinds = map[LaneKind]roster.TaskKind{

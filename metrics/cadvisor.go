@@ -1,0 +1,132 @@
+package metrics
+
+import (
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/procfs"
+
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/metrics/report"
+)
+
+// Machine is one reading of the node's cgroups.
+type Machine struct {
+	Cores  int64
+	Memory int64
+	Groups []Group
+}
+
+// Group is a cgroup as cAdvisor presents it. A pod's has no container, and the
+// node's no pod either.
+type Group struct {
+	Path string
+	report.Name
+	Container, Image string
+	RuntimeID        string
+	Started          time.Time
+
+	cgroup.Stats
+	// Shares, Quota and Period are zero where they are unknown or unset.
+	Shares, Quota, Period int64
+	// Network is set for a sandbox, and for the node.
+	Network procfs.NetDev
+}
+
+// The names and labels are cAdvisor's.
+var (
+	groupLabels = []string{"container", "id", "image", "name", "namespace", "pod"}
+
+	machineCores  = gauge("machine_cpu_cores", "The machine's logical CPUs.")
+	machineMemory = gauge("machine_memory_bytes", "The machine's memory.")
+
+	groupCPU      = counter("container_cpu_usage_seconds_total", "CPU time used.", with("cpu")...)
+	groupFaults   = counter("container_memory_failures_total", "Page faults.", with("failure_type", "scope")...)
+	groupStarted  = gauge("container_start_time_seconds", "When the container started, in seconds since the Unix epoch.", groupLabels...)
+	groupLastSeen = gauge("container_last_seen", "When the container was read, in seconds since the Unix epoch.", groupLabels...)
+
+	always = []figure[*Group]{
+		{counter("container_cpu_user_seconds_total", "CPU time used in user mode.", groupLabels...), func(g *Group) float64 { return g.UserCPU.Seconds() }},
+		{counter("container_cpu_system_seconds_total", "CPU time used in the kernel.", groupLabels...), func(g *Group) float64 { return g.SystemCPU.Seconds() }},
+		{gauge("container_memory_usage_bytes", "Memory charged, page cache included.", groupLabels...), func(g *Group) float64 { return float64(g.Usage) }},
+		{gauge("container_memory_working_set_bytes", "Memory charged, less inactive page cache.", groupLabels...), func(g *Group) float64 { return float64(g.WorkingSet) }},
+		{gauge("container_memory_rss", "Anonymous memory, in bytes.", groupLabels...), func(g *Group) float64 { return float64(g.RSS) }},
+		{gauge("container_memory_cache", "Page cache, in bytes.", groupLabels...), func(g *Group) float64 { return float64(g.Cache) }},
+		{gauge("container_memory_swap", "Swap used, in bytes.", groupLabels...), func(g *Group) float64 { return float64(g.Swap) }},
+		{counter("container_oom_events_total", "Processes killed for lack of memory.", groupLabels...), func(g *Group) float64 { return float64(g.OOMKills) }},
+		{gauge("container_threads", "Threads that exist.", groupLabels...), func(g *Group) float64 { return float64(g.PIDs) }},
+		{gauge("container_spec_memory_limit_bytes", "The memory limit; 0 if there is none.", groupLabels...), func(g *Group) float64 { return float64(g.MemoryLimit) }},
+	}
+	withShares = []figure[*Group]{
+		{gauge("container_spec_cpu_shares", "CPU shares.", groupLabels...), func(g *Group) float64 { return float64(g.Shares) }},
+		{gauge("container_spec_cpu_period", "The quota's period, in microseconds.", groupLabels...), func(g *Group) float64 { return float64(g.Period) }},
+	}
+	withQuota = []figure[*Group]{
+		{gauge("container_spec_cpu_quota", "CPU time allowed in each period, in microseconds.", groupLabels...), func(g *Group) float64 { return float64(g.Quota) }},
+		{counter("container_cpu_cfs_periods_total", "Quota periods that have passed.", groupLabels...), func(g *Group) float64 { return float64(g.Periods) }},
+		{counter("container_cpu_cfs_throttled_periods_total", "Periods in which the quota ran out.", groupLabels...), func(g *Group) float64 { return float64(g.ThrottledPeriods) }},
+		{counter("container_cpu_cfs_throttled_seconds_total", "Time for which the quota had run out.", groupLabels...), func(g *Group) float64 { return g.Throttled.Seconds() }},
+	}
+	network = []figure[*procfs.NetDevLine]{
+		{traffic("receive_bytes", "Bytes received."), func(d *procfs.NetDevLine) float64 { return float64(d.RxBytes) }},
+		{traffic("receive_packets", "Packets received."), func(d *procfs.NetDevLine) float64 { return float64(d.RxPackets) }},
+		{traffic("receive_packets_dropped", "Packets dropped on their way in."), func(d *procfs.NetDevLine) float64 { return float64(d.RxDropped) }},
+		{traffic("receive_errors", "Errors in receiving."), func(d *procfs.NetDevLine) float64 { return float64(d.RxErrors) }},
+		{traffic("transmit_bytes", "Bytes sent."), func(d *procfs.NetDevLine) float64 { return float64(d.TxBytes) }},
+		{traffic("transmit_packets", "Packets sent."), func(d *procfs.NetDevLine) float64 { return float64(d.TxPackets) }},
+		{traffic("transmit_packets_dropped", "Packets dropped on their way out."), func(d *procfs.NetDevLine) float64 { return float64(d.TxDropped) }},
+		{traffic("transmit_errors", "Errors in sending."), func(d *procfs.NetDevLine) float64 { return float64(d.TxErrors) }},
+	}
+)
+
+type figure[T *Group | *procfs.NetDevLine] struct {
+	series
+	of func(T) float64
+}
+
+func with(labels ...string) []string { return slices.Concat(groupLabels, labels) }
+
+func traffic(name, help string) series {
+	return counter("container_network_"+name+"_total", help, with("interface")...)
+}
+
+type cadvisorCollector func() Machine
+
+func (cadvisorCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (read cadvisorCollector) Collect(samples chan<- prometheus.Metric) {
+	m, out := read(), sink(samples)
+	out.put(machineCores, float64(m.Cores))
+	out.put(machineMemory, float64(m.Memory))
+	for i := range m.Groups {
+		out.group(&m.Groups[i])
+	}
+}
+
+func (out sink) group(g *Group) {
+	labels := []string{g.Container, g.Path, g.Image, g.RuntimeID, g.Namespace, g.Pod}
+	and := func(more ...string) []string { return slices.Concat(labels, more) }
+	figures := always
+	if g.Shares > 0 {
+		figures = slices.Concat(figures, withShares)
+	}
+	if g.Quota > 0 {
+		figures = slices.Concat(figures, withQuota)
+	}
+	for _, f := range figures {
+		out.put(f.series, f.of(g), labels...)
+	}
+	out.put(groupCPU, g.CPU.Seconds(), and("total")...)
+	out.put(groupFaults, float64(g.PageFaults), and("pgfault", "container")...)
+	out.put(groupFaults, float64(g.MajorFaults), and("pgmajfault", "container")...)
+	out.put(groupLastSeen, float64(time.Now().Unix()), labels...)
+	if !g.Started.IsZero() {
+		out.put(groupStarted, float64(g.Started.Unix()), labels...)
+	}
+	for name, device := range g.Network {
+		for _, f := range network {
+			out.put(f.series, f.of(&device), and(name)...)
+		}
+	}
+}
