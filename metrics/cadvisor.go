@@ -46,7 +46,7 @@ var (
 	groupStarted  = gauge("container_start_time_seconds", "When the container started, in seconds since the Unix epoch.", groupLabels...)
 	groupLastSeen = gauge("container_last_seen", "When the container was read, in seconds since the Unix epoch.", groupLabels...)
 
-	always = []figure[*Group]{
+	always = []figure[Group]{
 		{counter("container_cpu_user_seconds_total", "CPU time used in user mode.", groupLabels...), func(g *Group) float64 { return g.UserCPU.Seconds() }},
 		{counter("container_cpu_system_seconds_total", "CPU time used in the kernel.", groupLabels...), func(g *Group) float64 { return g.SystemCPU.Seconds() }},
 		{gauge("container_memory_usage_bytes", "Memory charged, page cache included.", groupLabels...), func(g *Group) float64 { return float64(g.Usage) }},
@@ -58,17 +58,17 @@ var (
 		{gauge("container_threads", "Threads that exist.", groupLabels...), func(g *Group) float64 { return float64(g.PIDs) }},
 		{gauge("container_spec_memory_limit_bytes", "The memory limit; 0 if there is none.", groupLabels...), func(g *Group) float64 { return float64(g.MemoryLimit) }},
 	}
-	withShares = []figure[*Group]{
+	withShares = []figure[Group]{
 		{gauge("container_spec_cpu_shares", "CPU shares.", groupLabels...), func(g *Group) float64 { return float64(g.Shares) }},
 		{gauge("container_spec_cpu_period", "The quota's period, in microseconds.", groupLabels...), func(g *Group) float64 { return float64(g.Period) }},
 	}
-	withQuota = []figure[*Group]{
+	withQuota = []figure[Group]{
 		{gauge("container_spec_cpu_quota", "CPU time allowed in each period, in microseconds.", groupLabels...), func(g *Group) float64 { return float64(g.Quota) }},
 		{counter("container_cpu_cfs_periods_total", "Quota periods that have passed.", groupLabels...), func(g *Group) float64 { return float64(g.Periods) }},
 		{counter("container_cpu_cfs_throttled_periods_total", "Periods in which the quota ran out.", groupLabels...), func(g *Group) float64 { return float64(g.ThrottledPeriods) }},
 		{counter("container_cpu_cfs_throttled_seconds_total", "Time for which the quota had run out.", groupLabels...), func(g *Group) float64 { return g.Throttled.Seconds() }},
 	}
-	network = []figure[*procfs.NetDevLine]{
+	network = []figure[procfs.NetDevLine]{
 		{traffic("receive_bytes", "Bytes received."), func(d *procfs.NetDevLine) float64 { return float64(d.RxBytes) }},
 		{traffic("receive_packets", "Packets received."), func(d *procfs.NetDevLine) float64 { return float64(d.RxPackets) }},
 		{traffic("receive_packets_dropped", "Packets dropped on their way in."), func(d *procfs.NetDevLine) float64 { return float64(d.RxDropped) }},
@@ -80,9 +80,9 @@ var (
 	}
 )
 
-type figure[T *Group | *procfs.NetDevLine] struct {
+type figure[T Group | procfs.NetDevLine] struct {
 	series
-	of func(T) float64
+	of func(*T) float64
 }
 
 func with(labels ...string) []string { return slices.Concat(groupLabels, labels) }

@@ -60,6 +60,7 @@ func (r *relay) Add(object any) error { return r.Update(object) }
 func (r *relay) Update(object any) error {
 	if pod, ok := object.(*v1.Pod); ok {
 		pod.ManagedFields = nil // a third of its size, and of no use here
+		markSource(pod)
 		r.known[pod.UID] = pod
 		r.sink.Seen(pod)
 	}
@@ -68,6 +69,7 @@ func (r *relay) Update(object any) error {
 
 func (r *relay) Delete(object any) error {
 	if pod, ok := object.(*v1.Pod); ok {
+		markSource(pod)
 		delete(r.known, pod.UID)
 		r.sink.Gone(pod)
 	}
@@ -92,3 +94,11 @@ func (r *relay) Replace(objects []any, _ string) error {
 }
 
 func (r *relay) Resync() error { return nil }
+
+// markSource overrules what a pod says of its own origin. A static pod is
+// critical, so an owner who could claim to be one could displace other pods.
+func markSource(pod *v1.Pod) {
+	if _, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]; !mirror {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "kubernetes.io/config.source", "api")
+	}
+}

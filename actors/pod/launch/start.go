@@ -161,6 +161,9 @@ func (l *Launcher) mounts(ctx context.Context, s Start, env podspec.Environment)
 		}
 		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: inside, HostPath: file, SelinuxRelabel: true})
 	}
+	for _, m := range mounts {
+		m.SelinuxRelabel = m.SelinuxRelabel && seLinuxEnabled()
+	}
 	return mounts, nil
 }
 

@@ -51,6 +51,10 @@ func TestCriticalPodDisplacesOthers(t *testing.T) {
 		e.WaitReady(pod)
 	}
 
+	impostor := hostPod("impostor", "cpu=200m:")
+	impostor.Annotations = map[string]string{"kubernetes.io/config.source": "file"}
+	refused(t, e, impostor, "OutOfcpu")
+
 	first := e.Run(critical("first", 200))
 	victim := e.WaitPhase(burstable, v1.PodFailed)
 	equal(t, "reason", victim.Status.Reason, "Preempting")

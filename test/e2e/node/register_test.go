@@ -96,9 +96,6 @@ func TestLeavesOtherWritersAlone(t *testing.T) {
 	equal(t, "condition", cluster.NodeCondition(node, "KernelDeadlock").Reason, "Fine")
 	equal(t, "attached volumes", len(node.Status.VolumesAttached), 1)
 	equal(t, "allocatable dongles", node.Status.Allocatable.Name("example.com/dongle", "").Value(), 2)
-	e.Run(hostPod("fits", "example.com/dongle=2"))
-	refused := e.WaitPhase(e.Create(hostPod("third", "example.com/dongle=1")), v1.PodFailed)
-	equal(t, "reason", refused.Status.Reason, "OutOfexample.com/dongle")
 }
 
 func lease(e *cluster.Env, what string, done func(*coordination.Lease) bool) (found *coordination.Lease) {

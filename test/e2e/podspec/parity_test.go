@@ -129,6 +129,7 @@ func (e env) asked(pod *v1.Pod) asked {
 		e.Must(err)
 		e.Must(json.Unmarshal(steady(status.GetInfo()), &container))
 		slices.SortFunc(container.Config.Envs, func(a, b *runtimeapi.KeyValue) int { return strings.Compare(a.Key, b.Key) })
+		slices.SortFunc(container.Config.Linux.Resources.HugepageLimits, func(a, b *runtimeapi.HugepageLimit) int { return strings.Compare(a.PageSize, b.PageSize) })
 		record.Containers[c.GetMetadata().GetName()] = container.Config
 	}
 	return record

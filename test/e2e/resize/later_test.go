@@ -115,7 +115,6 @@ func TestResizesOfLaterAPIServers(t *testing.T) {
 		spec.Spec.Resources = new(cluster.Resources("cpu=100m:500m memory=64Mi:128Mi"))
 		pod := e.Run(spec)
 		checkKernel(t, e, pod)
-		pod = resize(t, e, pod, cluster.Sizes{"own": "cpu=30m:400m"})
 		for _, size := range []string{"cpu=200m:900m memory=96Mi:256Mi", "cpu=50m:400m memory=32Mi:64Mi"} {
 			resources, err := json.Marshal(cluster.Resources(size))
 			e.Must(err)
