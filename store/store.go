@@ -2,6 +2,7 @@
 //
 //	meta/
 //	    version        the schema version, in decimal
+//	    inherited      which of the kubelet's files the records were last made from
 //	specs/UID          the pod as last judged, without status; protobuf
 //	allocations/UID    record.Allocation; JSON
 //	progress/UID       record.Progress; JSON
@@ -46,6 +47,7 @@ var (
 type Store struct {
 	db      *bolt.DB
 	commits chan commit // unbuffered: the waiting senders are the queue
+	changed chan struct{}
 	closing chan struct{}
 	closed  chan struct{}
 }
@@ -62,7 +64,7 @@ func Open(path string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open store %s: %w", path, err)
 	}
-	s := &Store{db: db, commits: make(chan commit), closing: make(chan struct{}), closed: make(chan struct{})}
+	s := &Store{db: db, commits: make(chan commit), changed: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
 	go s.write()
 	return s, nil
 }
@@ -147,6 +149,7 @@ func (s *Store) write() {
 			for _, c := range group {
 				c.done <- err
 			}
+			s.announce()
 		}
 	}
 }

@@ -99,6 +99,7 @@ type Actor struct {
 	images   *mailbox.Latest[[]v1.ContainerImage]
 	watched  *mailbox.Latest[*v1.Node] // nil: the Node was deleted
 	written  *mailbox.Latest[outcome]
+	pulse    mailbox.Pulse
 	podCIDRs *mailbox.Latest[string] // read by the runtime's goroutine
 
 	// Only the loop touches the rest.
@@ -131,6 +132,7 @@ func New(opts Options) (*Actor, error) {
 		images:   mailbox.NewLatest[[]v1.ContainerImage](),
 		watched:  mailbox.NewLatest[*v1.Node](),
 		written:  mailbox.NewLatest[outcome](),
+		pulse:    make(mailbox.Pulse),
 		podCIDRs: mailbox.NewLatest[string](),
 		facts:    facts{Settings: opts.Settings, version: opts.Version, features: opts.DeclaredFeatures, machine: m},
 	}
@@ -152,6 +154,9 @@ func (a *Actor) SetPressure(p Pressure) { a.pressure.Put(p) }
 
 // SetReserved changes what is kept from pods. It never blocks.
 func (a *Actor) SetReserved(r Reserved) { a.reserved.Put(r) }
+
+// Ping returns once the loop has come round.
+func (a *Actor) Ping(ctx context.Context) error { return a.pulse.Ping(ctx) }
 
 // Run keeps the Node until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
@@ -180,6 +185,8 @@ func (a *Actor) Run(ctx context.Context) {
 			a.observe(node)
 		case out := <-a.written.C():
 			a.finishWrite(out, time.Now())
+		case <-a.pulse:
+			continue
 		case <-due.C:
 		}
 		a.publish()

@@ -11,7 +11,6 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/actors/watch/static"
 )
 
@@ -184,14 +183,14 @@ func (r *Router) nameTaken(pod *v1.Pod) bool {
 	return false
 }
 
-// recoverClaim adopts a pod that has no record, if its status shows that some
+// recoverClaim adopts a pod that has no stored spec, if there is a sign that some
 // agent admitted it. Its room is taken at once, ahead of any new pod's.
 func (r *Router) recoverClaim(pod *v1.Pod) ledger.Claim {
-	allocated, held, ok := sizes.Reported(pod)
+	allocated, held, ok := r.recoverSizes(pod)
 	if !ok || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed || pod.Status.Reason == plan.ReasonUnsupported {
 		return ledger.Claim{}
 	}
-	r.opts.Log.Info("Adopting a pod that has no stored allocation, at the sizes in its status", "pod", pod.Namespace+"/"+pod.Name)
+	r.opts.Log.Info("Adopting a pod that was admitted before", "pod", pod.Namespace+"/"+pod.Name, "recorded", r.opts.Records[pod.UID].Allocation != nil)
 	claim := ledger.Claim{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, InForce: held}
 	r.opts.Pods.Allocator.Claim(pod.UID, claim, nil)
 	return claim

@@ -53,6 +53,7 @@ type Router struct {
 	opts   Options
 	inbox  *mailbox.Keyed[subject, func()]
 	synced chan struct{}
+	pulse  mailbox.Pulse
 
 	// Only the loop touches the rest.
 	life    context.Context //nolint:containedctx // Run's, for the goroutines that the loop starts
@@ -98,13 +99,16 @@ const (
 // New returns a Router that has not begun.
 func New(opts Options) *Router {
 	return &Router{
-		opts: opts, inbox: mailbox.NewKeyed[subject, func()](), synced: make(chan struct{}), node: opts.Node,
+		opts: opts, inbox: mailbox.NewKeyed[subject, func()](), synced: make(chan struct{}), pulse: make(mailbox.Pulse), node: opts.Node,
 		routes: map[types.UID]*route{}, api: map[types.UID]*v1.Pod{}, mirrors: map[types.UID]*v1.Pod{},
 	}
 }
 
 // Synced closes once every pod that the node should have is on the roster.
 func (r *Router) Synced() <-chan struct{} { return r.synced }
+
+// Ping returns once the loop has come round, and so has started the stored pods.
+func (r *Router) Ping(ctx context.Context) error { return r.pulse.Ping(ctx) }
 
 // Run routes until ctx ends, and then waits for the pod actors to stop.
 func (r *Router) Run(ctx context.Context) {
@@ -121,6 +125,7 @@ func (r *Router) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-r.pulse:
 		case <-period:
 			r.beginRelist()
 		case <-r.inbox.Ready():

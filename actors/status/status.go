@@ -45,6 +45,7 @@ type Actor struct {
 	opts    Options
 	wants   *mailbox.Keyed[types.UID, want]
 	copies  *mailbox.Keyed[types.UID, *v1.Pod]
+	pulse   mailbox.Pulse
 	results chan result // has room for every write in flight
 
 	// Only the loop touches the rest.
@@ -77,7 +78,7 @@ type result struct {
 func New(opts Options) *Actor {
 	return &Actor{
 		opts: opts, wants: mailbox.NewKeyed[types.UID, want](), copies: mailbox.NewKeyed[types.UID, *v1.Pod](),
-		results: make(chan result, writers), pods: map[types.UID]*entry{},
+		pulse: make(mailbox.Pulse), results: make(chan result, writers), pods: map[types.UID]*entry{},
 	}
 }
 
@@ -93,6 +94,9 @@ func (a *Actor) Forget(uid types.UID) { a.wants.Put(uid, want{}) }
 // Seen gives the API's copy of a pod, or nil if there is none any more.
 func (a *Actor) Seen(uid types.UID, pod *v1.Pod) { a.copies.Put(uid, pod) }
 
+// Ping returns once the loop has come round.
+func (a *Actor) Ping(ctx context.Context) error { return a.pulse.Ping(ctx) }
+
 // Run writes until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
 	var writes sync.WaitGroup
@@ -106,6 +110,7 @@ func (a *Actor) Run(ctx context.Context) {
 		case <-a.wants.Ready():
 		case <-a.copies.Ready():
 		case <-alarm.C:
+		case <-a.pulse:
 		case r := <-a.results:
 			a.ended(r)
 		}

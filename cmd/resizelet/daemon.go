@@ -16,6 +16,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/router"
+	"github.com/resizelet/resizelet/actors/status"
 	"github.com/resizelet/resizelet/actors/watch/static"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
@@ -45,6 +46,7 @@ type daemon struct {
 	tiers     *allocator.Tiers
 	allocator *allocator.Actor
 	router    *router.Router
+	status    *status.Actor
 	roster    roster.Roster
 	mirrors   *static.Mirrors
 	volumes   *volume.Manager
@@ -55,11 +57,15 @@ type daemon struct {
 // serve runs the node until ctx ends or a part fails. Stopping stops no container.
 func serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (err error) {
 	d := &daemon{cfg: cfg, log: log}
+	if err := refuseKubelet(cfg.Layout); err != nil {
+		return err
+	}
 	// The store's lock keeps a second daemon from touching anything.
 	if d.store, d.records, err = openStore(cfg.Layout, log); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.store.Close()) }()
+	defer d.lastCheckpoints()
 	if err := cgroup.Recover(cfg.Cgroups.StateDir); err != nil {
 		log.Error("Cannot undo what an interrupted shrink left behind", "err", err)
 	}
@@ -68,7 +74,7 @@ func serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (err error
 	}
 	defer func() { err = errors.Join(err, d.runtime.Close()) }()
 
-	for _, connect := range []func(context.Context) error{d.connectAPI, d.connectNode, d.connectCgroups, d.connectPods, d.connectCosts, d.connectUpkeep} {
+	for _, connect := range []func(context.Context) error{d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectUpkeep} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {
 				return nil //nolint:nilerr // it was told to stop while it waited
@@ -77,6 +83,7 @@ func serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (err error
 		}
 	}
 	defer d.cgroups.Close()
+	d.add(d.notifySystemd)
 	d.viewChanged(d.node.Current())
 	d.records = nil
 	log.Info("Started", "version", config.Version, "node", cfg.Node.Name)

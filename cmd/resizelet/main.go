@@ -16,7 +16,7 @@ import (
 func main() {
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "resizelet:", err)
-		os.Exit(1)
+		os.Exit(exitStatus(err))
 	}
 }
 
@@ -34,6 +34,10 @@ func run(args []string) error {
 		return nil
 	case config.Thaw:
 		return cgroup.Recover(command.StateDir())
+	case config.WriteCheckpoints:
+		return writeCheckpoints(command.Layout())
+	case config.Check:
+		return checkNode(command, args)
 	case config.Run:
 	}
 	cfg, err := command.Load()

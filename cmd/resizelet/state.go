@@ -40,6 +40,10 @@ func openStore(l layout.Layout, log *slog.Logger) (*store.Store, map[types.UID]r
 	if err != nil {
 		return nil, nil, err
 	}
+	return db, loadRecords(db, log), nil
+}
+
+func loadRecords(db *store.Store, log *slog.Logger) map[types.UID]record.Pod {
 	records, bad := db.Load()
 	for _, err := range bad {
 		log.Error("Part of a pod's record is lost, and is recovered from the API and the kernel", "err", err)
@@ -50,7 +54,7 @@ func openStore(l layout.Layout, log *slog.Logger) (*store.Store, map[types.UID]r
 			records[uid] = rec
 		}
 	}
-	return db, records, nil
+	return records
 }
 
 // restoreLedger gives running pods their stored allocations, before anything is judged.

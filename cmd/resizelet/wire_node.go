@@ -151,7 +151,7 @@ func (d *daemon) connectUpkeep(context.Context) error {
 	server, err := nodeapi.Listen(nodeapi.Options{
 		NodeName: name, Config: cfg.Kubelet, GetCertificate: d.serving.GetCertificate,
 		Tokens: d.api.authn.TokenReviews(), Access: d.api.authz.SubjectAccessReviews(),
-		Pods: &d.roster, Runtime: runtime, Stats: usage, Costs: d.costs, Log: d.log,
+		Pods: &d.roster, Runtime: runtime, Health: d.ping, Stats: usage, Costs: d.costs, Log: d.log,
 	})
 	if err == nil {
 		d.parts = append(d.parts, server.Run)

@@ -28,7 +28,7 @@ import (
 
 // connectPods makes the path of a resize: watch, router, pod actors, allocator
 // and status actor.
-func (d *daemon) connectPods(context.Context) error {
+func (d *daemon) connectPods(ctx context.Context) error {
 	cfg, name, view := d.cfg, d.cfg.Node.Name, d.node.Current()
 	cache := objects.New(objects.Options{Core: d.api.core, RuntimeClasses: d.api.classes, Log: d.log})
 	d.volumes = volume.New(volume.Options{
@@ -43,9 +43,14 @@ func (d *daemon) connectPods(context.Context) error {
 	claims := restoreLedger(book, d.records)
 	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d.store, Burstable: d.tiers.SetBurstable, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
+	d.status = writer
+	known, err := d.knownStatic(ctx)
+	if err != nil {
+		return err
+	}
 	d.mirrors = static.NewMirrors(static.MirrorOptions{Pods: d.api.core, NodeName: name, Log: d.log})
 	folder := static.NewFolder(static.FolderOptions{
-		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: storedStatic(d.records), Log: d.log,
+		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: known, Log: d.log,
 		OnChange: func(pods []*v1.Pod) {
 			d.router.SetStatic(pods)
 			d.mirrors.SetStatic(pods)

@@ -156,7 +156,7 @@ func (f *Folder) read() []*v1.Pod {
 		if err != nil {
 			report(file, err)
 		}
-		if last := f.byFile[file]; err != nil || last != nil && last.UID == pod.UID {
+		if last := f.byFile[file]; err != nil || last != nil && content(last) == content(pod) {
 			pod = last
 		}
 		if pod == nil {

@@ -103,6 +103,7 @@ func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
 		Status: v1.PodStatus{Phase: v1.PodPending},
 	}
 	delete(pod.Annotations, v1.MirrorPodAnnotationKey) // a manifest may be a saved mirror pod
+	delete(pod.Annotations, contentAnnotation)
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, sourceAnnotation, "file")
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, hashAnnotation, string(pod.UID))
 	pod.Spec.NodeName = nodeName

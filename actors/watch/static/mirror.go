@@ -181,6 +181,7 @@ func mirrorFor(pod *v1.Pod, nodeName string, node types.UID) *v1.Pod {
 		Spec: pod.Spec,
 	}
 	delete(mirror.Annotations, fileAnnotation)
+	delete(mirror.Annotations, contentAnnotation)
 	metav1.SetMetaDataAnnotation(&mirror.ObjectMeta, v1.MirrorPodAnnotationKey, string(pod.UID))
 	return mirror
 }

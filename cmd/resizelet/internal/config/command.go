@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-
-	"github.com/resizelet/resizelet/cri/layout"
 )
 
 // Action is what a command line asks for.
@@ -20,10 +18,12 @@ type Action uint8
 
 // The actions.
 const (
-	Run         Action = iota
-	ShowHelp           // print Usage
-	ShowVersion        // print Version
-	Thaw               // thaw what a killed daemon left frozen, and exit
+	Run              Action = iota
+	ShowHelp                // print Usage
+	ShowVersion             // print Version
+	Thaw                    // thaw what a killed daemon left frozen, and exit
+	WriteCheckpoints        // bring the kubelet's checkpoint files up to date with the store, and exit
+	Check                   // say whether the node can be taken over, and exit
 )
 
 // Command is a parsed command line.
@@ -46,6 +46,9 @@ type Command struct {
 
 // Parse reads the arguments that follow the program's name. It opens no file.
 func Parse(args []string) (*Command, error) {
+	if c, err := parseRescue(args); c != nil || err != nil {
+		return c, err
+	}
 	c := &Command{nodeLabels: map[string]string{}}
 	flags := c.flags()
 	c.tolerateUnknown(flags, args)
@@ -79,7 +82,7 @@ func Parse(args []string) (*Command, error) {
 
 // StateDir is Config.Cgroups.StateDir. It needs no file, so that a bad one
 // cannot keep a container frozen.
-func (c *Command) StateDir() string { return layout.Layout{Root: c.rootDir}.Own() }
+func (c *Command) StateDir() string { return c.Layout().Own() }
 
 // Usage is the text of --help.
 func Usage() string {
@@ -105,7 +108,7 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.StringVar(&c.kubeconfig, "kubeconfig", "", "the `file` with the node's credentials")
 	f.StringVar(&c.bootstrapKubeconfig, "bootstrap-kubeconfig", "", "a `file` with credentials to ask for the node's own, while --kubeconfig has none")
 	f.StringVar(&c.certDir, "cert-dir", "/var/lib/kubelet/pki", "the `folder` for the node's certificates")
-	f.StringVar(&c.rootDir, "root-dir", "/var/lib/kubelet", "the `folder` for pods' files and the daemon's store")
+	f.StringVar(&c.rootDir, "root-dir", defaultRootDir, "the `folder` for pods' files and the daemon's store")
 	f.StringVar(&c.nodeName, "hostname-override", "", "the Node's `name`, if not the machine's")
 	f.Func("node-ip", "the node's `address`, or an IPv4 and an IPv6 address with a comma between", c.setNodeIPs)
 	f.Func("node-labels", "`key=value,...` to register the Node with", c.addNodeLabels)
@@ -115,7 +118,9 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.DurationVar(&c.resize.ShrinkWatch, "shrink-watch", 5*time.Second, "how long memory usage is watched before a limit is lowered")
 	f.DurationVar(&c.resize.RelistPeriod, "relist-period", time.Minute, "how often the runtime is listed in case an event was lost; 0 for never")
 	f.BoolVar(&c.resize.DirectCgroupWrites, "direct-cgroup-writes", true, "write containers' cgroups before telling the runtime; turn off where an NRI plugin rewrites sizes")
-	f.BoolFunc("thaw", "thaw any container that a killed daemon left frozen, and exit", c.choose(Thaw))
+	f.BoolFunc("check", "say whether this node can be taken over, change nothing, and exit with 0 (yes), 3 (only by force) or 1 (no); "+
+		"without --kubeconfig it takes the running kubelet's flags", c.choose(Check))
+	c.addRescueFlags(f)
 	f.BoolFunc("version", "print the version and exit", c.choose(ShowVersion))
 	f.BoolFuncP("help", "h", "print this text and exit", c.choose(ShowHelp))
 

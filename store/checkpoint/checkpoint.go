@@ -1,0 +1,96 @@
+// Package checkpoint reads and writes the two files in which the kubelet keeps
+// its containers' sizes, in the format of Kubernetes 1.34.
+//
+// A file that is written here has one more key, which the kubelet ignores when it
+// reads and drops when it writes. So a file says by itself who wrote it last.
+package checkpoint
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/dump"
+	strictjson "sigs.k8s.io/json"
+)
+
+// ErrUnknown says that a file is damaged, or in another release's format.
+var ErrUnknown = errors.New("its format is unknown")
+
+// Entries has the sizes of each pod.
+type Entries map[types.UID]Entry
+
+// Entry is one pod's part of a file.
+type Entry struct {
+	ContainerResources map[string]v1.ResourceRequirements
+}
+
+// Author is who wrote a file last.
+type Author uint8
+
+// The authors.
+const (
+	Nobody Author = iota // there is no file
+	Kubelet
+	Resizelet
+)
+
+const signature = "resizelet"
+
+type envelope struct {
+	Data      string `json:"data"`
+	Checksum  uint64 `json:"checksum"`
+	WrittenBy string `json:"writtenBy,omitempty"`
+}
+
+type payload struct {
+	Entries Entries `json:"entries,omitempty"`
+}
+
+func checksum(data string) uint64 {
+	h := fnv.New32a()
+	_, _ = h.Write([]byte(dump.ForHash(data)))
+	return uint64(h.Sum32())
+}
+
+func encode(entries Entries) ([]byte, error) {
+	data, err := json.Marshal(payload{entries})
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(envelope{Data: string(data), Checksum: checksum(string(data)), WrittenBy: signature})
+}
+
+func decode(text []byte) (Entries, Author, error) {
+	var outer envelope
+	if err := decodeStrictly(text, &outer); err != nil {
+		return nil, Kubelet, err
+	}
+	if outer.Checksum != checksum(outer.Data) {
+		return nil, Kubelet, fmt.Errorf("%w: its checksum does not match", ErrUnknown)
+	}
+	var inner payload
+	if err := decodeStrictly([]byte(outer.Data), &inner); err != nil {
+		return nil, Kubelet, err
+	}
+	if outer.WrittenBy == signature {
+		return inner.Entries, Resizelet, nil
+	}
+	return inner.Entries, Kubelet, nil
+}
+
+// decodeStrictly refuses a key that it does not know, since writing the file
+// again would lose it.
+func decodeStrictly[T envelope | payload](text []byte, into *T) error {
+	objections, err := strictjson.UnmarshalStrict(text, into)
+	if err == nil && len(objections) > 0 {
+		err = objections[0]
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnknown, err)
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package checkpoint
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Name is the name of a file in the kubelet's root dir.
+type Name string
+
+// The files.
+const (
+	Allocated Name = "allocated_pods_state"
+	Actuated  Name = "actuated_pods_state"
+)
+
+// maxSize is some fifty times what a full node writes.
+const maxSize = 16 << 20
+
+// File is a checkpoint as it was read.
+type File struct {
+	Path    string
+	Author  Author
+	Entries Entries
+	// Unknown, if set, wraps ErrUnknown. Such a file has no entries and cannot be replaced.
+	Unknown error
+
+	text []byte
+}
+
+// Read reads one of the files. It need not exist.
+func Read(rootDir string, name Name) (File, error) {
+	f := File{Path: filepath.Join(rootDir, string(name))}
+	in, err := os.Open(f.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return f, nil
+	}
+	if err != nil {
+		return f, err
+	}
+	defer func() { _ = in.Close() }() // it was only read
+	if f.text, err = io.ReadAll(io.LimitReader(in, maxSize+1)); err != nil {
+		return f, err
+	}
+	if len(f.text) > maxSize {
+		f.Author, err = Kubelet, fmt.Errorf("%w: it is larger than %d MiB", ErrUnknown, maxSize>>20)
+	} else {
+		f.Entries, f.Author, err = decode(f.text)
+	}
+	if err != nil {
+		f.Unknown = fmt.Errorf("%s: %w", f.Path, err)
+	}
+	return f, nil
+}
+
+// Digest tells one content from another, in any format.
+func (f File) Digest() string { return fmt.Sprintf("%x", sha256.Sum256(f.text)) }
+
+// Replace leaves either the old content or the new, whenever it is cut short. It
+// writes nothing if they are the same.
+func (f File) Replace(entries Entries) error {
+	if f.Unknown != nil {
+		return f.Unknown
+	}
+	text, err := encode(entries)
+	if err != nil || bytes.Equal(text, f.text) {
+		return err
+	}
+	// One name will do, since only the holder of the store writes.
+	temp := filepath.Join(filepath.Dir(f.Path), "."+filepath.Base(f.Path)+".new")
+	out, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(text)
+	if err = errors.Join(err, out.Sync(), out.Close()); err == nil {
+		err = os.Rename(temp, f.Path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp))
+	}
+	// If the kubelet's file came back after a power cut, it would be taken for news.
+	dir, err := os.Open(filepath.Dir(f.Path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

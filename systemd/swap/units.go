@@ -1,0 +1,141 @@
+package swap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+)
+
+// unit is what a swap needs to know of a service.
+type unit struct {
+	loaded, enabled, active bool
+	guarded                 bool // it has the package's drop-in
+	status                  string
+	restarts                int
+}
+
+// manager is systemd.
+type manager interface {
+	look(ctx context.Context, name string) (unit, error)
+	reload(ctx context.Context) error
+	// check returns the exit status of `resizelet --check`.
+	check(ctx context.Context) (int, error)
+	start(ctx context.Context, name string) error
+	startAndWait(ctx context.Context, name string) error
+	enable(ctx context.Context, name string) error
+	disableAndStop(ctx context.Context, name string) error
+}
+
+// machine reads over D-Bus, where values keep their types, and acts through
+// systemctl, whose messages an operator knows.
+type machine struct {
+	bus *sd.Conn
+	out io.Writer
+}
+
+func connect(out io.Writer) (*machine, error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("only root can swap the node's agent")
+	}
+	bus, err := sd.NewWithContext(context.Background()) // the context is the connection's life
+	if err != nil {
+		return nil, fmt.Errorf("reach systemd: %w", err)
+	}
+	return &machine{bus, out}, nil
+}
+
+func (m *machine) look(ctx context.Context, name string) (unit, error) {
+	p, err := m.bus.GetAllPropertiesContext(ctx, name)
+	if err != nil {
+		return unit{}, fmt.Errorf("ask systemd about %s: %w", name, err)
+	}
+	dropIns, _ := p["DropInPaths"].([]string)
+	status, _ := p["StatusText"].(string)
+	restarts, _ := p["NRestarts"].(uint32)
+	return unit{
+		loaded: p["LoadState"] == "loaded", enabled: p["UnitFileState"] == "enabled", active: p["ActiveState"] == "active",
+		guarded: slices.ContainsFunc(dropIns, func(path string) bool { return filepath.Base(path) == dropIn }),
+		status:  status, restarts: int(restarts),
+	}, nil
+}
+
+func (m *machine) reload(ctx context.Context) error { return systemctl(ctx, "daemon-reload") }
+
+func (m *machine) start(ctx context.Context, name string) error {
+	return systemctl(ctx, "start", "--no-block", name)
+}
+
+func (m *machine) startAndWait(ctx context.Context, name string) error {
+	return systemctl(ctx, "start", name)
+}
+
+func (m *machine) enable(ctx context.Context, name string) error {
+	return systemctl(ctx, "enable", name)
+}
+
+func (m *machine) disableAndStop(ctx context.Context, name string) error {
+	return systemctl(ctx, "disable", "--now", name)
+}
+
+func systemctl(ctx context.Context, args ...string) error {
+	cmd := exec.CommandContext(ctx, "systemctl", args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for ctx to pass on
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, bytes.TrimSpace(out))
+	}
+	return nil
+}
+
+// check has systemd run the unit's own command line, so that overrides count and
+// the environment files are read as they will be.
+func (m *machine) check(ctx context.Context) (int, error) {
+	p, err := m.bus.GetUnitTypePropertiesContext(ctx, ours, "Service")
+	if err != nil {
+		return 0, fmt.Errorf("ask systemd about %s: %w", ours, err)
+	}
+	var variables []string
+	var files []struct {
+		Path     string
+		Optional bool
+	}
+	if err := dbus.Store([]any{p["Environment"], p["EnvironmentFiles"]}, &variables, &files); err != nil {
+		return 0, fmt.Errorf("read the environment of %s: %w", ours, err)
+	}
+	var command []string
+	if starts, _ := p["ExecStart"].([][]any); len(starts) == 1 && len(starts[0]) > 1 {
+		command, _ = starts[0][1].([]string)
+	}
+	if len(command) == 0 {
+		return 0, errors.New(ours + " has no ExecStart")
+	}
+	args := []string{"--quiet", "--pipe", "--wait", "--collect"}
+	for _, variable := range variables {
+		args = append(args, "--setenv="+variable)
+	}
+	for _, file := range files {
+		if file.Optional {
+			file.Path = "-" + file.Path
+		}
+		args = append(args, "--property=EnvironmentFile="+file.Path)
+	}
+	cmd := exec.CommandContext(ctx, "systemd-run", slices.Concat(args, []string{"--"}, command, []string{"--check"})...)
+	// Pipes, since D-Bus may refuse to pass on a terminal or a file.
+	out := struct{ io.Writer }{m.out}
+	cmd.Stdout, cmd.Stderr = out, out
+	err = cmd.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode(), nil
+	}
+	return 0, err
+}
