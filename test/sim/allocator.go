@@ -1,0 +1,104 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+// allocator is the allocator's loop round the real ledger.
+type allocator struct {
+	loop
+	book    *ledger.Ledger
+	replies map[*pod]func(ledger.Answer)
+	pause   time.Duration
+
+	// For the checks: the room as the ledger has heard of it, and what each pod
+	// held after the last turn.
+	room  sizes.Room
+	holds map[*pod]sizes.Room
+}
+
+func newAllocator(d *daemon) *allocator {
+	a := &allocator{replies: map[*pod]func(ledger.Answer){}, room: d.allocatable, holds: map[*pod]sizes.Room{}}
+	a.loop = loop{daemon: d, turn: a.turn}
+	a.book = ledger.New(a.roomList(), critical)
+	return a
+}
+
+func (a *allocator) roomList() v1.ResourceList {
+	room := a.room
+	if a.sabotage == overcommits {
+		room = room.Plus(room)
+	}
+	list := v1.ResourceList{v1.ResourcePods: sizes.Memory.Quantity(sizes.Exactly(110))}
+	for _, r := range sizes.Resources {
+		list[r.Name()] = r.Quantity(sizes.Exactly(room[r]))
+	}
+	return list
+}
+
+func (w *world) setAllocatable(room sizes.Room) {
+	w.log(nil, "USER makes allocatable %s", lazy(func() string { return showRoom(room) }))
+	w.allocatable = room
+	if w.daemon != nil {
+		a := w.daemon.allocator
+		a.post("allocatable", func() {
+			a.room = room
+			a.book.SetAllocatable(a.roomList())
+		})
+	}
+}
+
+func (a *allocator) claim(p *pod, claim ledger.Claim, reply func(ledger.Answer)) {
+	if a.sabotage == releasesEarly {
+		claim.InForce = sizes.Room{}
+	}
+	if a.sabotage == ignoresFreedRoom && claim.Stage >= ledger.Finished {
+		return
+	}
+	a.post(string(p.uid), func() {
+		a.book.Claim(p.uid, claim, a.now)
+		if a.replies[p] = reply; claim.Stage >= ledger.Finished {
+			delete(a.replies, p)
+		}
+	})
+}
+
+func (a *allocator) turn() {
+	a.read()
+	if again := a.book.Judge(a.now); !again.IsZero() {
+		a.alarm(again)
+	}
+	a.checkGrowth()
+	changes := a.book.Begin()
+	if changes == nil {
+		return
+	}
+	ended := func(err error) { a.post("committed", func() { a.answer(err) }) }
+	if a.sabotage == answersUnstored {
+		ended(nil)
+		ended = func(error) {}
+	}
+	a.after(a.pause, func() { a.commit(a.daemon, a.fault(), changes, ended) })
+}
+
+func (a *allocator) answer(err error) {
+	for _, notice := range a.book.End(err) {
+		p := a.pods[slices.IndexFunc(a.pods, func(p *pod) bool { return p.uid == notice.UID })]
+		a.log(p, "ledger: %s", lazy(func() string { return showAnswer(notice.Answer) }))
+		a.checkAnswer(p, notice.Answer)
+		if reply := a.replies[p]; reply != nil {
+			reply(notice.Answer)
+		}
+	}
+	if err == nil {
+		a.pause = 0
+	} else {
+		a.pause = min(max(2*a.pause, 50*time.Millisecond), 2*time.Second)
+	}
+}

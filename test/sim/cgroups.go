@@ -1,0 +1,189 @@
+package sim
+
+import (
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+func (j *job) makeGroup(s plan.MakeGroup) {
+	j.local(func() *plan.Failure {
+		if j.pod.group == nil {
+			j.pod.group = &cgroup{}
+			j.setAll(j.pod.group, s.Size)
+		}
+		return nil
+	}, j.finishReading(""))
+}
+
+// finishReading ends a step with a reading of its cgroup.
+func (j *job) finishReading(id string) func() {
+	return func() {
+		if j.readGroup(id); j.pod.cgroup(id) == nil {
+			j.end(gone)
+		}
+		j.succeed()
+	}
+}
+
+func (j *job) write(s plan.Write) {
+	p, to := j.pod, s.Size[s.Resource]
+	j.local(func() *plan.Failure {
+		g := p.cgroup(s.ID)
+		switch {
+		case g == nil:
+			return gone
+		case s.ID == "" && j.sabotage == skipsPodGroup:
+			return nil
+		case s.Resource == sizes.Memory:
+			if f := j.makeWay(s.ID, g, to.Limit.Value(), s.Calm); f != nil {
+				return f
+			}
+		case j.quotaRefused(s.ID, s.Size):
+			return failed("invalid argument")
+		}
+		j.checkMove(p, s.ID, s.Resource, to)
+		j.set(g, s.Resource, to, s.ID == "" || !j.config.Kernel.Unified)
+		j.checkNesting(p)
+		return nil
+	}, j.finishReading(s.ID))
+}
+
+// quotaRefused is cgroup v1's rule that no child has more than its parent. It
+// can only come into play after tampering: otherwise checkNesting is stricter.
+func (j *job) quotaRefused(id string, size sizes.Size) bool {
+	if j.config.Kernel.Unified || !j.pod.tampered {
+		return false
+	}
+	above := func(child, parent int64) bool { return parent != units.None && child > parent }
+	quota := j.readingOf(size).Quota
+	if id != "" {
+		return above(quota, j.pod.group.reading.Quota)
+	}
+	for _, r := range j.pod.live() {
+		if above(r.group.reading.Quota, quota) {
+			return true
+		}
+	}
+	return false
+}
+
+// makeWay is the care that is taken before a memory limit is written.
+func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failure {
+	j.readGroup(id)
+	switch {
+	case !g.lowers(limit):
+		return nil
+	case g.used > limit:
+		return &plan.Failure{Class: plan.InUse, Usage: g.used}
+	case g.peak < limit:
+		return nil
+	case !calm && j.sabotage != skipsTheWatch:
+		return &plan.Failure{Class: plan.Unproven}
+	}
+	j.checkCalm(j.pod, id, g, limit)
+	return nil
+}
+
+func (j *job) update(s plan.Update) {
+	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[sizes.Memory].Limit.Value()
+	j.then(j.latency(), func() {
+		guarded := false
+		if g := p.cgroup(s.ID); g != nil {
+			if f := j.makeWay(s.ID, g, limit, s.Calm); f != nil {
+				j.end(f)
+				return
+			}
+			guarded = g.lowers(limit)
+		}
+		if j.sabotage == dropsUpdates {
+			j.succeed()
+			return
+		}
+		j.lingers = true
+		earlier := r.late
+		hurry := j.call(func() *plan.Failure {
+			if earlier != nil {
+				earlier()
+			}
+			return j.applyUpdate(r, s.Size, guarded)
+		}, func() {
+			j.readGroup(s.ID)
+			j.succeed()
+		})
+		if hurry != nil {
+			r.late = func() {
+				if earlier != nil {
+					earlier()
+				}
+				hurry()
+			}
+		}
+	})
+}
+
+// applyUpdate is the runtime writing a whole size, with no care at all.
+func (j *job) applyUpdate(r *run, size sizes.Size, guarded bool) *plan.Failure {
+	p := j.pod
+	if r.removed {
+		return gone
+	}
+	if r.State != plan.Running {
+		return nil
+	}
+	if j.quotaRefused(r.ID, size) {
+		return failed("invalid argument")
+	}
+	j.log(p, "runtime: updates %s to %s", r.ID, size)
+	if !guarded && !p.tampered && r.group.lowers(size[sizes.Memory].Limit.Value()) {
+		j.violate(killsNothing, "the runtime lowers the memory limit of %s to a stale value", r.ID)
+	}
+	for _, res := range sizes.Resources {
+		j.checkMove(p, r.ID, res, size[res])
+	}
+	j.setAll(&r.group, size)
+	j.use(p, r, r.group.used)
+	j.checkNesting(p)
+	if j.chance(j.faultRate / 3) {
+		return failed("runc has failed after it wrote the files")
+	}
+	r.record = size
+	return nil
+}
+
+func (j *job) watch(s plan.Watch) {
+	j.local(func() *plan.Failure { return nil }, func() {
+		g := j.pod.cgroup(s.ID)
+		if g == nil {
+			j.end(gone)
+			return
+		}
+		g.watcher = func() {
+			switch used := g.used; {
+			case j.pod.cgroup(s.ID) != g:
+				j.then(j.latency(), func() { j.end(gone) })
+			case used > s.Limit:
+				j.then(0, func() { j.end(&plan.Failure{Class: plan.InUse, Usage: used}) })
+			}
+		}
+		g.watcher()
+		j.then(s.For, func() {
+			g.calm = calm{s.Limit, j.now}
+			j.succeed()
+		})
+	})
+}
+
+// tamper changes a cgroup behind the daemon's back.
+func (w *world) tamper(p *pod, g *cgroup) {
+	p.tampered = true
+	switch pick(w, 0, 1, 2) {
+	case 0:
+		g.reading.Weight += 3
+	case 1:
+		g.reading.Quota = units.None
+	default:
+		g.reading.Memory = max(g.used, pick[int64](w, 48*mebi, 4096*mebi))
+	}
+	w.log(p, "USER tampers with a cgroup: %+v", g.reading)
+}

@@ -1,0 +1,163 @@
+package sim
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// patience is the longest that may pass between the last fault and convergence.
+// It has room for a new pod's wait of a minute, and for back-offs.
+const patience = 6 * time.Minute
+
+// settle waits until every pod but a cursed one has converged.
+func (w *world) settle(broken invariant) {
+	for began, step := w.now, 100*time.Millisecond; ; step = min(2*step, 20*time.Second) {
+		w.pass(step)
+		why := w.unsettled()
+		if why == "" {
+			return
+		}
+		if w.now.Sub(began) > patience {
+			w.violate(broken, "%s", why)
+		}
+		if w.daemon != nil {
+			w.daemon.condemn() // as a relist would, which the pods that have actors must do without
+		}
+	}
+}
+
+// unsettled says what has yet to converge; nothing if all has.
+func (w *world) unsettled() string {
+	if w.daemon == nil {
+		return "the daemon is down"
+	}
+	for _, p := range w.pods {
+		if why := w.lacks(p); why != "" && !p.cursed {
+			return fmt.Sprintf("%s: %s", p.uid, why)
+		}
+	}
+	return ""
+}
+
+func (w *world) lacks(p *pod) string {
+	hold := w.daemon.allocator.book.Hold(p.uid)
+	over := p.api == nil || final(p.api.Status.Phase)
+	switch {
+	case over && (len(p.alive()) > 0 || p.group != nil || hold != sizes.Room{} || p.record.Allocation != nil):
+		return "it is over, and keeps a sandbox, a cgroup or room"
+	case p.api == nil && (w.actor(p) != nil || p.record != record.Pod{} || slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed })):
+		return "it is gone, and keeps an actor, a record or a sandbox"
+	case p.api == nil:
+		return ""
+	case p.api.DeletionTimestamp != nil:
+		return "it is deleted, and still in the API"
+	case over:
+		return ""
+	case p.record.Allocation == nil && critical(p.api) && slices.ContainsFunc(w.pods, func(p *pod) bool { return p.cursed }):
+		return "" // it waits for as long as the pod that it displaces takes to stop
+	case p.record.Allocation == nil:
+		return "it is neither admitted nor refused"
+	case p.api.Status.ObservedGeneration != p.api.Generation:
+		return fmt.Sprintf("generation %d is not observed", p.api.Generation)
+	}
+	allocated := p.grants[len(p.grants)-1]
+	if why := w.lacksGrant(p, allocated, hold); why != "" {
+		return why
+	}
+	if why := p.lacksContainers(); why != "" {
+		return why
+	}
+	if c := condition(&p.api.Status, v1.PodResizeInProgress); c != nil {
+		return p.lacksExcuse(c, allocated)
+	}
+	if total := allocated.Total(); hold != total.Requests() || p.group.reading != w.readingOf(total) {
+		return fmt.Sprintf("it holds %s in a cgroup of %+v, and is allocated %s", showRoom(hold), p.group.reading, total)
+	}
+	return w.lacksSizes(p, allocated)
+}
+
+// lacksGrant demands that desired = allocated, or that a true condition say why not.
+func (w *world) lacksGrant(p *pod, allocated sizes.Pod, hold sizes.Room) string {
+	desired, pending := sizes.Of(p.api), condition(&p.api.Status, v1.PodResizePending)
+	want := desired.Total().Requests()
+	_, held := w.daemon.allocator.book.Room()
+	verdict := ""
+	for _, r := range sizes.Resources {
+		switch {
+		case want[r] <= hold[r]:
+		case want[r] > w.allocatable[r]:
+			verdict = v1.PodReasonInfeasible
+		case verdict == "" && held[r]-hold[r]+want[r] > w.allocatable[r]:
+			verdict = v1.PodReasonDeferred
+		}
+	}
+	switch {
+	case sameSizes(desired, allocated) && pending == nil:
+	case sameSizes(desired, allocated) || verdict == "":
+		return "its resize fits, and is not granted or still shows as pending"
+	case pending == nil || pending.Reason != verdict || pending.ObservedGeneration != p.api.Generation:
+		return fmt.Sprintf("its resize is %s, and its condition is %v", verdict, pending)
+	}
+	return ""
+}
+
+func (p *pod) lacksContainers() string {
+	shown, running := statuses(&p.api.Status), false
+	for i, c := range p.shape.Containers {
+		r := p.running(i)
+		switch {
+		case r == nil && shown[i].State.Terminated == nil, r == nil && c.Role != sizes.Init && (c.Role == sizes.Sidecar || !p.over(i)):
+			return c.Name + " does not run"
+		case r == nil:
+		case p.runOf(shown[i]) != r || shown[i].State.Running == nil || shown[i].Ready == r.unready || c.Role == sizes.Init:
+			return r.ID + " is not shown as it is"
+		case r.sick || r.Image != sizes.Spec(p.api, i).Image:
+			return r.ID + " is not replaced"
+		default:
+			running = running || c.Role == sizes.Regular
+		}
+	}
+	if !running || p.api.Status.Phase != v1.PodRunning {
+		return "it is " + string(p.api.Status.Phase)
+	}
+	return ""
+}
+
+var heldMessage = regexp.MustCompile(`memory limit \(\d+\) below current usage`)
+
+// lacksExcuse lets a resize stay in progress only while usage holds a shrink.
+func (p *pod) lacksExcuse(c *v1.PodCondition, allocated sizes.Pod) string {
+	held := p.group.used > allocated.Total()[sizes.Memory].Bound() ||
+		slices.ContainsFunc(p.live(), func(r *run) bool { return r.group.used > allocated.Effective(r.index)[sizes.Memory].Bound() })
+	if !held || c.Reason != v1.PodReasonError || !heldMessage.MatchString(c.Message) {
+		return fmt.Sprintf("its resize stays in progress: %q", c.Message)
+	}
+	return ""
+}
+
+// lacksSizes demands that allocated = actuated = reported.
+func (w *world) lacksSizes(p *pod, allocated sizes.Pod) string {
+	for i, shown := range statuses(&p.api.Status) {
+		own, size, r := allocated.Containers[i].Size, allocated.Effective(i), p.running(i)
+		switch {
+		case shown.Resources == nil || !sizes.SizeOf(*shown.Resources).Same(own) || sizes.RoomOf(shown.AllocatedResources) != own.Requests():
+			return fmt.Sprintf("%s is not shown at %s", shown.Name, own)
+		case r == nil:
+		case r.group.reading != w.readingOf(size) || !r.record.SameInKernel(size):
+			return fmt.Sprintf("%s is allocated %s; the kernel has %+v and the runtime %s", r.ID, size, r.group.reading, r.record)
+		}
+	}
+	want := plan.VolumeSizes{Sizes: allocated, MemoryLimit: allocated.Total()[sizes.Memory].Limit.Value()}
+	if len(p.api.Spec.Volumes) > 0 && (p.volumes.MemoryLimit != want.MemoryLimit || !sameSizes(p.volumes.Sizes, want.Sizes)) {
+		return "its volumes have another size"
+	}
+	return ""
+}

@@ -1,0 +1,241 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// do mirrors package effect.
+func (j *job) do(step plan.Step) {
+	p := j.pod
+	switch s := step.(type) {
+	case plan.Survey:
+		j.survey()
+	case plan.Inspect:
+		look := j.readRun
+		if s.Sandbox {
+			look = j.readSandbox
+		}
+		j.read(func() *plan.Failure { return look(s.ID) }, j.succeed)
+	case plan.Admit, plan.Purge:
+		j.simply(j.local, func() {})
+	case plan.Save:
+		j.commit(j.daemon, j.draw(), []record.Change{{UID: p.uid, Pod: record.Pod{Progress: &s.Progress}}}, func(err error) {
+			if err != nil {
+				j.end(failed(err.Error()))
+			}
+			j.succeed()
+		})
+	case plan.MakeGroup:
+		j.makeGroup(s)
+	case plan.SyncVolumes:
+		j.simply(j.local, func() { p.volumes, j.outcome.VolumesReady = &s.VolumeSizes, true })
+	case plan.ResizeVolumes:
+		j.simply(j.local, func() { p.volumes = &s.VolumeSizes })
+	case plan.RunSandbox:
+		j.runSandbox(s)
+	case plan.StopSandbox:
+		j.simply(j.remote, func() { j.endSandbox(s.ID, false) })
+	case plan.RemoveSandbox:
+		j.simply(j.remote, func() { j.endSandbox(s.ID, true) })
+	case plan.Pull:
+		j.simply(j.remote, func() { j.outcome.ImageRef = s.Image })
+	case plan.Start:
+		j.startContainer(s)
+	case plan.PostStart:
+		j.postStart(s)
+	case plan.PreStop:
+		j.checkStop(p, p.run(s.ID))
+		j.then(min(j.latency()*100, s.Grace), j.succeed)
+	case plan.Stop:
+		j.stop(s)
+	case plan.Probe:
+		j.probe(s)
+	case plan.Remove:
+		j.simply(j.remote, func() { j.remove(p.run(s.ID)) })
+	case plan.Write:
+		j.write(s)
+	case plan.Update:
+		j.update(s)
+	case plan.Watch:
+		j.watch(s)
+	case plan.Audit:
+		j.simply(j.local, func() {
+			for _, id := range s.IDs {
+				j.readGroup(id)
+			}
+		})
+	case plan.Release:
+		j.release()
+	default:
+		panic(fmt.Sprintf("the simulator has no effect for %T", step))
+	}
+}
+
+func (j *job) remote(apply func() *plan.Failure, next func()) { j.call(apply, next) }
+
+// simply is a step of one piece that only a fault can fail.
+func (j *job) simply(where func(func() *plan.Failure, func()), apply func()) {
+	where(func() *plan.Failure { apply(); return nil }, j.succeed)
+}
+
+// survey reads sandboxes first and containers a moment later, as the real one does.
+func (j *job) survey() {
+	j.read(func() *plan.Failure {
+		for _, s := range j.pod.sandboxes {
+			j.readSandbox(s.ID)
+		}
+		return nil
+	}, func() {
+		for _, r := range j.pod.runs {
+			if len(j.outcome.Sandboxes) > 0 {
+				j.readRun(r.ID)
+			}
+		}
+		j.readGroup("")
+		j.then(j.latency(), j.succeed)
+	})
+}
+
+func (j *job) runSandbox(s plan.RunSandbox) {
+	j.lingers = true
+	var made *sandbox
+	j.call(func() (f *plan.Failure) {
+		made, f = j.createSandbox(j.pod, s.Attempt)
+		return f
+	}, func() {
+		j.read(func() *plan.Failure { return j.readSandbox(made.ID) }, j.succeed)
+	})
+}
+
+func (j *job) endSandbox(id string, remove bool) {
+	s := j.pod.sandbox(id)
+	if s == nil {
+		return
+	}
+	j.stopSandbox(j.pod, s)
+	s.removed = remove
+	for _, r := range j.pod.runs {
+		r.removed = r.removed || remove && r.SandboxID == id
+	}
+}
+
+func (j *job) remove(r *run) {
+	if r.State == plan.Running && r.unseen {
+		r.excuse = "its start had been given up"
+	}
+	j.kill(j.pod, r)
+	r.removed = true
+}
+
+// hashes spares every start the cost of working out its container's hash.
+var hashes sync.Map
+
+func hashOf(c *v1.Container) uint64 {
+	key := [2]string{c.Name, c.Image}
+	if hash, ok := hashes.Load(key); ok {
+		return hash.(uint64)
+	}
+	hash := podspec.Hash(c)
+	hashes.Store(key, hash)
+	return hash
+}
+
+func (j *job) startContainer(s plan.Start) {
+	j.lingers = true
+	p := j.pod
+	index := slices.IndexFunc(p.shape.Containers, func(c sizes.Container) bool { return c.Name == s.Container })
+	if j.sabotage == startsAtDesired {
+		s.Size = sizes.Of(p.spec()).Effective(index)
+	}
+	grant := j.checkStart(s, index)
+	var r *run
+	j.call(func() (f *plan.Failure) {
+		if r, f = j.create(p, s, index, hashOf(sizes.Spec(j.spec, index))); f == nil {
+			r.grant, r.unseen = grant, true
+		}
+		return f
+	}, func() {
+		// A start that fails still reads what it has made.
+		j.last = func() {
+			if !j.runtimeDown && !j.chance(j.faultRate) {
+				j.readRun(r.ID)
+			}
+		}
+		j.call(func() *plan.Failure { return j.start(p, r) }, func() {
+			j.last, r.unseen = nil, false
+			j.read(func() *plan.Failure { return j.readRun(r.ID) }, j.succeed)
+		})
+	})
+}
+
+func (j *job) postStart(s plan.PostStart) {
+	j.last = func() {
+		if f := j.outcome.Failure; f != nil && f.Class != plan.Unreachable {
+			j.pod.run(s.ID).excuse = "its hook failed"
+		}
+	}
+	j.simply(j.remote, func() {})
+}
+
+// stop is a signal, and an exit at some time within the grace period.
+func (j *job) stop(s plan.Stop) {
+	p, r := j.pod, j.pod.run(s.ID)
+	j.checkStop(p, r)
+	var exits time.Duration
+	j.call(func() *plan.Failure {
+		if r.State == plan.Running {
+			exits = min(pick(j.world, j.latency(), j.latency(), s.Grace), s.Grace)
+			j.world.after(exits, func() { j.exit(p, r, pick[int32](j.world, 0, 137)) })
+		}
+		return nil
+	}, func() {
+		j.then(exits, func() { j.read(func() *plan.Failure { return j.readRun(s.ID) }, j.succeed) })
+	})
+}
+
+// probe tells of each change in a container's health, until it is cancelled.
+func (j *job) probe(s plan.Probe) {
+	r := j.pod.run(s.ID)
+	tell := func(subject string, v plan.Verdict) {
+		j.post(subject+s.ID, func() { j.state.Probed(s.ID, v) })
+	}
+	r.probe = func() {
+		j.then(j.upTo(time.Second), func() {
+			if r.State != plan.Running {
+				return
+			}
+			if !s.Started {
+				s.Started = true
+				tell("started ", plan.Started)
+			}
+			if s.Ready == r.unready {
+				s.Ready = !r.unready
+				tell("readiness ", map[bool]plan.Verdict{true: plan.Ready, false: plan.NotReady}[s.Ready])
+			}
+			if r.sick {
+				tell("health ", plan.Unhealthy)
+			}
+		})
+	}
+	r.probe()
+}
+
+func (j *job) release() {
+	j.local(func() *plan.Failure {
+		if len(j.pod.alive()) > 0 {
+			return failed("the cgroup is busy")
+		}
+		j.pod.group, j.pod.volumes = nil, nil
+		return nil
+	}, j.succeed)
+}

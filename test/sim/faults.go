@@ -1,0 +1,77 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+)
+
+// weather is how badly the daemon's surroundings behave. Its zero value is fair.
+type weather struct {
+	faultRate   int // percent of calls
+	slow        bool
+	losesEvents bool
+	runtimeDown bool
+	apiDown     bool
+	diskFull    bool
+	// script, if set, chooses the fault of each step.
+	script func(*pod, plan.Step) fault
+}
+
+// fault is what goes wrong with one call.
+type fault uint8
+
+const (
+	none         fault = iota
+	fails              // and does nothing
+	hangs              // and then succeeds
+	timesOut           // and never takes effect
+	appliesFails       // takes effect, and reports an error
+	landsLate          // times out, and takes effect afterwards
+)
+
+func (f fault) String() string {
+	return [...]string{"works", "fails", "hangs", "times out", "applies and fails", "times out and lands late"}[f]
+}
+
+// callTimeout is how long the daemon waits for an answer.
+const callTimeout = 4 * time.Second
+
+func (w *world) fault() fault {
+	if !w.chance(w.faultRate) {
+		return none
+	}
+	return pick(w, fails, fails, hangs, timesOut, appliesFails, landsLate)
+}
+
+// delay is how long a call takes to reach what it calls.
+func (w *world) delay(f fault) time.Duration {
+	if f == hangs {
+		return w.upTo(callTimeout)
+	}
+	return w.latency()
+}
+
+// sabotage is a bug put in on purpose, between the real parts, to show that the
+// checks catch it.
+type sabotage uint8
+
+const (
+	sound              sabotage = iota
+	releasesEarly               // claims give up room as soon as a shrink is granted
+	overcommits                 // the ledger believes in twice the room
+	answersUnstored             // grants are given out without a commit
+	trustsTheAPI                // the API's copy of container statuses is published
+	dropsUpdates                // a runtime update is taken for done and never sent
+	reordersStatus              // a status write that timed out may land after the next
+	believesOldSpecs            // a stale spec passes for a new one
+	startsAtDesired             // containers start at the size in the spec
+	skipsPodGroup               // the pod's cgroup is never raised
+	condemnsUnlisted            // stored pods count as deleted until they are listed
+	forgetsProgress             // the intent to restart is not stored
+	forgetsReadiness            // an adopted container is unready until probed
+	skipsTheWatch               // every memory shrink counts as calm
+	sleepsThroughRetry          // a pod's actor sets no timers
+	ignoresFreedRoom            // the allocator does not hear of pods that finish
+	sharesOneWorker             // a call that hangs holds up those of every pod
+)

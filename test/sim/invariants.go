@@ -1,0 +1,312 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// invariant is one of the design's, by its number.
+type invariant uint8
+
+const (
+	holdsRoom invariant = iota + 1
+	tellsTruth
+	movesOn
+	startsAllocated
+	killsNothing
+	converges
+	isolated
+)
+
+func (i invariant) String() string {
+	return [...]string{
+		holdsRoom: "room is held", tellsTruth: "status is true", movesOn: "nothing steps back", startsAllocated: "sizes are the allocated ones",
+		killsNothing: "nothing is disturbed", converges: "all converges", isolated: "trouble stays with its pod",
+	}[i]
+}
+
+// history is what the checks remember of a pod.
+type history struct {
+	shape       sizes.Pod     // its containers' names and roles
+	grants      []sizes.Pod   // every allocation that has been on disk, in order
+	written     *v1.PodStatus // the node's last write
+	events      []string      // their reasons
+	doomed      bool          // it has been deleted, evicted or displaced
+	refused     bool
+	lostSandbox bool
+	tampered    bool // its cgroups have held what the daemon never wrote
+	cursed      bool // every call about it hangs
+}
+
+// runHistory is what the checks remember of a run.
+type runHistory struct {
+	grant  int    // the index of the allocation under which it was started
+	excuse string // why the daemon may stop it, if there is an outside cause
+	quit   bool   // it exited of its own accord
+	unseen bool   // the daemon never heard that its start had succeeded
+
+	unready, wasUnready, sick bool
+	probe                     func() // makes its prober look again
+}
+
+// inForce is the sum of the requests that the pod's running containers have.
+func (p *pod) inForce() (room sizes.Room) {
+	for _, r := range p.runs {
+		if r.State != plan.Running {
+			continue
+		}
+		has := r.group.size.Requests()
+		// No file holds a memory request. It is in force as long as its limit is.
+		if granted := p.grants[len(p.grants)-1].Effective(r.index)[sizes.Memory]; r.group.size[sizes.Memory].Bound() <= granted.Bound() {
+			has[sizes.Memory] = min(has[sizes.Memory], granted.Request.Value())
+		}
+		room = room.Plus(has)
+	}
+	return room
+}
+
+// checkHolds runs after every event.
+func (w *world) checkHolds() {
+	for _, p := range w.pods {
+		if w.daemon == nil || p.tampered {
+			continue
+		}
+		if has, hold := p.inForce(), w.daemon.allocator.book.Hold(p.uid); !has.Within(hold) {
+			w.violate(holdsRoom, "%s has %s in force and holds only %s", p.uid, showRoom(has), showRoom(hold))
+		}
+	}
+}
+
+func (a *allocator) noteHolds() (sum sizes.Room) {
+	for _, p := range a.pods {
+		a.holds[p] = a.book.Hold(p.uid)
+		sum = sum.Plus(a.holds[p])
+	}
+	return sum
+}
+
+func (a *allocator) checkGrowth() {
+	var grown [len(sizes.Resources)]bool
+	for _, p := range a.pods {
+		for _, r := range sizes.Resources {
+			grown[r] = grown[r] || a.book.Hold(p.uid)[r] > a.holds[p][r]
+		}
+	}
+	sum := a.noteHolds()
+	for _, r := range sizes.Resources {
+		if grown[r] && sum[r] > a.room[r] {
+			a.violate(holdsRoom, "a hold has grown, and all hold %s of %s", showRoom(sum), showRoom(a.room))
+		}
+	}
+	if _, held := a.book.Room(); held != sum {
+		a.violate(holdsRoom, "the ledger's sum is %s and its holds come to %s", showRoom(held), showRoom(sum))
+	}
+}
+
+// checkStoredHolds makes sure that a daemon which started now would not find
+// room handed out twice.
+func (w *world) checkStoredHolds() {
+	var sum sizes.Room
+	for _, p := range w.pods {
+		if a := p.record.Allocation; a != nil {
+			sum = sum.Plus(sizes.Room{sizes.CPU: a.HeldCPU, sizes.Memory: a.HeldMemory})
+		}
+	}
+	if !sum.Within(largestNode) {
+		w.violate(holdsRoom, "the holds on disk come to %s", showRoom(sum))
+	}
+}
+
+func (w *world) checkChange(p *pod, c record.Change) {
+	if was := p.record.Spec; was != nil && c.Spec != nil && c.Spec.Generation < was.Generation {
+		w.violate(movesOn, "the stored spec of %s goes from generation %d to %d", p.uid, was.Generation, c.Spec.Generation)
+	}
+	if c.Allocation == nil {
+		return
+	}
+	if was := p.record.Allocation; was != nil && c.Allocation.Generation < was.Generation {
+		w.violate(movesOn, "the allocation of %s goes from generation %d to %d", p.uid, was.Generation, c.Allocation.Generation)
+	}
+	granted, generation := sizes.Stored(p.spec(), c.Allocation.Sizes), int(c.Allocation.Generation)
+	if generation > len(p.specs) || !sameSizes(granted, sizes.Of(p.specs[generation-1])) {
+		w.violate(movesOn, "%s is granted what generation %d did not ask for", p.uid, generation)
+	}
+	if len(p.grants) == 0 || !sameSizes(granted, p.grants[len(p.grants)-1]) {
+		p.grants = append(p.grants, granted)
+	}
+}
+
+func sameSizes(a, b sizes.Pod) bool {
+	return a.Level.Same(b.Level) && slices.EqualFunc(a.Containers, b.Containers, func(a, b sizes.Container) bool { return a.Size.Same(b.Size) })
+}
+
+func (a *allocator) checkAnswer(p *pod, answer ledger.Answer) {
+	p.doomed = p.doomed || answer.Displaced
+	p.refused = p.refused || answer.Verdict == ledger.Refused
+	grant := answer.Grant
+	if grant == nil {
+		return
+	}
+	if !slices.ContainsFunc(p.grants, func(stored sizes.Pod) bool { return sameSizes(stored, grant.Sizes) }) {
+		a.violate(holdsRoom, "%s is told of a grant that is not on disk", p.uid)
+	}
+	if answer.Verdict == ledger.Deferred || answer.Verdict == ledger.Infeasible {
+		if sizes.Of(p.specs[answer.Generation-1]).Total().Requests().Within(grant.Sizes.Total().Requests()) {
+			a.violate(holdsRoom, "%s must wait, though generation %d raises no request", p.uid, answer.Generation)
+		}
+	}
+}
+
+// checkStart runs as a start is begun, and returns the index of its allocation.
+func (j *job) checkStart(s plan.Start, index int) int {
+	p, allocated := j.pod, sizes.Of(j.spec)
+	grant := len(p.grants) - 1
+	for grant >= 0 && !sameSizes(p.grants[grant], allocated) {
+		grant--
+	}
+	if grant < 0 {
+		j.violate(startsAllocated, "%s starts %s with no stored allocation", p.uid, s.Container)
+	}
+	if s.Size.Same(allocated.Effective(index)) || p.tampered {
+		return grant
+	}
+	// The one exception: it is better up at its old size than down, while a
+	// sibling that was to make room for it has not.
+	for _, sibling := range p.live() {
+		for _, r := range sizes.Resources {
+			target := allocated.Effective(sibling.index)[r]
+			if sibling.index != index && (!sibling.group.size[r].Within(target) || !sibling.record[r].Within(target)) {
+				return grant
+			}
+		}
+	}
+	if slices.ContainsFunc(p.runs, func(r *run) bool {
+		return r.index != index && r.State == plan.Exited && j.now.Sub(r.Finished) < unheard
+	}) {
+		return grant // the daemon may not know yet that the sibling is out of the way
+	}
+	j.violate(startsAllocated, "%s starts %s at %s, and its allocation is %s", p.uid, s.Container, s.Size, allocated.Effective(index))
+	return 0
+}
+
+// unheard is for how long an exit can go unnoticed while events are lost and calls hang.
+const unheard = time.Minute
+
+// checkStarting runs as a container is about to run.
+func (w *world) checkStarting(p *pod, r *run) {
+	if other := p.running(r.index); other != nil {
+		w.violate(startsAllocated, "%s starts while %s runs", r.ID, other.ID)
+	}
+	if p.shape.Containers[r.index].Role != sizes.Regular {
+		return
+	}
+	for _, before := range p.runs {
+		if before.index == r.index && before.quit && p.isLast(before) && !before.unseen && !before.owesRestart(p) {
+			w.violate(killsNothing, "%s runs again after %s exited for good", r.ID, before.ID)
+		}
+	}
+}
+
+// isLast reports whether the pod's restart policy lets an exit stand.
+func (p *pod) isLast(r *run) bool {
+	policy := p.spec().Spec.RestartPolicy
+	return policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure && r.ExitCode == 0
+}
+
+// checkNesting runs after each change to a cgroup: the containers together never
+// have more than the pod.
+func (w *world) checkNesting(p *pod) {
+	for _, res := range sizes.Resources {
+		var sum int64
+		for _, r := range p.live() {
+			limit := r.group.size[res].Limit.Value()
+			if sum += limit; p.shape.Level[res].Limit.Present() {
+				sum = limit // they share the pod's
+			}
+			if outer := p.group.size[res]; !p.tampered && (sum > outer.Bound() || limit == 0 && outer.Limit.Value() != 0) {
+				w.violate(startsAllocated, "with %s at %s, the containers of %s have more %s than its cgroup of %s", r.ID, r.group.size, p.uid, res, p.group.size)
+			}
+		}
+	}
+}
+
+// checkMove runs before a running container's cgroup is written.
+func (w *world) checkMove(p *pod, id string, res sizes.Resource, to sizes.Pair) {
+	r := p.run(id)
+	if r == nil || p.tampered {
+		return
+	}
+	granted := func(figure func(sizes.Pair) int64) bool {
+		return slices.ContainsFunc(p.grants, func(g sizes.Pod) bool { return figure(g.Effective(r.index)[res]) == figure(to) })
+	}
+	at := r.group.size[res]
+	// What is read back from the kernel has been rounded, and may be written again.
+	same := w.readingOf(r.group.size.With(res, to)).Of(res) == r.group.reading.Of(res)
+	if !same && (!granted(sizes.Pair.Bound) && to.Bound() != at.Bound() || !granted(func(p sizes.Pair) int64 { return p.Request.Value() })) {
+		w.violate(startsAllocated, "%s is given a %s of %+v, which was never granted", id, res, to)
+	}
+	if !same && restartsOn(sizes.Spec(p.spec(), r.index), res) {
+		w.violate(killsNothing, "the %s of %s is changed in place, and its policy is to restart", res, id)
+	}
+}
+
+// checkCalm runs before a memory limit is lowered beneath an earlier peak.
+func (w *world) checkCalm(p *pod, id string, g *cgroup, limit int64) {
+	if w.node.ShrinkWatch > 0 && (g.calm.at.IsZero() || g.calm.limit > limit || w.now.Sub(g.calm.at) > 3*time.Second+2*callTimeout) {
+		w.violate(killsNothing, "the memory limit of %s %s is cut to %d, and no watch vouches for that", p.uid, id, limit)
+	}
+}
+
+// checkStop runs when the daemon goes to stop a container.
+func (w *world) checkStop(p *pod, r *run) {
+	if r.State == plan.Running && !p.doomed && !r.owesRestart(p) && !p.done() && !p.tampered {
+		w.violate(killsNothing, "%s is stopped for no reason", r.ID)
+	}
+}
+
+// owesRestart reports whether the daemon has had cause to replace the run.
+func (r *run) owesRestart(p *pod) bool {
+	spec := sizes.Spec(p.spec(), r.index)
+	if box := p.sandbox(r.SandboxID); r.excuse != "" || r.Image != spec.Image || box == nil || !box.Ready {
+		return true
+	}
+	for _, res := range sizes.Resources {
+		if restartsOn(spec, res) && slices.ContainsFunc(p.grants[r.grant:], func(g sizes.Pod) bool { return !g.Effective(r.index)[res].Same(r.record[res]) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// over reports whether the i'th container has ended for good, by no doing of a resize.
+func (p *pod) over(i int) bool {
+	return p.running(i) == nil && slices.ContainsFunc(p.runs, func(r *run) bool {
+		// One that was lost, or stopped for failing, is as good as one that quit.
+		lost := r.removed && p.spec().Spec.RestartPolicy == v1.RestartPolicyNever
+		return r.index == i && r.State == plan.Exited && (r.quit || r.excuse != "") && (p.isLast(r) || lost)
+	})
+}
+
+// done reports whether the pod has run its course.
+func (p *pod) done() bool {
+	never, all := p.spec().Spec.RestartPolicy == v1.RestartPolicyNever, true
+	for i, c := range p.shape.Containers {
+		all = all && (c.Role != sizes.Regular || p.over(i))
+	}
+	return all || never && (p.lostSandbox || slices.ContainsFunc(p.runs, func(r *run) bool {
+		return p.shape.Containers[r.index].Role == sizes.Init && r.State == plan.Exited && (r.ExitCode != 0 || r.removed)
+	}))
+}
+
+func (w *world) checkRemoval(p *pod) {
+	if p.api.DeletionTimestamp == nil || len(p.live()) > 0 {
+		w.violate(killsNothing, "%s is removed from the API before its time", p.uid)
+	}
+}

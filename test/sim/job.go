@@ -1,0 +1,186 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+// job is one step in progress. It is a chain of events, between any two of which
+// the daemon may die.
+type job struct {
+	*actor
+	began   *plan.Pod
+	spec    *v1.Pod
+	outcome plan.Outcome
+
+	last      func() // runs as it ends
+	lingers   bool   // it outlives a cancellation by a moment
+	calling   bool   // a request is with the runtime
+	cancelled bool
+	ended     bool
+}
+
+func (j *job) end(f *plan.Failure) {
+	if !j.ended {
+		j.ended, j.outcome.Failure = true, f
+		if j.last != nil {
+			j.last()
+		}
+		j.done(j)
+	}
+}
+
+func (j *job) succeed() { j.end(nil) }
+
+// then goes on later, unless the job has ended or the daemon died.
+func (j *job) then(delay time.Duration, do func()) {
+	j.after(delay, func() {
+		if !j.ended {
+			do()
+		}
+	})
+}
+
+func (j *job) cancel() {
+	if _, save := j.outcome.Step.(plan.Save); save || j.cancelled {
+		return
+	}
+	j.cancelled = true
+	j.log(j.pod, "cancels %s", lazy(func() string { return showStep(j.outcome.Step) }))
+	delay := j.latency()
+	if j.lingers {
+		delay = 3 * time.Second
+	}
+	j.then(delay, func() {
+		f := failed("context canceled")
+		if j.calling {
+			f.Class = plan.Unknown
+		}
+		j.end(f)
+	})
+}
+
+func (j *job) draw() (f fault) {
+	if f = j.fault(); j.script != nil {
+		f = j.script(j.pod, j.outcome.Step)
+	}
+	if j.pod.cursed || j.sabotage == sharesOneWorker && slices.ContainsFunc(j.pods, func(p *pod) bool { return p.cursed }) {
+		f = timesOut
+	}
+	if f != none {
+		j.log(j.pod, "FAULT %s %s", lazy(func() string { return showStep(j.outcome.Step) }), f)
+	}
+	return f
+}
+
+// local is work in the daemon's own process, which dies with it.
+func (j *job) local(apply func() *plan.Failure, next func()) {
+	f := j.draw()
+	j.then(j.delay(f), func() {
+		failure := failed("input/output error")
+		if f != fails && f != timesOut {
+			if refused := apply(); refused != nil || f != appliesFails {
+				failure = refused
+			}
+		}
+		if failure != nil {
+			j.end(failure)
+		} else {
+			j.then(j.latency(), next)
+		}
+	})
+}
+
+// call is a request to the runtime, which goes on whatever becomes of the daemon.
+// It returns a function that makes the request land at once, if it has yet to.
+func (j *job) call(apply func() *plan.Failure, next func()) (hurry func()) {
+	if j.runtimeDown {
+		j.then(j.latency(), func() { j.end(&plan.Failure{Class: plan.Unreachable, Message: "connection refused"}) })
+		return nil
+	}
+	f, landed := j.draw(), false
+	land := func() {
+		if landed {
+			return
+		}
+		landed = true
+		failure := failed("the runtime has failed")
+		if f != fails {
+			if refused := apply(); refused != nil || f != appliesFails {
+				failure = refused
+			} else if j.chance(50) {
+				failure.Class = plan.Unknown // the connection broke
+			}
+		}
+		j.then(j.latency(), func() {
+			if j.calling = false; failure != nil {
+				j.end(failure)
+			} else {
+				next()
+			}
+		})
+	}
+	j.calling = true
+	if f != timesOut && f != landsLate {
+		j.world.after(j.delay(f), land)
+		return land
+	}
+	j.then(callTimeout, func() { j.end(&plan.Failure{Class: plan.Unknown, Message: "deadline exceeded"}) })
+	if f == timesOut {
+		return nil
+	}
+	j.world.after(callTimeout+j.upTo(pick(j.world, 20*time.Millisecond, time.Second)), land)
+	return land
+}
+
+var gone = &plan.Failure{Class: plan.Gone, Message: "not found"}
+
+func (j *job) readGroup(id string) {
+	if g := j.pod.cgroup(id); g != nil && !j.ended {
+		if j.outcome.Readings == nil {
+			j.outcome.Readings = map[string]sizes.Reading{}
+		}
+		j.outcome.Readings[id] = g.reading
+	}
+}
+
+func (j *job) readRun(id string) *plan.Failure {
+	r := j.pod.run(id)
+	if r == nil || r.removed {
+		return gone
+	}
+	seen := r.Run
+	seen.Limits = new(j.config.Kernel.Limits(r.record))
+	j.outcome.Runs = append(j.outcome.Runs, seen)
+	j.readGroup(id)
+	return nil
+}
+
+func (j *job) readSandbox(id string) *plan.Failure {
+	s := j.pod.sandbox(id)
+	if s == nil {
+		return gone
+	}
+	j.outcome.Sandboxes = append(j.outcome.Sandboxes, s.Sandbox)
+	return nil
+}
+
+// read is a call that changes nothing, and so tells nothing if it fails.
+func (j *job) read(look func() *plan.Failure, next func()) {
+	var seen plan.Outcome
+	j.call(func() *plan.Failure {
+		before := j.outcome
+		j.outcome.Readings = nil
+		f := look()
+		seen, j.outcome = j.outcome, before
+		return f
+	}, func() {
+		j.outcome.Runs, j.outcome.Sandboxes, j.outcome.Readings = seen.Runs, seen.Sandboxes, seen.Readings
+		next()
+	})
+}

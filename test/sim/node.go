@@ -1,0 +1,336 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// pod is the truth about one pod: all that outlives the daemon.
+type pod struct {
+	uid types.UID
+
+	api   *v1.Pod   // nil once it has left
+	specs []*v1.Pod // by generation, from 1
+
+	sandboxes []*sandbox
+	runs      []*run // oldest first; the removed ones too
+	group     *cgroup
+	volumes   *plan.VolumeSizes
+	record    record.Pod
+
+	history
+}
+
+// sandbox is one sandbox in the runtime.
+type sandbox struct {
+	plan.Sandbox
+	removed bool
+}
+
+// run is one container in the runtime.
+type run struct {
+	plan.Run
+	index   int        // in the pod's spec
+	record  sizes.Size // the runtime's copy of its size
+	group   cgroup
+	removed bool
+	// late is an update that timed out. The runtime holds a lock for each
+	// container, so it lands before the next one.
+	late func()
+
+	runHistory
+}
+
+// cgroup is one cgroup in the kernel.
+type cgroup struct {
+	size    sizes.Size // as last written
+	reading sizes.Reading
+	// used cannot be reclaimed. peak counts page cache too.
+	used, peak int64
+	watcher    func()
+	calm       calm
+}
+
+// calm is what the last watch that saw no peak has proved.
+type calm struct {
+	limit int64
+	at    time.Time
+}
+
+const (
+	pageSize = 4096
+	idle     = 8 * mebi // what a container uses unless told otherwise
+)
+
+func (p *pod) spec() *v1.Pod { return p.specs[len(p.specs)-1] }
+
+func (p *pod) run(id string) *run {
+	for _, r := range p.runs {
+		if r.ID == id {
+			return r
+		}
+	}
+	return nil
+}
+
+func (p *pod) sandbox(id string) *sandbox {
+	for _, s := range p.sandboxes {
+		if s.ID == id && !s.removed {
+			return s
+		}
+	}
+	return nil
+}
+
+// running returns the live run of the i'th container, or nil.
+func (p *pod) running(i int) *run {
+	for _, r := range p.runs {
+		if r.index == i && r.State == plan.Running {
+			return r
+		}
+	}
+	return nil
+}
+
+func (p *pod) live() (runs []*run) {
+	for _, r := range p.runs {
+		if r.State == plan.Running {
+			runs = append(runs, r)
+		}
+	}
+	return runs
+}
+
+// alive lists the IDs that a list of the runtime would show.
+func (p *pod) alive() (ids []string) {
+	for _, s := range p.sandboxes {
+		if s.Ready {
+			ids = append(ids, s.ID)
+		}
+	}
+	for _, r := range p.live() {
+		ids = append(ids, r.ID)
+	}
+	return ids
+}
+
+// cgroup finds a running container's cgroup, or the pod's for the empty ID.
+func (p *pod) cgroup(id string) *cgroup {
+	if id == "" {
+		return p.group
+	}
+	if r := p.run(id); r != nil && r.State == plan.Running {
+		return &r.group
+	}
+	return nil
+}
+
+// set writes one resource, and rounds it as systemd and the kernel do. On v2
+// only the runtime writes a container's weight.
+func (w *world) set(g *cgroup, r sizes.Resource, to sizes.Pair, weight bool) {
+	if r == sizes.CPU && !weight {
+		to.Request = g.size[r].Request
+	}
+	g.size[r] = to
+	reading := w.readingOf(g.size)
+	if !weight {
+		reading.Weight = g.reading.Weight
+	}
+	g.reading = g.reading.With(r, reading)
+	if g.reading.Memory != units.None {
+		g.used, g.peak = min(g.used, g.reading.Memory), min(g.peak, g.reading.Memory)
+	}
+}
+
+func (w *world) setAll(g *cgroup, to sizes.Size) {
+	for _, r := range sizes.Resources {
+		w.set(g, r, to[r], true)
+	}
+}
+
+func (w *world) readingOf(size sizes.Size) sizes.Reading {
+	l := w.config.Kernel.Limits(size)
+	reading := sizes.Reading{Weight: l.Shares, Quota: l.Quota, Period: l.Period, Memory: l.Memory}
+	if l.Memory != units.None {
+		reading.Memory -= l.Memory % pageSize
+	}
+	if w.config.Kernel.Unified {
+		reading.Weight = units.Weight(l.Shares)
+		if l.Quota != units.None {
+			reading.Quota = (l.Quota + 999) / 1000 * 1000
+		}
+	}
+	return reading
+}
+
+// lowers reports whether a memory limit is below the one in force.
+func (g *cgroup) lowers(limit int64) bool {
+	return limit != 0 && (g.reading.Memory == units.None || limit-limit%pageSize < g.reading.Memory)
+}
+
+// use makes a container hold that much memory, or as much as its limits let it.
+func (w *world) use(p *pod, r *run, bytes int64) {
+	if limit := r.group.reading.Memory; limit != units.None {
+		bytes = min(bytes, limit)
+	}
+	if limit := p.group.reading.Memory; limit != units.None {
+		bytes = min(bytes, limit-p.group.used+r.group.used)
+	}
+	r.group.used, p.group.used = bytes, 0
+	for _, r := range p.live() {
+		p.group.used += r.group.used
+	}
+	for _, g := range []*cgroup{&r.group, p.group} {
+		if g.peak = max(g.peak, g.used); g.watcher != nil {
+			g.watcher()
+		}
+	}
+}
+
+func (w *world) createSandbox(p *pod, attempt uint32) (*sandbox, *plan.Failure) {
+	if slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s.Attempt == attempt && !s.removed }) {
+		return nil, failed("the sandbox's name is taken")
+	}
+	if p.group == nil {
+		return nil, failed("the pod has no cgroup")
+	}
+	s := &sandbox{Sandbox: plan.Sandbox{ID: fmt.Sprint("box", w.next()), Attempt: attempt, Ready: true, Created: w.now, IPs: []string{"10.0.0.2"}}}
+	p.sandboxes = append(p.sandboxes, s)
+	w.log(p, "runtime: %s is up", s.ID)
+	w.announce(p, s.ID)
+	return s, nil
+}
+
+func (w *world) create(p *pod, s plan.Start, index int, hash uint64) (*run, *plan.Failure) {
+	if slices.ContainsFunc(p.runs, func(r *run) bool { return r.index == index && r.Attempt == s.Attempt && !r.removed }) {
+		return nil, failed("the container's name is taken")
+	}
+	if p.sandbox(s.Sandbox.ID) == nil {
+		return nil, &plan.Failure{Class: plan.Gone, Message: "no such sandbox"}
+	}
+	r := &run{index: index, record: s.Size, Run: plan.Run{
+		ID: fmt.Sprint(s.Container, "#", w.next()), Container: s.Container, SandboxID: s.Sandbox.ID, Attempt: s.Attempt, Image: s.ImageRef, Hash: hash,
+	}}
+	p.runs = append(p.runs, r)
+	w.log(p, "runtime: %s is created", r.ID)
+	return r, nil
+}
+
+func (w *world) start(p *pod, r *run) *plan.Failure {
+	if box := p.sandbox(r.SandboxID); r.removed || box == nil || !box.Ready || p.group == nil {
+		return failed("the container or its sandbox is gone")
+	}
+	w.checkStarting(p, r)
+	r.State, r.Started = plan.Running, w.now
+	w.setAll(&r.group, r.record)
+	w.use(p, r, idle)
+	r.group.peak = pick[int64](w, idle, 1<<40)
+	p.group.peak = max(p.group.peak, r.group.peak)
+	w.log(p, "runtime: %s runs at %s", r.ID, r.record)
+	w.announce(p, r.ID)
+	w.checkNesting(p)
+	if p.shape.Containers[r.index].Role == sizes.Init {
+		w.after(w.upTo(pick(w, 10*time.Millisecond, time.Second)), func() { w.quit(p, r, 0) })
+	}
+	return nil
+}
+
+// quit ends a run of its own accord.
+func (w *world) quit(p *pod, r *run, code int32) {
+	if r.State == plan.Running {
+		r.quit = true
+		w.exit(p, r, code)
+	}
+}
+
+func (w *world) exit(p *pod, r *run, code int32) {
+	if r.State != plan.Running {
+		return
+	}
+	r.State, r.Finished, r.ExitCode, r.Reason = plan.Exited, w.now, code, "Exited"
+	w.use(p, r, 0)
+	w.log(p, "runtime: %s exits with %d", r.ID, code)
+	w.announce(p, r.ID)
+}
+
+// kill ends a run because the daemon has said so.
+func (w *world) kill(p *pod, r *run) {
+	if r.State == plan.Running {
+		w.checkStop(p, r)
+		w.exit(p, r, 137)
+	}
+}
+
+func (w *world) stopSandbox(p *pod, s *sandbox) {
+	for _, r := range p.runs {
+		if r.SandboxID == s.ID {
+			w.kill(p, r)
+		}
+	}
+	if s.Ready {
+		s.Ready = false
+		w.announce(p, s.ID)
+	}
+}
+
+// announce sends one of the runtime's events, late or never.
+func (w *world) announce(p *pod, id string) {
+	d := w.daemon
+	switch {
+	case d == nil || w.runtimeDown:
+	case w.losesEvents && w.chance(30):
+		w.log(p, "runtime: the event about %s is lost", id)
+	default:
+		d.after(w.delay(w.fault()), func() { d.hint(p, id) })
+	}
+}
+
+func failed(message string) *plan.Failure { return &plan.Failure{Message: message} }
+
+// commit writes to the disk, which may fail before or after it has written.
+func (w *world) commit(d *daemon, f fault, changes []record.Change, done func(error)) {
+	d.after(w.delay(f), func() {
+		var err error
+		if w.diskFull || f != none && f != hangs {
+			err = errDisk
+		}
+		if err == nil || f == appliesFails {
+			for _, c := range changes {
+				w.store(c)
+			}
+			w.checkStoredHolds()
+		}
+		d.after(w.latency(), func() { done(err) })
+	})
+}
+
+func (w *world) store(c record.Change) {
+	p := w.pods[slices.IndexFunc(w.pods, func(p *pod) bool { return p.uid == c.UID })]
+	w.log(p, "disk: %s", lazy(func() string { return showChange(c) }))
+	w.checkChange(p, c)
+	if c.Spec != nil {
+		p.record.Spec = &v1.Pod{ObjectMeta: c.Spec.ObjectMeta, Spec: c.Spec.Spec, Status: v1.PodStatus{QOSClass: c.Spec.Status.QOSClass}}
+	}
+	if c.Allocation != nil {
+		p.record.Allocation = c.Allocation
+	}
+	if c.Progress != nil && w.sabotage != forgetsProgress {
+		p.record.Progress = c.Progress
+	}
+	switch c.Drop {
+	case record.DropAll:
+		p.record = record.Pod{}
+	case record.DropAllocation:
+		p.record.Allocation = nil
+	case record.DropNothing:
+	}
+}

@@ -1,0 +1,131 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+func showRoom(r sizes.Room) string {
+	return fmt.Sprintf("%dm/%.1fMi", r[sizes.CPU], float64(r[sizes.Memory])/mebi)
+}
+
+func showSizes(all sizes.Pod) string {
+	var parts []string
+	for _, c := range all.Containers {
+		parts = append(parts, fmt.Sprintf("%s[%s]", c.Name, c.Size))
+	}
+	if all.Level != (sizes.Size{}) {
+		parts = append(parts, fmt.Sprintf("pod[%s]", all.Level))
+	}
+	return strings.Join(parts, " ")
+}
+
+func showSpec(pod *v1.Pod) string {
+	all := sizes.Of(pod)
+	text := fmt.Sprintf("%s, restart %s", showSizes(all), pod.Spec.RestartPolicy)
+	for i, c := range all.Containers {
+		for _, r := range sizes.Resources {
+			if restartsOn(sizes.Spec(pod, i), r) {
+				text += fmt.Sprintf(", %s restarts on %s", c.Name, r)
+			}
+		}
+	}
+	return text
+}
+
+func showClaim(c ledger.Claim) string {
+	text := fmt.Sprintf("%s, ask %d, in force %s", [...]string{"staying", "leaving", "finished", "gone"}[c.Stage], c.Ask, showRoom(c.InForce))
+	if c.Grant != nil {
+		text += fmt.Sprintf(" under generation %d", c.Grant.Generation)
+	}
+	return text
+}
+
+func showAnswer(a ledger.Answer) string {
+	verdict := [...]string{"unjudged", "granted", "deferred", "infeasible", "refused", "unstored"}[a.Verdict]
+	if a.Displaced {
+		verdict += " and displaced"
+	}
+	return fmt.Sprintf("ask %d, generation %d, is %s", a.Ask, a.Generation, verdict)
+}
+
+func showChange(c record.Change) string {
+	switch a := c.Allocation; {
+	case a != nil:
+		return fmt.Sprintf("allocation of generation %d, holding %s", a.Generation, showRoom(sizes.Room{a.HeldCPU, a.HeldMemory}))
+	case c.Progress != nil:
+		return "progress" + showProgress(*c.Progress)
+	case c.Drop == record.DropAll:
+		return "no record"
+	}
+	return "no allocation"
+}
+
+func showProgress(p record.Progress) (text string) {
+	for _, name := range slices.Sorted(maps.Keys(p.Containers)) {
+		c := p.Containers[name]
+		text += fmt.Sprintf(" %s[%s]%s", c.ID, sizes.StoredSize(c.Actuated), c.Restart)
+	}
+	if p.Ending != nil {
+		text += " ending " + string(p.Ending.Phase)
+	}
+	return text
+}
+
+func showStep(step plan.Step) string {
+	detail := step.Lane().Of
+	switch s := step.(type) {
+	case plan.Start:
+		detail += fmt.Sprintf(" attempt %d at %s", s.Attempt, s.Size)
+	case plan.Write:
+		detail += fmt.Sprintf(" %s of %s", s.Resource, s.Size)
+	case plan.Update:
+		detail += " to " + s.Size.String()
+	case plan.MakeGroup:
+		detail = s.Size.String()
+	case plan.Watch:
+		detail += fmt.Sprintf(" under %d", s.Limit)
+	}
+	return strings.TrimSpace(strings.TrimPrefix(fmt.Sprintf("%T %s", step, detail), "plan."))
+}
+
+func showOutcome(o plan.Outcome) string {
+	text := showStep(o.Step)
+	if f := o.Failure; f != nil {
+		text += fmt.Sprintf(": %s %s", [...]string{"FAILED", "UNREACHABLE", "UNKNOWN", "GONE", "UNPROVEN", "IN USE"}[f.Class], f.Message)
+	}
+	for _, r := range o.Runs {
+		text += fmt.Sprintf(" (%s %s)", r.ID, [...]string{"created", "running", "exited"}[r.State])
+	}
+	return text
+}
+
+func showStatus(s *v1.PodStatus) string {
+	text := fmt.Sprintf("%s%s, generation %d", s.Phase, s.Reason, s.ObservedGeneration)
+	for _, c := range statuses(s) {
+		state := "running"
+		if c.State.Waiting != nil {
+			state = c.State.Waiting.Reason
+		} else if c.State.Terminated != nil {
+			state = fmt.Sprint("exited ", c.State.Terminated.ExitCode)
+		} else if c.Ready {
+			state = "ready"
+		}
+		text += fmt.Sprintf("; %s%s %s [%s]", c.Name, strings.TrimPrefix(c.ContainerID, "sim://"+c.Name), state, sizes.SizeOf(*c.Resources))
+	}
+	for _, kind := range []v1.PodConditionType{v1.PodResizePending, v1.PodResizeInProgress} {
+		if c := condition(s, kind); c != nil {
+			text += fmt.Sprintf("; %s(%d) %s", strings.TrimPrefix(string(kind), "PodResize"), c.ObservedGeneration, c.Reason)
+		}
+	}
+	return text
+}

@@ -1,0 +1,151 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+const mebi = 1 << 20
+
+// The amounts are few, so that reverts and ties are common, and some are spelled
+// so that the kernel must round them. Each list ascends.
+var amounts = [...][]sizes.Amount{
+	sizes.CPU:    parse(sizes.CPU, "1m", "5m", "100m", "0.25", "333m", "500m", "1", "1500m", "5"),
+	sizes.Memory: parse(sizes.Memory, "32Mi", "64Mi", "100000001", "128Mi", "200M", "0.3Gi", "512Mi", "700Mi", "3Gi"),
+}
+
+func parse(r sizes.Resource, texts ...string) (all []sizes.Amount) {
+	for _, text := range texts {
+		all = append(all, r.AmountOf(resource.MustParse(text)))
+	}
+	return all
+}
+
+// newSpec makes up a pod that the apiserver would take.
+func (w *world) newSpec() *v1.Pod {
+	pod := &v1.Pod{}
+	spec := &pod.Spec
+	spec.RestartPolicy = pick(w, v1.RestartPolicyAlways, v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
+	spec.TerminationGracePeriodSeconds = new(pick[int64](w, 0, 2, 5))
+	spec.Priority = new(pick[int32](w, 0, 0, 0, 0, 10, 10, 10, criticalPriority))
+	for i := range pick(w, 0, 0, 0, 1, 1, 2) {
+		c := w.newContainer(fmt.Sprint("init", i), spec, w.chance(60))
+		if c.ResizePolicy != nil || c.Lifecycle != nil || c.ReadinessProbe != nil || w.chance(20) {
+			c.Name, c.RestartPolicy = fmt.Sprint("side", i), new(v1.ContainerRestartPolicyAlways)
+		}
+		spec.InitContainers = append(spec.InitContainers, c)
+	}
+	for i := range pick(w, 1, 1, 2, 2, 3) {
+		spec.Containers = append(spec.Containers, w.newContainer(string(rune('a'+i)), spec, true))
+	}
+	if w.chance(10) {
+		spec.Overhead = v1.ResourceList{v1.ResourceCPU: resource.MustParse("10m"), v1.ResourceMemory: resource.MustParse("8Mi")}
+	}
+	if w.chance(30) {
+		spec.Volumes = []v1.Volume{{Name: "sized"}}
+	}
+	if w.chance(10) {
+		pod.Annotations = map[string]string{plan.PatienceAnnotation: (3 * time.Second).String()}
+	}
+
+	pod.Status.QOSClass = pick(w, v1.PodQOSBurstable, v1.PodQOSBurstable, v1.PodQOSGuaranteed)
+	all := sizes.Of(pod)
+	for i := range all.Containers {
+		for _, r := range sizes.Resources {
+			all.Containers[i].Size[r] = w.newPair(pod, r, 6, w.chance(85))
+		}
+	}
+	if pod.Status.QOSClass == v1.PodQOSBurstable && w.chance(15) {
+		spec.Resources = &v1.ResourceRequirements{}
+		w.fitLevel(&all)
+	}
+	return all.Onto(pod)
+}
+
+const criticalPriority = 2_000_000_000
+
+func critical(pod *v1.Pod) bool {
+	return pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority
+}
+
+func (w *world) newContainer(name string, spec *v1.PodSpec, lasting bool) v1.Container {
+	c := v1.Container{Name: name, Image: "image"}
+	if !lasting {
+		return c
+	}
+	for _, r := range sizes.Resources {
+		if spec.RestartPolicy != v1.RestartPolicyNever && w.chance(25) {
+			c.ResizePolicy = append(c.ResizePolicy, v1.ContainerResizePolicy{ResourceName: r.Name(), RestartPolicy: v1.RestartContainer})
+		}
+	}
+	if w.chance(20) {
+		c.ReadinessProbe, c.LivenessProbe = &v1.Probe{}, &v1.Probe{}
+		if w.chance(50) {
+			c.StartupProbe = &v1.Probe{}
+		}
+	}
+	if w.chance(15) {
+		c.Lifecycle = pick(w, &v1.Lifecycle{PreStop: &v1.LifecycleHandler{}}, &v1.Lifecycle{PostStart: &v1.LifecycleHandler{}})
+	}
+	return c
+}
+
+// newPair draws a request from the n smallest amounts, and a limit to go with it.
+func (w *world) newPair(pod *v1.Pod, r sizes.Resource, n int, limited bool) sizes.Pair {
+	i := w.rand.IntN(n)
+	pair := sizes.Pair{Request: amounts[r][i]}
+	switch {
+	case pod.Status.QOSClass == v1.PodQOSGuaranteed:
+		pair.Limit = pair.Request
+	case limited:
+		pair.Limit = amounts[r][min(i+w.rand.IntN(3), len(amounts[r])-1)]
+	}
+	return pair
+}
+
+// fitLevel draws pod-level resources that hold the containers'.
+func (w *world) fitLevel(all *sizes.Pod) {
+	bare := sizes.Pod{Containers: all.Containers}
+	for _, r := range sizes.Resources {
+		request := bare.Total()[r].Request.Value() + pick(w, 0, amounts[r][2].Value())
+		limit := request + pick(w, 0, amounts[r][3].Value())
+		for _, c := range all.Containers {
+			limit = max(limit, c.Size[r].Limit.Value())
+		}
+		all.Level[r] = sizes.Pair{Request: sizes.Exactly(request), Limit: sizes.Exactly(limit)}
+	}
+}
+
+// newSizes draws a resize. As in the API, a limit can be added and not removed.
+func (w *world) newSizes(pod *v1.Pod) sizes.Pod {
+	all := sizes.Of(pod)
+	for range pick(w, 1, 1, 2, 4) {
+		size, r := &all.Containers[w.rand.IntN(len(all.Containers))].Size, pick(w, sizes.CPU, sizes.Memory)
+		size[r] = w.newPair(pod, r, len(amounts[r])-pick(w, 0, 1, 1), size[r].Limit.Present() || w.chance(30))
+	}
+	if n := len(all.Containers); n > 1 && w.chance(15) { // one takes what another gives
+		a, b := &all.Containers[n-1].Size, &all.Containers[n-2].Size
+		if r := pick(w, sizes.CPU, sizes.Memory); a[r].Limit.Present() == b[r].Limit.Present() {
+			a[r], b[r] = b[r], a[r]
+		}
+	}
+	if pod.Spec.Resources != nil {
+		w.fitLevel(&all)
+	}
+	return all
+}
+
+func restartsOn(c *v1.Container, r sizes.Resource) bool {
+	for _, policy := range c.ResizePolicy {
+		if policy.ResourceName == r.Name() {
+			return policy.RestartPolicy == v1.RestartContainer
+		}
+	}
+	return false
+}

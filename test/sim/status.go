@@ -1,0 +1,110 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+func statuses(s *v1.PodStatus) []v1.ContainerStatus {
+	return slices.Concat(s.InitContainerStatuses, s.ContainerStatuses)
+}
+
+func condition(s *v1.PodStatus, kind v1.PodConditionType) *v1.PodCondition {
+	if i := slices.IndexFunc(s.Conditions, func(c v1.PodCondition) bool { return c.Type == kind }); i >= 0 {
+		return &s.Conditions[i]
+	}
+	return nil
+}
+
+func final(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
+
+func (p *pod) runOf(s v1.ContainerStatus) *run {
+	_, id, _ := strings.Cut(s.ContainerID, "://")
+	return p.run(id)
+}
+
+// checkReport holds a status against the facts, at the moment that it is made.
+func (w *world) checkReport(p *pod, s *v1.PodStatus) {
+	if final(s.Phase) && len(p.live()) > 0 {
+		w.violate(tellsTruth, "%s is %s while a container runs", p.uid, s.Phase)
+	}
+	if final(s.Phase) && !p.doomed && !p.refused && !p.done() {
+		w.violate(killsNothing, "%s is %s for no reason", p.uid, s.Phase)
+	}
+	if int(s.ObservedGeneration) > len(p.specs) {
+		w.violate(movesOn, "%s has observed generation %d of %d", p.uid, s.ObservedGeneration, len(p.specs))
+	}
+	settled := s.ObservedGeneration > 0 && condition(s, v1.PodResizePending) == nil && condition(s, v1.PodResizeInProgress) == nil
+	for i, c := range statuses(s) {
+		r := p.runOf(c)
+		switch {
+		case r == nil && c.ContainerID == "":
+		case r == nil || r.index != i || r.State == plan.Created || c.RestartCount < int32(r.Attempt):
+			w.violate(tellsTruth, "%s shows %s, restart %d, as its %s", p.uid, c.ContainerID, c.RestartCount, c.Name)
+		case c.State.Terminated != nil && r.State == plan.Running:
+			w.violate(tellsTruth, "%s is shown as terminated, and runs", r.ID)
+		case c.State.Running != nil && r.State == plan.Running && settled && !p.tampered:
+			w.checkSettled(p, r, c, sizes.Of(p.specs[s.ObservedGeneration-1]))
+		}
+	}
+}
+
+// checkSettled holds a status to its word that a generation is in force.
+func (w *world) checkSettled(p *pod, r *run, s v1.ContainerStatus, want sizes.Pod) {
+	own, size := want.Containers[r.index].Size, want.Effective(r.index)
+	switch {
+	case !sizes.SizeOf(*s.Resources).Same(own) || sizes.RoomOf(s.AllocatedResources) != own.Requests():
+		w.violate(tellsTruth, "%s is settled at %s, and its spec has %s", r.ID, sizes.SizeOf(*s.Resources), own)
+	case r.group.reading != w.readingOf(size):
+		w.violate(tellsTruth, "%s is settled at %s, and the kernel has %s", r.ID, size, r.group.size)
+	case !r.record.SameInKernel(size):
+		w.violate(tellsTruth, "%s is settled at %s, and the runtime has %s", r.ID, size, r.record)
+	case len(p.spec().Spec.Volumes) > 0 && !p.doomed && !p.done() && !p.volumes.Sizes.Containers[r.index].Size.Same(own):
+		w.violate(tellsTruth, "%s is settled at %s, and its files show %s", r.ID, own, p.volumes.Sizes.Containers[r.index].Size)
+	}
+}
+
+// checkWrite holds a status against the one before, as it reaches the API.
+func (w *world) checkWrite(p *pod, s *v1.PodStatus) {
+	was := p.written
+	if p.written = s; was == nil {
+		return
+	}
+	if s.ObservedGeneration < was.ObservedGeneration {
+		w.violate(movesOn, "%s goes from generation %d to %d", p.uid, was.ObservedGeneration, s.ObservedGeneration)
+	}
+	if s.Phase != was.Phase && (final(was.Phase) || s.Phase == v1.PodPending) {
+		w.violate(movesOn, "%s goes from %s to %s", p.uid, was.Phase, s.Phase)
+	}
+	now := statuses(s)
+	for i, before := range statuses(was) {
+		if i >= len(now) { // a pod that is refused shows no containers
+			if before.ContainerID != "" {
+				w.violate(movesOn, "%s no longer shows %s", p.uid, before.ContainerID)
+			}
+			continue
+		}
+		w.checkContainer(p, i, before, now[i])
+	}
+}
+
+func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {
+	before, r := p.runOf(was), p.runOf(is)
+	switch {
+	case before == nil:
+	case slices.Index(p.runs, r) < slices.Index(p.runs, before) || is.RestartCount < was.RestartCount || r != before && is.RestartCount == was.RestartCount:
+		w.violate(movesOn, "%s goes from %s, restart %d, to %q, restart %d", p.uid, was.ContainerID, was.RestartCount, is.ContainerID, is.RestartCount)
+	case r == before && was.State.Terminated != nil && is.State.Running != nil:
+		w.violate(movesOn, "%s runs again", r.ID)
+	case r == before && was.Ready && !is.Ready && is.State.Running != nil && !r.wasUnready:
+		w.violate(killsNothing, "%s is no longer ready, and no probe has failed", r.ID)
+	case was.State.Terminated != nil && is.State.Terminated == nil && p.shape.Containers[i].Role != sizes.Sidecar &&
+		p.isLast(&run{Run: plan.Run{ExitCode: was.State.Terminated.ExitCode}}):
+		w.violate(movesOn, "the apiserver would refuse that %s is terminated no more", before.ID)
+	}
+}

@@ -1,0 +1,238 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+var largestNode = sizes.Room{sizes.CPU: 3000, sizes.Memory: 1536 * mebi}
+
+func (w *world) newRoom() sizes.Room {
+	return sizes.Room{sizes.CPU: pick(w, 1200, 2000, largestNode[sizes.CPU]), sizes.Memory: pick(w, 768*mebi, 1024*mebi, largestNode[sizes.Memory])}
+}
+
+// setUp makes a node with no pods, and starts its daemon.
+func (w *world) setUp(unified, direct bool, watch time.Duration, room sizes.Room) {
+	w.config = plan.Config{Kernel: sizes.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
+	w.node = plan.Node{Runtime: "sim", HostIPs: []string{"10.0.0.1"}, NetworkReady: true, ShrinkWatch: watch}
+	w.allocatable = room
+	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s; %+v", showRoom(room), unified, direct, watch, w.weather)
+	w.boot()
+}
+
+// randomStory is the run of one seed.
+func randomStory(w *world) {
+	w.weather = weather{slow: w.chance(50), losesEvents: w.chance(30)}
+	w.setUp(w.chance(50), w.chance(75), pick(w, 0, time.Second, 5*time.Second), w.newRoom())
+	for range pick(w, 1, 1, 2, 3) {
+		w.add(w.newSpec())
+	}
+	if w.chance(70) {
+		w.pass(2 * time.Second)
+	}
+	w.faultRate = pick(w, 0, 3, 10, 25)
+
+	// Each run leaves out half the kinds of input, which takes the others further.
+	menu := []input{resizes, resizes, resizes, reverts}
+	for _, in := range inputs {
+		if w.chance(50) {
+			menu = append(menu, in)
+		}
+	}
+	for range 2 + w.rand.IntN(16) {
+		p := pick(w, w.pods...)
+		if in := pick(w, menu...); p.api != nil {
+			in(w, p)
+		}
+		w.pass(w.upTo(pick(w, time.Millisecond, 20*time.Millisecond, 20*time.Millisecond, 200*time.Millisecond, 2*time.Second, 6*time.Second)))
+	}
+	w.heal()
+}
+
+// heal ends the faults, and demands convergence: first with one pod still hanging
+// or memory still held, if the run has had that, and then with nothing in the way.
+func (w *world) heal() {
+	w.log(nil, "HEALS")
+	w.faultRate, w.fuse, w.diskFull, w.apiDown = 0, 0, false, false
+	w.setRuntime(true)
+	w.pause(false)
+	w.pass(callTimeout + time.Second) // for what lands late
+	if slices.ContainsFunc(w.pods, func(p *pod) bool { return p.cursed }) {
+		w.settle(isolated)
+	} else if w.chance(30) {
+		w.settle(converges)
+	}
+	w.log(nil, "HEALS the rest")
+	for _, p := range w.pods {
+		p.cursed = false
+		for _, r := range p.live() {
+			w.use(p, r, idle)
+		}
+	}
+	w.settle(converges)
+}
+
+// input is one thing that can happen to a pod or its node.
+type input func(*world, *pod)
+
+var inputs = []input{
+	crashes, crashes, exits, usesMemory, usesMemory,
+	func(w *world, _ *pod) {
+		if len(w.pods) < 5 {
+			w.add(w.newSpec())
+		}
+	},
+	func(w *world, p *pod) { pick(w, w.deleteGracefully, w.deleteByForce, w.evict)(p) },
+	func(w *world, _ *pod) { w.setAllocatable(w.newRoom()) },
+	func(w *world, _ *pod) { w.pause(!w.node.Paused) },
+	func(w *world, p *pod) { pick(w, w.scribble, w.echoOldSpec, w.changeImage, w.resync)(p) },
+	func(w *world, p *pod) { pick(w, w.killSandbox, w.failProbe, w.failProbe, w.tamperWith)(p) },
+	func(w *world, p *pod) { pick(w, w.panicIn, w.panicIn, w.curse)(p) },
+	outage,
+}
+
+func resizes(w *world, p *pod) { w.resize(p, w.newSizes(p.api)) }
+
+// reverts goes back to an earlier size, unless that would remove a limit.
+func reverts(w *world, p *pod) {
+	to, now := sizes.Of(p.specs[max(len(p.specs)-pick(w, 2, 2, 3), 0)]), sizes.Of(p.api)
+	for i, c := range now.Containers {
+		if c.Size.Only(to.Containers[i].Size) != c.Size {
+			return
+		}
+	}
+	w.resize(p, to)
+}
+
+// crashes kills the daemon a few events into a resize, or into whatever it is doing.
+func crashes(w *world, p *pod) {
+	if w.fuse = 1 + w.rand.IntN(pick(w, 10, 40)); w.chance(60) {
+		pick(w, resizes, reverts)(w, p)
+	}
+}
+
+func (w *world) anyRun(p *pod, do func(*run)) {
+	if live := p.live(); len(live) > 0 {
+		do(pick(w, live...))
+	}
+}
+
+func exits(w *world, p *pod) { w.anyRun(p, func(r *run) { w.quit(p, r, pick[int32](w, 0, 1)) }) }
+
+func usesMemory(w *world, p *pod) {
+	w.anyRun(p, func(r *run) {
+		w.use(p, r, pick[int64](w, idle, 90*mebi, 150*mebi, 600*mebi))
+		w.log(p, "USER makes %s use %dMi", r.ID, r.group.used/mebi)
+	})
+}
+
+func (w *world) pause(paused bool) {
+	if node := w.node; node.Paused != paused {
+		w.log(nil, "USER sets paused to %t", paused)
+		node.Paused = paused
+		w.setNode(node)
+	}
+}
+
+func (w *world) evict(p *pod) {
+	if a := w.actor(p); a != nil {
+		w.log(p, "USER evicts")
+		p.doomed = true
+		a.post("eviction", func() {
+			a.state.Evict(record.Ending{Reason: plan.ReasonEvicted, Disruption: "pressure"}, time.Second, w.now)
+		})
+	}
+}
+
+func (w *world) resync(p *pod) {
+	if a := w.actor(p); a != nil {
+		w.log(p, "USER asks for a resync")
+		a.post("resync", func() { a.state.Resync() })
+	}
+}
+
+func (w *world) changeImage(p *pod) {
+	w.log(p, "USER changes an image, generation %d", p.api.Generation+1)
+	w.edit(p, func(pod *v1.Pod) {
+		pod.Spec.Containers = slices.Clone(pod.Spec.Containers)
+		pod.Spec.Containers[0].Image += "+"
+	})
+}
+
+func (w *world) killSandbox(p *pod) {
+	for _, s := range p.sandboxes {
+		if s.Ready {
+			w.log(p, "USER kills %s", s.ID)
+			s.Ready, p.lostSandbox = false, true
+			w.announce(p, s.ID)
+		}
+	}
+}
+
+func (w *world) failProbe(p *pod) {
+	w.anyRun(p, func(r *run) {
+		if r.probe == nil {
+			return
+		}
+		if w.chance(50) {
+			r.unready, r.wasUnready = !r.unready, true
+		} else {
+			r.sick, r.excuse = true, "its probe failed"
+		}
+		w.log(p, "USER makes %s unready %t, sick %t", r.ID, r.unready, r.sick)
+		r.probe()
+	})
+}
+
+func (w *world) tamperWith(p *pod) {
+	w.anyRun(p, func(r *run) { w.tamper(p, pick(w, &r.group, p.group)) })
+}
+
+func (w *world) panicIn(p *pod) {
+	if a := w.actor(p); a != nil {
+		a.panics()
+	}
+}
+
+func (w *world) curse(p *pod) {
+	w.log(p, "FAULT every call hangs from now on")
+	p.cursed = true
+}
+
+// outage takes the runtime, the API or the disk away for a while.
+func outage(w *world, _ *pod) {
+	length := w.upTo(pick(w, time.Second, 15*time.Second))
+	switch pick(w, "runtime", "api", "disk") {
+	case "runtime":
+		w.setRuntime(false)
+		w.after(length, func() { w.setRuntime(true) })
+	case "api":
+		w.log(nil, "FAULT the API is down for %s", length)
+		w.apiDown = true
+		if d := w.daemon; d != nil && d.watching {
+			d.watching = false
+			d.after(0, d.list)
+		}
+		w.after(length, func() { w.apiDown = false })
+	default:
+		w.log(nil, "FAULT the disk is full for %s", length)
+		w.diskFull = true
+		w.after(length, func() { w.diskFull = false })
+	}
+}
+
+func (w *world) setRuntime(up bool) {
+	if w.runtimeDown != up {
+		return
+	}
+	w.log(nil, "FAULT the runtime is up: %t", up)
+	if w.runtimeDown = !up; up && w.daemon != nil {
+		w.daemon.after(w.latency(), w.daemon.relist)
+	}
+}
