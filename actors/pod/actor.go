@@ -131,10 +131,10 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 			item.Value(state, time.Now())
 		}
 		work := state.Next(time.Now())
+		a.carryOut(ctx, state, work)
 		if work.Retire {
 			return nil
 		}
-		a.carryOut(ctx, state, work)
 		report := state.Report()
 		a.tell(work, report)
 

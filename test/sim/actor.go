@@ -79,11 +79,11 @@ func (a *actor) turn() {
 	}
 	a.read()
 	work := a.state.Next(a.now)
+	a.carryOut(work)
 	if work.Retire {
 		a.unwind(func() { a.retire(a.pod) })
 		return
 	}
-	a.carryOut(work)
 	report := a.state.Report()
 	if report.Status != nil {
 		a.publish(report)

@@ -119,6 +119,7 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 		p.account.held = origin.Claim.InForce
 		p.allocate(grant)
 	}
+	p.account.due = true // only grants are stored, so a resize that waited must ask again
 	p.Want(origin.Desired)
 	return p
 }
@@ -198,6 +199,7 @@ type Work struct {
 	// Wake is when to call Next again if nothing happens before; zero if never.
 	Wake time.Time
 	// Retire means that nothing is left of the pod, on the node or in the API.
+	// The Claim is still to be sent: it is what drops the pod's record.
 	Retire bool
 }
 
