@@ -12,6 +12,7 @@ import (
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/downscale"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
 )
 
@@ -30,10 +31,10 @@ type half struct {
 
 func allHalves() []half {
 	return []half{
-		// {
-		// 	name: "downscale", path: "/downscale", options: &downscale.Options{},
-		// 	right: authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"},
-		// },
+		{
+			name: "downscale", path: "/downscale", options: &downscale.Options{},
+			right: authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"},
+		},
 	}
 }
 
