@@ -1,0 +1,74 @@
+package quota
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
+)
+
+// Faults besides those that the books can tell.
+const (
+	missingCRD books.Fault = "missing_crd"
+	unreadable books.Fault = "unreadable"
+)
+
+var faults = []books.Fault{books.MissingGroup, books.MissingQueue, books.Cycle, missingCRD, unreadable}
+
+// account finds where a pod is charged, or else what to answer. A gap lets the
+// resize through, so it is believed only once the apiserver has confirmed it.
+func (h *hook) account(ctx context.Context, pod *books.Pod) (account books.Account, instead *answer) {
+	var gap, awaited *books.Gap
+	for h.view.await(ctx, func() bool {
+		account, gap = h.view.books.Account(pod.GroupName())
+		return gap == nil || awaited == nil || *gap != *awaited
+	}) {
+		if gap == nil {
+			return account, nil
+		}
+		if instead := h.confirm(ctx, pod.Namespace, gap); instead != nil {
+			return account, instead
+		}
+		awaited = gap
+	}
+	return account, tryAgain(errBehind)
+}
+
+// confirm returns nil if what is missing exists, and has only to arrive.
+func (h *hook) confirm(ctx context.Context, namespace string, gap *books.Gap) *answer {
+	if gap.Fault == books.Cycle || len(validation.IsDNS1123Subdomain(gap.Name)) > 0 {
+		return h.unchecked(gap.Fault, gap.String())
+	}
+	kind, client := queues, h.api.queues
+	if gap.Fault == books.MissingGroup {
+		kind, client = groups, h.api.groups.Namespace(namespace)
+	}
+	found, err := client.Get(ctx, gap.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		var state state
+		if h.view.read(func() { state = h.view.states[kind] }); state == undefined {
+			return h.unchecked(missingCRD, fmt.Sprintf("the CRD %s.%s is not installed", kind, queueResource.Group))
+		}
+		return h.unchecked(gap.Fault, gap.String())
+	} else if err != nil {
+		return tryAgain(err)
+	}
+	if kind == groups {
+		_, err = groupOf(found)
+	} else {
+		_, err = queueOf(found)
+	}
+	if err != nil {
+		return h.unchecked(unreadable, err.Error())
+	}
+	return nil
+}
+
+func (h *hook) unchecked(fault books.Fault, why string) *answer {
+	h.metrics.unchecked.WithLabelValues(string(fault)).Inc()
+	return &answer{unchecked, "the resize was not checked against a queue's quota: " + why}
+}
