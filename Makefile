@@ -51,5 +51,11 @@ lint:
 tools:
 	@$(INSTALL) cluster >/dev/null
 
+# An archive of resizelet-webhook's container image. It needs no Docker daemon.
+IMAGE ?= localhost/resizelet-webhook:dev
+.PHONY: image
+image:
+	cmd/resizelet-webhook/deploy/image.sh $(IMAGE) dist/resizelet-webhook.tar
+
 clean:
 	rm -rf bin dist

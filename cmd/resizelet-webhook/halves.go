@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/downscale"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
 )
 
@@ -31,6 +32,10 @@ type half struct {
 
 func allHalves() []half {
 	return []half{
+		{
+			name: "quota", path: quota.Path, options: &quota.Options{},
+			right: authorizationv1.ResourceAttributes{Verb: "watch", Group: "scheduling.run.ai", Resource: "queues"},
+		},
 		{
 			name: "downscale", path: "/downscale", options: &downscale.Options{},
 			right: authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"},

@@ -3,8 +3,8 @@ package quota
 import (
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -13,13 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 )
 
-// maxContainers is far more than a node can run.
-const maxContainers = 4096
+const (
+	maxContainers    = 4096 // far more than a node can run
+	maxQuantityBytes = 128
+)
 
 // longExponent is what makes a quantity cost without limit.
 var longExponent = regexp.MustCompile(`[eE][-+]?\d{4}`)
-
-const maxQuantityBytes = 128
 
 // wirePod is the fields of a pod that bear on its charge. A request may be anyone's,
 // and as a v1.Pod a few bytes of it can take gigabytes or hours to decode.
@@ -74,7 +74,9 @@ type wireQuantity struct{ resource.Quantity }
 // UnmarshalJSON implements json.Unmarshaler.
 func (q *wireQuantity) UnmarshalJSON(text []byte) error {
 	if len(text) > maxQuantityBytes || longExponent.Match(text) {
-		return fmt.Errorf("the quantity %.32q has too many digits", strings.Trim(string(text), `"`))
+		// The apiserver sends such a one only if it is vast. An error would let it through.
+		q.Quantity = *resource.NewQuantity(math.MaxInt64, resource.DecimalSI)
+		return nil
 	}
 	return q.Quantity.UnmarshalJSON(text)
 }

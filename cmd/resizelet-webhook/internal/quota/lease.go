@@ -57,11 +57,11 @@ func (c *clerk) store(ctx context.Context, root books.Queue, lease *coordination
 	}
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, ledgerAnnotation, text)
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, originAnnotation, string(lease.UID))
-	// The Lease goes with its queue.
-	lease.OwnerReferences = []metav1.OwnerReference{{
-		APIVersion: queueResource.GroupVersion().String(), Kind: "Queue", Name: root.Name, UID: root.UID,
-	}}
 	if lease.ResourceVersion == "" {
+		// The Lease goes with its queue.
+		lease.OwnerReferences = []metav1.OwnerReference{{
+			APIVersion: queueResource.GroupVersion().String(), Kind: "Queue", Name: root.Name, UID: root.UID,
+		}}
 		_, err = c.api.leases.Create(ctx, lease, metav1.CreateOptions{})
 	} else {
 		_, err = c.api.leases.Update(ctx, lease, metav1.UpdateOptions{})

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
@@ -47,12 +48,14 @@ func Parse(text string) (Ledger, error) {
 		return Ledger{}, fmt.Errorf("parse the reservations: %w", err)
 	}
 	for uid, entry := range l.Entries {
-		if entry.Target != entry.Target.Max(charge.Amount{}) || entry.Name == "" || entry.Namespace == "" {
-			return Ledger{}, fmt.Errorf("the reservation of pod %.64q has no name or a negative target", uid)
+		if entry.Target != entry.Target.Max(charge.Amount{}) || !isName(entry.Namespace) || !isName(entry.Name) {
+			return Ledger{}, fmt.Errorf("the reservation of pod %.64q has a bad name or a negative target", uid)
 		}
 	}
 	return l, nil
 }
+
+func isName(text string) bool { return len(validation.IsDNS1123Subdomain(text)) == 0 }
 
 // Encode is the ledger as it is stored.
 func (l *Ledger) Encode() (string, error) {

@@ -1,0 +1,25 @@
+#!/bin/bash
+# Gives an installed webhook a self-signed certificate for a year, and has the
+# apiserver trust it. Run it again to renew: nothing restarts and no request fails.
+set -euo pipefail
+name=${1:?usage: certificate.sh NAME, such as resizelet-quota}
+namespace=resizelet-system
+configuration=validatingwebhookconfiguration/$name
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+webhooks=$(kubectl get "$configuration" -o 'jsonpath={.webhooks[*].name}')
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365 \
+	-subj "/CN=$name" -addext "subjectAltName=DNS:$name.$namespace.svc" \
+	-keyout "$work/tls.key" -out "$work/tls.crt" 2>"$work/log" || { cat "$work/log" >&2; exit 1; }
+
+# The replicas serve the old certificate until their volume is refreshed, so both are trusted.
+bundle=$({
+	cat "$work/tls.crt"
+	kubectl -n "$namespace" get secret "$name-tls" --ignore-not-found -o 'jsonpath={.data.tls\.crt}' | base64 -d
+} | base64 | tr -d '\n')
+for webhook in $webhooks; do
+	kubectl patch "$configuration" -p "{\"webhooks\": [{\"name\": \"$webhook\", \"clientConfig\": {\"caBundle\": \"$bundle\"}}]}"
+done
+kubectl -n "$namespace" create secret tls "$name-tls" --cert "$work/tls.crt" --key "$work/tls.key" --dry-run=client -o yaml |
+	kubectl apply --server-side --force-conflicts -f -
