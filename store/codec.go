@@ -37,6 +37,9 @@ func encode(c record.Change) ([]write, error) {
 	var writes []write
 	var failed error
 	put := func(bucket, value []byte, err error) {
+		if value != nil {
+			value = seal(key, value)
+		}
 		writes = append(writes, write{bucket, key, value})
 		failed = errors.Join(failed, err)
 	}
@@ -71,7 +74,11 @@ func (s *Store) Load() (map[types.UID]record.Pod, []error) {
 			for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
 				uid := types.UID(key)
 				pod := pods[uid]
-				if err := decode(bucket, uid, value, &pod); err != nil {
+				value, err := unseal(key, value)
+				if err == nil {
+					err = decode(bucket, uid, value, &pod)
+				}
+				if err != nil {
 					bad = append(bad, fmt.Errorf("read %s of pod %q: %w", bucket, uid, err))
 				}
 				pods[uid] = pod // even if empty, so that its owner can delete it

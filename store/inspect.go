@@ -44,6 +44,14 @@ func inspect(path string) (fresh bool, err error) {
 		if tx.Size() > info.Size() {
 			return fmt.Errorf("%w: %d of its %d bytes are left", ErrDamaged, info.Size(), tx.Size())
 		}
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = file.Close() }() // it is only read
+		if err := checkPages(file, tx.Size(), db.Info().PageSize, uint64(tx.Cursor().Bucket().Root())); err != nil {
+			return err
+		}
 		if first, _ := tx.Cursor().First(); first == nil {
 			fresh = true
 			return nil
@@ -66,28 +74,31 @@ func checkSchema(tx *bolt.Tx) error {
 		return fmt.Errorf("%w (schema version %d; this one reads up to %d): upgrade resizelet", ErrNewer, version, schemaVersion)
 	}
 	for _, name := range [][]byte{specsBucket, allocationsBucket, progressBucket} {
-		bucket := tx.Bucket(name)
-		if bucket == nil {
+		if tx.Bucket(name) == nil {
 			return fmt.Errorf("%w: it has no bucket %q", ErrDamaged, name)
-		}
-		var previous string
-		err := bucket.ForEach(func(key, _ []byte) error {
-			if string(key) <= previous {
-				return fmt.Errorf("%w: the keys of bucket %q are out of order", ErrDamaged, name)
-			}
-			previous = string(key)
-			return nil
-		})
-		if err != nil {
-			return err
 		}
 	}
 	return nil
 }
 
+func asideName(path string, now time.Time) string {
+	return path + ".damaged-" + now.UTC().Format("20060102T150405.000Z")
+}
+
+// CopyAside keeps a copy of a store that has bad records, since they are about to
+// be replaced, and returns its name.
+func (s *Store) CopyAside(now time.Time) (string, error) {
+	kept := asideName(s.db.Path(), now)
+	if err := s.db.View(func(tx *bolt.Tx) error { return tx.CopyFile(kept, 0o600) }); err != nil {
+		_ = os.Remove(kept) // half a copy would only fill the disk
+		return "", err
+	}
+	return kept, nil
+}
+
 // SetAside renames a damaged store, so that Open starts a new one, and returns
 // the name under which the old one is kept.
 func SetAside(path string, now time.Time) (string, error) {
-	kept := path + ".damaged-" + now.UTC().Format("20060102T150405.000Z")
+	kept := asideName(path, now)
 	return kept, os.Rename(path, kept)
 }

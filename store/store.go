@@ -7,7 +7,8 @@
 //	allocations/UID    record.Allocation; JSON
 //	progress/UID       record.Progress; JSON
 //
-// Every commit is synced to disk before it returns.
+// A pod's values end in a CRC-32C of key and value. Every commit is synced
+// to disk before it returns.
 package store
 
 import (

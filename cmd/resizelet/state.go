@@ -48,6 +48,13 @@ func loadRecords(db *store.Store, log *slog.Logger) map[types.UID]record.Pod {
 	for _, err := range bad {
 		log.Error("Part of a pod's record is lost, and is recovered from the API and the kernel", "err", err)
 	}
+	if len(bad) > 0 {
+		if kept, err := db.CopyAside(time.Now()); err != nil {
+			log.Error("Cannot keep a copy of the damaged store", "err", err)
+		} else {
+			log.Warn("A copy of the damaged store is kept", "kept", kept)
+		}
+	}
 	for uid, rec := range records {
 		if rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Ending == nil) {
 			rec.Spec = nil // with nothing granted or decided, the pod is the API's to bring
