@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/resizelet/resizelet/test/cluster/tools"
+)
+
+// DownscaleManifests returns the shipped objects of the scale-down webhook that
+// are of the given kinds.
+func (e *Env) DownscaleManifests(kinds ...string) string {
+	e.t.Helper()
+	root, err := tools.ModuleRoot()
+	e.Must(err)
+	var chosen []string
+	for _, file := range []string{"namespace.yaml", "downscale.yaml"} {
+		text, err := os.ReadFile(filepath.Join(root, "cmd/resizelet-webhook/deploy", file))
+		e.Must(err)
+		for object := range strings.SplitSeq(string(text), "\n---\n") {
+			for _, kind := range kinds {
+				if strings.Contains(object, "\nkind: "+kind+"\n") {
+					chosen = append(chosen, object)
+				}
+			}
+		}
+	}
+	return strings.Join(chosen, "\n---\n")
+}
+
+// ApplyDownscale creates the scale-down webhook's namespace and RBAC, and its
+// objects of further kinds.
+func (e *Env) ApplyDownscale(kinds ...string) {
+	e.t.Helper()
+	manifests := e.DownscaleManifests(append(kinds, "Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding")...)
+	e.Kubectl("apply", "--namespace=resizelet-system", "--validate=strict", "--filename="+e.WriteFile("downscale.yaml", []byte(manifests)))
+}
+
+// StartDownscale starts a replica of the scale-down webhook with the shipped
+// RBAC and a client certificate. It needs Options.Webhook.
+func (e *Env) StartDownscale(flags ...string) *Webhook {
+	e.t.Helper()
+	e.ApplyDownscale()
+	kubeconfig := e.Kubeconfig("system:serviceaccount:resizelet-system:resizelet-downscale")
+	return e.StartWebhook(append([]string{"--serve=downscale", "--kubeconfig=" + kubeconfig}, flags...)...)
+}
+
+// RegisterDownscale has the apiserver send scale-downs to a URL until the test
+// ends, by the shipped configuration. There is no kube-proxy for its Service.
+func (e *Env) RegisterDownscale(url string) {
+	e.t.Helper()
+	var config admissionv1.ValidatingWebhookConfiguration
+	e.Must(yaml.UnmarshalStrict([]byte(e.DownscaleManifests("ValidatingWebhookConfiguration")), &config))
+	hook := &config.Webhooks[0]
+	hook.ClientConfig = admissionv1.WebhookClientConfig{URL: new(url + *hook.ClientConfig.Service.Path), CABundle: e.CA.Cert}
+
+	// A second entry shows when the configuration is in force: its condition cannot
+	// be evaluated, so it refuses one labelled ConfigMap without calling anyone.
+	label := map[string]string{"canary": rand.Text()}
+	canary := hook.DeepCopy()
+	canary.Name, canary.FailurePolicy = "canary.resizelet.test", new(admissionv1.Fail)
+	canary.ObjectSelector = &metav1.LabelSelector{MatchLabels: label}
+	canary.MatchConditions = []admissionv1.MatchCondition{{Name: "fails", Expression: "object.absent == 1"}}
+	canary.Rules = []admissionv1.RuleWithOperations{{
+		Operations: []admissionv1.OperationType{admissionv1.Create},
+		Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"configmaps"}},
+	}}
+	config.Webhooks = append(config.Webhooks, *canary)
+
+	configs := e.Admin.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	remove := func() { _ = configs.Delete(context.Background(), config.Name, metav1.DeleteOptions{}) } // there may be none
+	remove()
+	_, err := configs.Create(e.patient(), &config, metav1.CreateOptions{})
+	e.Must(err)
+	e.t.Cleanup(remove)
+	e.Eventually("the webhook's configuration to count", func() error {
+		_, err := e.Admin.CoreV1().ConfigMaps(e.Namespace).Create(e.patient(),
+			&v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "canary", Labels: label}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if apierrors.IsForbidden(err) {
+			return nil
+		}
+		return errors.Join(errors.New("the canary is not refused"), err)
+	})
+}
