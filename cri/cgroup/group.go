@@ -99,10 +99,21 @@ func (g Group) makeFolders() error {
 		return err
 	}
 	m, err := cgroup2.NewManager(mountPoint, g.path, &cgroup2.Resources{})
+	if err == nil && g.level == tierLevel {
+		// A tier offers the controllers before it has a child, so that they cannot be taken from it.
+		m, err = cgroup2.Load(path.Join(g.path, "child"), cgroup2.WithMountpoint(mountPoint))
+	}
 	if err != nil {
 		return err
 	}
-	return m.ToggleControllers(g.tree.controllers, cgroup2.Enable)
+	// Controllers are turned on from the root down. Meanwhile systemd may turn off
+	// one that it has no use for, and the next level then knows no such name.
+	for range 10 {
+		if err = m.ToggleControllers(g.tree.controllers, cgroup2.Enable); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return err
 }
 
 func hierarchy(subsystems []cgroup1.Subsystem) cgroup1.InitOpts {

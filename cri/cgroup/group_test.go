@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"runtime"
 	"slices"
 	"strconv"
@@ -204,8 +205,11 @@ func TestSystemdKeepsTheValuesOverAReload(t *testing.T) {
 	conn, err = f.tree.bus.connect()
 	f.must(err)
 	f.must(pod.write("memory.max", "max"))
+	f.must(pod.write("cpu.max", "max"))
 	f.must(conn.ReloadContext(t.Context()))
-	f.eventually("systemd to write its values", func() bool { return f.read(pod).Memory != units.None })
+	// Some releases write nothing at a reload, but all of a controller's values at its next change.
+	f.must(conn.SetUnitPropertiesContext(t.Context(), path.Base(pod.path), true, property("MemoryLow", uint64(mi)), property("StartupCPUWeight", uint64(79))))
+	f.eventually("systemd to write its values", func() bool { now := f.read(pod); return now.Memory != units.None && now.Quota != units.None })
 	f.want(pod, Reading{79, 26_000, 100_000, 128 * mi})
 }
 

@@ -165,11 +165,17 @@ func TestShrinkAmidBurstsKillsNothing(t *testing.T) {
 		w.do(order{Verb: burst, Size: 32 * mi, Path: g.file(g.limitFile())})
 		var written, refused int
 		var longest time.Duration
-		for end := time.Now().Add(patience); written < 25 || refused < 25; {
+		each := 25
+		if testing.Short() {
+			each = 5
+		}
+		for end := time.Now().Add(3 * patience); written < each || refused < each; {
 			if time.Now().After(end) {
 				f.Fatalf("only %d shrinks were written and %d refused", written, refused)
 			}
-			f.eventually("a burst", func() bool { return f.memory(g).Usage > 8*mi })
+			// However fast the machine, this homes in on the moment when usage passes the limit.
+			level := min(max(16+2*int64(written-refused), 8), 24) * mi
+			f.eventually("a burst", func() bool { return f.memory(g).Usage > level })
 			cost, err := g.LowerMemory(f.Context(), 20*mi)
 			longest = max(longest, cost.Stall)
 			if _, ok := errors.AsType[*InUseError](err); ok {
