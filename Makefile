@@ -5,6 +5,9 @@ ARGS ?=
 # How many clusters run at once.
 JOBS ?= 2
 SEEDS ?= 1000000
+# What make package builds.
+ARCHES ?= amd64 arm64
+VERSION = $(shell sed -n 's/.*+resizelet\.\([0-9.]*\)".*/\1/p' cmd/resizelet/internal/config/config.go)
 
 E2E = ./test/cluster ./test/e2e/...
 UNIT = $(filter-out $(shell go list $(E2E)),$(shell go list ./...))
@@ -13,10 +16,18 @@ ROOT = $(filter 0,$(shell id -u))
 
 GUEST_PACKAGES = ./test/cluster/isolate ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/guest
 
-.PHONY: build demo shell test test-guest bench lint sim tools clean
+.PHONY: build package demo shell test test-guest bench lint sim tools clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+
+package:
+	rm -rf dist
+	nfpm=$$($(INSTALL) nfpm) && for arch in $(ARCHES); do \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags='-s -w' -o bin/linux-$$arch/ ./cmd/resizelet ./cmd/resizectl ./cmd/kubectl-resize && \
+		ARCH=$$arch VERSION=$(VERSION) NFPM=$$nfpm systemd/package/pack.sh bin/linux-$$arch dist deb rpm tar.gz || exit; \
+	done
+	cd dist && sha256sum resizelet* >SHA256SUMS
 
 demo shell:
 	@go build -o bin/demo ./test/demo

@@ -36,6 +36,7 @@ cat >$units/guest-network.service <<END
 [Unit]
 Wants=sys-subsystem-net-devices-eth0.device guest-shell.socket
 After=sys-subsystem-net-devices-eth0.device
+Before=network-online.target
 [Service]
 Type=oneshot
 RemainAfterExit=yes

@@ -1,0 +1,28 @@
+# pack.sh runs nfpm in a folder that holds the files as they are installed.
+name: resizelet
+version: ${VERSION}
+arch: ${ARCH}
+platform: linux
+section: admin
+maintainer: The resizelet maintainers
+description: |
+  Kubernetes node agent that resizes pods in place
+  It runs in the kubelet's place. Installing it starts and stops nothing:
+  see /usr/share/doc/resizelet/install.md.
+depends:
+  - systemd
+contents:
+  - src: usr/bin/*
+    dst: /usr/bin/
+  - src: usr/lib/systemd/system/resizelet.service
+    dst: /usr/lib/systemd/system/resizelet.service
+  - src: usr/lib/systemd/system/kubelet.service.d/90-resizelet.conf
+    dst: /usr/lib/systemd/system/kubelet.service.d/90-resizelet.conf
+  - dst: /usr/share/doc/resizelet
+    type: dir
+  - src: usr/share/doc/resizelet/*
+    dst: /usr/share/doc/resizelet/
+scripts:
+  postinstall: postinstall.sh
+  preremove: preremove.sh
+  postremove: postremove.sh
