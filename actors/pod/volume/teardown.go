@@ -15,7 +15,7 @@ import (
 
 // ErrForeign says that a pod's folder has a volume or a mount that this package
 // did not make, such as a CSI volume of the kubelet's. It has been left as it is.
-var ErrForeign = errors.New("left alone, since resizelet did not set it up")
+var ErrForeign = errors.New("left for the kubelet to remove, since resizelet did not set it up")
 
 // TearDown unmounts and removes the volumes of a pod whose containers have
 // stopped. It needs no spec. What a hostPath or a claim holds is never touched.
