@@ -131,7 +131,7 @@ func (out sink) pod(pod report.Pod, now time.Time) {
 	if pod.State == report.Ended {
 		return
 	}
-	namespace, name := pod.Namespace, pod.Name.Pod
+	namespace, name := pod.Namespace, pod.Pod
 	if len(pod.Unsupported) > 0 {
 		out.put(unsupported, 1, namespace, name)
 	}

@@ -83,9 +83,12 @@ func newFixture(t *testing.T) *fixture {
 	config.Authorization.Mode = kubeletconfig.KubeletAuthorizationModeWebhook
 	config.Authorization.Webhook.CacheAuthorizedTTL.Duration = 5 * time.Minute
 	config.Authorization.Webhook.CacheUnauthorizedTTL.Duration = 30 * time.Second
+	empty := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	f.Options = Options{
 		NodeName: "node", Config: config, Pods: &roster.Roster{}, Stats: &readings{},
-		Tokens: reviewer[authnv1.TokenReview](f.reviewToken), Access: reviewer[authzv1.SubjectAccessReview](f.reviewAccess),
+		InForce: func() *kubeletconfig.KubeletConfiguration { return config },
+		Metrics: Metrics{Own: empty, Cadvisor: empty, Probes: empty},
+		Tokens:  reviewer[authnv1.TokenReview](f.reviewToken), Access: reviewer[authzv1.SubjectAccessReview](f.reviewAccess),
 		Log: slog.New(slog.NewTextHandler(&f.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	}
 	f.trustNewAuthority()

@@ -35,7 +35,7 @@ func (s *Server) pods(w http.ResponseWriter, _ *http.Request) error {
 }
 
 func (s *Server) configz(w http.ResponseWriter, _ *http.Request) error {
-	config := s.opts.Config.DeepCopy()
+	config := s.opts.InForce().DeepCopy()
 	for name := range config.StaticPodURLHeader {
 		config.StaticPodURLHeader[name] = []string{"<masked>"} // usually credentials
 	}

@@ -25,8 +25,10 @@ import (
 // Options are what a Server needs.
 type Options struct {
 	NodeName string
-	// Config is the configuration in force, with its defaults filled in.
-	Config *kubeletconfig.KubeletConfiguration
+	// Config is the configuration at start, with its defaults filled in, and
+	// InForce gives it with the changes that have applied since.
+	Config  *kubeletconfig.KubeletConfiguration
+	InForce func() *kubeletconfig.KubeletConfiguration
 	// GetCertificate is asked at every handshake, so the certificate may rotate.
 	GetCertificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	// Anyone who can reach the port can cause a review, so these two should
@@ -38,6 +40,7 @@ type Options struct {
 	Runtime Runtime
 	Stats   Stats
 	Costs   Costs
+	Metrics Metrics
 	// Health, if set, says what is wrong with the daemon. It must answer promptly.
 	Health func(context.Context) error
 	Log    *slog.Logger

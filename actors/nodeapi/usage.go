@@ -19,6 +19,16 @@ type Stats interface {
 	CPUAndMemory(context.Context) (*statsapi.Summary, error)
 }
 
+// Metrics serve /metrics, /metrics/cadvisor and /metrics/probes.
+type Metrics struct{ Own, Cadvisor, Probes http.Handler }
+
+func scrape(h http.Handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		h.ServeHTTP(w, r)
+		return nil
+	}
+}
+
 func (s *Server) summary(w http.ResponseWriter, r *http.Request) error {
 	q := query{values: r.URL.Query()}
 	read := s.opts.Stats.Summary

@@ -41,7 +41,7 @@ type Options struct {
 type Observer interface {
 	Resized(*v1.Pod, stored.News)
 	DriftRepaired()
-	Retired(types.UID)
+	Retired(*v1.Pod)
 }
 
 // Effects carries out steps.
@@ -96,7 +96,7 @@ func New(opts *Options, node plan.Node, origin plan.Origin) *Actor {
 func (a *Actor) Run(ctx context.Context) {
 	defer a.opts.Objects.Release(a.uid)
 	if a.opts.Observer != nil {
-		defer a.opts.Observer.Retired(a.uid)
+		defer a.opts.Observer.Retired(a.origin.Pod)
 	}
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
 		err := a.serve(ctx)

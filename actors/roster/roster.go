@@ -120,6 +120,18 @@ func (r *Roster) ByName(namespace, name string) (*Pod, bool) {
 	return found, found != nil
 }
 
+// Newest returns the pod that answers to each name, in no particular order.
+func (r *Roster) Newest() []*Pod {
+	byName := map[types.NamespacedName]*Pod{}
+	for _, p := range r.All() {
+		name := types.NamespacedName{Namespace: p.Namespace, Name: p.Name}
+		if other := byName[name]; other == nil || p.supersedes(other) {
+			byName[name] = p
+		}
+	}
+	return slices.Collect(maps.Values(byName))
+}
+
 func (p *Pod) supersedes(other *Pod) bool {
 	if !p.CreationTimestamp.Equal(&other.CreationTimestamp) {
 		return other.CreationTimestamp.Before(&p.CreationTimestamp)

@@ -136,18 +136,6 @@ func (r *Router) Run(ctx context.Context) {
 	}
 }
 
-// SetNode passes the node's state on to every pod, if it has changed.
-func (r *Router) SetNode(node plan.Node) {
-	r.inbox.Put(subject{topic: nodeTopic}, func() {
-		if !node.Equal(r.node) {
-			r.node = node
-			for _, route := range r.routes {
-				route.actor.SetNode(node)
-			}
-		}
-	})
-}
-
 // Evict fails a pod to relieve the node.
 func (r *Router) Evict(uid types.UID, message string, grace time.Duration) {
 	r.inbox.Put(subject{evictionTopic, string(uid)}, func() {

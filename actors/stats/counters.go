@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/prometheus/procfs"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
@@ -98,13 +99,16 @@ func (r *Reader) Network(pod *roster.Pod) *statsapi.NetworkStats {
 	if !found {
 		return nil
 	}
+	return describeNetwork(r.devices(sandbox))
+}
+
+func (r *Reader) devices(sandbox cgroup.Group) (devices procfs.NetDev) {
 	procs, err := sandbox.Procs()
-	var network *statsapi.NetworkStats
 	if len(procs) > 0 {
-		network, err = readNetwork(procs[0])
+		devices, err = readDevices(procs[0])
 	}
 	r.note("A pod's network cannot be read", err)
-	return network
+	return devices
 }
 
 // Consumption is a pod's part in a shortage of memory or process IDs.

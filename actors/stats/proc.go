@@ -95,8 +95,9 @@ func scan(path, format string, into ...any) error {
 	return nil
 }
 
-// readNetwork reads the network namespace of a process.
-func readNetwork(pid int) (*statsapi.NetworkStats, error) {
+// readDevices reads the network namespace of a process, less the loopback and
+// the host's ends of pods' links.
+func readDevices(pid int) (procfs.NetDev, error) {
 	process, err := procfs.NewProc(pid)
 	if err != nil {
 		return nil, err
@@ -105,11 +106,16 @@ func readNetwork(pid int) (*statsapi.NetworkStats, error) {
 	if err != nil {
 		return nil, err
 	}
+	maps.DeleteFunc(devices, func(name string, _ procfs.NetDevLine) bool { return name == "lo" || strings.HasPrefix(name, "veth") })
+	return devices, nil
+}
+
+func describeNetwork(devices procfs.NetDev) *statsapi.NetworkStats {
+	if devices == nil {
+		return nil
+	}
 	network := &statsapi.NetworkStats{Time: metav1.Now()}
 	for _, name := range slices.Sorted(maps.Keys(devices)) {
-		if name == "lo" || strings.HasPrefix(name, "veth") {
-			continue
-		}
 		d := devices[name]
 		counters := statsapi.InterfaceStats{Name: name, RxBytes: &d.RxBytes, RxErrors: &d.RxErrors, TxBytes: &d.TxBytes, TxErrors: &d.TxErrors}
 		network.Interfaces = append(network.Interfaces, counters)
@@ -117,5 +123,5 @@ func readNetwork(pid int) (*statsapi.NetworkStats, error) {
 			network.InterfaceStats = counters
 		}
 	}
-	return network, nil
+	return network
 }

@@ -42,7 +42,8 @@ func (r *Reader) Summary(ctx context.Context) (*statsapi.Summary, error) {
 	r.note("The images' filesystem cannot be read", err)
 	node.Fs = root.share(root.used)
 	node.Runtime = &statsapi.RuntimeStats{ImageFs: images.share(images.used), ContainerFs: images.share(images.used)}
-	node.Network, err = readNetwork(os.Getpid())
+	devices, err := readDevices(os.Getpid())
+	node.Network = describeNetwork(devices)
 	r.note("The node's network cannot be read", err)
 	if pids, err := readPIDs(); err == nil {
 		node.Rlimit = &statsapi.RlimitStats{Time: metav1.Now(), MaxPID: &pids.Capacity, NumOfRunningProcesses: new(pids.Capacity - pids.Available)}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	events "k8s.io/client-go/tools/record"
 
+	"github.com/resizelet/resizelet/actors/admin"
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/cost"
 	"github.com/resizelet/resizelet/actors/eviction"
@@ -16,12 +17,14 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/router"
+	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/actors/status"
 	"github.com/resizelet/resizelet/actors/watch/static"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/metrics"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -29,9 +32,10 @@ import (
 // daemon is the wiring: the parts that more than one other is connected to. All
 // are made before any runs, so a part may refer to one that is made after it.
 type daemon struct {
-	cfg   *config.Config
-	log   *slog.Logger
-	parts []func(context.Context) error
+	cfg      *config.Config // as at start
+	settings *settings
+	log      *slog.Logger
+	parts    []func(context.Context) error
 
 	store    *store.Store
 	records  map[types.UID]record.Pod
@@ -52,11 +56,15 @@ type daemon struct {
 	volumes   *volume.Manager
 	eviction  *eviction.Actor
 	costs     *cost.Meter
+	usage     *stats.Reader
+	metrics   *metrics.Metrics
+	admin     *admin.Admin
 }
 
 // serve runs the node until ctx ends or a part fails. Stopping stops no container.
-func serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (err error) {
-	d := &daemon{cfg: cfg, log: log}
+func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
+	cfg := s.inForce.Load()
+	d := &daemon{cfg: cfg, settings: s, log: log}
 	if err := refuseKubelet(cfg.Layout); err != nil {
 		return err
 	}
@@ -69,12 +77,19 @@ func serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (err error
 	if err := cgroup.Recover(cfg.Cgroups.StateDir); err != nil {
 		log.Error("Cannot undo what an interrupted shrink left behind", "err", err)
 	}
+	stopAdmin, err := d.serveAdmin(&s.level)
+	if err != nil {
+		return err
+	}
+	defer stopAdmin()
 	if d.runtime, err = d.newRuntime(); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.runtime.Close()) }()
 
-	for _, connect := range []func(context.Context) error{d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectUpkeep} {
+	for _, connect := range []func(context.Context) error{
+		d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectUpkeep, d.connectAdmin, d.connectReload,
+	} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {
 				return nil //nolint:nilerr // it was told to stop while it waited

@@ -45,10 +45,14 @@ func run(args []string) error {
 		return err
 	}
 
-	log := newLogger(cfg.Process)
+	s := &settings{command: command, hangUps: make(chan os.Signal, 1)}
+	s.inForce.Store(cfg)
+	s.level.Set(cfg.Own.LogLevel)
+	signal.Notify(s.hangUps, syscall.SIGHUP)
+	log := newLogger(cfg.Process, &s.level)
 	cfg.Warn(log)
 	tuneProcess(cfg.Process, log)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	return serve(ctx, cfg, log)
+	return serve(ctx, s, log)
 }

@@ -11,14 +11,8 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 )
 
-// debugVerbosity is the least -v that shows every step.
-const debugVerbosity = 4
-
-func newLogger(p config.Process) *slog.Logger {
-	options := &slog.HandlerOptions{Level: slog.LevelInfo}
-	if p.Verbosity >= debugVerbosity {
-		options.Level = slog.LevelDebug
-	}
+func newLogger(p config.Process, level slog.Leveler) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
 	var handler slog.Handler = slog.NewTextHandler(os.Stderr, options)
 	if p.JSONLogs {
 		handler = slog.NewJSONHandler(os.Stderr, options)

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/eviction"
@@ -25,7 +27,7 @@ import (
 
 func (d *daemon) newRuntime() (*cri.Client, error) {
 	options := d.cfg.Runtime
-	options.Log = d.log
+	options.Log, options.Observe = d.log, d.admin.RuntimeCalled
 	return cri.New(options)
 }
 
@@ -33,10 +35,10 @@ func (d *daemon) connectAPI(ctx context.Context) (err error) {
 	if d.identity, err = identity.NewClient(d.cfg.Client, d.log); err != nil {
 		return err
 	}
-	if d.serving, err = identity.NewServing(d.cfg.Serving, d.identity.Config(), d.log); err != nil {
+	if d.serving, err = identity.NewServing(d.cfg.Serving, d.apiConfig(), d.log); err != nil {
 		return err
 	}
-	if d.api, err = newClients(d.identity.Config(), d.cfg.Events); err != nil {
+	if d.api, err = newClients(d.apiConfig(), d.cfg.Events); err != nil {
 		return err
 	}
 	d.recorder = status.NewRecorder(ctx, d.api.events, d.cfg.Node.Name)
@@ -45,11 +47,17 @@ func (d *daemon) connectAPI(ctx context.Context) (err error) {
 	return nil
 }
 
+func (d *daemon) apiConfig() *rest.Config {
+	api := d.identity.Config()
+	api.Wrap(d.admin.WatchAPI)
+	return api
+}
+
 func (d *daemon) connectNode(context.Context) (err error) {
 	runtime, images := d.runtime.Services()
 	d.node, err = node.New(node.Options{
 		Settings: d.cfg.Node, Version: config.Version, DeclaredFeatures: config.DeclaredFeatures(),
-		API: d.identity.Config(), Reconnect: d.identity.Reconnect, Runtime: runtime, Images: images,
+		API: d.apiConfig(), Reconnect: d.identity.Reconnect, Runtime: runtime, Images: images,
 		Recorder: d.recorder, Log: d.log, OnChange: d.viewChanged,
 	})
 	if err == nil {
@@ -71,7 +79,7 @@ func (d *daemon) podsView(view *node.View) plan.Node {
 	return plan.Node{
 		Runtime: view.Runtime.Name, HostIPs: view.HostIPs,
 		NetworkReady: view.Runtime.Network.Ready, NetworkFault: view.Runtime.Network.Reason,
-		ShrinkWatch: d.cfg.Resize.ShrinkWatch,
+		ShrinkWatch: d.cfg.Own.ShrinkWatch, Paused: d.admin.Paused(),
 	}
 }
 
@@ -135,6 +143,7 @@ func (d *daemon) connectUpkeep(context.Context) error {
 		NodeName: name, Layout: cfg.Layout, VolumePeriod: cfg.VolumePeriod,
 		Roster: &d.roster, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Log: d.log,
 	})
+	d.usage = usage
 	chores := upkeep.New(upkeep.Options{
 		NodeName: name, Layout: cfg.Layout, Logs: cfg.Logs, Images: cfg.Images, Synced: d.router.Synced(), Roster: &d.roster,
 		Runtime: d.runtime, Stats: usage, Volumes: d.volumes, Cgroups: d.cgroups, Recorder: d.recorder, Log: d.log,
@@ -152,6 +161,8 @@ func (d *daemon) connectUpkeep(context.Context) error {
 		NodeName: name, Config: cfg.Kubelet, GetCertificate: d.serving.GetCertificate,
 		Tokens: d.api.authn.TokenReviews(), Access: d.api.authz.SubjectAccessReviews(),
 		Pods: &d.roster, Runtime: runtime, Health: d.ping, Stats: usage, Costs: d.costs, Log: d.log,
+		InForce: func() *kubeletconfig.KubeletConfiguration { return d.settings.inForce.Load().Kubelet },
+		Metrics: nodeapi.Metrics{Own: d.metrics.Handler(), Cadvisor: d.metrics.CadvisorHandler(d.machine), Probes: d.metrics.ProbesHandler()},
 	})
 	if err == nil {
 		d.parts = append(d.parts, server.Run)

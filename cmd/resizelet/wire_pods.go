@@ -23,6 +23,7 @@ import (
 	"github.com/resizelet/resizelet/actors/watch/objects"
 	"github.com/resizelet/resizelet/actors/watch/static"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -41,7 +42,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 
 	book := ledger.New(view.Allocatable, admit.Critical)
 	claims := restoreLedger(book, d.records)
-	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d.store, Burstable: d.tiers.SetBurstable, Log: d.log})
+	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.tiers.SetBurstable, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
 	known, err := d.knownStatic(ctx)
@@ -60,11 +61,11 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	effects := d.newEffects(cache)
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
-			Config:  plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Resize.DirectCgroupWrites, MaxBackOff: cfg.Pods.MaxRestartDelay},
-			Effects: effects, Allocator: d.allocator, Status: writer, Objects: cache, Roster: &d.roster, Recorder: d.recorder, Log: d.log,
+			Config:  plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Own.DirectCgroupWrites, MaxBackOff: cfg.Pods.MaxRestartDelay},
+			Effects: effects, Allocator: d.allocator, Status: writer, Objects: cache, Roster: &d.roster, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Records: d.records, Claims: claims, Node: d.podsView(view),
-		Runtime: d.runtime, RelistPeriod: cfg.Resize.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
+		Runtime: d.runtime, RelistPeriod: cfg.Own.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
 	})
 
 	d.parts = append(d.parts, cache.Run)
@@ -88,7 +89,7 @@ func (d *daemon) newEffects(cache *objects.Cache) *effect.Node {
 		nameservers = append(nameservers, address.String())
 	}
 	runtime, _ := d.runtime.Services()
-	prober := probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes})
+	prober := probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes, Observe: d.probed})
 	launcher := launch.New(launch.Options{
 		Runtime: d.runtime, Objects: cache, Volumes: d.volumes, Hooks: prober, Recorder: d.recorder, Log: d.log,
 		Node: podspec.Node{
@@ -102,9 +103,10 @@ func (d *daemon) newEffects(cache *objects.Cache) *effect.Node {
 		Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable },
 	})
 	return &effect.Node{
-		Runtime: d.runtime, Cgroups: d.cgroups, Launcher: launcher, Volumes: d.volumes, Prober: prober, Store: d.store,
+		Runtime: d.runtime, Cgroups: d.cgroups, Launcher: launcher, Volumes: d.volumes, Prober: prober, Store: d,
 		Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, View: d.node.Current, Log: d.log,
 		Policy:   admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedUnsafeSysctls, AppArmor: launch.AppArmorEnabled()},
+		Shrunk:   func(cost cgroup.Shrink) { d.metrics.Shrunk(cost.Reclaimed, cost.Stall) },
 		Relieved: func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) },
 	}
 }

@@ -136,3 +136,19 @@ type Explanation struct {
 	// Resizes are the recent ones, oldest first, and those under way.
 	Resizes []Timeline `json:"resizes"`
 }
+
+// Dump is all that a bug report needs.
+type Dump struct {
+	Node       Node          `json:"node"`
+	Queue      []Waiting     `json:"queue"`
+	Pods       []Explanation `json:"pods"`
+	Metrics    string        `json:"metrics"`
+	Goroutines string        `json:"goroutines"`
+	// Gaps says what could not be gathered.
+	Gaps string `json:"gaps,omitempty"`
+}
+
+// Problem is the body of a refusal, and the last line of a watch that is cut off.
+type Problem struct {
+	Error string `json:"error"`
+}

@@ -27,6 +27,9 @@ func everyRoute(pod *v1.Pod) []request {
 		{http.MethodGet, "/pods", []string{"pods", "proxy"}},
 		{http.MethodGet, "/configz", []string{"configz", "proxy"}},
 		{http.MethodGet, "/stats/summary", []string{"stats"}},
+		{http.MethodGet, "/metrics", []string{"metrics"}},
+		{http.MethodGet, "/metrics/cadvisor", []string{"metrics"}},
+		{http.MethodGet, "/metrics/probes", []string{"metrics"}},
 		{http.MethodGet, "/metrics/resource", []string{"metrics"}},
 		{http.MethodGet, "/containerLogs" + name + "/main", proxy},
 	}

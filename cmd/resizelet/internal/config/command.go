@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -38,7 +37,8 @@ type Command struct {
 	nodeLabels                      map[string]string
 	externalCloud                   bool
 	allocatableIgnoresEviction      bool
-	resize                          Resize
+	settingsFile                    string
+	ownFlags                        []func(*Own) error
 
 	overrides []override
 	ignored   []string
@@ -64,8 +64,6 @@ func Parse(args []string) (*Command, error) {
 		return nil, errors.New("--kubeconfig is required: resizelet does not run without a cluster")
 	case c.rootDir == "" || c.certDir == "":
 		return nil, errors.New("--root-dir and --cert-dir cannot be empty")
-	case c.resize.ShrinkWatch < 0 || c.resize.RelistPeriod < 0:
-		return nil, errors.New("--shrink-watch and --relist-period cannot be negative")
 	}
 	// These paths are handed to the runtime and written into files.
 	for _, path := range []*string{&c.rootDir, &c.certDir} {
@@ -115,9 +113,7 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.Func("cloud-provider", "`external` leaves the Node's addresses and initialisation to a cloud controller manager", c.setCloudProvider)
 	c.addSettingFlags(f)
 
-	f.DurationVar(&c.resize.ShrinkWatch, "shrink-watch", 5*time.Second, "how long memory usage is watched before a limit is lowered")
-	f.DurationVar(&c.resize.RelistPeriod, "relist-period", time.Minute, "how often the runtime is listed in case an event was lost; 0 for never")
-	f.BoolVar(&c.resize.DirectCgroupWrites, "direct-cgroup-writes", true, "write containers' cgroups before telling the runtime; turn off where an NRI plugin rewrites sizes")
+	c.addOwnFlags(f)
 	f.BoolFunc("check", "say whether this node can be taken over, change nothing, and exit with 0 (yes), 3 (only by force) or 1 (no); "+
 		"without --kubeconfig it takes the running kubelet's flags", c.choose(Check))
 	c.addRescueFlags(f)

@@ -7,6 +7,7 @@
 package config
 
 import (
+	"errors"
 	"log/slog"
 	"net/netip"
 	"strings"
@@ -56,7 +57,7 @@ type Config struct {
 	// VolumePeriod is how long a measurement of a volume's size is reused.
 	VolumePeriod time.Duration
 
-	Resize  Resize
+	Own     Own
 	Pods    Pods
 	Pulls   Pulls
 	Static  Static
@@ -67,17 +68,6 @@ type Config struct {
 	Kubelet *kubeletconfig.KubeletConfiguration
 	// Ignored names each setting, flag and feature gate that has no effect.
 	Ignored []string
-}
-
-// Resize is the settings that the kubelet does not have.
-type Resize struct {
-	// ShrinkWatch is how long usage is watched before a memory limit is lowered.
-	ShrinkWatch time.Duration
-	// RelistPeriod is how often the runtime is listed in case an event was
-	// lost; zero for never.
-	RelistPeriod time.Duration
-	// DirectCgroupWrites is false where only the runtime may size a container.
-	DirectCgroupWrites bool
 }
 
 // Pods is what the node gives every pod.
@@ -118,8 +108,6 @@ type Static struct {
 
 // Process is about the daemon itself.
 type Process struct {
-	// Verbosity is klog's: 0 is quiet, and 4 and above are for debugging.
-	Verbosity    int
 	JSONLogs     bool
 	OOMScoreAdj  int
 	MaxOpenFiles uint64
@@ -135,7 +123,8 @@ func (c *Command) Load() (*Config, error) {
 	s.ignored = append(s.ignored, c.ignored...)
 	s.checkSupport()
 	config := s.resolve(c)
-	if err := s.err(); err != nil {
+	config.Own, err = c.loadOwn(int(s.Logging.Verbosity))
+	if err := errors.Join(s.err(), err); err != nil {
 		return nil, err
 	}
 	return config, nil

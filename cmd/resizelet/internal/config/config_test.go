@@ -73,7 +73,9 @@ func TestDefaults(t *testing.T) {
 	c := load(t, "")
 	equal(t, "name", c.Node.Name, "lab")
 	equal(t, "root", c.Layout.Root, "/var/lib/kubelet")
-	equal(t, "resize", c.Resize, Resize{ShrinkWatch: 5 * time.Second, RelistPeriod: time.Minute, DirectCgroupWrites: true})
+	equal(t, "resize", c.Own, Own{
+		ShrinkWatch: 5 * time.Second, RelistPeriod: time.Minute, DirectCgroupWrites: true, MetricsAddress: "127.0.0.1:9257", AdminSocket: "/run/resizelet/admin.sock",
+	})
 	equal(t, "margins", c.Node.Reserved.Eviction, map[v1.ResourceName]node.Margin{"memory": {Amount: 100 << 20}, "ephemeral-storage": {Share: 0.1}})
 	equal(t, "anonymous", *c.Kubelet.Authentication.Anonymous.Enabled, false)
 	equal(t, "authorization", c.Kubelet.Authorization.Mode, "Webhook")
@@ -120,7 +122,8 @@ func TestLaterSourcesWin(t *testing.T) {
 	equal(t, "reserved", fmt.Sprint(len(reserved), reserved.Cpu(), reserved.Memory()), "2 1100m 2Gi")
 	equal(t, "healthz port", *c.Kubelet.HealthzPort, 0)
 	equal(t, "quota", c.Pods.CPUQuota, false)
-	equal(t, "process", c.Process, Process{Verbosity: 4, OOMScoreAdj: -5, MaxOpenFiles: 1000000})
+	equal(t, "process", c.Process, Process{OOMScoreAdj: -5, MaxOpenFiles: 1000000})
+	equal(t, "log level", c.Own.LogLevel.String(), "DEBUG")
 	equal(t, "gates", c.Kubelet.FeatureGates, map[string]bool{"A": true, "B": true})
 }
 
@@ -235,7 +238,7 @@ func TestBadFlags(t *testing.T) {
 		"--node-labels=pool":                         "key=value",
 		"--register-with-taints=a=b":                 "has the effect",
 		"--cloud-provider=aws":                       "use external",
-		"--shrink-watch=-1s":                         "cannot be negative",
+		"--shrink-watch=-1s":                         "not a time from 0s to 24h",
 	} {
 		refuses(t, want, flags)
 	}

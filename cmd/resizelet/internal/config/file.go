@@ -64,10 +64,12 @@ func readBounded(path string) ([]byte, error) {
 	return data, err
 }
 
+var errEmpty = errors.New("the file is empty")
+
 // parse reads the text twice: with the parser that knows lines, and with the
 // kubelet's, to which yes and off are booleans.
 func (f *file) parse(data []byte) error {
-	if json.Valid(data) {
+	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
 		// The one escape of JSON that the YAML parser lacks.
 		data = []byte(strings.NewReplacer(`\\`, `\\`, `\/`, `/`).Replace(string(data)))
 	}
@@ -76,7 +78,7 @@ func (f *file) parse(data []byte) error {
 		return f.syntaxError(data, err, func(start []byte) error { _, err := documents(start); return err })
 	}
 	if len(all) == 0 || all[0].Content[0].Tag == "!!null" && len(all) == 1 {
-		return fmt.Errorf("%s: the file is empty", f.at(1))
+		return fmt.Errorf("%s: %w", f.at(1), errEmpty)
 	}
 	root := all[0].Content[0]
 	if root.Kind != yamlnodes.MappingNode {

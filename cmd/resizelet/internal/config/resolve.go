@@ -51,13 +51,11 @@ func (s *settings) resolve(c *Command) *Config {
 		Eviction: s.eviction(c.nodeName),
 		Images:   s.images(),
 		Logs:     s.logs(),
-		Resize:   c.resize,
 		Pods:     s.pods(),
 		Pulls:    s.pulls(),
 		Static:   Static{Path: s.StaticPodPath, Recheck: s.period("fileCheckFrequency", s.FileCheckFrequency)},
 		Events:   Rate{QPS: atLeast(s, "eventRecordQPS", *s.EventRecordQPS, 0), Burst: atLeast(s, "eventBurst", s.EventBurst, 1)},
 		Process: Process{
-			Verbosity:    int(s.Logging.Verbosity),
 			JSONLogs:     oneOf(s, "logging.format", s.Logging.Format, "text", "json") == "json",
 			OOMScoreAdj:  int(between(s, "oomScoreAdj", *s.OOMScoreAdj, -1000, 1000)),
 			MaxOpenFiles: uint64(atLeast(s, "maxOpenFiles", s.MaxOpenFiles, 0)),

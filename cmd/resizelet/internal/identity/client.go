@@ -45,10 +45,11 @@ type ClientOptions struct {
 
 // Client is the node's way to the apiserver.
 type Client struct {
-	opts   ClientOptions
-	log    *slog.Logger
-	config *rest.Config
-	dialer *connrotation.Dialer
+	opts        ClientOptions
+	log         *slog.Logger
+	config      *rest.Config
+	dialer      *connrotation.Dialer
+	fixedExpiry time.Time // of the certificate in a kubeconfig that is used as it stands
 
 	// The rest is unset where the kubeconfig is used as it stands.
 	manager certificate.Manager
@@ -111,7 +112,7 @@ func (c *Client) Run(ctx context.Context) {
 }
 
 func (c *Client) useAsItStands(config *rest.Config) error {
-	config.Dial = c.dialer.DialContext
+	config.Dial, c.fixedExpiry = c.dialer.DialContext, expiryIn(config)
 	transport, err := rest.TransportFor(config)
 	if err != nil {
 		return fmt.Errorf("use the kubeconfig %s: %w", c.opts.Kubeconfig, err)

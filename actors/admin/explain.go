@@ -1,0 +1,199 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// account is the telling of where one pod's resize stands. It is pure.
+type account struct {
+	pod        *roster.Pod
+	node       report.Node
+	queue      []report.Waiting
+	neighbours []*roster.Pod
+	now        time.Time
+
+	sentences []string
+}
+
+func (a *account) say(format string, args ...any) {
+	a.sentences = append(a.sentences, fmt.Sprintf(format, args...))
+}
+
+func (a *account) since(t time.Time) string { return report.Age(a.now.Sub(t)) }
+
+func (a *account) tell() []string {
+	z := &a.pod.Sizing
+	switch z.State {
+	case report.Ended:
+		a.say("The pod has ended (%s), so it holds no room and is not resized.", cmp.Or(a.pod.Status.Reason, string(a.pod.Status.Phase)))
+	case report.NotAdmitted, "":
+		a.unadmitted()
+	case report.Settled:
+		a.say("No resize is under way: generation %d is granted and in force, and the pod holds %s.", a.pod.Generation, room(z.Held))
+	default:
+		if z.Waiting != nil {
+			a.waiting(z.Waiting)
+		}
+		if z.Active != nil {
+			a.applying(z.Active)
+		}
+	}
+	if len(z.Unsupported) > 0 {
+		a.say("This node does not support %s, so it starts none of the pod's containers. Run the pod on a node with the kubelet.", strings.Join(z.Unsupported, ", "))
+	}
+	if api := a.node.API; !api.OK {
+		a.say("The apiserver cannot be reached (%s). Until it can, no newer patch arrives and the pod's status there may be out of date.", api.Error)
+	}
+	return a.sentences
+}
+
+func (a *account) unadmitted() {
+	z := &a.pod.Sizing
+	a.say("The pod has not been admitted. It will be judged at its newest size, which requests %s; the node has %s free.", room(z.Desired.Requests()), a.free())
+	if z.Answer != "" {
+		a.say("%s.", z.Answer)
+	}
+}
+
+func (a *account) free() report.Room {
+	return report.Room{MilliCPU: max(a.node.Free.MilliCPU, 0), Memory: max(a.node.Free.Memory, 0)}
+}
+
+func (a *account) waiting(asked *record.Resize) {
+	z := &a.pod.Sizing
+	subject := fmt.Sprintf("Generation %d (%s)", asked.Generation, changes(asked))
+	at := slices.IndexFunc(a.queue, func(w report.Waiting) bool { return w.UID == string(a.pod.UID) })
+	switch {
+	case z.State == report.Unstored:
+		a.say("%s fits, but nothing is granted before it is on disk. %s.", subject, z.Answer)
+		a.say("It goes ahead by itself once the store can be written.")
+	case at < 0:
+		a.say("%s has been with the allocator for %s, whose answer takes one write to the store.", subject, a.since(asked.Seen))
+	case a.queue[at].State == report.Infeasible:
+		a.say("%s is Infeasible: the pod would request %s, and the whole node has %s.", subject, a.queue[at].Wants, a.node.Allocatable)
+		a.say("The pod keeps its present size. Ask for less, reserve less of the node, or move the pod to a larger one.")
+	case a.pod.DeletionTimestamp != nil:
+		a.say("%s is Deferred, and stays so: a pod that is terminating is granted no more than it has.", subject)
+	default:
+		a.deferred(subject, at)
+	}
+}
+
+func (a *account) deferred(subject string, at int) {
+	w := a.queue[at]
+	a.say("%s has been Deferred for %s: the pod would request %s, and the node is %s short.", subject, a.since(w.Since), w.Wants, w.Lacks)
+	if at > 0 {
+		a.say("It is number %d of %d in the queue. Those ahead get the first chance at freed room, but one that does not fit holds nobody up.", at+1, len(a.queue))
+	}
+	fits := report.Room{MilliCPU: w.Wants.MilliCPU - w.Lacks.MilliCPU, Memory: w.Wants.Memory - w.Lacks.Memory}
+	a.say("It goes ahead by itself once other pods give up %s, by shrinking or ending. A request of at most %s would be granted now.", w.Lacks, fits)
+	for r, lacks := range (sizes.Room{sizes.CPU: w.Lacks.MilliCPU, sizes.Memory: w.Lacks.Memory}) {
+		if lacks > 0 {
+			a.holders(sizes.Resource(r))
+		}
+	}
+}
+
+// holders names the neighbours that have most of a resource.
+func (a *account) holders(r sizes.Resource) {
+	const few = 3
+	only := func(n int64) report.Room {
+		var amount sizes.Room
+		amount[r] = n
+		return room(amount)
+	}
+	others := slices.DeleteFunc(slices.Clone(a.neighbours), func(p *roster.Pod) bool { return p.UID == a.pod.UID || p.Sizing.Held[r] == 0 })
+	slices.SortStableFunc(others, func(p, q *roster.Pod) int { return cmp.Compare(q.Sizing.Held[r], p.Sizing.Held[r]) })
+	var named []string
+	for _, p := range others[:min(few, len(others))] {
+		text := fmt.Sprintf("%s holds %s", nameOf(p.Pod), only(p.Sizing.Held[r]))
+		if leaving := p.Sizing.Held[r] - p.Sizing.Allocated[r].Request.Value(); p.Stage == roster.Stopping {
+			text += " and is stopping"
+		} else if leaving > 0 {
+			text += fmt.Sprintf(" and gives back %s once its shrink is in force", only(leaving))
+		}
+		named = append(named, text)
+	}
+	if named != nil {
+		a.say("Of the other pods, %s.", strings.Join(named, "; "))
+	}
+}
+
+func (a *account) applying(active *record.Resize) {
+	z := &a.pod.Sizing
+	a.say("Generation %d (%s) was granted %s ago, and is not yet in force.", active.Generation, changes(active), a.since(cmp.Or(active.Granted, active.Seen)))
+	if paused := a.node.PausedSince; !paused.IsZero() {
+		a.say("Resizes on this node have been paused for %s. It goes on after `resizectl resume`.", a.since(paused))
+	}
+	for _, h := range z.Holds {
+		a.say("The memory limit of %s stays as it is: %s is in use that cannot be reclaimed, and the new limit is %s.", owner(h.Container), report.Memory(h.Usage), report.Memory(h.Limit))
+		a.say("The shrink completes by itself once the program frees %s. A patch with a higher limit ends the wait too.", report.Memory(max(h.Usage-h.Limit, 1)))
+	}
+	for _, task := range z.Tasks {
+		switch what := fmt.Sprintf(doing[task.Kind], owner(task.Container)); {
+		case task.Failure != "":
+			a.say("For %s it has failed in %s, and keeps trying: %s.", a.since(task.Since), what, task.Failure)
+		case task.Kind != roster.Watching || len(z.Holds) == 0:
+			a.say("For %s it has been %s.", a.since(task.Since), what)
+		}
+	}
+	if runtime := a.node.Runtime; !runtime.OK {
+		a.say("The container runtime does not answer (%s). The resize ends by itself once it does.", runtime.Error)
+	}
+}
+
+var doing = map[roster.TaskKind]string{
+	roster.Storing:  "storing the progress of %s",
+	roster.Writing:  "writing the cgroup of %s",
+	roster.Updating: "waiting for the runtime to record the size of %s",
+	roster.Watching: "watching the memory of %s for peaks above the new limit",
+	roster.Halting:  "waiting for %s to stop, within its grace period",
+	roster.Pulling:  "fetching the image of %s",
+	roster.Starting: "starting %s",
+	roster.Volumes:  "updating the volumes of %s",
+}
+
+func owner(container string) string {
+	if container == "" {
+		return "the pod"
+	}
+	return fmt.Sprintf("container %q", container)
+}
+
+func changes(z *record.Resize) string {
+	var all []string
+	for _, c := range report.Changes(z.From, z.To) {
+		all = append(all, c.String())
+	}
+	if all == nil {
+		return "its allocated size"
+	}
+	return strings.Join(all, ", ")
+}
+
+func timelines(z *roster.Sizing) []report.Timeline {
+	all := make([]report.Timeline, 0, len(z.History)+2)
+	for _, past := range z.History {
+		all = append(all, report.TimelineOf(past))
+	}
+	for _, open := range []*record.Resize{z.Active, z.Waiting} {
+		if open != nil {
+			all = append(all, report.TimelineOf(*open))
+		}
+	}
+	return all
+}
+
+func (s survey) explain(pod *roster.Pod, described report.Pod, node report.Node) report.Explanation {
+	a := account{pod: pod, node: node, queue: s.queue(), neighbours: s.pods, now: time.Now()}
+	return report.Explanation{Pod: described, Sentences: a.tell(), Resizes: timelines(&pod.Sizing)}
+}

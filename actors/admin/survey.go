@@ -1,0 +1,178 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/stats"
+	"github.com/resizelet/resizelet/metrics"
+	"github.com/resizelet/resizelet/metrics/report"
+)
+
+const (
+	// patience bounds the wait for the allocator, and for the usage of containers
+	// that only the runtime can see.
+	patience = 2 * time.Second
+	// sampleTime is over how long CPU usage is measured: two periods of a quota.
+	sampleTime = 200 * time.Millisecond
+)
+
+var errStarting = errors.New("the daemon is waiting for the container runtime, and knows nothing of pods yet")
+
+// survey is the node at one moment.
+type survey struct {
+	parts *Parts
+	room  allocator.View
+	pods  []*roster.Pod // by name
+}
+
+func (a *Admin) survey(ctx context.Context) (s survey, err error) {
+	if s.parts = a.parts.Load(); s.parts == nil {
+		return s, errStarting
+	}
+	s.pods = a.opts.Roster.Newest()
+	slices.SortFunc(s.pods, func(a, b *roster.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	s.room, err = s.parts.Allocator.Look(ctx)
+	return s, err
+}
+
+func (a *Admin) node(s survey) report.Node {
+	n := report.Node{
+		Name: a.opts.NodeName, Version: a.opts.Version, Started: a.started, Starting: s.parts == nil,
+		PausedSince: a.pause.began(), LogLevel: strings.ToLower(a.opts.Level.Level().String()),
+		Allocatable: room(s.room.Allocatable), Held: room(s.room.Held), Free: room(s.room.Allocatable.Minus(s.room.Held)),
+		Waiting: len(s.room.Queue),
+		Runtime: a.peers[metrics.Runtime].read(), API: a.peers[metrics.API].read(), Store: a.peers[metrics.Store].read(),
+		Settings: a.settings.read(), NeedRestart: *a.needRestart.Load(),
+	}
+	for _, pod := range s.pods {
+		if pod.Sizing.State != report.Ended {
+			n.Pods++
+		}
+		if pod.Sizing.Active != nil {
+			n.InProgress++
+		}
+	}
+	return n
+}
+
+// state serves a scrape. What cannot be read is left out.
+func (a *Admin) state() metrics.State {
+	ctx := context.Background()
+	s, err := a.survey(ctx)
+	state := metrics.State{Node: a.node(s)}
+	if state.Node.Starting = err != nil; s.parts != nil {
+		state.Pods, state.Queue = describeAll(s.pods, nil, s.read(ctx, s.pods)), s.queue()
+		state.ClientCertificate, state.ServingCertificate = s.parts.Expiries()
+	}
+	return state
+}
+
+func (s survey) read(ctx context.Context, pods []*roster.Pod) []stats.PodCounters {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	all := make([]stats.PodCounters, len(pods))
+	for i, pod := range pods {
+		if pod.Stage != roster.Finished {
+			all[i], _ = s.parts.Usage.Counters(ctx, pod)
+		}
+	}
+	return all
+}
+
+// measure describes pods, with their use of CPU over the next moment.
+func (s survey) measure(ctx context.Context, pods []*roster.Pod) []report.Pod {
+	before := s.read(ctx, pods)
+	select {
+	case <-ctx.Done():
+	case <-time.After(sampleTime):
+	}
+	return describeAll(pods, before, s.read(ctx, pods))
+}
+
+func describeAll(pods []*roster.Pod, before, after []stats.PodCounters) []report.Pod {
+	all := make([]report.Pod, len(pods))
+	for i, pod := range pods {
+		all[i] = describe(pod)
+		for j := range all[i].Containers {
+			c := &all[i].Containers[j]
+			now, running := after[i].Containers[c.Name]
+			if !running {
+				continue
+			}
+			c.Usage = &report.Usage{
+				Memory: int64(now.WorkingSet), CPUSeconds: now.CPU.Seconds(),
+				ThrottledSeconds: now.Throttled.Seconds(), Periods: now.Periods, ThrottledPeriods: now.ThrottledPeriods,
+			}
+			if before == nil {
+				continue
+			}
+			if then, ok := before[i].Containers[c.Name]; ok && now.At.After(then.At) {
+				c.Usage.MilliCPU = int64(1000 * (now.CPU - then.CPU).Seconds() / now.At.Sub(then.At).Seconds())
+			}
+		}
+	}
+	return all
+}
+
+func describe(pod *roster.Pod) report.Pod {
+	z := &pod.Sizing
+	p := report.Pod{
+		Name: nameOf(pod.Pod), UID: string(pod.UID), Phase: string(pod.Status.Phase), Generation: pod.Generation,
+		State: cmp.Or(z.State, report.NotAdmitted), Held: room(z.Held), HeldShrinks: len(z.Holds), Unsupported: z.Unsupported,
+		Containers: make([]report.Container, len(z.Containers)),
+	}
+	if z.Waiting != nil {
+		p.WaitingSince = z.Waiting.Seen
+	}
+	if z.Active != nil {
+		p.GrantedAt = cmp.Or(z.Active.Granted, z.Active.Seen)
+	}
+	for i, c := range z.Containers {
+		p.Containers[i] = report.Container{Name: c.Name, Desired: size(c.Desired)}
+		if p.State != report.NotAdmitted && p.State != report.Ended {
+			p.Containers[i].Allocated = new(size(c.Allocated))
+		}
+		if c.Running {
+			p.Containers[i].Actuated = new(size(c.Actuated))
+		}
+	}
+	return p
+}
+
+func (s survey) queue() []report.Waiting {
+	queue := make([]report.Waiting, len(s.room.Queue))
+	for i, w := range s.room.Queue {
+		queue[i] = report.Waiting{
+			Name: nameOf(w.Pod), UID: string(w.Pod.UID), State: report.Deferred, Since: w.Since,
+			Priority: ptr.Deref(w.Pod.Spec.Priority, 0), QOS: string(sizes.QOS(w.Pod)),
+			Wants: room(sizes.Of(w.Pod).Total().Requests()), Lacks: room(w.Lacks),
+		}
+		if w.Verdict == ledger.Infeasible {
+			queue[i].State = report.Infeasible
+		}
+	}
+	return queue
+}
+
+func room(r sizes.Room) report.Room {
+	return report.Room{MilliCPU: r[sizes.CPU], Memory: r[sizes.Memory]}
+}
+
+func size(s sizes.Size) report.Size {
+	return report.Size{Requests: room(s.Requests()), Limits: report.Room{MilliCPU: s[sizes.CPU].Limit.Value(), Memory: s[sizes.Memory].Limit.Value()}}
+}

@@ -1,0 +1,87 @@
+package stats
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/metrics"
+	"github.com/resizelet/resizelet/metrics/report"
+)
+
+// sandboxImage stands for an image that only the runtime knows. Queries tell a
+// container's series from a pod's by whether there is an image at all.
+const sandboxImage = "pause"
+
+// Groups reads every cgroup that /metrics/cadvisor shows.
+func (r *Reader) Groups(ctx context.Context) (groups []metrics.Group) {
+	if whole, ok := r.read(r.opts.Cgroups.Node()); ok {
+		devices, err := readDevices(os.Getpid())
+		r.note("The node's network cannot be read", err)
+		groups = append(groups, metrics.Group{Path: "/", Stats: whole.Stats, Network: devices})
+	}
+	if pods, ok := r.read(r.opts.Cgroups.Kubepods()); ok {
+		groups = append(groups, r.present(r.opts.Cgroups.Kubepods(), pods, 0))
+	}
+	for _, pod := range r.opts.Roster.All() {
+		if pod.Stage != roster.Finished {
+			groups = append(groups, r.groupsOf(ctx, pod)...)
+		}
+	}
+	return groups
+}
+
+func (r *Reader) groupsOf(ctx context.Context, pod *roster.Pod) []metrics.Group {
+	counters, ok := r.Counters(ctx, pod)
+	if !ok {
+		return nil
+	}
+	parent := r.groupOf(pod)
+	whole := r.present(parent, counters.Counters, pod.Sizing.Allocated.Requests()[sizes.CPU])
+	whole.Started = ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Time
+	groups := []metrics.Group{whole}
+
+	if own, found := r.opts.Cgroups.Container(parent, pod.SandboxID); found {
+		if reading, ok := r.read(own); ok {
+			g := r.present(own, reading, 0)
+			g.RuntimeID, g.Image, g.Network = pod.SandboxID, sandboxImage, r.devices(own)
+			groups = append(groups, g)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(counters.Containers)) {
+		reading, id := counters.Containers[name], pod.Containers[name].Current.ID
+		spec := ptr.Deref(podspec.Find(pod.Pod, name), v1.Container{})
+		g := metrics.Group{Path: reading.ID, Stats: reading.Stats}
+		if own, found := r.opts.Cgroups.Container(parent, id); found {
+			g = r.present(own, reading, spec.Resources.Requests.Cpu().MilliValue())
+		}
+		g.Container, g.RuntimeID, g.Image, g.Started = name, id, spec.Image, startOf(&pod.Status, name)
+		groups = append(groups, g)
+	}
+	for i := range groups {
+		groups[i].Name = report.Name{Namespace: pod.Namespace, Pod: pod.Name}
+	}
+	return groups
+}
+
+// present adds a group's settings to its counters. A v2 weight cannot be turned
+// back into shares, so there they come from the request.
+func (r *Reader) present(group cgroup.Group, counters Counters, millicores int64) metrics.Group {
+	g := metrics.Group{Path: group.Parent(), Stats: counters.Stats}
+	if values, err := group.Read(); err == nil {
+		g.Shares, g.Quota, g.Period = values.Weight, max(values.Quota, 0), values.Period
+		if r.opts.Cgroups.Unified() {
+			g.Shares = units.Shares(millicores)
+		}
+	}
+	return g
+}

@@ -1,0 +1,196 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/resizelet/resizelet/actors/admin"
+	"github.com/resizelet/resizelet/actors/admin/client"
+)
+
+// DefaultSettingsFile is read if it exists.
+const DefaultSettingsFile = "/etc/resizelet/settings.yaml"
+
+// Own is the settings that the kubelet does not have. They have a file of their
+// own, so that the kubelet's stays valid for the kubelet.
+type Own struct {
+	// ShrinkWatch is how long usage is watched before a memory limit is lowered.
+	ShrinkWatch time.Duration
+	// RelistPeriod is how often the runtime is listed in case an event was
+	// lost; zero for never.
+	RelistPeriod time.Duration
+	// DirectCgroupWrites is false where only the runtime may size a container.
+	DirectCgroupWrites bool
+	LogLevel           slog.Level
+	// MetricsAddress is empty for no plain listener.
+	MetricsAddress string
+	AdminSocket    string
+}
+
+// ownSetting is a key of the file and the flag that overrides it. Both go
+// through the one parser.
+type ownSetting struct {
+	key, flag, usage string
+	set              func(o *Own, text string) error
+}
+
+var ownSettings = []ownSetting{
+	{"shrinkWatch", "shrink-watch", "the `time` for which memory usage is watched before a limit is lowered (default 5s)",
+		func(o *Own, text string) error { return setDuration(&o.ShrinkWatch, text) }},
+	{"relistPeriod", "relist-period", "the `time` between lists of the runtime, in case an event was lost; 0 for never (default 1m)",
+		func(o *Own, text string) error { return setDuration(&o.RelistPeriod, text) }},
+	{"directCgroupWrites", "direct-cgroup-writes", "write containers' cgroups before telling the runtime; set to false where an NRI plugin rewrites sizes (default true)",
+		(*Own).setDirectWrites},
+	{"logLevel", "log-level", "the log's `level`: debug, info, warn or error (default info, or debug from -v=4)",
+		func(o *Own, text string) (err error) { o.LogLevel, err = admin.ParseLevel(text); return err }},
+	{"metricsAddress", "metrics-address", "the `address:port` of the plain /metrics listener, or off (default 127.0.0.1:9257)",
+		(*Own).setMetricsAddress},
+	{"adminSocket", "admin-socket", "the `path` of the socket for resizectl (default " + client.DefaultSocket + ")",
+		(*Own).setAdminSocket},
+}
+
+func setDuration(into *time.Duration, text string) (err error) {
+	if *into, err = time.ParseDuration(text); err != nil || *into < 0 || *into > 24*time.Hour {
+		return fmt.Errorf("%.40q is not a time from 0s to 24h, such as 30s", text)
+	}
+	return nil
+}
+
+func (o *Own) setDirectWrites(text string) error {
+	if o.DirectCgroupWrites = text == "true"; !o.DirectCgroupWrites && text != "false" {
+		return fmt.Errorf("%.40q is not true or false", text)
+	}
+	return nil
+}
+
+func (o *Own) setMetricsAddress(text string) error {
+	if text == "off" || text == "false" || text == "" { // to YAML, a bare off is false
+		o.MetricsAddress = ""
+		return nil
+	}
+	o.MetricsAddress = text
+	if _, port, named := strings.Cut(text, ":"); named && (text[0] == ':' || strings.HasPrefix(text, "localhost:")) {
+		text = "0.0.0.0:" + port
+	}
+	if address, err := netip.ParseAddrPort(text); err != nil || address.Port() == 0 {
+		return fmt.Errorf("%.60q is not an address and a port, such as 127.0.0.1:9257, or off", o.MetricsAddress)
+	}
+	return nil
+}
+
+func (o *Own) setAdminSocket(text string) error {
+	const longest = 107 // what the kernel takes
+	if o.AdminSocket = text; !filepath.IsAbs(text) || len(text) > longest {
+		return fmt.Errorf("%.120q is not an absolute path of at most %d bytes", text, longest)
+	}
+	return nil
+}
+
+func (c *Command) addOwnFlags(f *pflag.FlagSet) {
+	f.StringVar(&c.settingsFile, "settings", DefaultSettingsFile, "the `file` with resizelet's own settings, which the next flags override; the default one need not exist")
+	for _, s := range ownSettings {
+		note := func(text string) error {
+			c.ownFlags = append(c.ownFlags, func(o *Own) error { return s.set(o, text) })
+			return s.set(new(Own), text)
+		}
+		if strings.Contains(s.usage, "`") {
+			f.Func(s.flag, s.usage, note)
+		} else {
+			f.BoolFunc(s.flag, s.usage, note)
+		}
+	}
+}
+
+// loadOwn lays the file and then the flags over the defaults.
+func (c *Command) loadOwn(verbosity int) (Own, error) {
+	o := Own{ShrinkWatch: 5 * time.Second, RelistPeriod: time.Minute, DirectCgroupWrites: true, MetricsAddress: "127.0.0.1:9257", AdminSocket: client.DefaultSocket}
+	const showsEveryStep = 4
+	if verbosity >= showsEveryStep {
+		o.LogLevel = slog.LevelDebug
+	}
+	if _, err := os.Stat(c.settingsFile); c.settingsFile != DefaultSettingsFile || !errors.Is(err, fs.ErrNotExist) {
+		if err := o.read(c.settingsFile); err != nil {
+			return o, err
+		}
+	}
+	for _, set := range c.ownFlags {
+		if err := set(&o); err != nil {
+			return o, err
+		}
+	}
+	return o, nil
+}
+
+func (o *Own) read(path string) error {
+	data, err := readBounded(path)
+	if err != nil {
+		return fmt.Errorf("read resizelet's settings: %w", err)
+	}
+	f := &file{path: path, origins: map[string]string{}}
+	if err := f.parse(data); errors.Is(err, errEmpty) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var faults []error
+	for _, lost := range f.ignored { // a repeated key, or a second document
+		faults = append(faults, errors.New(lost))
+	}
+	for _, key := range slices.Sorted(maps.Keys(f.values)) {
+		if err := o.take(key, f.values); err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", f.where(key), err))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (o *Own) take(key string, values object) error {
+	i := slices.IndexFunc(ownSettings, func(s ownSetting) bool { return s.key == key })
+	switch {
+	case i < 0:
+		return fmt.Errorf("%.60q is not a setting; the nearest is %s", key, nearestKey(key))
+	case values[key] == nil:
+		return nil
+	}
+	if err := ownSettings[i].set(o, fmt.Sprint(values[key])); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+func nearestKey(typed string) string {
+	typed = strings.ToLower(typed[:min(len(typed), 60)])
+	return slices.MinFunc(ownSettings, func(a, b ownSetting) int {
+		return edits(typed, strings.ToLower(a.key)) - edits(typed, strings.ToLower(b.key))
+	}).key
+}
+
+// edits counts the bytes to add, drop or replace to make one text of the other.
+func edits(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		corner := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				corner++
+			}
+			corner, row[j+1] = row[j+1], min(corner, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/resizelet/resizelet/actors/admin"
+	"github.com/resizelet/resizelet/actors/pod/probe"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/metrics"
+	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// serveAdmin comes before all that can wait, so that an operator can ask what for.
+func (d *daemon) serveAdmin(level *slog.LevelVar) (stop func(), err error) {
+	d.metrics = metrics.New(d.log)
+	d.admin = admin.New(admin.Options{
+		NodeName: d.cfg.Node.Name, Version: config.Version, StateDir: d.cfg.Layout.Own(),
+		Roster: &d.roster, Metrics: d.metrics, Level: level, Log: d.log,
+	})
+	return d.admin.Serve(d.cfg.Own.AdminSocket, d.cfg.Own.MetricsAddress)
+}
+
+func (d *daemon) connectAdmin(context.Context) error {
+	d.admin.Attach(admin.Parts{
+		Allocator: d.allocator, Router: d.router, Usage: d.usage,
+		Expiries: func() (client, serving time.Time) { return d.identity.Expiry(), d.serving.Expiry() },
+	})
+	return nil
+}
+
+// Commit writes to the store, and notes how that went.
+func (d *daemon) Commit(changes ...record.Change) error {
+	began := time.Now()
+	err := d.store.Commit(changes...)
+	d.admin.Committed(time.Since(began), err)
+	return err
+}
+
+func (d *daemon) probed(t probe.Target, kind probe.Kind, result probe.Result, took time.Duration) {
+	d.metrics.Probed(metrics.Probe{
+		Name: report.Name{Namespace: t.Pod.Namespace, Pod: t.Pod.Name}, UID: string(t.Pod.UID), Container: t.Container.Name,
+		Kind: string(kind), Result: string(result), Took: took,
+	})
+}
+
+func (d *daemon) machine() metrics.Machine {
+	capacity := d.node.Current().Capacity
+	return metrics.Machine{Cores: capacity.Cpu().Value(), Memory: capacity.Memory().Value(), Groups: d.usage.Groups(context.Background())}
+}

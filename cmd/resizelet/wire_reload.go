@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"reflect"
+	"slices"
+	"sync/atomic"
+
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/cmd/resizelet/internal/reload"
+)
+
+// settings is where the configuration comes from, and what of it is in force.
+type settings struct {
+	command *config.Command
+	hangUps chan os.Signal
+	level   slog.LevelVar
+	inForce atomic.Pointer[config.Config]
+
+	// What was last logged. Only the watch touches these.
+	fault       string
+	needRestart []string
+}
+
+func (d *daemon) connectReload(context.Context) error {
+	d.add(func(ctx context.Context) {
+		reload.Watch(ctx, d.settings.command.Files(), d.settings.hangUps, d.log, d.reload)
+	})
+	return nil
+}
+
+// reload checks all of the settings before it applies any.
+func (d *daemon) reload() {
+	s := d.settings
+	next, err := s.command.Load()
+	if err == nil {
+		err = next.Node.Reserved.Check(d.node.Current().Capacity)
+	}
+	if err != nil {
+		if err.Error() != s.fault {
+			d.log.Error("The settings on disk are wrong, so nothing is changed", "err", err)
+		}
+		s.fault = err.Error()
+		d.admin.Reloaded(nil, err)
+		return
+	}
+
+	before := s.inForce.Load()
+	now, needRestart := before.Reloaded(next)
+	s.inForce.Store(now)
+	d.node.SetReserved(now.Node.Reserved)
+	d.router.SetShrinkWatch(now.Own.ShrinkWatch)
+	if now.Own.LogLevel != before.Own.LogLevel { // else resizectl's choice stands
+		s.level.Set(now.Own.LogLevel)
+	}
+	d.admin.Reloaded(needRestart, nil)
+
+	if s.fault != "" || now.Own != before.Own || !reflect.DeepEqual(now.Kubelet, before.Kubelet) {
+		d.log.Info("Reloaded the settings")
+	}
+	if len(needRestart) > 0 && !slices.Equal(needRestart, s.needRestart) {
+		d.log.Warn("Some changed settings apply only after a restart", "settings", needRestart)
+	}
+	s.fault, s.needRestart = "", needRestart
+}
