@@ -69,6 +69,9 @@ func (p *pod) inForce() (room sizes.Room) {
 		}
 		room = room.Plus(has)
 	}
+	if p.group != nil && p.shape.Level != (sizes.Size{}) { // the containers share what the pod has
+		room = room.Min(p.group.size.Requests())
+	}
 	return room
 }
 

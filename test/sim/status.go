@@ -39,14 +39,14 @@ func (w *world) checkReport(p *pod, s *v1.PodStatus) {
 	if int(s.ObservedGeneration) > len(p.specs) {
 		w.violate(movesOn, "%s has observed generation %d of %d", p.uid, s.ObservedGeneration, len(p.specs))
 	}
-	settled := s.ObservedGeneration > 0 && condition(s, v1.PodResizePending) == nil && condition(s, v1.PodResizeInProgress) == nil
+	settled := s.ObservedGeneration >= w.actor(p).origin.Pod.Generation && condition(s, v1.PodResizePending) == nil && condition(s, v1.PodResizeInProgress) == nil
 	for i, c := range statuses(s) {
 		r := p.runOf(c)
 		switch {
 		case r == nil && c.ContainerID == "":
 		case r == nil || r.index != i || r.State == plan.Created || c.RestartCount < int32(r.Attempt):
 			w.violate(tellsTruth, "%s shows %s, restart %d, as its %s", p.uid, c.ContainerID, c.RestartCount, c.Name)
-		case c.State.Terminated != nil && r.State == plan.Running:
+		case c.State.Terminated != nil && c.State.Terminated.ContainerID == c.ContainerID && r.State == plan.Running:
 			w.violate(tellsTruth, "%s is shown as terminated, and runs", r.ID)
 		case c.State.Running != nil && r.State == plan.Running && settled && !p.tampered:
 			w.checkSettled(p, r, c, sizes.Of(p.specs[s.ObservedGeneration-1]))

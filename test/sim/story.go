@@ -22,7 +22,7 @@ func (w *world) setUp(unified, direct bool, watch time.Duration, room sizes.Room
 	w.config = plan.Config{Kernel: sizes.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
 	w.node = plan.Node{Runtime: "sim", HostIPs: []string{"10.0.0.1"}, NetworkReady: true, ShrinkWatch: watch}
 	w.allocatable = room
-	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s; %+v", showRoom(room), unified, direct, watch, w.weather)
+	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s, lost events %t", showRoom(room), unified, direct, watch, w.losesEvents)
 	w.boot()
 }
 

@@ -25,6 +25,7 @@ func (p *Pod) actuate() {
 			for _, r := range sizes.Resources {
 				c.size[r] = p.reachable(c, r)
 			}
+			c.unfunded = c.unfunded && !c.size.Same(c.target)
 		}
 	}
 	for _, c := range p.sized() {
@@ -204,14 +205,24 @@ func (p *Pod) sizeReady(c *container) bool {
 		return true
 	}
 	g := &p.group
-	return c.size.Same(c.target) && (g.state[sizes.CPU] != suspect && g.state[sizes.Memory] != suspect || !g.made) ||
-		p.stuck() && c.size != (sizes.Size{})
+	for _, r := range sizes.Resources {
+		raised := g.state[r] == clean && g.target[r].Within(g.kernel[r])
+		if g.blind[r] || !c.size[r].Same(c.target[r]) && (c.unfunded || !raised || !p.shrinkStuck(r)) {
+			return false
+		}
+	}
+	return true
 }
 
-// stuck reports whether some part of a resize is held or failing.
-func (p *Pod) stuck() bool {
-	return p.node.Paused || slices.ContainsFunc(p.groups(), func(g *group) bool {
-		return g.shrink.usage > 0 && g.id != "" || p.trouble(g) != nil
+// shrinkStuck reports whether a running container has more of the resource than
+// it is allocated, and is not about to give it up.
+func (p *Pod) shrinkStuck(r sizes.Resource) bool {
+	return slices.ContainsFunc(p.sized(), func(c *container) bool {
+		if c.live == nil || c.ceiling(r).Within(c.target[r]) || c.live.halt != nil {
+			return false
+		}
+		waitsToRestart := c.restartsToResize() && c.restart == record.NoRestart
+		return p.node.Paused || waitsToRestart || r == sizes.Memory && c.live.shrink.usage > 0 || p.failing(&c.live.group)
 	})
 }
 

@@ -30,6 +30,12 @@ func (p *Pod) adopt(grouped bool) {
 			p.halt(c, p.grace()) // it may have been signalled already
 		}
 	}
+	for _, c := range p.sized() {
+		if c.live == nil {
+			p.adoptIdle(c)
+		}
+	}
+	p.fundIdle()
 	if !grouped {
 		return
 	}
@@ -37,23 +43,51 @@ func (p *Pod) adopt(grouped bool) {
 	// no request can be read back from the kernel.
 	p.group.made = true
 	for _, r := range sizes.Resources {
-		at := p.allocated.TotalWith(r, func(i int) sizes.Pair { return p.containers[i].ceiling(r) })
+		at := p.ceiling(r)
 		at.Request = sizes.Exactly(min(at.Request.Value(), p.account.held[r]))
 		p.group.assume(r, at, suspect)
 	}
 }
 
+// adoptIdle guesses the size of a container that does not run: that of its last
+// run, or its allocation where that is less.
+func (p *Pod) adoptIdle(c *container) {
+	c.size = c.target
+	if r := c.newest(); r != nil && r.Limits != nil {
+		last := p.config.Kernel.Recorded(*r.Limits, p.candidates(c, r)...)
+		for _, res := range sizes.Resources {
+			c.size[res] = last[res].Min(c.target[res])
+		}
+	}
+}
+
+// fundIdle takes back the guesses that would count room twice, because a sibling
+// has yet to give it up. Those containers wait for their allocated size.
+func (p *Pod) fundIdle() {
+	for _, r := range sizes.Resources {
+		for _, c := range slices.Backward(p.sized()) {
+			if c.live == nil && p.ceiling(r).Request.Value() > p.account.held[r] {
+				c.size[r].Request, c.unfunded = sizes.Amount{}, true
+			}
+		}
+	}
+}
+
+// candidates are the sizes that a run may have, the likeliest first.
+func (p *Pod) candidates(c *container, r *run) []sizes.Size {
+	switch stored, ok := p.saved.Containers[c.spec.Name]; {
+	case ok && stored.ID == r.ID && stored.Actuated != (record.Size{}):
+		return []sizes.Size{sizes.StoredSize(stored.Actuated), c.target}
+	case c.attempted:
+		return []sizes.Size{c.size, c.target}
+	}
+	return []sizes.Size{c.target}
+}
+
 // adoptRun works out the size of a running container that this daemon did not
 // see start.
 func (p *Pod) adoptRun(c *container, r *run, o Outcome) {
-	candidates := []sizes.Size{c.target}
-	stored, ok := p.saved.Containers[c.spec.Name]
-	switch {
-	case ok && stored.ID == r.ID:
-		candidates = slices.Insert(candidates, 0, sizes.StoredSize(stored.Actuated))
-	case c.attempted:
-		candidates = slices.Insert(candidates, 0, c.size)
-	}
+	candidates := p.candidates(c, r)
 	recorded := candidates[0]
 	if r.Limits != nil && c.role != sizes.Ephemeral {
 		recorded = p.config.Kernel.Recorded(*r.Limits, candidates...)

@@ -26,6 +26,7 @@ type container struct {
 	restart record.Restart
 	// size is what the next run would start at.
 	size      sizes.Size
+	unfunded  bool // that size is a guess, which the pod's hold does not cover
 	attempted bool // a start at that size may have taken effect
 
 	image   image

@@ -67,7 +67,7 @@ func (p *Pod) compare(g *group, reading sizes.Reading) {
 		if c != nil && c.live.record != agreed {
 			continue
 		}
-		g.state[r] = suspect
+		g.state[r], g.blind[r] = suspect, true
 		if c != nil && r == sizes.CPU && p.config.Kernel.Unified {
 			c.live.record = stale // for the weight
 		}

@@ -8,6 +8,8 @@ type group struct {
 	kernel sizes.Size // as last written
 	state  [len(sizes.Resources)]groupState
 	reach  sizes.Size // the most that writes begun since can have made it
+	// blind is set from when a resource is suspect until a write has settled it.
+	blind  [len(sizes.Resources)]bool
 	shrink shrink
 
 	// yardstick is what was read back after the last write. Drift is measured
@@ -34,7 +36,7 @@ type podGroup struct {
 }
 
 func (g *group) assume(r sizes.Resource, at sizes.Pair, state groupState) {
-	g.kernel[r], g.reach[r], g.state[r] = at, at, state
+	g.kernel[r], g.reach[r], g.state[r], g.blind[r] = at, at, state, state == suspect
 }
 
 // moving notes a write that is about to begin.
@@ -104,6 +106,11 @@ func (c *container) ceiling(r sizes.Resource) sizes.Pair {
 		return c.live.reach[r]
 	}
 	return c.size[r]
+}
+
+// ceiling is the most that the pod's containers can have together.
+func (p *Pod) ceiling(r sizes.Resource) sizes.Pair {
+	return p.allocated.TotalWith(r, func(i int) sizes.Pair { return p.containers[i].ceiling(r) })
 }
 
 // inForce is the size that a running container is known to have.

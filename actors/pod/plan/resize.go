@@ -247,14 +247,10 @@ func (g *group) lanes() [4]Lane {
 	return [...]Lane{{cpuLane, g.id}, {memoryLane, g.id}, {updateLane, g.id}, {watchLane, g.id}}
 }
 
-// trouble returns a failure of the last step on the group, or nil.
-func (p *Pod) trouble(g *group) *Failure {
-	for _, lane := range g.lanes() {
-		if f := p.failure(lane); f != nil {
-			return f
-		}
-	}
-	return nil
+// failing reports whether steps on the group have been failing for a while.
+func (p *Pod) failing(g *group) bool {
+	lanes := g.lanes()
+	return slices.ContainsFunc(lanes[:], func(name Lane) bool { return p.lastingFailure(name) != "" })
 }
 
 // lastingFailure returns the lane's failure if it has gone on for long enough.
