@@ -72,7 +72,7 @@ func Stored(pod *v1.Pod, rec record.Sizes) Pod {
 
 // Reported recovers a pod's allocation, and the room that it holds, from its
 // status in the API. It is the last resort for a pod that has no record, and
-// gives false if no node has reported on the pod.
+// gives false if nothing shows that it was admitted: one that waits has a status too.
 //
 // Status has no allocated limits. While a resize waits they are taken to be the
 // ones in force; otherwise the spec is what was granted, or is about to be.
@@ -94,9 +94,10 @@ func Reported(pod *v1.Pod) (allocated Pod, held Room, ok bool) {
 		}
 		allocated.Containers[i].Size = granted
 	}
+	admitted := slices.ContainsFunc(statuses, func(s v1.ContainerStatus) bool { return s.ContainerID != "" || len(s.AllocatedResources) > 0 })
 	waiting := slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodResizePending })
 	if spec := Of(pod); !waiting && spec.Total().Requests() == allocated.Total().Requests() {
 		allocated = spec
 	}
-	return allocated, allocated.Total().Requests().Max(inForce.Total().Requests()), len(statuses) > 0
+	return allocated, allocated.Total().Requests().Max(inForce.Total().Requests()), admitted
 }

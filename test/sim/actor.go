@@ -31,6 +31,7 @@ func (d *daemon) begin(p *pod, origin plan.Origin) {
 }
 
 func (a *actor) serve() {
+	a.pod.actors++
 	a.state = plan.New(a.config, a.told, a.origin, a.now)
 	a.wake()
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/actors/status/outbox"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -143,7 +144,12 @@ func (d *daemon) route(p *pod, fresh bool) {
 		last.Source = plan.Removed
 		a.want(last)
 	case pod != nil:
-		d.begin(p, plan.Origin{Desired: describe(pod, plan.Live), Progress: d.records[p].Progress, Fresh: fresh})
+		var claim ledger.Claim
+		if allocated, held, ok := sizes.Reported(pod); ok && !final(pod.Status.Phase) {
+			claim = ledger.Claim{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, InForce: held}
+			d.allocator.claim(p, claim, nil)
+		}
+		d.begin(p, plan.Origin{Desired: describe(pod, plan.Live), Claim: claim, Progress: d.records[p].Progress, Fresh: fresh})
 	}
 }
 
@@ -184,7 +190,11 @@ func (d *daemon) relist() {
 // condemn gives an actor to each pod that is in the runtime and not in the API.
 func (d *daemon) condemn() {
 	for _, p := range d.pods {
-		if !d.listed || d.routes[p] != nil || d.api[p] != nil || !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed }) {
+		if !d.listed || d.routes[p] != nil || d.api[p] != nil {
+			continue
+		}
+		if !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed }) {
+			p.group = nil // package upkeep sweeps it away
 			continue
 		}
 		orphan := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: p.uid, Name: string(p.uid)}}

@@ -37,6 +37,7 @@ type history struct {
 	shape       sizes.Pod     // its containers' names and roles
 	grants      []sizes.Pod   // every allocation that has been on disk, in order
 	written     *v1.PodStatus // the node's last write
+	actors      int           // how many have served it
 	events      []string      // their reasons
 	doomed      bool          // it has been deleted, evicted or displaced
 	refused     bool
@@ -131,7 +132,7 @@ func (w *world) checkChange(p *pod, c record.Change) {
 	if was := p.record.Spec; was != nil && c.Spec != nil && c.Spec.Generation < was.Generation {
 		w.violate(movesOn, "the stored spec of %s goes from generation %d to %d", p.uid, was.Generation, c.Spec.Generation)
 	}
-	if c.Allocation == nil {
+	if c.Allocation == nil || c.Allocation.Generation == 0 { // an orphan has none
 		return
 	}
 	if was := p.record.Allocation; was != nil && c.Allocation.Generation < was.Generation {
@@ -229,11 +230,11 @@ func (w *world) checkNesting(p *pod) {
 	for _, res := range sizes.Resources {
 		var sum int64
 		for _, r := range p.live() {
-			limit := r.group.size[res].Limit.Value()
+			limit := r.group.limit(res)
 			if sum += limit; p.shape.Level[res].Limit.Present() {
 				sum = limit // they share the pod's
 			}
-			if outer := p.group.size[res]; !p.tampered && (sum > outer.Bound() || limit == 0 && outer.Limit.Value() != 0) {
+			if outer := p.group.limit(res); !p.tampered && outer != 0 && (sum > outer || limit == 0) {
 				w.violate(startsAllocated, "with %s at %s, the containers of %s have more %s than its cgroup of %s", r.ID, r.group.size, p.uid, res, p.group.size)
 			}
 		}

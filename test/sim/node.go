@@ -172,6 +172,14 @@ func (w *world) readingOf(size sizes.Size) sizes.Reading {
 	return reading
 }
 
+// limit is 0 if there is none. One on memory is in whole pages.
+func (g *cgroup) limit(r sizes.Resource) int64 {
+	if r == sizes.Memory {
+		return max(g.reading.Memory, 0)
+	}
+	return g.size[r].Limit.Value()
+}
+
 // lowers reports whether a memory limit is below the one in force.
 func (g *cgroup) lowers(limit int64) bool {
 	return limit != 0 && (g.reading.Memory == units.None || limit-limit%pageSize < g.reading.Memory)

@@ -73,8 +73,11 @@ func (p *Pod) refuse(reason, message string) {
 func (p *Pod) claim() {
 	a := &p.account
 	claim := a.claim
-	claim.Stage, claim.Grant, claim.InForce = max(claim.Stage, p.claimStage()), a.grant, a.held
-	if a.due && claim.Stage < ledger.Finished && (a.grant != nil || a.welcome && p.stage == roster.Arriving) {
+	claim.Stage, claim.Grant, claim.InForce = p.claimStage(), a.grant, a.held
+	if a.claim.Stage >= ledger.Finished { // room that has been given up is gone, even after a panic
+		claim.Stage = max(claim.Stage, a.claim.Stage)
+	}
+	if a.due && claim.Stage < ledger.Finished && !p.end.stopped && (a.grant != nil || a.welcome && p.stage == roster.Arriving) {
 		a.due, a.askedAt = false, p.now
 		claim.Ask, claim.Spec, claim.Desired = claim.Ask+1, p.desired.Pod, sizes.Of(p.desired.Pod)
 		p.asked(claim)
@@ -88,9 +91,11 @@ func (p *Pod) claimStage() ledger.Stage {
 	switch {
 	case p.end.purged:
 		return ledger.Gone
-	case p.end.stopped:
+	// A pod with neither an allocation nor an ending on disk would be run again.
+	// The wait costs nothing: no room is handed out until the disk works.
+	case p.end.stopped && (p.end.decided == nil || p.saved.Ending != nil):
 		return ledger.Finished
-	case p.stage == roster.Stopping || p.deleted():
+	case p.stage >= roster.Stopping || p.deleted():
 		return ledger.Leaving
 	}
 	return ledger.Staying

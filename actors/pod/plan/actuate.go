@@ -98,7 +98,7 @@ func (p *Pod) movePod() {
 	g := &p.group
 	for _, r := range sizes.Resources {
 		next := g.kernel[r].Max(g.target[r])
-		if !slices.ContainsFunc(p.sized(), func(c *container) bool { return !c.ceiling(r).Within(c.target[r]) }) && !p.node.Paused {
+		if !p.overshoots(r) && !p.node.Paused {
 			next = g.target[r]
 		}
 		calm := false
@@ -123,6 +123,7 @@ func (p *Pod) update(c *container, to sizes.Size, calm bool) {
 		for _, r := range sizes.Resources {
 			l.moving(r, to[r])
 		}
+		p.weighed(l, to)
 		p.audit.writes++
 	}
 }
@@ -180,7 +181,8 @@ func (s Update) done(p *Pod, o Outcome) {
 	}
 	switch l := c.live; {
 	case o.Failure == nil:
-		l.runtime, l.record = s.Size, agreed
+		l.runtime, l.record, l.weight = s.Size, agreed, sizes.Amount{}
+		p.weighed(l, s.Size)
 		for _, r := range sizes.Resources {
 			l.assume(r, s.Size[r], clean)
 		}

@@ -12,8 +12,8 @@ import (
 )
 
 // adopt takes over what the first survey found.
-func (p *Pod) adopt(grouped bool) {
-	if p.account.grant == nil && p.end.decided == nil && (len(p.sandboxes) > 0 || p.anyRunning()) {
+func (p *Pod) adopt(o Outcome) {
+	if p.account.grant == nil && p.end.decided == nil && (len(p.sandboxes) > 0 && !p.deleted() || p.anyRunning()) {
 		// No record says so, but some agent has admitted the pod.
 		p.allocate(&ledger.Grant{Generation: p.desired.Pod.Generation, Sizes: p.allocated})
 	}
@@ -36,6 +36,7 @@ func (p *Pod) adopt(grouped bool) {
 		}
 	}
 	p.fundIdle()
+	reading, grouped := o.Readings[""]
 	if !grouped {
 		return
 	}
@@ -45,6 +46,10 @@ func (p *Pod) adopt(grouped bool) {
 	for _, r := range sizes.Resources {
 		at := p.ceiling(r)
 		at.Request = sizes.Exactly(min(at.Request.Value(), p.account.held[r]))
+		if p.overshoots(r) { // it was sized for an earlier allocation
+			at = at.Max(p.config.Kernel.Read(reading, p.group.target)[r])
+			at.Request = sizes.Exactly(p.account.held[r])
+		}
 		p.group.assume(r, at, suspect)
 	}
 }
@@ -77,11 +82,11 @@ func (p *Pod) fundIdle() {
 func (p *Pod) candidates(c *container, r *run) []sizes.Size {
 	switch stored, ok := p.saved.Containers[c.spec.Name]; {
 	case ok && stored.ID == r.ID && stored.Actuated != (record.Size{}):
-		return []sizes.Size{sizes.StoredSize(stored.Actuated), c.target}
+		return []sizes.Size{sizes.StoredSize(stored.Actuated), c.inherited, c.target}
 	case c.attempted:
 		return []sizes.Size{c.size, c.target}
 	}
-	return []sizes.Size{c.target}
+	return []sizes.Size{c.inherited, c.target}
 }
 
 // adoptRun works out the size of a running container that this daemon did not
@@ -105,7 +110,7 @@ func (p *Pod) adoptRun(c *container, r *run, o Outcome) {
 		l.assume(res, kernel[res], clean)
 	}
 	// If a resize was under way, so may the last daemon's call be.
-	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) {
+	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) || !c.attempted && !recorded.Same(c.inherited) {
 		l.record, l.call = unsure, kernel
 	}
 }

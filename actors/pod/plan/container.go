@@ -17,6 +17,8 @@ type container struct {
 	role   sizes.Role
 	spec   *v1.Container
 	target sizes.Size // allocated
+	// inherited is what was allocated when this daemon took the pod over.
+	inherited sizes.Size
 
 	runs    []*run // newest first
 	recount uint32 // how far the published restart count is ahead of the attempts
@@ -50,6 +52,9 @@ type live struct {
 	runtime sizes.Size // the runtime's record, as last confirmed
 	record  recordState
 	call    sizes.Size // of the call whose outcome is unknown
+	// weight is the largest CPU request that the runtime may have put in force.
+	// It counts only on cgroup v2, where nobody else can.
+	weight sizes.Amount
 	// actuated is, for each resource, the last allocation that came into force.
 	actuated sizes.Size
 
@@ -81,6 +86,7 @@ func (p *Pod) enliven(c *container, r *run, size sizes.Size, o Outcome) *live {
 	for _, res := range sizes.Resources {
 		l.assume(res, size[res], clean)
 	}
+	p.weighed(l, size)
 	l.yardstick, l.measured = o.Readings[r.ID]
 	l.direct = l.measured && p.config.DirectWrites
 	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PostStart == nil {
@@ -88,6 +94,13 @@ func (p *Pod) enliven(c *container, r *run, size sizes.Size, o Outcome) *live {
 	}
 	c.live, c.restart, c.waiting, c.attempted = l, record.NoRestart, nil, false
 	return l
+}
+
+// weighed notes a size whose CPU request the runtime may be putting in force.
+func (p *Pod) weighed(l *live, size sizes.Size) {
+	if request := size[sizes.CPU].Request; p.config.Kernel.Unified && request.Value() > l.weight.Value() {
+		l.weight = request
+	}
 }
 
 // add puts a run in its place: by attempt, and ahead of an equal one.

@@ -1,6 +1,10 @@
 package plan
 
-import "github.com/resizelet/resizelet/actors/sizes"
+import (
+	"slices"
+
+	"github.com/resizelet/resizelet/actors/sizes"
+)
 
 // group is what is known of one cgroup: a running container's, or the pod's.
 type group struct {
@@ -102,10 +106,19 @@ func (c *container) inKernel() sizes.Size {
 
 // ceiling is the most that the container can have of a resource.
 func (c *container) ceiling(r sizes.Resource) sizes.Pair {
-	if c.live != nil {
-		return c.live.reach[r]
+	if c.live == nil {
+		return c.size[r]
 	}
-	return c.size[r]
+	most := c.live.reach[r]
+	if r == sizes.CPU && c.live.weight.Value() > most.Request.Value() {
+		most.Request = c.live.weight
+	}
+	return most
+}
+
+// overshoots reports whether some container may have more than it is allocated.
+func (p *Pod) overshoots(r sizes.Resource) bool {
+	return slices.ContainsFunc(p.sized(), func(c *container) bool { return !c.ceiling(r).Within(c.target[r]) })
 }
 
 // ceiling is the most that the pod's containers can have together.

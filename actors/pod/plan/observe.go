@@ -147,8 +147,7 @@ func (s Survey) done(p *Pod, o Outcome) {
 		}
 	}
 	if first {
-		_, grouped := o.Readings[""]
-		p.adopt(grouped)
+		p.adopt(o)
 	}
 }
 

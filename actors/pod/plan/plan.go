@@ -121,6 +121,9 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 	}
 	p.account.due = true // only grants are stored, so a resize that waited must ask again
 	p.Want(origin.Desired)
+	for _, c := range p.containers {
+		c.inherited = c.target
+	}
 	return p
 }
 

@@ -3,6 +3,7 @@ package plan
 import (
 	"time"
 
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -10,7 +11,7 @@ import (
 // save stores what a restarted daemon could not find out again. Only a restart
 // and an ending wait for it, so it is off the path of an ordinary resize.
 func (p *Pod) save() {
-	if p.end.purged || p.busy(Purge{}.Lane()) && p.end.stopped || p.account.grant == nil && p.end.decided == nil {
+	if p.account.claim.Stage == ledger.Gone || p.end.purged || p.busy(Purge{}.Lane()) && p.end.stopped || p.account.grant == nil && p.end.decided == nil {
 		return
 	}
 	if p.unsaved() && p.free(Save{}.Lane()) {

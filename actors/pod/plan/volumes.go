@@ -50,7 +50,7 @@ func (p *Pod) volumeSizes() VolumeSizes {
 
 // volumesBehind reports whether some volume does not show the pod's size.
 func (p *Pod) volumesBehind() bool {
-	if !p.desired.SizedVolumes || p.volumes.synced == 0 {
+	if !p.desired.SizedVolumes || p.volumes.synced == 0 && !p.anyRunning() {
 		return false
 	}
 	return !p.volumes.at.equal(p.volumeSizes())
