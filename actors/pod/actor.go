@@ -158,9 +158,6 @@ func (a *Actor) carryOut(ctx context.Context, state *plan.Pod, work plan.Work) {
 		a.opts.Allocator.Claim(a.uid, *work.Claim, a.answered)
 	}
 	a.holdObjects(work.Pod)
-	for _, lane := range work.Cancel {
-		a.cancels[lane]()
-	}
 	for _, step := range work.Steps {
 		stepCtx, cancel := context.WithCancel(ctx)
 		a.cancels[step.Lane()] = cancel
@@ -168,6 +165,9 @@ func (a *Actor) carryOut(ctx context.Context, state *plan.Pod, work plan.Work) {
 			defer cancel()
 			a.done(state, a.opts.Effects.Do(stepCtx, work.Pod, step, func(v plan.Verdict) { a.probed(step.Lane().Of, v) }))
 		})
+	}
+	for _, lane := range work.Cancel {
+		a.cancels[lane]()
 	}
 }
 
@@ -194,6 +194,7 @@ func (a *Actor) tell(work plan.Work, report plan.Report) {
 		a.opts.Roster.Post(report.Snapshot)
 	}
 	if report.Status != nil {
+		a.origin.Published = report.Status
 		a.opts.Status.Publish(a.uid, report.Status, report.Removable)
 	}
 	for _, e := range work.Events {

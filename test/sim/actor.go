@@ -107,9 +107,6 @@ func (a *actor) carryOut(work plan.Work) {
 		a.origin.Claim = *claim
 		a.allocator.claim(a.pod, *claim, func(answer ledger.Answer) { a.post("answer", func() { a.state.Answered(answer, a.now) }) })
 	}
-	for _, lane := range work.Cancel {
-		a.jobs[a.jobIn(lane)].cancel()
-	}
 	for _, step := range work.Steps {
 		a.log(a.pod, "begins %s", lazy(func() string { return showStep(step) }))
 		if a.jobIn(step.Lane()) >= 0 {
@@ -118,6 +115,9 @@ func (a *actor) carryOut(work plan.Work) {
 		j := &job{actor: a, began: a.state, spec: work.Pod, outcome: plan.Outcome{Step: step}}
 		a.jobs = append(a.jobs, j)
 		j.do(step)
+	}
+	for _, lane := range work.Cancel {
+		a.jobs[a.jobIn(lane)].cancel()
 	}
 }
 
@@ -132,6 +132,7 @@ func (a *actor) publish(report plan.Report) {
 		status.ContainerStatuses = seen.Status.ContainerStatuses
 	}
 	a.log(a.pod, "reports %s", lazy(func() string { return showStatus(status) }))
+	a.origin.Published = status
 	a.checkReport(a.pod, status)
 	a.outbox(a.pod).Want(status, report.Removable)
 	a.flush(a.pod)

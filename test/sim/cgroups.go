@@ -112,6 +112,7 @@ func (j *job) update(s plan.Update) {
 			j.succeed()
 		})
 		if hurry != nil {
+			r.lateFrom = j.daemon
 			r.late = func() {
 				if earlier != nil {
 					earlier()

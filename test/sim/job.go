@@ -154,6 +154,9 @@ func (j *job) readRun(id string) *plan.Failure {
 	if r == nil || r.removed {
 		return gone
 	}
+	if r.late != nil && r.lateFrom != j.daemon && j.daemon == j.world.daemon {
+		r.late()
+	}
 	seen := r.Run
 	seen.Limits = new(j.config.Kernel.Limits(r.record))
 	j.outcome.Runs = append(j.outcome.Runs, seen)

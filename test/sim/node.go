@@ -44,8 +44,10 @@ type run struct {
 	group   cgroup
 	removed bool
 	// late is an update that timed out. The runtime holds a lock for each
-	// container, so it lands before the next one.
-	late func()
+	// container, so it lands before the next one, and before the next daemon has
+	// read the container.
+	late     func()
+	lateFrom *daemon
 
 	runHistory
 }

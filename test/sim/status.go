@@ -99,7 +99,7 @@ func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {
 	case before == nil:
 	case slices.Index(p.runs, r) < slices.Index(p.runs, before) || is.RestartCount < was.RestartCount || r != before && is.RestartCount == was.RestartCount:
 		w.violate(movesOn, "%s goes from %s, restart %d, to %q, restart %d", p.uid, was.ContainerID, was.RestartCount, is.ContainerID, is.RestartCount)
-	case r == before && was.State.Terminated != nil && is.State.Running != nil:
+	case r == before && was.State.Terminated != nil && was.State.Terminated.ContainerID == is.ContainerID && is.State.Running != nil:
 		w.violate(movesOn, "%s runs again", r.ID)
 	case r == before && was.Ready && !is.Ready && is.State.Running != nil && !r.wasUnready:
 		w.violate(killsNothing, "%s is no longer ready, and no probe has failed", r.ID)

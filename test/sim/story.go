@@ -191,6 +191,10 @@ func (w *world) failProbe(p *pod) {
 }
 
 func (w *world) tamperWith(p *pod) {
+	// What is read back after a write is the yardstick, whoever wrote it.
+	if a := w.actor(p); a != nil && slices.ContainsFunc(a.jobs, func(j *job) bool { _, idle := j.outcome.Step.(plan.Probe); return !idle }) {
+		return
+	}
 	w.anyRun(p, func(r *run) { w.tamper(p, pick(w, &r.group, p.group)) })
 }
 

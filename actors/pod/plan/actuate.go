@@ -20,7 +20,7 @@ func (p *Pod) actuate() {
 	}
 	// Containers that do not run need no write: first they give, then they take.
 	for _, c := range slices.Concat(p.sized(), p.sized()) {
-		if c.live == nil && !p.busy(Start{Container: c.spec.Name}.Lane()) && (!c.attempted || !p.sight.doubt) {
+		if c.live == nil && !p.mayStart(c) {
 			c.attempted = false
 			for _, r := range sizes.Resources {
 				c.size[r] = p.reachable(c, r)
@@ -42,6 +42,11 @@ func (p *Pod) actuate() {
 		}
 	}
 	p.auditGroups()
+}
+
+// mayStart reports whether a start of the container may still take effect.
+func (p *Pod) mayStart(c *container) bool {
+	return p.busy(Start{Container: c.spec.Name}.Lane()) || c.attempted && p.sight.doubt || c.unstarted() != nil
 }
 
 // reachable is as near to its target as the container may go now.
@@ -158,10 +163,9 @@ func (s Write) done(p *Pod, o Outcome) {
 	case g == nil:
 	case o.Failure == nil:
 		g.assume(s.Resource, s.Size[s.Resource], clean)
-		if reading, ok := o.Readings[s.ID]; ok && g.measured {
+		if reading, ok := o.Readings[s.ID]; ok {
 			g.yardstick = g.yardstick.With(s.Resource, reading)
-		} else if ok && g.state == [...]groupState{clean, clean} {
-			g.yardstick, g.measured = reading, true
+			g.measured = g.measured || g.state == [...]groupState{clean, clean}
 		}
 	case o.is(Unproven) || o.is(InUse):
 		p.shrinkRefused(g, s.Size[sizes.Memory].Bound(), o)

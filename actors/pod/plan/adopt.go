@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -58,7 +59,9 @@ func (p *Pod) adopt(o Outcome) {
 // run, or its allocation where that is less.
 func (p *Pod) adoptIdle(c *container) {
 	c.size = c.target
-	if r := c.newest(); r != nil && r.Limits != nil {
+	if r := c.unstarted(); r != nil && r.Limits != nil { // the last daemon's start may yet land
+		c.size = p.config.Kernel.Recorded(*r.Limits, p.candidates(c, r)...)
+	} else if r := c.newest(); r != nil && r.Limits != nil {
 		last := p.config.Kernel.Recorded(*r.Limits, p.candidates(c, r)...)
 		for _, res := range sizes.Resources {
 			c.size[res] = last[res].Min(c.target[res])
@@ -71,7 +74,7 @@ func (p *Pod) adoptIdle(c *container) {
 func (p *Pod) fundIdle() {
 	for _, r := range sizes.Resources {
 		for _, c := range slices.Backward(p.sized()) {
-			if c.live == nil && p.ceiling(r).Request.Value() > p.account.held[r] {
+			if c.live == nil && c.unstarted() == nil && p.ceiling(r).Request.Value() > p.account.held[r] {
 				c.size[r].Request, c.unfunded = sizes.Amount{}, true
 			}
 		}
@@ -118,7 +121,7 @@ func (p *Pod) adoptRun(c *container, r *run, o Outcome) {
 // seed takes from the pod's status in the API what the node cannot know by
 // itself. It is done once, and no status is published before.
 func (p *Pod) seed() {
-	reported := p.desired.Reported
+	reported := cmp.Or(p.shown.inherited, p.desired.Reported)
 	if reported == nil || p.shown.seeded {
 		return
 	}

@@ -78,12 +78,18 @@ func (p *Pod) pendingCondition() *v1.PodCondition {
 		Type: v1.PodResizePending, Status: v1.ConditionTrue, ObservedGeneration: answer.Generation,
 		Reason: v1.PodReasonDeferred, Message: answer.Message,
 	}
+	if answer.Generation < p.shown.status.ObservedGeneration {
+		answer.Verdict = ledger.Unjudged // it is about the stored spec, and the API has had a newer
+	}
 	switch answer.Verdict {
 	case ledger.Deferred, ledger.Unstored:
 	case ledger.Infeasible:
 		c.Reason = v1.PodReasonInfeasible
 	case ledger.Unjudged: // by this daemon: the last one's word stands until it is
 		c = condition(p.shown.status.Conditions, v1.PodResizePending)
+		if c != nil && c.ObservedGeneration <= p.account.grant.Generation {
+			return nil
+		}
 	case ledger.Granted, ledger.Refused:
 		return nil
 	}

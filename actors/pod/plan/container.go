@@ -132,6 +132,14 @@ func (c *container) back(n int) *run {
 	return nil
 }
 
+// unstarted returns a run that was created and not seen to start, or nil.
+func (c *container) unstarted() *run {
+	if i := slices.IndexFunc(c.runs, func(r *run) bool { return r.State == Created }); i >= 0 {
+		return c.runs[i]
+	}
+	return nil
+}
+
 // ranIn reports whether the newest run belongs to the sandbox.
 func (c *container) ranIn(s *sandbox) bool {
 	r := c.newest()

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
@@ -54,9 +55,15 @@ func (p *Pod) considerEnding() {
 	}
 }
 
+func endingOf(s *v1.PodStatus) *record.Ending {
+	return &record.Ending{Phase: s.Phase, Reason: s.Reason, Message: s.Message, Refused: len(s.ContainerStatuses) == 0}
+}
+
 func (p *Pod) findEnding() *record.Ending {
-	if s := p.desired.Pod.Status; final(s.Phase) {
-		return &record.Ending{Phase: s.Phase, Reason: s.Reason, Message: s.Message, Refused: len(s.ContainerStatuses) == 0 && len(p.sandboxes) == 0}
+	if s := &p.desired.Pod.Status; final(s.Phase) {
+		ending := endingOf(s)
+		ending.Refused = ending.Refused && len(p.sandboxes) == 0
+		return ending
 	}
 	if limit := p.spec.Spec.ActiveDeadlineSeconds; limit != nil && p.reached(p.shown.startTime.Add(seconds(*limit))) {
 		const reason, message = "DeadlineExceeded", "Pod was active on the node longer than the specified deadline"
@@ -111,6 +118,10 @@ func (p *Pod) windDown() {
 		return
 	}
 	p.end.stopped = true
+	if p.end.decided == nil && p.desired.Source != Removed {
+		// Stored, so that the next daemon does not adopt a pod that has given up its room.
+		p.end.decided = &record.Ending{Phase: p.finalPhase()}
+	}
 	switch {
 	case p.anyBusy(volumeLane, cpuLane, memoryLane):
 	case p.stage != roster.Finished:
@@ -140,7 +151,7 @@ func (p *Pod) stopEverything() bool {
 	}
 	// The decision goes to disk first, or a restarted daemon would take the
 	// stopped containers for crashed ones. An eviction cannot wait for a full disk.
-	if p.end.decided != nil && p.saved.Ending == nil && p.failure(Save{}.Lane()) == nil && p.stage != roster.Finished {
+	if p.end.decided != nil && p.saved.Ending == nil && p.failure(Save{}.Lane()) == nil && !p.end.stopped && p.account.claim.Stage != ledger.Gone {
 		return false
 	}
 	grace := p.grace()
@@ -185,6 +196,9 @@ func (p *Pod) tidy() {
 		newest, previous := c.back(0), c.back(1)
 		c.runs = slices.DeleteFunc(c.runs, func(r *run) bool { return r.gone && r != newest && r != previous })
 		for _, r := range c.runs {
+			if r.State == Created && p.sight.doubt {
+				continue // it may have started since it was read
+			}
 			if kept := (r == newest || r == previous) && (r.State == Exited || r == newest); !r.gone && (all || !kept) {
 				p.try(Remove{c.spec.Name, r.ID})
 			}

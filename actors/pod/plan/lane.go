@@ -1,6 +1,9 @@
 package plan
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	firstRetry = 50 * time.Millisecond
@@ -106,6 +109,8 @@ func (p *Pod) delay(name Lane, wait time.Duration) {
 func (p *Pod) leave(o Outcome) {
 	name := o.Step.Lane()
 	l := p.lanes[name]
+	// It may have been cancelled since the last Next, which is too late to say.
+	p.work.Cancel = slices.DeleteFunc(p.work.Cancel, func(cancelled Lane) bool { return cancelled == name })
 	if o.Failure == nil || l.cancelled || o.is(Unproven) || o.is(InUse) && name.Kind != volumeLane {
 		delete(p.lanes, name)
 		return

@@ -73,6 +73,9 @@ type Origin struct {
 	// Claim is the ledger's account of a pod that was admitted before.
 	Claim    ledger.Claim
 	Progress *record.Progress
+	// Published is the last status of an earlier life of the actor. The API's
+	// copy may not have caught up with it.
+	Published *v1.PodStatus
 	// Fresh promises that the node has nothing of the pod yet.
 	Fresh bool
 }
@@ -113,7 +116,10 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 		p.saved = *origin.Progress
 		p.end.decided, p.resize.heldSince, p.resize.history = p.saved.Ending, p.saved.HeldSince, p.saved.History
 	}
-	p.desired = origin.Desired
+	if s := origin.Published; s != nil && final(s.Phase) && p.end.decided == nil {
+		p.end.decided = endingOf(s)
+	}
+	p.desired, p.shown.inherited = origin.Desired, origin.Published
 	p.allocated, p.account.claim = sizes.Of(origin.Pod), origin.Claim
 	if grant := origin.Claim.Grant; grant != nil {
 		p.account.held = origin.Claim.InForce
@@ -192,7 +198,8 @@ type Work struct {
 	Pod *v1.Pod
 	// Steps are to be begun, side by side. Each must end in one call to Done.
 	Steps []Step
-	// Cancel names lanes whose step is no longer wanted. It still ends in Done.
+	// Cancel names lanes whose step, which may be one of Steps, is no longer
+	// wanted. It still ends in Done.
 	Cancel []Lane
 	// Claim, if set, is for the allocator.
 	Claim  *ledger.Claim

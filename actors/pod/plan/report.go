@@ -17,6 +17,7 @@ const quiet = 100 * time.Millisecond
 // shown is what the pod has told the world.
 type shown struct {
 	seeded       bool
+	inherited    *v1.PodStatus // to seed from, in the place of the API's
 	startTime    time.Time
 	networkFault string
 

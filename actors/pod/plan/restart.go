@@ -24,7 +24,11 @@ func (p *Pod) noteExits() {
 		r := c.newest()
 		if l := c.live; l != nil && (r.ID != l.id || r.State == Exited) {
 			p.forget(l.id)
-			c.live, c.size = nil, l.actuated
+			// What it had given up of its last allocation may be a sibling's by now.
+			for _, res := range sizes.Resources {
+				c.size[res] = l.kernel[res].Min(l.actuated[res])
+			}
+			c.live = nil
 		}
 		if r == nil || r.State != Exited || r.noted {
 			continue
@@ -163,8 +167,10 @@ func (p *Pod) fitsOnceRestarted(c *container) bool {
 func (p *Pod) replace(c *container) {
 	if c.live.halt == nil {
 		stored := p.saved.Containers[c.spec.Name]
-		// A resize can wait for a failing disk. A sick container cannot.
-		excused := c.restart != record.RestartToResize && p.failure(Save{}.Lane()) != nil
+		// A sick container cannot wait for a failing disk, and one that is always
+		// started again need not. A resize can.
+		excused := p.failure(Save{}.Lane()) != nil &&
+			(c.restart == record.RestartUnhealthy || c.restart == record.RestartToUpdate && p.restartPolicy(c) == v1.RestartPolicyAlways)
 		if (stored.ID != c.live.id || stored.Restart != c.restart || p.busy(Save{}.Lane())) && !excused {
 			return
 		}

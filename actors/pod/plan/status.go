@@ -167,12 +167,13 @@ func (p *Pod) waiting(c *container, shown *run) *v1.ContainerStateWaiting {
 	// Unless a pod always restarts, the apiserver may take an exit for the last,
 	// and refuse every status after it. One that the node has caused never shows.
 	replaced := c.restart != record.NoRestart && p.spec.Spec.RestartPolicy != v1.RestartPolicyAlways
-	if shown != nil && shown == c.newest() && (c.live != nil || c.waiting == nil && !replaced || p.stage > roster.Active || !p.due(c, p.sandbox())) {
+	ending := p.end.stopped || p.stage > roster.Active && !replaced // until then a start may yet land
+	if shown != nil && shown == c.newest() && (c.live != nil || c.waiting == nil && !replaced || ending || !p.due(c, p.sandbox())) {
 		return nil
 	}
 	// What never started is lost with its pod, but stays waiting behind an init
 	// container that failed.
-	if p.end.stopped && (p.initialised() || p.end.decided == nil || p.end.decided.Reason != "") {
+	if p.end.stopped && (p.initialised() || p.deleted() || p.end.decided.Reason != "") {
 		return nil
 	}
 	switch {
