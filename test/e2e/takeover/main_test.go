@@ -78,13 +78,12 @@ func flags(more ...string) []string {
 // identity is what no swap may change about a pod.
 type identity struct {
 	UID, IP  string
-	Started  metav1.Time
 	IDs      []string
 	Restarts []int32
 }
 
 func identify(pod *v1.Pod) identity {
-	id := identity{UID: string(pod.UID), IP: pod.Status.PodIP, Started: *pod.Status.StartTime}
+	id := identity{UID: string(pod.UID), IP: pod.Status.PodIP}
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		id.IDs, id.Restarts = append(id.IDs, s.ContainerID), append(id.Restarts, s.RestartCount)
 	}

@@ -90,9 +90,10 @@ func TestThereAndBackTwice(t *testing.T) {
 
 // takeOver checks that nobody who watches pods or endpoints can tell.
 func (r *tour) takeOver() {
-	before, endpoints := r.survey(), r.endpoints()
-	histories := []*cluster.History{r.Record(r.web), r.Record(r.waiter), r.Record(r.static)}
+	before := r.survey()
 	r.StopAgent()
+	endpoints := r.endpoints()
+	histories := []*cluster.History{r.Record(r.web), r.Record(r.waiter), r.Record(r.static)}
 	r.writeStatic("static", "echo static words; "+cluster.Idle) // as a configuration tool does
 	r.start(cluster.Resizelet)
 	r.carryOn(before)
@@ -173,8 +174,7 @@ func (r *tour) survey() (all []identity) {
 	return all
 }
 
-// endpoints returns the version of the EndpointSlice, once that has web as ready
-// and the controller has caught up with the pod.
+// endpoints returns the version of the EndpointSlice, once that has web as ready.
 func (r *tour) endpoints() (version string) {
 	r.t.Helper()
 	r.Eventually("a ready endpoint", func() error {
