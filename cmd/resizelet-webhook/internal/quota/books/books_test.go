@@ -1,0 +1,98 @@
+package books
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
+)
+
+// Objects come and go in any order, with missing parents, cycles and absurd sizes.
+func TestRunningTotalsEqualARecount(t *testing.T) {
+	for seed := range uint64(100) {
+		random, b := rand.New(rand.NewPCG(seed, 0)), New()
+		name := func() string { return []string{"", "a", "b", "c", "d"}[random.IntN(5)] }
+		for step := range 200 {
+			pod := &Pod{UID: types.UID(fmt.Sprint(random.IntN(9))), Group: name(), Charge: charge.Amount{random.Int64N(9), math.MaxInt64 * random.Int64N(2)}}
+			group := Group{Name: types.NamespacedName{Name: name()}, Queue: name(), Class: name()}
+			queue := Queue{Name: "abcd"[step%4:][:1], Parent: name()}
+			class := Class{Name: name(), Value: 99 + random.Int32N(2), Default: random.IntN(2) == 0}
+			changes := []func(){
+				func() { b.SetPod(pod, time.Time{}) }, func() { b.SetGroup(group) }, func() { b.SetQueue(queue) }, func() { b.SetClass(class) },
+				func() { b.RemovePod(pod.UID, 0) }, func() { b.RemoveGroup(group) }, func() { b.RemoveQueue(queue) }, func() { b.RemoveClass(class) },
+				func() { b.ReplacePods([]*Pod{pod}, 0, time.Time{}) }, func() { b.ReplaceGroups([]Group{group}) },
+				func() { b.ReplaceQueues([]Queue{queue}) }, func() { b.ReplaceClasses([]Class{class}) },
+			}
+			changes[random.IntN(1+random.IntN(len(changes)))]()
+
+			want := Tally{}
+			for _, pod := range b.pods {
+				if account, _ := b.Account(pod.GroupName()); pod.Group != "" {
+					want.Add(account, pod.Charge.Sum())
+				}
+			}
+			for _, name := range []string{"a", "b", "c", "d"} {
+				if b.Usage(name) != want[name] {
+					t.Fatalf("seed %d, step %d: queue %s uses %v, want %v", seed, step, name, b.Usage(name), want[name])
+				}
+			}
+		}
+	}
+}
+
+func TestAbsurdChargesSaturateAndComeOutAgain(t *testing.T) {
+	vast := charge.Amount{math.MaxInt64, math.MaxInt64}
+	sum := charge.Amount{1, 2}.Sum()
+	for range 4 {
+		if sum = sum.Plus(vast.Sum()); sum.Amount() != vast {
+			t.Fatalf("the sum wrapped round to %v", sum.Amount())
+		}
+	}
+	for range 4 {
+		sum = sum.Plus(vast.Sum().Negated())
+	}
+	if got := sum.Amount(); got != (charge.Amount{1, 2}) {
+		t.Errorf("%v is left", got)
+	}
+}
+
+func TestPreemptibility(t *testing.T) {
+	high, low := Class{Name: "high", Value: 100}, Class{Name: "low", Value: 99}
+	highDefault, lowDefault := Class{"default", 100, true}, Class{"other default", 0, true}
+	for _, test := range []struct {
+		group   Group
+		classes []Class
+		want    bool
+	}{
+		{Group{}, []Class{high}, true},
+		{Group{}, []Class{highDefault}, false},
+		{Group{}, []Class{highDefault, lowDefault}, true},
+		{Group{Class: "gone"}, []Class{highDefault}, false},
+		{Group{Class: "low"}, []Class{low, highDefault}, true},
+		{Group{Class: "high", Preemptibility: "perhaps"}, []Class{high}, false},
+		{Group{Class: "high", Preemptibility: Preemptible}, []Class{high}, true},
+		{Group{Preemptibility: NonPreemptible}, nil, false},
+	} {
+		b := New()
+		if b.ReplaceClasses(test.classes); b.preemptible(test.group) != test.want {
+			t.Errorf("%+v with %+v: want preemptible=%t", test.group, test.classes, test.want)
+		}
+	}
+}
+
+func TestUpsizesAreRememberedForAMinute(t *testing.T) {
+	b, start := New(), time.Now()
+	for second, spec := range []charge.Amount{{5, 5}, {6, 5}, {6, 5}, {1, 5}, {0, 6}} {
+		b.ReplacePods([]*Pod{{UID: "p", Spec: spec}}, 0, start.Add(time.Duration(second)*time.Second))
+	}
+	for after, want := range map[time.Duration]int{60: 2, 61: 1, 64: 0} {
+		if got := len(b.Pod("p").Upsizes(start.Add(after * time.Second))); got != want {
+			t.Errorf("after %d s there are %d upsizes, want %d", after, got, want)
+		}
+	}
+}
