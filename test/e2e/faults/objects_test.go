@@ -1,0 +1,64 @@
+package faults_test
+
+import (
+	"fmt"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/resizelet/resizelet/test/cluster"
+)
+
+// Each pod takes most of the node, so its namesake fits only once it has gone.
+func TestPodIsForceDeletedAndMadeAgain(t *testing.T) {
+	r := newRig(t)
+	big := r.cpuShare(60)
+	pod := idlePod("db-0", cpu(big))
+	r.begin(pod)
+	for round := range int64(3) {
+		old := pod
+		r.Resize(old, cluster.Sizes{app: fmt.Sprintf("memory=:%dMi", 100+round)})
+		if round == 2 {
+			r.KillAgent()
+		}
+		r.forceDelete(old)
+		pod = r.Create(idlePod("db-0", cpu(big+10*round)))
+		history := r.Record(pod)
+		if round == 2 {
+			r.LaunchAgent(cluster.Settings{})
+		}
+		pod = r.WaitReady(pod)
+		r.waitRemoved(old)
+		r.unharmed(pod)
+		for _, version := range history.Versions() {
+			if runID(version.Pod) == runID(old) || version.Status.ObservedGeneration > version.Generation {
+				t.Errorf("the new pod got the old one's status: %+v", version.Status)
+			}
+		}
+	}
+	r.converged()
+}
+
+// The control plane deletes the pods of a missing Node after 40 s, so this fault is brief.
+func TestNodeIsDeleted(t *testing.T) {
+	r := newRig(t)
+	r.begin()
+	nodes := r.Admin.CoreV1().Nodes()
+	for _, bringBack := range []func(){
+		func() {
+			_, err := nodes.Create(r.Ctx, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: cluster.NodeName}}, metav1.CreateOptions{})
+			r.Must(err)
+		},
+		func() { r.relaunch(cluster.Settings{}) },
+	} {
+		r.Must(nodes.Delete(r.Ctx, cluster.NodeName, metav1.DeleteOptions{}))
+		r.flowing()
+		bringBack()
+		if node := r.waitNodeReady(); node.Status.Allocatable.Cpu().IsZero() || node.Labels[v1.LabelOSStable] != "linux" {
+			t.Errorf("the Node came back with %v and %v", node.Status.Allocatable, node.Labels)
+		}
+		r.flowing()
+	}
+	r.converged()
+}
