@@ -71,7 +71,7 @@ func (b budget) check(what string) error {
 type Sources struct {
 	ConfigMap       func(name string) (*v1.ConfigMap, error)
 	Secret          func(name string) (*v1.Secret, error)
-	Services        []*v1.Service
+	Links           Environment // from ServiceLinks
 	PodIPs, HostIPs []string
 	Allocatable     v1.ResourceList
 }
@@ -88,7 +88,8 @@ func (e Environment) Lookup(name string) (string, bool) {
 // Env works out a container's variables: those of Services, then envFrom, then
 // env, with the later winning. Its errors hold no variable's value.
 func Env(pod *v1.Pod, c *v1.Container, from Sources) (Environment, error) {
-	env, left := serviceEnv(pod, from.Services), budget(maxProcessText)
+	env, left := Environment{}, budget(maxProcessText)
+	maps.Copy(env, from.Links)
 	for _, source := range c.EnvFrom {
 		data, err := from.whole(source)
 		if err != nil {
@@ -202,9 +203,9 @@ func (s Sources) field(pod *v1.Pod, path string) (string, error) {
 	return Field(pod, path)
 }
 
-// serviceEnv describes the apiserver's Service and, unless the pod declines,
+// ServiceLinks describes the apiserver's Service and, unless the pod declines,
 // those of its namespace. One of those that is named "kubernetes" wins.
-func serviceEnv(pod *v1.Pod, all []*v1.Service) Environment {
+func ServiceLinks(pod *v1.Pod, all []*v1.Service) Environment {
 	links := ptr.Deref(pod.Spec.EnableServiceLinks, v1.DefaultEnableServiceLinks)
 	chosen := map[string]*v1.Service{}
 	for _, s := range all {

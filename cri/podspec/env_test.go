@@ -101,7 +101,7 @@ func TestServiceEnv(t *testing.T) {
 		return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: v1.ServiceSpec{ClusterIP: ip, Ports: []v1.ServicePort{{Name: "a-b", Port: 53, Protocol: v1.ProtocolUDP}}}}
 	}
 	pod, _ := parse(t, "")
-	same(t, "variables", serviceEnv(pod, []*v1.Service{service("shop", "my-dns", "fd00::a"), service("shop", "headless", "None"), service("default", "foreign", "10.0.0.9")}), Environment{
+	same(t, "variables", ServiceLinks(pod, []*v1.Service{service("shop", "my-dns", "fd00::a"), service("shop", "headless", "None"), service("default", "foreign", "10.0.0.9")}), Environment{
 		"MY_DNS_SERVICE_HOST": "fd00::a", "MY_DNS_SERVICE_PORT": "53", "MY_DNS_SERVICE_PORT_A_B": "53",
 		"MY_DNS_PORT": "udp://[fd00::a]:53", "MY_DNS_PORT_53_UDP": "udp://[fd00::a]:53",
 		"MY_DNS_PORT_53_UDP_PROTO": "udp", "MY_DNS_PORT_53_UDP_PORT": "53", "MY_DNS_PORT_53_UDP_ADDR": "fd00::a",
@@ -110,8 +110,8 @@ func TestServiceEnv(t *testing.T) {
 	api, own := service("default", "kubernetes", "10.0.0.1"), service("shop", "kubernetes", "10.0.0.2")
 	for _, order := range [][]*v1.Service{{api, own}, {own, api}} {
 		pod.Spec.EnableServiceLinks = nil
-		same(t, "with links", serviceEnv(pod, order)["KUBERNETES_SERVICE_HOST"], "10.0.0.2")
+		same(t, "with links", ServiceLinks(pod, order)["KUBERNETES_SERVICE_HOST"], "10.0.0.2")
 		pod.Spec.EnableServiceLinks = new(false)
-		same(t, "without", serviceEnv(pod, order)["KUBERNETES_SERVICE_HOST"], "10.0.0.1")
+		same(t, "without", ServiceLinks(pod, order)["KUBERNETES_SERVICE_HOST"], "10.0.0.1")
 	}
 }

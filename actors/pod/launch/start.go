@@ -102,14 +102,14 @@ func (l *Launcher) configure(ctx context.Context, s Start) (*runtimeapi.Containe
 
 func (l *Launcher) env(ctx context.Context, s Start) (podspec.Environment, error) {
 	objects, namespace := l.opts.Objects, s.Pod.Namespace
-	services, err := objects.Services(ctx)
-	if err != nil && !podspec.Static(s.Pod) { // a static pod may be the apiserver
+	links, err := l.serviceLinks(ctx, s.Pod)
+	if err != nil {
 		return nil, err
 	}
 	return podspec.Env(s.Pod, s.Container, podspec.Sources{
 		ConfigMap:   func(name string) (*v1.ConfigMap, error) { return objects.ConfigMap(ctx, namespace, name) },
 		Secret:      func(name string) (*v1.Secret, error) { return objects.Secret(ctx, namespace, name) },
-		Services:    services,
+		Links:       links,
 		PodIPs:      s.Sandbox.IPs,
 		HostIPs:     l.opts.NodeIPs(),
 		Allocatable: l.opts.Allocatable(),
