@@ -88,7 +88,8 @@ func (p *Pod) outOfDate() bool {
 func (p *Pod) Ended(w Write, echo *v1.Pod, err error, now time.Time) {
 	switch {
 	case p.seen == nil || p.seen.UID != w.To.UID:
-	case apierrors.IsNotFound(err), w.Status == nil && (err == nil || apierrors.IsConflict(err)):
+	// A 404 that is not the apiserver's own, such as a load balancer's, says nothing of the pod.
+	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err), w.Status == nil && (err == nil || apierrors.IsConflict(err)):
 		p.removed, p.retry = true, 0
 	case err != nil:
 		p.sent = nil // it may have been written all the same
