@@ -16,6 +16,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
+// longestList is when a list that hangs is given up, and made again.
+const longestList = time.Minute
+
 // Sink takes the changes, in order. Its methods must not block.
 type Sink interface {
 	Seen(*v1.Pod)
@@ -30,6 +33,8 @@ func Pods(ctx context.Context, client corev1.PodsGetter, nodeName string, sink S
 	pods, bound := client.Pods(""), fields.OneTermEqualSelector("spec.nodeName", nodeName).String()
 	source := listWatch{&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			ctx, cancel := context.WithTimeout(ctx, longestList)
+			defer cancel()
 			// A pod that a list lacks is stopped, so none may come from a cache that lags.
 			return pods.List(ctx, metav1.ListOptions{FieldSelector: bound})
 		},
