@@ -67,12 +67,29 @@ func loadRecords(db *store.Store, log *slog.Logger) map[types.UID]record.Pod {
 // restoreLedger gives running pods their stored allocations, before anything is judged.
 func restoreLedger(book *ledger.Ledger, records map[types.UID]record.Pod) map[types.UID]ledger.Claim {
 	claims := map[types.UID]ledger.Claim{}
+	rewindQueue(records, time.Now())
 	for uid, rec := range records {
 		if rec.Spec != nil && rec.Allocation != nil {
 			claims[uid] = book.Restore(rec.Spec, *rec.Allocation)
 		}
 	}
 	return claims
+}
+
+// rewindQueue makes up for a clock that has been set back. Resizes that began to
+// wait in the future would be overtaken by every new one.
+func rewindQueue(records map[types.UID]record.Pod, now time.Time) {
+	var ahead time.Duration
+	for _, rec := range records {
+		if rec.Allocation != nil {
+			ahead = max(ahead, rec.Allocation.DeferredSince.Sub(now))
+		}
+	}
+	for _, rec := range records {
+		if a := rec.Allocation; a != nil && !a.DeferredSince.IsZero() {
+			a.DeferredSince = a.DeferredSince.Add(-ahead)
+		}
+	}
 }
 
 func storedStatic(records map[types.UID]record.Pod) (pods []*v1.Pod) {
