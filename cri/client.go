@@ -33,6 +33,9 @@ const (
 	defaultTimeout = 2 * time.Minute
 	maxMessageSize = 16 << 20 // containerd's own limit
 
+	// While one container's update hangs, containerd lists no container of any pod.
+	longestUpdate = 15 * time.Second
+
 	// The runtime is on this machine and restarts in well under a second.
 	firstRetry = 25 * time.Millisecond
 	lastRetry  = 500 * time.Millisecond

@@ -115,7 +115,8 @@ func (c *Client) ListContainers(ctx context.Context, filter *runtimeapi.Containe
 // UpdateContainerResources merges resources into the runtime's record, which
 // the runtime then writes whole: zero means unchanged, and -1 no limit.
 func (c *Client) UpdateContainerResources(ctx context.Context, id string, resources *runtimeapi.LinuxContainerResources) error {
-	_, err := c.runtime.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{ContainerId: id, Linux: resources})
+	request := &runtimeapi.UpdateContainerResourcesRequest{ContainerId: id, Linux: resources}
+	_, err := c.runtime.UpdateContainerResources(ctx, request, within{timeout: min(c.timeout, longestUpdate)})
 	return err
 }
 

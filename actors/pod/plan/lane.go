@@ -117,6 +117,9 @@ func (p *Pod) leave(o Outcome) {
 	}
 	if l.failure == nil {
 		l.failingSince = p.now
+		if o.is(Unknown) { // a call that timed out has been silent all along
+			l.failingSince = l.begun
+		}
 	}
 	l.step, l.failure = nil, o.Failure
 	longest := lastRetry
