@@ -167,7 +167,8 @@ func (a *Actor) see(node *v1.Node) {
 	a.seen, a.writer.exists = &trimmed, true
 
 	if node.UID != old.UID {
-		a.publish() // the lease takes its owner from the View
+		a.writer.relabelled = false // one that was made again by hand may have no labels
+		a.publish()                 // the lease takes its owner from the View
 		a.lease.start()
 	}
 	if cidrs := strings.Join(node.Spec.PodCIDRs, ","); cidrs != "" && cidrs != strings.Join(old.Spec.PodCIDRs, ",") {
