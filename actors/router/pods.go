@@ -190,7 +190,12 @@ func (r *Router) recoverClaim(pod *v1.Pod) ledger.Claim {
 	if !ok || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed || pod.Status.Reason == plan.ReasonUnsupported {
 		return ledger.Claim{}
 	}
-	r.opts.Log.Info("Adopting a pod that was admitted before", "pod", pod.Namespace+"/"+pod.Name, "recorded", r.opts.Records[pod.UID].Allocation != nil)
+	if name := pod.Namespace + "/" + pod.Name; r.opts.Records[pod.UID].Allocation != nil {
+		r.opts.Log.Info("Adopting a pod that was admitted before", "pod", name)
+	} else {
+		r.opts.Log.Warn("Adopting a pod that has no stored allocation. Its requests come from the API and its limits from the kernel; "+
+			"its cost probe, its place among waiting resizes and any restart that was under way are lost", "pod", name)
+	}
 	claim := ledger.Claim{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, InForce: held}
 	r.opts.Pods.Allocator.Claim(pod.UID, claim, nil)
 	return claim

@@ -55,7 +55,7 @@ func TestNodeIsDeleted(t *testing.T) {
 		r.Must(nodes.Delete(r.Ctx, cluster.NodeName, metav1.DeleteOptions{}))
 		r.flowing()
 		bringBack()
-		if node := r.waitNodeReady(); node.Status.Allocatable.Cpu().IsZero() || node.Labels[v1.LabelOSStable] != "linux" {
+		if node := r.waitNodeReady(); node.Status.Allocatable.Cpu().IsZero() || node.Labels[v1.LabelHostname] != cluster.NodeName {
 			t.Errorf("the Node came back with %v and %v", node.Status.Allocatable, node.Labels)
 		}
 		r.flowing()

@@ -99,7 +99,7 @@ func TestContainerdHangsOnOneUpdate(t *testing.T) {
 	r.Delete(leaver)
 	r.Wait(stuck, "it to say what is wrong", func(p *v1.Pod) bool {
 		c := cluster.Condition(p, v1.PodResizeInProgress)
-		return c.Reason == v1.PodReasonError && strings.Contains(c.Message, "runtime")
+		return c.Reason == v1.PodReasonError && strings.Contains(c.Message, "UpdateContainerResources")
 	})
 	r.linger()
 	r.relaunch(cluster.Settings{})
