@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	pageSize     = 500
+	pageSize     = 250
 	watchTimeout = 5 * time.Minute
 	minPause     = 100 * time.Millisecond
 	maxPause     = 3 * time.Second
@@ -44,9 +44,12 @@ type mirror[O object, L list, T any] struct {
 	// An object that cannot be reduced is taken as absent.
 	reduce      func(O) (T, error)
 	set, remove func(T)
-	replace     func(all []T, version string)
-	view        *view
-	log         *slog.Logger
+	// known, if not nil, returns the books' own copy of what has not changed, so that
+	// listing again does not double the memory.
+	known   func(T) T
+	replace func(all []T, version string)
+	view    *view
+	log     *slog.Logger
 }
 
 func (m mirror[O, L, T]) run(ctx context.Context) {
@@ -93,6 +96,9 @@ func (m mirror[O, L, T]) list(ctx context.Context) (version string, err error) {
 				return fmt.Errorf("the list holds a %T", item)
 			}
 			if reduced, usable := m.read(o); usable {
+				if m.known != nil {
+					m.view.read(func() { reduced = m.known(reduced) })
+				}
 				all = append(all, reduced)
 			}
 			return nil

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,7 +38,8 @@ const (
 
 // BenchmarkDecision takes a review from its decoding to the write of its
 // reservation. The webhook fills its caches over HTTP, from a stand-in for the
-// apiserver that makes each page as it is asked for. The peak includes the stand-in.
+// apiserver that makes each page as it is asked for. The peak includes the stand-in,
+// and a second list of everything beside the full caches, as after an outage.
 func BenchmarkDecision(b *testing.B) {
 	for _, pods := range []int{500, 50_000} {
 		b.Run(fmt.Sprint(pods, "pods"), func(b *testing.B) {
@@ -75,7 +77,7 @@ func peakResident(b *testing.B) int {
 	return must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))) << 10
 }
 
-func runAgainst(b *testing.B, api http.Handler) *hook {
+func runAgainst(b *testing.B, api *standIn) *hook {
 	apiserver := httptest.NewServer(api)
 	b.Cleanup(apiserver.Close)
 	options := Options{Validate: true, Scheduler: "kai-scheduler", ReservationTTL: time.Hour}
@@ -84,9 +86,9 @@ func runAgainst(b *testing.B, api http.Handler) *hook {
 	}))
 	go func() { _ = h.Run(b.Context()) }()
 	if err := wait.PollUntilContextTimeout(b.Context(), 10*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
-		return h.Ready() == nil, nil
+		return h.Ready() == nil && api.settled.Load() == 4, nil
 	}); err != nil {
-		b.Fatal(h.Ready())
+		b.Fatalf("%v: %v", err, h.Ready())
 	}
 	return h.(*hook)
 }
@@ -124,7 +126,11 @@ func scaleGroup(i int) string { return fmt.Sprintf("pg-training-job-%036d", i) }
 
 // standIn has one root queue, 9 beneath it, and 490 leaves.
 type standIn struct {
-	pods  int
+	pods int
+	// The first watch of each kind is told to list again. settled counts the second ones.
+	watched sync.Map
+	settled atomic.Int32
+
 	mu    sync.Mutex
 	lease []byte
 }
@@ -132,6 +138,11 @@ type standIn struct {
 func (s *standIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch path := r.URL.Path; {
 	case r.URL.Query().Has("watch"):
+		if _, again := s.watched.LoadOrStore(path, true); !again {
+			w.WriteHeader(http.StatusGone)
+			return
+		}
+		s.settled.Add(1)
 		<-r.Context().Done()
 	case strings.Contains(path, "/leases"):
 		s.serveLease(w, r)

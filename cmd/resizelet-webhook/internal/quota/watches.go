@@ -21,7 +21,7 @@ func (h *hook) watches() (loops []func(context.Context)) {
 	b := h.view.books
 	if h.options.Validate || h.options.MaxUpsizes > 0 {
 		add(pods, mirror[*v1.Pod, *v1.PodList, *books.Pod]{
-			kind: pods, client: h.api.core.Pods(""), fields: h.podSelector(), view: h.view, log: h.log,
+			kind: pods, client: h.api.core.Pods(""), fields: h.podSelector(), known: b.KnownPod, view: h.view, log: h.log,
 			reduce: func(pod *v1.Pod) (*books.Pod, error) { return books.PodOf(pod, h.options.Scheduler), nil },
 			set:    func(pod *books.Pod) { b.SetPod(pod, time.Now()) },
 			remove: func(pod *books.Pod) { b.RemovePod(pod.UID, pod.Version) },
@@ -34,7 +34,7 @@ func (h *hook) watches() (loops []func(context.Context)) {
 		return loops
 	}
 	add(groups, mirror[*unstructured.Unstructured, *unstructured.UnstructuredList, books.Group]{
-		kind: groups, client: h.api.groups, view: h.view, log: h.log, reduce: groupOf,
+		kind: groups, client: h.api.groups, view: h.view, log: h.log, reduce: groupOf, known: b.KnownGroup,
 		set: b.SetGroup, remove: b.RemoveGroup, replace: func(all []books.Group, _ string) { b.ReplaceGroups(all) },
 	}.run)
 	add(queues, mirror[*unstructured.Unstructured, *unstructured.UnstructuredList, books.Queue]{

@@ -30,6 +30,14 @@ type Class struct {
 	Default bool
 }
 
+// KnownGroup returns the books' own copy of an equal group, or else the argument.
+func (b *Books) KnownGroup(group Group) Group {
+	if own := b.groups[group.Name]; own == group {
+		return own
+	}
+	return group
+}
+
 // SetGroup adds or changes a group, whose pods move with it.
 func (b *Books) SetGroup(group Group) {
 	b.RemoveGroup(group)

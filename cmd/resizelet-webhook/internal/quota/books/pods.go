@@ -74,6 +74,14 @@ func (b *Books) Pod(uid types.UID) *Pod { return b.pods[uid] }
 // Version is how far the pods are known: no change up to it is missing.
 func (b *Books) Version() Version { return b.version }
 
+// KnownPod returns the books' own copy of that version of a pod, or else the argument.
+func (b *Books) KnownPod(pod *Pod) *Pod {
+	if own := b.pods[pod.UID]; own != nil && own.Version == pod.Version {
+		return own
+	}
+	return pod
+}
+
 // SetPod takes over a new version of a pod that counts.
 func (b *Books) SetPod(pod *Pod, now time.Time) {
 	if old := b.pods[pod.UID]; old != nil {
@@ -101,7 +109,9 @@ func (b *Books) ReplacePods(pods []*Pod, version Version, now time.Time) {
 	listed := make(map[types.UID]bool, len(pods))
 	for _, pod := range pods {
 		listed[pod.UID] = true
-		b.SetPod(pod, now)
+		if b.pods[pod.UID] != pod {
+			b.SetPod(pod, now)
+		}
 	}
 	for uid := range b.pods {
 		if !listed[uid] {
