@@ -70,6 +70,9 @@ type Options struct {
 	// Commands are main packages of this module, such as ./cmd/kubectl-resize,
 	// which are built and put on the PATH.
 	Commands []string
+	// Programs are further ones that package tools can fetch, such as prometheus,
+	// to be put on the PATH.
+	Programs []string
 	// BothAgents makes resizelet and the kubelet available, whatever AGENT says.
 	BothAgents bool
 	// Guest makes the emulated guest the node, with containerd as a unit and no

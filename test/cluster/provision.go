@@ -69,7 +69,7 @@ func provision(dir string, options Options) error {
 }
 
 func (o Options) programs() []string {
-	programs := tools.Cluster()
+	programs := append(tools.Cluster(), o.Programs...)
 	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
 		if o.DebianContainerd || os.Getenv("CONTAINERD") == "debian" {
 			name = "debian/" + name

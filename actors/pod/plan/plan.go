@@ -147,6 +147,9 @@ func (p *Pod) Want(d Desired) {
 	if d.Source != before.Source {
 		p.volumes.due = true // the apiserver is back
 	}
+	if before.Pod.Annotations[WatchAnnotation] != d.Pod.Annotations[WatchAnnotation] {
+		p.watchAfresh()
+	}
 	if p.spec == nil || differs(before.Pod, d.Pod) {
 		p.account.due = true
 		if p.account.grant == nil {
@@ -190,7 +193,12 @@ func (p *Pod) respec() {
 }
 
 // SetNode takes in the node's newest state.
-func (p *Pod) SetNode(node Node) { p.node = node }
+func (p *Pod) SetNode(node Node) {
+	before := p.node.ShrinkWatch
+	if p.node = node; node.ShrinkWatch != before {
+		p.watchAfresh()
+	}
+}
 
 // Work is what Next asks of the pod's actor.
 type Work struct {

@@ -75,6 +75,13 @@ func (p *Pod) watch(g *group) {
 	}
 }
 
+// watchAfresh ends the watches under way, whose length is no longer the one wanted.
+func (p *Pod) watchAfresh() {
+	for _, g := range p.groups() {
+		p.cancel(Watch{ID: g.id}.Lane())
+	}
+}
+
 // watchPodAlongside watches the pod's cgroup while a container's is watched, so
 // that a shrink does not take one watch after the other.
 func (p *Pod) watchPodAlongside() {

@@ -64,7 +64,12 @@ func (c *Cache) install(name string) (string, error) {
 		return c.fromDebian("etcd-server", name)
 	case "busybox":
 		return c.fromDebian("busybox-static", name)
-	case "docker-registry":
+	case "promtool":
+		if path, err := c.fromDebian("prometheus", name); err == nil {
+			return path, nil
+		}
+		return c.fromDebian(name, name) // a package of its own from Debian 13
+	case "docker-registry", "prometheus":
 		return c.fromDebian(name, name)
 	case "iptables", "ip6tables":
 		return c.launcher("iptables", "xtables-legacy-multi", name)

@@ -16,9 +16,13 @@ func TestPageCacheDoesNotBlock(t *testing.T) {
 	r := newRig(t)
 	pod := r.Run(idlePod("cache", "memory=32Mi:512Mi"))
 	r.Exec(pod, "main", "dd if=/dev/zero of=/file bs=1M count=300")
-	if usage := r.ContainerCgroup(pod, "main").MemoryUsage(); usage < 300*mi {
-		t.Fatalf("the file is not in the container's cache: it uses %d", usage)
-	}
+	r.Eventually("the file is in the container's cache", func() error {
+		if usage := r.ContainerCgroup(pod, "main").MemoryUsage(); usage < 300*mi {
+			r.Exec(pod, "main", "cat /file >/dev/null") // a busy machine has dropped some of it
+			return fmt.Errorf("it uses %d", usage)
+		}
+		return nil
+	})
 	history := r.Record(pod)
 	pod = r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": "memory=:64Mi"}))
 	r.wantLimit(pod, "main", 64*mi)

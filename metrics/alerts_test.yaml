@@ -1,0 +1,80 @@
+# For `promtool test rules`.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a resize is stuck whatever its state flips between, and one that waits for room is not
+    interval: 1m
+    input_series:
+      - series: resizelet_pod_resize_age_seconds{instance="n", namespace="db", pod="held", state="InProgress"}
+        values: 0 60 120 stale
+      - series: resizelet_pod_resize_age_seconds{instance="n", namespace="db", pod="held", state="Held"}
+        values: _ _ _ 180 240 300 360 stale
+      - series: resizelet_pod_resize_age_seconds{instance="n", namespace="db", pod="large", state="Deferred"}
+        values: 0+60x40
+      - series: resizelet_pod_resize_age_seconds{instance="n", namespace="db", pod="paused", state="Paused"}
+        values: 0+60x40
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ResizeStuck, exp_alerts: []}
+      - eval_time: 6m
+        alertname: ResizeStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", namespace: db, pod: held}
+            exp_annotations:
+              summary: The resize of db/held has not come into force for over 5 minutes.
+              action: "On the node, run: resizectl explain db/held"
+      - {eval_time: 7m, alertname: ResizeStuck, exp_alerts: []}
+      - {eval_time: 30m, alertname: ResizeWaitingForRoom, exp_alerts: []}
+      - eval_time: 31m
+        alertname: ResizeWaitingForRoom
+        exp_alerts:
+          - exp_labels: {severity: info, instance: "n", namespace: db, pod: large}
+            exp_annotations:
+              summary: The resize of db/large has not fitted its node for over 30 minutes.
+              action: "On the node, run: resizectl queue"
+
+  - name: a fault alerts once it has lasted, and a passing one never does
+    interval: 1m
+    input_series:
+      - series: resizelet_pod_unsupported{instance="n", namespace="ml", pod="gpu"}
+        values: 1x10
+      - series: resizelet_settings_reload_successful{instance="n"}
+        values: 0x10
+      - series: resizelet_settings_reload_successful{instance="mended"}
+        values: 0 0 0 1x7
+      - series: resizelet_peer_healthy{instance="n", peer="store"}
+        values: 0x10
+      - series: resizelet_peer_healthy{instance="n", peer="runtime"}
+        values: 1 0 1x8
+      - series: resizelet_paused{instance="n"}
+        values: 1x70
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PodBlockedAsUnsupported, exp_alerts: []}
+      - eval_time: 5m
+        alertname: PodBlockedAsUnsupported
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", namespace: ml, pod: gpu}
+            exp_annotations:
+              summary: ml/gpu needs something that resizelet does not support.
+              action: Its events name the field. Keep it off nodes with the label resizelet.io/agent.
+      - eval_time: 5m
+        alertname: ResizeletReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n"}
+            exp_annotations:
+              summary: The settings on n are wrong. The daemon runs on with the old ones, and would not start again.
+              action: "On the node, run: resizectl node"
+      - eval_time: 6m
+        alertname: ResizeletPeerFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", peer: store}
+            exp_annotations:
+              summary: resizelet on n cannot use its store.
+              action: "On the node, run: resizectl node"
+      - {eval_time: 59m, alertname: ResizesPaused, exp_alerts: []}
+      - eval_time: 60m
+        alertname: ResizesPaused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n"}
+            exp_annotations:
+              summary: Resizes on n have been paused for over an hour.
+              action: "If the incident is over, run on the node: resizectl resume"
