@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/cost/costapi"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/metrics"
@@ -41,6 +42,8 @@ type Parts struct {
 	Usage interface {
 		Counters(context.Context, *roster.Pod) (stats.PodCounters, bool)
 	}
+	// Costs runs pods' cost probes.
+	Costs func(context.Context, []types.NamespacedName) costapi.Answer
 	// Expiries gives the ends of the node's certificates; zero for one that it lacks.
 	Expiries func() (client, serving time.Time)
 }

@@ -26,6 +26,7 @@ func (a *Admin) routes() map[string]http.Handler {
 		"GET /v1/pods/{namespace}/{name}":         answer(a.getPod),
 		"POST /v1/pods/{namespace}/{name}/resync": answer(a.resync),
 		"GET /v1/queue":                           answer(a.getQueue),
+		"GET /v1/costs":                           answer(a.getCosts),
 		"GET /v1/watch":                           http.HandlerFunc(a.watch),
 		"POST /v1/pause":                          answer(a.setPaused(true)),
 		"POST /v1/resume":                         answer(a.setPaused(false)),

@@ -22,6 +22,7 @@ func (o *options) lookCommands() []*cobra.Command {
 		show(o, "queue", "Show the waiting resizes, in the order in which they are tried", cobra.NoArgs, plain((*client.Client).Queue), printQueue),
 		show(o, "explain [NAMESPACE/]POD", "Say where a pod's resize stands, and show its recent ones", cobra.ExactArgs(1), ofPod((*client.Client).Explain), printExplanation),
 		show(o, "dump", "Print all that a bug report needs, as JSON", cobra.NoArgs, plain((*client.Client).Dump), nil),
+		o.costsCommand(),
 		o.watchCommand(),
 		o.pprofCommand(),
 	}

@@ -25,7 +25,7 @@ func (d *daemon) serveAdmin(level *slog.LevelVar) (stop func(), err error) {
 
 func (d *daemon) connectAdmin(context.Context) error {
 	d.admin.Attach(admin.Parts{
-		Allocator: d.allocator, Router: d.router, Usage: d.usage,
+		Allocator: d.allocator, Router: d.router, Usage: d.usage, Costs: d.costs.Read,
 		Expiries: func() (client, serving time.Time) { return d.identity.Expiry(), d.serving.Expiry() },
 	})
 	return nil

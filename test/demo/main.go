@@ -20,7 +20,7 @@ func main() {
 	case len(args) == 0:
 		cluster.Run(cluster.Options{}, demo)
 	case slices.Equal(args, []string{"shell"}):
-		cluster.Run(cluster.Options{}, shell)
+		cluster.Run(cluster.Options{Webhook: true}, shell)
 	default:
 		log.SetFlags(0)
 		log.Fatal("usage: demo [shell]")

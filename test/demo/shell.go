@@ -20,6 +20,7 @@ The logs are in %[2]s/logs. When you leave the shell, the cluster goes. Try:
 `
 
 func shell(e *cluster.Env) {
+	e.RegisterDownscale(e.StartDownscale().URL)
 	fmt.Printf(welcome, cluster.Busybox, cluster.Dir)
 	// The user's own start-up files could point kubectl at another cluster.
 	cmd := exec.Command("bash", "--rcfile", e.WriteFile("bashrc", []byte(`PS1='(test cluster) \w \$ '; unset HISTFILE`)))
