@@ -53,6 +53,9 @@ type Size struct {
 // could tell it again.
 type Progress struct {
 	Containers map[string]Container `json:"containers,omitempty"`
+	// Short has the size of each container that is about to start at less than
+	// its allocation. The runtime will have no record of its memory request.
+	Short map[string]Size `json:"short,omitempty"`
 	// HeldSince is when a memory shrink was first held back by usage.
 	HeldSince time.Time `json:"heldSince,omitzero"`
 	Ending    *Ending   `json:"ending,omitempty"`

@@ -14,12 +14,13 @@ import (
 // actor is a pod's loop round the real planner.
 type actor struct {
 	loop
-	pod     *pod
-	desired plan.Desired // as the router last gave it
-	origin  plan.Origin
-	told    plan.Node
-	state   *plan.Pod // nil after a panic, and once it has retired
-	jobs    []*job
+	pod      *pod
+	desired  plan.Desired // as the router last gave it
+	origin   plan.Origin
+	told     plan.Node
+	state    *plan.Pod // nil after a panic, and once it has retired
+	reported bool      // by this state
+	jobs     []*job
 }
 
 func (d *daemon) begin(p *pod, origin plan.Origin) {
@@ -132,7 +133,7 @@ func (a *actor) publish(report plan.Report) {
 		status.ContainerStatuses = seen.Status.ContainerStatuses
 	}
 	a.log(a.pod, "reports %s", lazy(func() string { return showStatus(status) }))
-	a.origin.Published = status
+	a.origin.Published, a.reported = status, true
 	a.checkReport(a.pod, status)
 	a.outbox(a.pod).Want(status, report.Removable)
 	a.flush(a.pod)
@@ -157,7 +158,7 @@ func (a *actor) done(j *job) {
 
 // unwind cancels every job, and goes on once all have ended.
 func (a *actor) unwind(then func()) {
-	a.state = nil
+	a.state, a.reported = nil, false
 	for _, j := range a.jobs {
 		j.cancel()
 	}

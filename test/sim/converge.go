@@ -34,6 +34,16 @@ func (w *world) settle(broken invariant) {
 	}
 }
 
+// checkQuiet lets an audit go by, and demands that the daemon leave things be.
+func (w *world) checkQuiet() {
+	w.pass(time.Second)
+	before := w.serial
+	w.pass(35 * time.Second)
+	if why := w.unsettled(); why != "" || w.serial != before {
+		w.violate(converges, "it had converged, and has moved again: %s", why)
+	}
+}
+
 // unsettled says what has yet to converge; nothing if all has.
 func (w *world) unsettled() string {
 	if w.daemon == nil {
@@ -59,14 +69,14 @@ func (w *world) lacks(p *pod) string {
 		return ""
 	case p.api.DeletionTimestamp != nil:
 		return "it is deleted, and still in the API"
-	case over:
-		return ""
 	case p.record.Allocation == nil && critical(p.api) && slices.ContainsFunc(w.pods, func(p *pod) bool { return p.cursed }):
 		return "" // it waits for as long as the pod that it displaces takes to stop
+	case w.actor(p) == nil || !w.actor(p).reported || w.daemon.outbox(p).busy || p.api.Status.ObservedGeneration != p.api.Generation:
+		return fmt.Sprintf("generation %d is not reported on", p.api.Generation)
+	case over:
+		return ""
 	case p.record.Allocation == nil:
 		return "it is neither admitted nor refused"
-	case p.api.Status.ObservedGeneration != p.api.Generation:
-		return fmt.Sprintf("generation %d is not observed", p.api.Generation)
 	}
 	allocated := p.grants[len(p.grants)-1]
 	if why := w.lacksGrant(p, allocated, hold); why != "" {
@@ -139,6 +149,16 @@ func (p *pod) lacksExcuse(c *v1.PodCondition, allocated sizes.Pod) string {
 		slices.ContainsFunc(p.live(), func(r *run) bool { return r.group.used > allocated.Effective(r.index)[sizes.Memory].Bound() })
 	if !held || c.Reason != v1.PodReasonError || !heldMessage.MatchString(c.Message) {
 		return fmt.Sprintf("its resize stays in progress: %q", c.Message)
+	}
+	for _, r := range p.live() {
+		if len(sizes.Spec(p.api, r.index).ResizePolicy) > 0 {
+			return "" // it may be waiting to restart, with CPU that the others need
+		}
+	}
+	for _, r := range p.live() {
+		if !r.record[sizes.CPU].Same(allocated.Effective(r.index)[sizes.CPU]) && !p.tampered {
+			return "a held memory shrink holds up the CPU of " + r.ID
+		}
 	}
 	return ""
 }

@@ -37,9 +37,10 @@ type history struct {
 	shape       sizes.Pod     // its containers' names and roles
 	grants      []sizes.Pod   // every allocation that has been on disk, in order
 	written     *v1.PodStatus // the node's last write
-	actors      int           // how many have served it
-	events      []string      // their reasons
-	doomed      bool          // it has been deleted, evicted or displaced
+	writes      int
+	actors      int      // how many have served it
+	events      []string // their reasons
+	doomed      bool     // it has been deleted, evicted or displaced
 	refused     bool
 	lostSandbox bool
 	tampered    bool // its cgroups have held what the daemon never wrote
@@ -51,7 +52,7 @@ type runHistory struct {
 	grant  int    // the index of the allocation under which it was started
 	excuse string // why the daemon may stop it, if there is an outside cause
 	quit   bool   // it exited of its own accord
-	unseen bool   // the daemon never heard that its start had succeeded
+	unseen bool   // the daemon may never have heard how its start, or the run, ended
 
 	unready, wasUnready, sick bool
 	probe                     func() // makes its prober look again
@@ -105,7 +106,7 @@ func (a *allocator) checkGrowth() {
 	}
 	sum := a.noteHolds()
 	for _, r := range sizes.Resources {
-		if grown[r] && sum[r] > a.room[r] {
+		if grown[r] && sum[r] > a.room[r] && !a.storeLost {
 			a.violate(holdsRoom, "a hold has grown, and all hold %s of %s", showRoom(sum), showRoom(a.room))
 		}
 	}
@@ -123,7 +124,7 @@ func (w *world) checkStoredHolds() {
 			sum = sum.Plus(sizes.Room{sizes.CPU: a.HeldCPU, sizes.Memory: a.HeldMemory})
 		}
 	}
-	if !sum.Within(largestNode) {
+	if !sum.Within(largestNode) && !w.storeLost {
 		w.violate(holdsRoom, "the holds on disk come to %s", showRoom(sum))
 	}
 }
@@ -139,7 +140,7 @@ func (w *world) checkChange(p *pod, c record.Change) {
 		w.violate(movesOn, "the allocation of %s goes from generation %d to %d", p.uid, was.Generation, c.Allocation.Generation)
 	}
 	granted, generation := sizes.Stored(p.spec(), c.Allocation.Sizes), int(c.Allocation.Generation)
-	if generation > len(p.specs) || !sameSizes(granted, sizes.Of(p.specs[generation-1])) {
+	if !w.storeLost && (generation > len(p.specs) || !sameSizes(granted, sizes.Of(p.specs[generation-1]))) {
 		w.violate(movesOn, "%s is granted what generation %d did not ask for", p.uid, generation)
 	}
 	if len(p.grants) == 0 || !sameSizes(granted, p.grants[len(p.grants)-1]) {
@@ -231,6 +232,9 @@ func (w *world) checkNesting(p *pod) {
 		var sum int64
 		for _, r := range p.live() {
 			limit := r.group.limit(res)
+			if res == sizes.CPU && limit != 0 && limit <= 10 {
+				continue // the kernel has one quota for all of these
+			}
 			if sum += limit; p.shape.Level[res].Limit.Present() {
 				sum = limit // they share the pod's
 			}

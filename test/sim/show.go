@@ -83,6 +83,9 @@ func showProgress(p record.Progress) (text string) {
 
 func showStep(step plan.Step) string {
 	detail := step.Lane().Of
+	if _, write := step.(plan.Write); write && detail == "" {
+		detail = "pod"
+	}
 	switch s := step.(type) {
 	case plan.Start:
 		detail += fmt.Sprintf(" attempt %d at %s", s.Attempt, s.Size)
@@ -122,9 +125,13 @@ func showStatus(s *v1.PodStatus) string {
 		}
 		text += fmt.Sprintf("; %s%s %s [%s]", c.Name, strings.TrimPrefix(c.ContainerID, "sim://"+c.Name), state, sizes.SizeOf(*c.Resources))
 	}
+	return text + showConditions(s)
+}
+
+func showConditions(s *v1.PodStatus) (text string) {
 	for _, kind := range []v1.PodConditionType{v1.PodResizePending, v1.PodResizeInProgress} {
 		if c := condition(s, kind); c != nil {
-			text += fmt.Sprintf("; %s(%d) %s", strings.TrimPrefix(string(kind), "PodResize"), c.ObservedGeneration, c.Reason)
+			text += strings.TrimSpace(fmt.Sprintf("; %s(%d) %s", strings.TrimPrefix(string(kind), "PodResize"), c.ObservedGeneration, c.Reason))
 		}
 	}
 	return text

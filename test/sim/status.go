@@ -72,6 +72,7 @@ func (w *world) checkSettled(p *pod, r *run, s v1.ContainerStatus, want sizes.Po
 // checkWrite holds a status against the one before, as it reaches the API.
 func (w *world) checkWrite(p *pod, s *v1.PodStatus) {
 	was := p.written
+	p.writes++
 	if p.written = s; was == nil {
 		return
 	}

@@ -76,6 +76,7 @@ func (w *world) heal() {
 		}
 	}
 	w.settle(converges)
+	w.checkQuiet()
 }
 
 // input is one thing that can happen to a pod or its node.
@@ -92,9 +93,9 @@ var inputs = []input{
 	func(w *world, _ *pod) { w.setAllocatable(w.newRoom()) },
 	func(w *world, _ *pod) { w.pause(!w.node.Paused) },
 	func(w *world, p *pod) { pick(w, w.scribble, w.echoOldSpec, w.changeImage, w.resync)(p) },
-	func(w *world, p *pod) { pick(w, w.killSandbox, w.failProbe, w.failProbe, w.tamperWith)(p) },
+	func(w *world, p *pod) { pick(w, w.killSandbox, w.failProbe, w.failProbe, w.tamperWith, w.prune)(p) },
 	func(w *world, p *pod) { pick(w, w.panicIn, w.panicIn, w.curse)(p) },
-	outage,
+	outage, losesStore,
 }
 
 func resizes(w *world, p *pod) { w.resize(p, w.newSizes(p.api)) }
@@ -175,6 +176,18 @@ func (w *world) killSandbox(p *pod) {
 	}
 }
 
+// prune removes a container that has exited, as an operator with crictl might.
+func (w *world) prune(p *pod) {
+	if len(p.runs) == 0 {
+		return
+	}
+	if r := pick(w, p.runs...); r.State == plan.Exited && !r.removed {
+		w.log(p, "USER removes %s", r.ID)
+		r.removed, r.unseen = true, true
+		w.announce(p, r.ID)
+	}
+}
+
 func (w *world) failProbe(p *pod) {
 	w.anyRun(p, func(r *run) {
 		if r.probe == nil {
@@ -207,6 +220,26 @@ func (w *world) panicIn(p *pod) {
 func (w *world) curse(p *pod) {
 	w.log(p, "FAULT every call hangs from now on")
 	p.cursed = true
+}
+
+// losesStore restarts the daemon with an empty store. What it recovers from the
+// API can be out of date, so from then on only a part of the checks apply.
+func losesStore(w *world, _ *pod) {
+	if w.daemon == nil || !w.chance(25) {
+		return
+	}
+	w.crash()
+	w.log(nil, "FAULT the store is lost")
+	w.storeLost = true
+	for _, p := range w.pods {
+		p.record, p.tampered = record.Pod{}, true
+		for _, r := range p.runs {
+			r.unseen = true
+			if r.owesRestart(p) || r.State == plan.Exited {
+				r.excuse = "the intent to restart it is lost"
+			}
+		}
+	}
 }
 
 // outage takes the runtime, the API or the disk away for a while.

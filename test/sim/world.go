@@ -34,7 +34,8 @@ type world struct {
 	daemon      *daemon
 
 	weather
-	sabotage sabotage
+	sabotage  sabotage
+	storeLost bool
 	// fuse is how many more events the daemon lives, if positive.
 	fuse int
 }
@@ -124,6 +125,7 @@ func (l lazy) String() string { return l() }
 type violation struct {
 	invariant invariant
 	what      string
+	panicked  bool
 }
 
 func (v *violation) String() string {
@@ -131,7 +133,7 @@ func (v *violation) String() string {
 }
 
 func (w *world) violate(broken invariant, format string, args ...any) {
-	panic(&violation{broken, fmt.Sprintf(format, args...)})
+	panic(&violation{invariant: broken, what: fmt.Sprintf(format, args...)})
 }
 
 // attempt runs a story, and returns what it broke, if anything.
@@ -139,7 +141,7 @@ func (w *world) attempt(story func(*world)) (v *violation) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			v, _ = cause.(*violation)
-			v = cmp.Or(v, &violation{isolated, fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())})
+			v = cmp.Or(v, &violation{isolated, fmt.Sprintf("panic: %v\n%s", cause, debug.Stack()), true})
 			w.log(nil, "BROKEN %s", v)
 		}
 	}()

@@ -61,6 +61,7 @@ func (p *Pod) adoptIdle(c *container) {
 	c.size = c.target
 	if r := c.unstarted(); r != nil && r.Limits != nil { // the last daemon's start may yet land
 		c.size = p.config.Kernel.Recorded(*r.Limits, p.candidates(c, r)...)
+		_, c.short = p.saved.Short[c.spec.Name]
 	} else if r := c.newest(); r != nil && r.Limits != nil {
 		last := p.config.Kernel.Recorded(*r.Limits, p.candidates(c, r)...)
 		for _, res := range sizes.Resources {
@@ -83,11 +84,14 @@ func (p *Pod) fundIdle() {
 
 // candidates are the sizes that a run may have, the likeliest first.
 func (p *Pod) candidates(c *container, r *run) []sizes.Size {
+	short, wasShort := p.saved.Short[c.spec.Name]
 	switch stored, ok := p.saved.Containers[c.spec.Name]; {
 	case ok && stored.ID == r.ID && stored.Actuated != (record.Size{}):
 		return []sizes.Size{sizes.StoredSize(stored.Actuated), c.inherited, c.target}
 	case c.attempted:
 		return []sizes.Size{c.size, c.target}
+	case wasShort:
+		return []sizes.Size{sizes.StoredSize(short), c.inherited, c.target}
 	}
 	return []sizes.Size{c.inherited, c.target}
 }

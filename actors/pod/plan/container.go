@@ -28,6 +28,7 @@ type container struct {
 	restart record.Restart
 	// size is what the next run would start at.
 	size      sizes.Size
+	short     bool // it is to start at that size, which is not its allocation
 	unfunded  bool // that size is a guess, which the pod's hold does not cover
 	attempted bool // a start at that size may have taken effect
 
@@ -92,7 +93,7 @@ func (p *Pod) enliven(c *container, r *run, size sizes.Size, o Outcome) *live {
 	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PostStart == nil {
 		l.hook = hookDone
 	}
-	c.live, c.restart, c.waiting, c.attempted = l, record.NoRestart, nil, false
+	c.live, c.restart, c.waiting, c.attempted, c.short = l, record.NoRestart, nil, false, false
 	return l
 }
 

@@ -63,6 +63,10 @@ func (p *Pod) launch(c *container, s *sandbox) {
 	if p.sight.doubt || p.asking() || !p.sizeReady(c) || !p.volumesReady() || p.desired.Source == Stored && c.newest() == nil {
 		return
 	}
+	c.short = c.role != sizes.Ephemeral && !c.size.Same(c.target)
+	if !p.shortSaved(c) && p.failure(Save{}.Lane()) == nil {
+		return
+	}
 	start.ImageRef, start.Size = c.image.ref, c.size
 	if r := c.newest(); r != nil {
 		start.Attempt = r.Attempt + c.recount + 1

@@ -73,7 +73,7 @@ func (p *Pod) unsettled() bool {
 		return p.deleted() && !p.end.purged
 	}
 	a := &p.account
-	return a.answer.Ask != a.claim.Ask || p.resize.active != nil && p.resize.fault == "" ||
+	return a.answer.Ask != a.claim.Ask || p.resize.active == nil && !p.volumes.behindSince.IsZero() || p.resize.active != nil && p.resize.fault == "" ||
 		p.stage == roster.Stopping && !p.anyRunning() ||
 		p.anyBusy(admitLane, setUpLane, volumeLane, sandboxLane, pullLane, startLane)
 }

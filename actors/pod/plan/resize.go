@@ -155,7 +155,7 @@ func (p *Pod) followResize() {
 	}
 	match := min(p.fit(sizes.CPU), p.fit(sizes.Memory))
 	fault := p.findFault()
-	if match == apart && p.anyRunning() || fault != "" {
+	if p.volumesLag() || match == apart && p.anyRunning() || fault != "" {
 		p.openResize()
 	}
 	if p.fit(sizes.Memory) == exact && len(z.holds) == 0 && !p.volumesBehind() {

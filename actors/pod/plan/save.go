@@ -37,6 +37,9 @@ func (p *Pod) unsaved() bool {
 		return true
 	}
 	for _, c := range p.sized() {
+		if !p.shortSaved(c) {
+			return true
+		}
 		has := p.saved.Containers[c.spec.Name]
 		id, actuated, restart := c.stored()
 		if id != "" && (has.ID != id || has.Restart != restart || c.live != nil && !sizes.StoredSize(has.Actuated).Same(actuated)) {
@@ -49,12 +52,25 @@ func (p *Pod) unsaved() bool {
 	return false
 }
 
+// shortSaved reports whether the store knows if the container starts short of
+// its allocation, and at what size.
+func (p *Pod) shortSaved(c *container) bool {
+	has, ok := p.saved.Short[c.spec.Name]
+	return ok == c.short && (!ok || sizes.StoredSize(has).Same(c.size))
+}
+
 func (p *Pod) progress() record.Progress {
 	progress := record.Progress{Containers: map[string]record.Container{}, Ending: p.end.decided, History: p.resize.history}
 	if !p.resize.heldSince.IsZero() {
 		progress.HeldSince = p.resize.heldSince.In(time.UTC)
 	}
 	for _, c := range p.sized() {
+		if c.short {
+			if progress.Short == nil {
+				progress.Short = map[string]record.Size{}
+			}
+			progress.Short[c.spec.Name] = c.size.Record()
+		}
 		if id, actuated, restart := c.stored(); id != "" {
 			progress.Containers[c.spec.Name] = record.Container{ID: id, Actuated: actuated.Record(), Restart: restart}
 		}

@@ -6,16 +6,18 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
 )
 
 // volumes is the state of a pod's volumes.
 type volumes struct {
-	ready    bool        // containers can start
-	due      bool        // something that they are made from has changed
-	dueAt    time.Time   // when a token must be renewed, or a failed sync retried
-	failures int         // of syncs in a row
-	at       VolumeSizes // what they are known to show; zero if unknown
+	ready       bool        // containers can start
+	due         bool        // something that they are made from has changed
+	dueAt       time.Time   // when a token must be renewed, or a failed sync retried
+	failures    int         // of syncs in a row
+	at          VolumeSizes // what they are known to show; zero if unknown
+	behindSince time.Time   // zero unless running containers are shown another size
 	// How many containers the pod had when the last sync began, and the last that ended.
 	syncing, synced int
 }
@@ -54,6 +56,20 @@ func (p *Pod) volumesBehind() bool {
 		return false
 	}
 	return !p.volumes.at.equal(p.volumeSizes())
+}
+
+// volumesLag reports whether running containers have been shown another size for
+// longer than a write takes, as after a daemon died on the last step of a resize.
+func (p *Pod) volumesLag() bool {
+	v := &p.volumes
+	if p.stage != roster.Active || !p.anyRunning() || !p.volumesBehind() {
+		v.behindSince = time.Time{}
+		return false
+	}
+	if v.behindSince.IsZero() {
+		v.behindSince = p.now
+	}
+	return p.reached(v.behindSince.Add(quiet))
 }
 
 func (v VolumeSizes) equal(other VolumeSizes) bool {

@@ -1,0 +1,43 @@
+package sim
+
+import "testing"
+
+// Each of these bugs must be caught, and as a breach of the right invariant.
+func TestChecksBite(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		bug    sabotage
+		breaks invariant
+	}{
+		{"room is released before a shrink is in force", releasesEarly, holdsRoom},
+		{"more is granted than the node has", overcommits, holdsRoom},
+		{"a grant is given out before it is stored", answersUnstored, holdsRoom},
+		{"status repeats the API's copy", trustsTheAPI, tellsTruth},
+		{"the runtime is never told", dropsUpdates, tellsTruth},
+		{"status writes overtake each other", reordersStatus, movesOn},
+		{"a stale spec is believed", believesOldSpecs, movesOn},
+		{"containers start at the desired size", startsAtDesired, startsAllocated},
+		{"the pod's cgroup is not raised", skipsPodGroup, startsAllocated},
+		{"pods are condemned without a list", condemnsUnlisted, killsNothing},
+		{"the intent to restart is not stored", forgetsProgress, killsNothing},
+		{"readiness is lost with the daemon", forgetsReadiness, killsNothing},
+		{"memory is cut with no watch", skipsTheWatch, killsNothing},
+		{"nothing is retried", sleepsThroughRetry, converges},
+		{"a finished pod keeps its room", ignoresFreedRoom, converges},
+		{"one pod's hang holds up all", sharesOneWorker, isolated},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			const seeds = 5000
+			for seed := range uint64(seeds) {
+				w := newWorld(seed, false)
+				w.sabotage = c.bug
+				if v := w.attempt(randomStory); v != nil && v.invariant == c.breaks && !v.panicked {
+					t.Logf("seed %d: %s", seed, v)
+					return
+				}
+			}
+			t.Errorf("%d seeds ran, and none broke invariant %d", seeds, c.breaks)
+		})
+	}
+}

@@ -1,0 +1,258 @@
+package sim
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+)
+
+func TestAQuickResizeCostsOneWrite(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m:200m memory=64Mi")
+		before := p.writes
+		s.patch(p, "a cpu=200m:400m memory=128Mi")
+		s.pass(time.Second)
+		s.runsAt(p, 0, "cpu 200m:400m memory 128Mi:128Mi")
+		s.expect(p.writes == before+1, "it took %d writes", p.writes-before)
+		s.expect(slices.Equal(p.events, []string{plan.ReasonStarted, plan.ReasonCompleted}), "the events are %s", p.events)
+	})
+}
+
+func TestTenResizesAreTenRestartsAndNoBackOff(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi", "b cpu=100m memory=300Mi restart=memory")
+		for i := range 10 {
+			s.patch(p, []string{"b memory=301Mi", "b memory=300Mi"}[i%2])
+			s.settle(converges)
+		}
+		s.expect(p.running(0).Attempt == 0 && p.running(1).Attempt == 10, "the restarts are %d and %d", p.running(0).Attempt, p.running(1).Attempt)
+		s.expect(!slices.Contains(p.events, "BackOff"), "it backed off")
+	})
+}
+
+func TestAHeldShrinkKeepsItsRoomAndLetsCPUThrough(t *testing.T) {
+	play(t, func(s stage) {
+		p, neighbour := s.run("a cpu=100m memory=700Mi"), s.run("a cpu=100m memory=200Mi")
+		s.use(p, p.running(0), 500*mebi)
+		s.patch(p, "a cpu=300m memory=100Mi")
+		s.patch(neighbour, "a memory=600Mi")
+		s.pass(2 * time.Second)
+		s.restartDaemon()
+		s.pass(5 * time.Second)
+		s.runsAt(p, 0, "cpu 300m:300m memory 700Mi:700Mi")
+		s.shows(p, "InProgress(2) Error")
+		s.shows(neighbour, "Pending(2) Deferred")
+
+		s.use(p, p.running(0), idle)
+		s.pass(4 * time.Second)
+		s.shows(p, "")
+		s.runsAt(neighbour, 0, "cpu 100m:100m memory 600Mi:600Mi")
+	})
+}
+
+func TestTwoResizesInFlightCarryTheirOwnGenerations(t *testing.T) {
+	play(t, func(s stage) {
+		s.run("a cpu=1 memory=64Mi")
+		p := s.run("a cpu=100m memory=64Mi")
+		s.spoil("Update", timesOut)
+		s.patch(p, "a cpu=500m")
+		s.pass(time.Second)
+		s.patch(p, "a cpu=1500m")
+		s.pass(time.Second)
+		s.shows(p, "Pending(3) Deferred; InProgress(2)")
+	})
+}
+
+func TestAPauseHoldsRunningContainers(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi", "b cpu=100m memory=64Mi restart=cpu")
+		s.pause(true)
+		s.patch(p, "a cpu=200m", "b cpu=200m")
+		s.pass(time.Minute)
+		s.runsAt(p, 0, "cpu 100m:100m memory 64Mi:64Mi")
+		s.runsAt(p, 1, "cpu 100m:100m memory 64Mi:64Mi")
+		s.shows(p, "InProgress(2)")
+	})
+}
+
+func TestTheWaitingOrderSurvivesARestart(t *testing.T) {
+	play(t, func(s stage) {
+		big, second, first := s.run("a cpu=1500m memory=64Mi"), s.run("a cpu=100m memory=64Mi"), s.run("a cpu=100m memory=64Mi")
+		for _, p := range []*pod{first, second} {
+			s.patch(p, "a cpu=1")
+			s.pass(time.Second)
+		}
+		s.kill9()
+		s.patch(big, "a cpu=500m")
+		s.boot()
+		s.settle(converges)
+		s.shows(first, "")
+		s.shows(second, "Pending(2) Deferred")
+	})
+}
+
+func TestAForcedDeleteLeavesNoRecord(t *testing.T) {
+	play(t, func(s stage) { s.deleteByForce(s.run("a cpu=100m memory=64Mi")) })
+}
+
+func TestAPodThatWaitsForAdmissionIsNotAdopted(t *testing.T) {
+	play(t, func(s stage) {
+		leaving := s.run("a cpu=1500m memory=64Mi")
+		s.spoil("Stop", fails)
+		s.deleteGracefully(leaving)
+		p := s.create(v1.RestartPolicyAlways, "a cpu=1 memory=64Mi")
+		s.until("it has a status", func() bool { return p.written != nil })
+		s.restartDaemon()
+		s.pass(time.Second)
+		s.expect(len(p.runs) == 0, "it runs in room that is not free")
+	})
+}
+
+func TestADeletedPodIsNotAdoptedOnceItsRoomIsHandedOn(t *testing.T) {
+	play(t, func(s stage) {
+		leaving, p := s.run("a cpu=1500m memory=64Mi"), s.run("a cpu=100m memory=64Mi")
+		s.patch(p, "a cpu=1")
+		s.spoil("Release", fails)
+		s.deleteGracefully(leaving)
+		s.until("its room is free", func() bool { return leaving.record.Allocation == nil })
+		s.restartDaemon()
+		s.pass(time.Second)
+	})
+}
+
+func TestARaiseWaitsForASiblingsWeight(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=1 memory=64Mi", "b cpu=100m memory=64Mi")
+		s.spoil("Update a", fails)
+		s.patch(p, "a cpu=100m", "b cpu=1")
+		s.pass(time.Second)
+	})
+}
+
+func TestAContainerComesBackAtItsOldSizeBehindAHeldShrink(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=500Mi", "b cpu=100m memory=100Mi")
+		s.use(p, p.running(0), 400*mebi)
+		s.patch(p, "a memory=100Mi", "b memory=500Mi")
+		s.pass(time.Second)
+		s.kill9()
+		s.quit(p, p.running(1), 1)
+		s.boot()
+		s.pass(2 * time.Second)
+		s.runsAt(p, 1, "cpu 100m:100m memory 100Mi:100Mi")
+	})
+}
+
+func TestAContainerWaitsForItsPodsCgroup(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi restart=memory")
+		s.spoil("Write pod memory", fails)
+		s.patch(p, "a memory=256Mi")
+		s.pass(5 * time.Second)
+	})
+}
+
+func TestAContainerDoesNotTakeBackWhatItHadGivenUp(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=500m memory=64Mi")
+		s.spoil("Update", timesOut)
+		s.patch(p, "a cpu=100m")
+		s.pass(time.Second)
+		s.spoil("Write pod cpu", fails)
+		s.patch(p, "a cpu=500m")
+		s.pass(100 * time.Millisecond)
+		s.quit(p, p.running(0), 1)
+		s.pass(500 * time.Millisecond)
+	})
+}
+
+func TestPodLevelLimitsStayAboveContainersAfterARestart(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=1 memory=64Mi", "pod cpu=1 memory=64Mi")
+		s.spoil("Write a", fails)
+		s.patch(p, "a cpu=100m", "pod cpu=100m")
+		s.pass(time.Second)
+		s.restartDaemon()
+		s.pass(time.Second)
+	})
+}
+
+func TestAResizeIsNotDoneBeforeItsVolumesAfterARestart(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.script = func(_ *pod, step plan.Step) fault {
+			if step.Lane() == (plan.VolumeSizes{}).Lane() {
+				return fails
+			}
+			return none
+		}
+		s.patch(p, "a cpu=200m")
+		s.until("the runtime has it", func() bool { return p.running(0).record.Requests()[sizes.CPU] == 200 })
+		s.pass(30 * time.Millisecond)
+		s.restartDaemon()
+		s.pass(time.Second)
+	})
+}
+
+func TestAnUnstoredResizeStaysPendingAcrossARestart(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.diskFull = true
+		s.patch(p, "a cpu=200m")
+		s.pass(time.Second)
+		s.shows(p, "Pending(2) Deferred")
+		s.restartDaemon()
+		s.apiDown = true
+		s.pass(100 * time.Millisecond)
+		s.apiDown, s.daemon.allocator.pause = false, time.Second
+		s.pass(3 * time.Second)
+	})
+}
+
+func TestAPanicForgetsNeitherReadinessNorRoom(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.create(v1.RestartPolicyAlways, "a cpu=100m memory=64Mi probed")
+		s.until("it runs", func() bool { return p.api.Status.Phase == v1.PodRunning })
+		s.daemon.watchAt = s.now.Add(5 * time.Second) // the watch lags
+		s.pass(2 * time.Second)
+		s.panicIn(p)
+		s.pass(5 * time.Second)
+
+		s.spoil("Save", hangs)
+		s.evict(p)
+		s.until("it is leaving", func() bool { return s.actor(p).origin.Claim.Stage > 0 })
+		s.panicIn(p)
+		s.patch(p, "a cpu=200m")
+	})
+}
+
+func TestARestartOfTheDaemonWritesNothing(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=500m memory=64Mi probed", "b cpu=5m memory=0.3Gi")
+		s.patch(p, "a cpu=100m")
+		s.settle(converges)
+		writes, events := p.writes, len(p.events)
+		s.restartDaemon()
+		s.pass(time.Minute)
+		s.expect(p.writes == writes && len(p.events) == events, "it made %d writes, and the events %s", p.writes-writes, p.events[events:])
+	})
+}
+
+func TestAStartAtTheOldSizeIsRememberedAcrossARestart(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=500Mi", "b cpu=100m memory=100Mi:200Mi")
+		s.use(p, p.running(0), 400*mebi)
+		s.patch(p, "a memory=100Mi", "b memory=500Mi")
+		s.pass(time.Second)
+		s.quit(p, p.running(1), 1)
+		s.until("it is back", func() bool { return p.running(1) != nil })
+		s.restartDaemon()
+		s.pass(2 * time.Second)
+		s.runsAt(p, 1, "cpu 100m:100m memory 100Mi:200Mi")
+	})
+}
