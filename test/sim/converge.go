@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
@@ -75,6 +76,10 @@ func (w *world) lacks(p *pod) string {
 		return fmt.Sprintf("generation %d is not reported on", p.api.Generation)
 	case over:
 		return ""
+	case w.actor(p).origin.Claim.Stage != ledger.Staying:
+		return "it is leaving, and has not ended"
+	case !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s.Ready }) && p.record.Allocation != nil:
+		return "it has no sandbox"
 	case p.record.Allocation == nil:
 		return "it is neither admitted nor refused"
 	}
@@ -129,7 +134,7 @@ func (p *pod) lacksContainers() string {
 		case r == nil:
 		case p.runOf(shown[i]) != r || shown[i].State.Running == nil || shown[i].Ready == r.unready || c.Role == sizes.Init:
 			return r.ID + " is not shown as it is"
-		case r.sick || r.Image != sizes.Spec(p.api, i).Image:
+		case r.sick || r.signalled || r.Image != sizes.Spec(p.api, i).Image:
 			return r.ID + " is not replaced"
 		default:
 			running = running || c.Role == sizes.Regular

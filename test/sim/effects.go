@@ -194,6 +194,7 @@ func (j *job) stop(s plan.Stop) {
 	var exits time.Duration
 	j.call(func() *plan.Failure {
 		if r.State == plan.Running {
+			r.signalled = true
 			exits = min(pick(j.world, j.latency(), j.latency(), s.Grace), s.Grace)
 			j.world.after(exits, func() { j.exit(p, r, pick[int32](j.world, 0, 137)) })
 		}

@@ -49,10 +49,11 @@ type history struct {
 
 // runHistory is what the checks remember of a run.
 type runHistory struct {
-	grant  int    // the index of the allocation under which it was started
-	excuse string // why the daemon may stop it, if there is an outside cause
-	quit   bool   // it exited of its own accord
-	unseen bool   // the daemon may never have heard how its start, or the run, ended
+	grant     int    // the index of the allocation under which it was started
+	excuse    string // why the daemon may stop it, if there is an outside cause
+	signalled bool
+	quit      bool // it exited of its own accord
+	unseen    bool // the daemon may never have heard how its start, or the run, ended
 
 	unready, wasUnready, sick bool
 	probe                     func() // makes its prober look again
@@ -133,14 +134,14 @@ func (w *world) checkChange(p *pod, c record.Change) {
 	if was := p.record.Spec; was != nil && c.Spec != nil && c.Spec.Generation < was.Generation {
 		w.violate(movesOn, "the stored spec of %s goes from generation %d to %d", p.uid, was.Generation, c.Spec.Generation)
 	}
-	if c.Allocation == nil || c.Allocation.Generation == 0 { // an orphan has none
+	if c.Allocation == nil {
 		return
 	}
 	if was := p.record.Allocation; was != nil && c.Allocation.Generation < was.Generation {
 		w.violate(movesOn, "the allocation of %s goes from generation %d to %d", p.uid, was.Generation, c.Allocation.Generation)
 	}
 	granted, generation := sizes.Stored(p.spec(), c.Allocation.Sizes), int(c.Allocation.Generation)
-	if !w.storeLost && (generation > len(p.specs) || !sameSizes(granted, sizes.Of(p.specs[generation-1]))) {
+	if !w.storeLost && (generation == 0 || generation > len(p.specs) || !sameSizes(granted, sizes.Of(p.specs[generation-1]))) {
 		w.violate(movesOn, "%s is granted what generation %d did not ask for", p.uid, generation)
 	}
 	if len(p.grants) == 0 || !sameSizes(granted, p.grants[len(p.grants)-1]) {

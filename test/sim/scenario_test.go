@@ -9,6 +9,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 func TestAQuickResizeCostsOneWrite(t *testing.T) {
@@ -254,5 +255,18 @@ func TestAStartAtTheOldSizeIsRememberedAcrossARestart(t *testing.T) {
 		s.restartDaemon()
 		s.pass(2 * time.Second)
 		s.runsAt(p, 1, "cpu 100m:100m memory 100Mi:200Mi")
+	})
+}
+
+func TestAnOrphanKeepsItsLimitsWhileItStops(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.kill9()
+		s.deleteByForce(p)
+		p.record, p.tampered = record.Pod{}, true // it holds no room
+		s.spoil("Stop", fails)
+		s.boot()
+		s.pass(time.Second)
+		s.runsAt(p, 0, "cpu 100m:100m memory 64Mi:64Mi")
 	})
 }

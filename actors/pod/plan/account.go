@@ -89,7 +89,7 @@ func (p *Pod) claim() {
 
 func (p *Pod) claimStage() ledger.Stage {
 	switch {
-	case p.end.purged:
+	case p.end.purged && p.desired.Source == Removed && !p.busy(Save{}.Lane()): // or the API, or the Save, could bring it back
 		return ledger.Gone
 	// A pod with neither an allocation nor an ending on disk would be run again.
 	// The wait costs nothing: no room is handed out until the disk works.

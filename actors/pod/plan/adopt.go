@@ -14,7 +14,8 @@ import (
 
 // adopt takes over what the first survey found.
 func (p *Pod) adopt(o Outcome) {
-	if p.account.grant == nil && p.end.decided == nil && (len(p.sandboxes) > 0 && !p.deleted() || p.anyRunning()) {
+	orphan := p.desired.Source == Removed // its spec is made up, and has no sizes to grant
+	if p.account.grant == nil && p.end.decided == nil && !orphan && (len(p.sandboxes) > 0 && !p.deleted() || p.anyRunning()) {
 		// No record says so, but some agent has admitted the pod.
 		p.allocate(&ledger.Grant{Generation: p.desired.Pod.Generation, Sizes: p.allocated})
 	}

@@ -134,7 +134,7 @@ func (p *Pod) windDown() {
 			p.try(Purge{})
 		}
 	default:
-		p.work.Retire = p.desired.Source == Removed
+		p.work.Retire = p.claimStage() == ledger.Gone
 	}
 }
 

@@ -239,7 +239,7 @@ func (p *Pod) Next(now time.Time) Work {
 		if p.stage == roster.Arriving {
 			p.admit()
 		}
-		if p.stage == roster.Active || p.stage == roster.Stopping && p.anyRunning() {
+		if p.stage == roster.Active || p.stage == roster.Stopping && p.anyRunning() && p.account.grant != nil {
 			p.actuate()
 		}
 		switch p.stage {

@@ -11,7 +11,8 @@ import (
 // save stores what a restarted daemon could not find out again. Only a restart
 // and an ending wait for it, so it is off the path of an ordinary resize.
 func (p *Pod) save() {
-	if p.account.claim.Stage == ledger.Gone || p.end.purged || p.busy(Purge{}.Lane()) && p.end.stopped || p.account.grant == nil && p.end.decided == nil {
+	if p.account.claim.Stage == ledger.Gone || p.desired.Source == Removed && (p.end.purged || p.busy(Purge{}.Lane()) && p.end.stopped) ||
+		p.account.grant == nil && p.end.decided == nil {
 		return
 	}
 	if p.unsaved() && p.free(Save{}.Lane()) {
