@@ -253,3 +253,27 @@ func TestRetryableWhileFillingOrContested(t *testing.T) {
 	faults.contested.Store(false)
 	f.passes(pod, "cpu=3:")
 }
+
+func TestUsageIsRightAfterAnOutage(t *testing.T) {
+	f := start(t)
+	f.team(3000)
+	a, b := f.pod("a", "team", "cpu=1:"), f.pod("b", "team", "cpu=1:")
+	f.passes(a, "cpu=2:")
+
+	// Stopped, the replicas miss what happens next.
+	signal := func(signal syscall.Signal) {
+		for _, replica := range f.replicas {
+			f.Must(syscall.Kill(replica.PID(), signal))
+		}
+	}
+	signal(syscall.SIGSTOP)
+	f.KillAPIServer()
+	f.StartAPIServer()
+	f.Must(f.Pods.Delete(f.Ctx, a.Name, *metav1.NewDeleteOptions(0)))
+	f.pod("c", "team", "cpu=500m:")
+	signal(syscall.SIGCONT)
+
+	f.waitMetric(f.cores("team"), 1.5)
+	f.becomes(b, "cpu=2501m:", false)
+	f.passes(b, "cpu=2500m:")
+}

@@ -2,6 +2,7 @@ package quota
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -49,8 +50,7 @@ func (h *hook) confirm(ctx context.Context, namespace string, gap *books.Gap) *a
 	}
 	found, err := client.Get(ctx, gap.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		var state state
-		if h.view.read(func() { state = h.view.states[kind] }); state == undefined {
+		if !aboutAnObject(err) {
 			return h.unchecked(missingCRD, fmt.Sprintf("the CRD %s.%s is not installed", kind, queueResource.Group))
 		}
 		return h.unchecked(gap.Fault, gap.String())
@@ -66,6 +66,12 @@ func (h *hook) confirm(ctx context.Context, namespace string, gap *books.Gap) *a
 		return h.unchecked(unreadable, err.Error())
 	}
 	return nil
+}
+
+// aboutAnObject tells the NotFound of an object from that of its whole resource.
+func aboutAnObject(err error) bool {
+	failure, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && !apierrors.IsUnexpectedServerError(err) && failure.ErrStatus.Details != nil && failure.ErrStatus.Details.Name != ""
 }
 
 func (h *hook) unchecked(fault books.Fault, why string) *answer {

@@ -67,11 +67,11 @@ func (m mirror[O, L, T]) run(ctx context.Context) {
 		}
 		switch {
 		case err == nil, ctx.Err() != nil:
-		case apierrors.IsNotFound(err):
+		case apierrors.IsNotFound(err): // no such CRD, so far
 			version = ""
 			m.view.change(func() {
 				m.replace(nil, "")
-				m.view.states[m.kind] = undefined
+				m.view.listed[m.kind] = true
 			})
 		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
 			version = ""
@@ -111,7 +111,7 @@ func (m mirror[O, L, T]) list(ctx context.Context) (version string, err error) {
 	}
 	m.view.change(func() {
 		m.replace(all, version)
-		m.view.states[m.kind] = listed
+		m.view.listed[m.kind] = true
 	})
 	return version, nil
 }

@@ -18,25 +18,17 @@ const (
 	classes kind = "priorityclasses"
 )
 
-type state int
-
-const (
-	unlisted state = iota
-	listed
-	undefined // the apiserver has no such resource
-)
-
 // view shares the books between the watches, which write, and the reviews, which
 // read and wait. Nothing does I/O under its lock.
 type view struct {
 	mu      sync.RWMutex
 	books   *books.Books
-	states  map[kind]state // of the kinds that are watched
-	changed chan struct{}  // closed at the next change
+	listed  map[kind]bool // of the kinds that are watched
+	changed chan struct{} // closed at the next change
 }
 
 func newView() *view {
-	return &view{books: books.New(), states: map[kind]state{}, changed: make(chan struct{})}
+	return &view{books: books.New(), listed: map[kind]bool{}, changed: make(chan struct{})}
 }
 
 func (v *view) change(write func()) {
@@ -70,8 +62,8 @@ func (v *view) await(ctx context.Context, done func() bool) (ok bool) {
 
 // full says which cache has yet to be filled, or is nil. It needs the lock.
 func (v *view) full() error {
-	for kind, state := range v.states {
-		if state == unlisted {
+	for kind, listed := range v.listed {
+		if !listed {
 			return fmt.Errorf("the %s have not been listed yet", kind)
 		}
 	}

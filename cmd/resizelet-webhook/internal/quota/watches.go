@@ -15,7 +15,7 @@ import (
 // watches returns the loops that fill the view, for just the checks that are on.
 func (h *hook) watches() (loops []func(context.Context)) {
 	add := func(k kind, loop func(context.Context)) {
-		h.view.states[k] = unlisted
+		h.view.listed[k] = false
 		loops = append(loops, loop)
 	}
 	b := h.view.books
