@@ -27,6 +27,8 @@ const (
 // changed meanwhile, the change conflicts and is brought again. It must not then
 // wait for the same slow picker, or a busy ReplicaSet might never be scaled.
 type attempt struct {
+	// version is the ReplicaSet's. While that stands there has been no conflict.
+	version string
 	ranking []string
 	gaveUp  bool
 }
@@ -51,8 +53,8 @@ func (h *hook) steer(ctx context.Context, r request) (o outcome) {
 	p := newPlan(scaleDown{w.set.Name, w.set.Generation + 1, r.to}, r.from, active, time.Now())
 	key := attemptKey{w.set.UID, p.change, p.need, strings.Join(w.names, ",")}
 
-	var a attempt
-	if known, again := h.attempts.Get(key); again {
+	a := attempt{version: w.set.ResourceVersion}
+	if known, again := h.attempts.Get(key); again && known.(attempt).version != a.version {
 		if a, o.repeated = known.(attempt), true; a.gaveUp {
 			return o
 		}
@@ -102,6 +104,8 @@ func (h *hook) rank(ctx context.Context, w workload, p plan, o *outcome) []strin
 	more, _ := take(others, ranking, n)
 	if len(more) > 0 {
 		o.sources = append(o.sources, source)
+	} else if err == nil {
+		o.fault(fmt.Errorf("%s named none of the candidates", source))
 	}
 	return namesOf(slices.Concat(victims, more))
 }
