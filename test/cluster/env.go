@@ -59,6 +59,7 @@ func New(t T) *Env {
 	t.Helper()
 	if test, ok := t.(testing.TB); ok {
 		isolate.NeedRoot(test)
+		skipUnlessEssential(t)
 		dependOnSources()
 	}
 	if shared == nil {

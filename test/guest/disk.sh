@@ -34,13 +34,12 @@ OOMPolicy=continue
 END
 cat >$units/guest-network.service <<END
 [Unit]
-Wants=sys-subsystem-net-devices-eth0.device guest-shell.socket
-After=sys-subsystem-net-devices-eth0.device
+Wants=guest-shell.socket
 Before=network-online.target
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStart=/bin/sh -ec 'ip addr add $IP/30 dev eth0; ip link set eth0 up; ip route add default via $GATEWAY'
+ExecStart=/bin/sh -ec 'modprobe virtio_net; ip addr add $IP/30 dev eth0; ip link set eth0 up; ip route add default via $GATEWAY'
 END
 mkdir -p $units/sockets.target.wants
 ln -s ../guest-shell.socket $units/sockets.target.wants/
@@ -49,9 +48,14 @@ ln -s ../guest-network.service $units/multi-user.target.wants/
 # Tests start containerd as they need it. The rest only slows the boot.
 rm -f $units/multi-user.target.wants/containerd.service
 for unit in serial-getty@ttyS0.service getty.target timers.target e2scrub_reap.service ldconfig.service \
-	systemd-hwdb-update.service systemd-journal-catalog-update.service systemd-firstboot.service systemd-logind.service; do
+	systemd-hwdb-update.service systemd-journal-catalog-update.service systemd-firstboot.service systemd-logind.service \
+	systemd-udevd.service systemd-udevd-{control,kernel}.socket systemd-udev-{trigger,load-credentials}.service; do
 	ln -sf /dev/null "$units/$unit"
 done
+
+# On a busy host the emulator can take minutes over anything.
+mkdir -p $units.conf.d
+printf '[Manager]\nDefaultTimeoutStartSec=10min\n' >$units.conf.d/patience.conf
 
 cp root/boot/vmlinuz-* vmlinuz
 cp root/boot/initrd.img-* initrd.img
