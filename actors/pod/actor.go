@@ -75,6 +75,7 @@ type Actor struct {
 	// Only the loop touches the rest. With origin and node it can begin again.
 	origin  plan.Origin
 	node    plan.Node
+	unread  []mailbox.Item[subject, letter]
 	cancels map[plan.Lane]context.CancelFunc
 	effects sync.WaitGroup
 	holding int // the containers for which objects are held; 0 if none are
@@ -127,9 +128,7 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	for {
-		for _, item := range a.inbox.Take() {
-			item.Value(state, time.Now())
-		}
+		a.read(state)
 		work := state.Next(time.Now())
 		a.carryOut(ctx, state, work)
 		if work.Retire {
@@ -149,6 +148,17 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		case <-alarm.C:
 		}
 	}
+}
+
+// read opens the letters one by one, so that a panic costs only the one that caused it.
+func (a *Actor) read(state *plan.Pod) {
+	a.unread = append(a.unread, a.inbox.Take()...)
+	for len(a.unread) > 0 {
+		open := a.unread[0].Value
+		a.unread = a.unread[1:]
+		open(state, time.Now())
+	}
+	a.unread = nil
 }
 
 // carryOut begins what the planner has asked for.

@@ -42,6 +42,9 @@ func (j *job) write(s plan.Write) {
 		case j.quotaRefused(s.ID, s.Size):
 			return failed("invalid argument")
 		}
+		if s.ID != "" {
+			to = rescored(g, s.Was, s.Size)[s.Resource]
+		}
 		j.checkMove(p, s.ID, s.Resource, to)
 		j.set(g, s.Resource, to, s.ID == "" || !j.config.Kernel.Unified)
 		j.checkNesting(p)
@@ -85,6 +88,15 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failur
 	return nil
 }
 
+// rescored is the size that a step leaves. All that a memory request moves is the
+// OOM score, and only if the step takes it for a change.
+func rescored(g *cgroup, was, to sizes.Size) sizes.Size {
+	if was[sizes.Memory].Request.Value() == to[sizes.Memory].Request.Value() {
+		to[sizes.Memory].Request = g.size[sizes.Memory].Request
+	}
+	return to
+}
+
 func (j *job) update(s plan.Update) {
 	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[sizes.Memory].Limit.Value()
 	j.then(j.latency(), func() {
@@ -101,24 +113,13 @@ func (j *job) update(s plan.Update) {
 			return
 		}
 		j.lingers = true
-		earlier := r.late
-		hurry := j.call(func() *plan.Failure {
-			if earlier != nil {
-				earlier()
-			}
-			return j.applyUpdate(r, s.Size, guarded)
-		}, func() {
+		j.behind = r.late
+		hurry := j.call(func() *plan.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size), guarded) }, func() {
 			j.readGroup(s.ID)
 			j.succeed()
 		})
 		if hurry != nil {
-			r.lateFrom = j.daemon
-			r.late = func() {
-				if earlier != nil {
-					earlier()
-				}
-				hurry()
-			}
+			r.late, r.lateFrom = hurry, j.daemon
 		}
 	})
 }

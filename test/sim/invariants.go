@@ -157,13 +157,13 @@ func (a *allocator) checkAnswer(p *pod, answer ledger.Answer) {
 	p.doomed = p.doomed || answer.Displaced
 	p.refused = p.refused || answer.Verdict == ledger.Refused
 	grant := answer.Grant
-	if grant == nil {
+	if grant == nil || a.storeLost { // an adopted pod has its grant before the disk does
 		return
 	}
 	if !slices.ContainsFunc(p.grants, func(stored sizes.Pod) bool { return sameSizes(stored, grant.Sizes) }) {
 		a.violate(holdsRoom, "%s is told of a grant that is not on disk", p.uid)
 	}
-	if answer.Verdict == ledger.Deferred || answer.Verdict == ledger.Infeasible {
+	if !p.doomed && (answer.Verdict == ledger.Deferred || answer.Verdict == ledger.Infeasible) {
 		if sizes.Of(p.specs[answer.Generation-1]).Total().Requests().Within(grant.Sizes.Total().Requests()) {
 			a.violate(holdsRoom, "%s must wait, though generation %d raises no request", p.uid, answer.Generation)
 		}
@@ -176,6 +176,9 @@ func (j *job) checkStart(s plan.Start, index int) int {
 	grant := len(p.grants) - 1
 	for grant >= 0 && !sameSizes(p.grants[grant], allocated) {
 		grant--
+	}
+	if j.storeLost {
+		return 0
 	}
 	if grant < 0 {
 		j.violate(startsAllocated, "%s starts %s with no stored allocation", p.uid, s.Container)
@@ -233,13 +236,13 @@ func (w *world) checkNesting(p *pod) {
 		var sum int64
 		for _, r := range p.live() {
 			limit := r.group.limit(res)
-			if res == sizes.CPU && limit != 0 && limit <= 10 {
-				continue // the kernel has one quota for all of these
+			if res == sizes.CPU && limit != 0 {
+				limit = max(limit-10, 1) // the kernel's steps are of 10m, and a daemon may read one back
 			}
 			if sum += limit; p.shape.Level[res].Limit.Present() {
 				sum = limit // they share the pod's
 			}
-			if outer := p.group.limit(res); !p.tampered && outer != 0 && (sum > outer || limit == 0) {
+			if outer := p.group.limit(res); !p.tampered && outer != 0 && (sum > max(outer, 10) || limit == 0) {
 				w.violate(startsAllocated, "with %s at %s, the containers of %s have more %s than its cgroup of %s", r.ID, r.group.size, p.uid, res, p.group.size)
 			}
 		}
@@ -297,9 +300,9 @@ func (r *run) owesRestart(p *pod) bool {
 // over reports whether the i'th container has ended for good, by no doing of a resize.
 func (p *pod) over(i int) bool {
 	return p.running(i) == nil && slices.ContainsFunc(p.runs, func(r *run) bool {
-		// One that was lost, or stopped for failing, is as good as one that quit.
+		// One that was lost, or stopped for failing or by an eviction that was never stored, is as good as one that quit.
 		lost := r.removed && p.spec().Spec.RestartPolicy == v1.RestartPolicyNever
-		return r.index == i && r.State == plan.Exited && (r.quit || r.excuse != "") && (p.isLast(r) || lost)
+		return r.index == i && r.State == plan.Exited && (r.quit || r.excuse != "" || p.doomed) && (p.isLast(r) || lost)
 	})
 }
 

@@ -18,6 +18,7 @@ type job struct {
 	spec    *v1.Pod
 	outcome plan.Outcome
 
+	behind    func() // lands the call that its own must wait for
 	last      func() // runs as it ends
 	lingers   bool   // it outlives a cancellation by a moment
 	calling   bool   // a request is with the runtime
@@ -109,6 +110,9 @@ func (j *job) call(apply func() *plan.Failure, next func()) (hurry func()) {
 			return
 		}
 		landed = true
+		if j.behind != nil {
+			j.behind()
+		}
 		failure := failed("the runtime has failed")
 		if f != fails {
 			if refused := apply(); refused != nil || f != appliesFails {

@@ -270,3 +270,44 @@ func TestAnOrphanKeepsItsLimitsWhileItStops(t *testing.T) {
 		s.runsAt(p, 0, "cpu 100m:100m memory 64Mi:64Mi")
 	})
 }
+
+func TestARevertEndsTheErrorOfACallThatIsNoLongerNeeded(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.setRuntime(false)
+		s.patch(p, "a cpu=200m")
+		s.pass(15 * time.Second)
+		s.shows(p, "InProgress(2) Error")
+		s.patch(p, "a cpu=100m")
+		s.pass(time.Second)
+		s.shows(p, "")
+	})
+}
+
+func TestARestartIsNotOwedTwice(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.create(v1.RestartPolicyOnFailure, "a cpu=100m memory=64Mi restart=memory")
+		s.settle(converges)
+		s.patch(p, "a memory=128Mi")
+		s.until("the next run runs", func() bool { return len(p.runs) == 2 && p.runs[1].State == plan.Running })
+		s.setRuntime(false)
+		s.quit(p, p.runs[1], 0)
+		s.pass(time.Second)
+		s.setRuntime(true)
+		s.settle(converges)
+		s.expect(p.api.Status.Phase == v1.PodSucceeded, "it is %s", p.api.Status.Phase)
+	})
+}
+
+func TestAFinishedPodKeepsItsStatusAcrossARestart(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.create(v1.RestartPolicyNever, "a cpu=100m memory=64Mi")
+		s.settle(converges)
+		s.quit(p, p.runs[0], 0)
+		s.settle(converges)
+		writes := p.writes
+		s.restartDaemon()
+		s.pass(time.Second)
+		s.expect(p.writes == writes, "its status was written again")
+	})
+}

@@ -124,7 +124,7 @@ func (p *Pod) write(g *group, container string, r sizes.Resource, to sizes.Pair,
 
 func (p *Pod) update(c *container, to sizes.Size, calm bool) {
 	l := c.live
-	if p.try(Update{c.spec.Name, l.id, to, l.kernel, calm}) {
+	if p.try(Update{c.spec.Name, l.id, to, l.kernel, calm, l.weight}) {
 		for _, r := range sizes.Resources {
 			l.moving(r, to[r])
 		}
@@ -149,6 +149,9 @@ func (p *Pod) confirm(c *container) {
 	case l.record == unsure:
 		p.update(c, l.call, false)
 	case l.record == agreed && l.runtime.Same(l.kernel):
+		if lane := (Update{ID: l.id}).Lane(); l.direct && !p.busy(lane) {
+			p.cancel(lane) // a call that a revert has made needless is no longer failing
+		}
 	case p.busy(Lane{cpuLane, l.id}) || p.busy(Lane{memoryLane, l.id}):
 	case !l.kernel.Same(c.target) && p.anyBusy(cpuLane, memoryLane) && !p.reached(p.resize.since.Add(quiet)):
 		// It has more to come once its siblings or the pod have moved.
@@ -193,10 +196,11 @@ func (s Update) done(p *Pod, o Outcome) {
 		l.yardstick, l.measured = o.Readings[s.ID]
 	case o.is(Unproven) || o.is(InUse):
 		p.shrinkRefused(&l.group, s.Size[sizes.Memory].Bound(), o)
-		l.call[sizes.Memory] = l.kernel[sizes.Memory]
+		l.call[sizes.Memory], l.weight = l.kernel[sizes.Memory], s.weight
 	case o.is(Unknown):
 		l.record, l.call = unsure, s.Size
 	case o.is(Unreachable):
+		l.weight = s.weight
 	default:
 		l.record = stale
 		p.Hint(s.ID)

@@ -93,7 +93,7 @@ func (p *Pod) enliven(c *container, r *run, size sizes.Size, o Outcome) *live {
 	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PostStart == nil {
 		l.hook = hookDone
 	}
-	c.live, c.restart, c.waiting, c.attempted, c.short = l, record.NoRestart, nil, false, false
+	c.live, c.attempted = l, false
 	return l
 }
 
@@ -131,6 +131,11 @@ func (c *container) back(n int) *run {
 		n--
 	}
 	return nil
+}
+
+// replaced forgets what was about the run before the newest.
+func (c *container) replaced() {
+	c.restart, c.waiting, c.recount, c.short = record.NoRestart, nil, 0, false
 }
 
 // unstarted returns a run that was created and not seen to start, or nil.

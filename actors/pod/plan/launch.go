@@ -64,7 +64,7 @@ func (p *Pod) launch(c *container, s *sandbox) {
 		return
 	}
 	c.short = c.role != sizes.Ephemeral && !c.size.Same(c.target)
-	if !p.shortSaved(c) && p.failure(Save{}.Lane()) == nil {
+	if !p.shortSaved(c) && (c.short || p.failure(Save{}.Lane()) == nil) {
 		return
 	}
 	start.ImageRef, start.Size = c.image.ref, c.size
@@ -182,7 +182,7 @@ func (s Start) done(p *Pod, o Outcome) {
 		if seen.State == Created {
 			continue
 		}
-		c.restart, c.waiting, c.recount = record.NoRestart, nil, 0
+		c.replaced()
 		if seen.State == Running {
 			p.enliven(c, r, s.Size, o)
 		}

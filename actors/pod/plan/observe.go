@@ -198,9 +198,13 @@ func (p *Pod) sawRun(seen Run, o Outcome) {
 	default:
 		return
 	}
-	if r.State == Running && r == c.newest() && c.live == nil {
+	if r != c.newest() || c.live != nil {
+		return
+	}
+	if r.State == Running {
 		p.adoptRun(c, r, o)
 	}
+	c.replaced()
 }
 
 // vanished notes that the runtime no longer has a container or a sandbox. A run

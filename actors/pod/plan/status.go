@@ -56,6 +56,11 @@ func (p *Pod) status() v1.PodStatus {
 	if p.account.grant != nil {
 		s.AllocatedResources, s.Resources = p.podResources()
 	}
+	if last := &p.shown.status; over(last) && !p.anyRunning() {
+		// The next daemon may have neither the pod's allocation nor its containers.
+		s.InitContainerStatuses, s.ContainerStatuses = last.InitContainerStatuses, last.ContainerStatuses
+		s.AllocatedResources, s.Resources = last.AllocatedResources, last.Resources
+	}
 	s.Conditions = p.conditions(&s)
 	return s
 }
@@ -89,6 +94,12 @@ func (p *Pod) phase() v1.PodPhase {
 }
 
 func final(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
+
+// over reports whether a status has told how every container ended.
+func over(s *v1.PodStatus) bool {
+	return final(s.Phase) && len(s.ContainerStatuses) > 0 &&
+		!slices.ContainsFunc(slices.Concat(s.InitContainerStatuses, s.ContainerStatuses), func(c v1.ContainerStatus) bool { return c.State.Running != nil })
+}
 
 func (p *Pod) podResources() (v1.ResourceList, *v1.ResourceRequirements) {
 	totals := v1.ResourceRequirements{

@@ -122,6 +122,7 @@ type Update struct {
 	Container, ID string
 	Size, Was     sizes.Size
 	Calm          bool
+	weight        sizes.Amount // the run's before the call
 }
 
 // Watch fails with InUse as soon as a cgroup could not live under Limit, and

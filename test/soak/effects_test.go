@@ -1,0 +1,75 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/store"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+var kernel = sizes.Kernel{Period: 100_000, PageSize: 4096}
+
+// effects is a runtime and a kernel that answer at once, for pods of one container.
+type effects struct {
+	store         *store.Store
+	starts, stops atomic.Int64
+
+	mu   sync.Mutex
+	pods map[types.UID]*presence
+}
+
+type presence struct {
+	sandboxes []plan.Sandbox
+	runs      []plan.Run
+	groups    map[string]sizes.Size
+}
+
+func (e *effects) Do(_ context.Context, pod *v1.Pod, step plan.Step, _ func(plan.Verdict)) plan.Outcome {
+	o := plan.Outcome{Step: step, VolumesReady: true, ImageRef: "image"}
+	if save, ok := step.(plan.Save); ok {
+		if err := e.store.Commit(record.Change{UID: pod.UID, Pod: record.Pod{Progress: &save.Progress}}); err != nil {
+			o.Failure = &plan.Failure{Message: err.Error()}
+		}
+		return o
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	p := e.pods[pod.UID]
+	if p == nil {
+		p = &presence{groups: map[string]sizes.Size{}}
+	}
+	switch s := step.(type) {
+	case plan.MakeGroup:
+		e.pods[pod.UID], p.groups[""] = p, s.Size
+	case plan.RunSandbox:
+		p.sandboxes = []plan.Sandbox{{ID: "sandbox-" + pod.Name, Ready: true, Created: time.Now(), IPs: []string{"10.0.0.2"}}}
+	case plan.Start:
+		id := fmt.Sprint("run-", e.starts.Add(1))
+		p.runs = []plan.Run{{ID: id, Container: s.Container, SandboxID: s.Sandbox.ID, State: plan.Running, Started: time.Now(), Limits: new(kernel.Limits(s.Size))}}
+		p.groups[id] = s.Size
+	case plan.Write:
+		p.groups[s.ID] = p.groups[s.ID].With(s.Resource, s.Size[s.Resource])
+	case plan.Update:
+		p.groups[s.ID], p.runs[0].Limits = s.Size, new(kernel.Limits(s.Size))
+	case plan.Stop:
+		e.stops.Add(1)
+		p.runs[0].State, p.runs[0].Finished = plan.Exited, time.Now()
+	case plan.Purge:
+		delete(e.pods, pod.UID)
+	}
+	o.Sandboxes, o.Runs, o.Readings = append(o.Sandboxes, p.sandboxes...), append(o.Runs, p.runs...), map[string]sizes.Reading{}
+	for id, size := range p.groups {
+		l := kernel.Limits(size)
+		o.Readings[id] = sizes.Reading{Weight: l.Shares, Quota: l.Quota, Period: l.Period, Memory: l.Memory}
+	}
+	return o
+}
