@@ -68,7 +68,7 @@ func encode(c record.Change) ([]write, error) {
 func (s *Store) Load() (map[types.UID]record.Pod, []error) {
 	pods := map[types.UID]record.Pod{}
 	var bad []error
-	err := s.db.View(func(tx *bolt.Tx) error {
+	err := s.view(func(tx *bolt.Tx) error {
 		for _, bucket := range [][]byte{specsBucket, allocationsBucket, progressBucket} {
 			cursor := tx.Bucket(bucket).Cursor()
 			for key, value := cursor.First(); key != nil; key, value = cursor.Next() {

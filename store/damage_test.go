@@ -116,6 +116,28 @@ func TestSoundStoreIsNeverTakenForDamaged(t *testing.T) {
 	}
 }
 
+func TestNothingIsCommittedToALostFile(t *testing.T) {
+	for name, lose := range map[string]func(string) error{
+		"deleted":   os.Remove,
+		"truncated": func(path string) error { return os.Truncate(path, 0) },
+		"replaced": func(path string) error {
+			return errors.Join(os.Remove(path), os.WriteFile(path, make([]byte, 1<<20), 0o600))
+		},
+	} {
+		path := filepath.Join(t.TempDir(), "store.db")
+		db, err := store.Open(path)
+		if err := errors.Join(err, lose(path)); err != nil {
+			t.Fatal(err)
+		}
+		if db.Commit(record.Change{UID: "pod", Drop: record.DropAll}) == nil {
+			t.Fatalf("%s: a commit succeeded", name)
+		}
+		if _, bad := db.Load(); len(bad) == 0 || db.Guard(t.Context()) == nil || db.Close() != nil {
+			t.Errorf("%s: the loss is not reported everywhere, or the store does not close", name)
+		}
+	}
+}
+
 func FuzzDamagedFile(f *testing.F) {
 	s := newSpecimen(f)
 	f.Add(uint(0), []byte("not a store"))

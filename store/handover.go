@@ -29,7 +29,7 @@ func (s *Store) Inherit(source string, changes []record.Change) error {
 		}
 		writes = append(writes, more...)
 	}
-	return s.db.Update(func(tx *bolt.Tx) error {
+	return s.update(func(tx *bolt.Tx) error {
 		for _, name := range [][]byte{specsBucket, allocationsBucket, progressBucket} {
 			if err := tx.DeleteBucket(name); err != nil {
 				return err
@@ -44,7 +44,7 @@ func (s *Store) Inherit(source string, changes []record.Change) error {
 
 // Inherited is the source of the last Inherit; empty if there was none.
 func (s *Store) Inherited() (source string, err error) {
-	err = s.db.View(func(tx *bolt.Tx) error {
+	err = s.view(func(tx *bolt.Tx) error {
 		source = string(tx.Bucket(metaBucket).Get(inheritedKey))
 		return nil
 	})
@@ -56,5 +56,5 @@ func (s *Store) ForgetInherited() error {
 	if source, err := s.Inherited(); err != nil || source == "" {
 		return err
 	}
-	return s.db.Update(write{bucket: metaBucket, key: inheritedKey}.apply)
+	return s.update(write{bucket: metaBucket, key: inheritedKey}.apply)
 }

@@ -89,7 +89,7 @@ func asideName(path string, now time.Time) string {
 // be replaced, and returns its name.
 func (s *Store) CopyAside(now time.Time) (string, error) {
 	kept := asideName(s.db.Path(), now)
-	if err := s.db.View(func(tx *bolt.Tx) error { return tx.CopyFile(kept, 0o600) }); err != nil {
+	if err := s.view(func(tx *bolt.Tx) error { return tx.CopyFile(kept, 0o600) }); err != nil {
 		_ = os.Remove(kept) // half a copy would only fill the disk
 		return "", err
 	}

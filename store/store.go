@@ -47,6 +47,7 @@ var (
 // Store is safe for concurrent use.
 type Store struct {
 	db      *bolt.DB
+	guard   guard
 	commits chan commit // unbuffered: the waiting senders are the queue
 	changed chan struct{}
 	closing chan struct{}
@@ -66,6 +67,10 @@ func Open(path string) (*Store, error) {
 		return nil, fmt.Errorf("open store %s: %w", path, err)
 	}
 	s := &Store{db: db, commits: make(chan commit), changed: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
+	s.guard.path, s.guard.lost = path, make(chan struct{})
+	if err := s.guard.check(); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	go s.write()
 	return s, nil
 }
@@ -143,7 +148,7 @@ func (s *Store) write() {
 			return
 		case first := <-s.commits:
 			group := s.gather(first)
-			err := s.db.Update(func(tx *bolt.Tx) error { return apply(tx, group) })
+			err := s.update(func(tx *bolt.Tx) error { return apply(tx, group) })
 			if err != nil {
 				err = fmt.Errorf("write to %s: %w", s.db.Path(), err)
 			}

@@ -101,6 +101,22 @@ func TestStoreIsLost(t *testing.T) {
 	}
 }
 
+// The test restarts the daemon, as its unit would.
+func TestStoreIsLostWhileInUse(t *testing.T) {
+	r := newRig(t)
+	r.begin()
+	for _, damage := range []func(){r.removeStore, func() { r.Must(os.Truncate(storeFile, 0)) }} {
+		r.stream()
+		r.flowing()
+		damage()
+		if status := r.WaitAgentExit(); status == 0 {
+			t.Error("the daemon exited as if all were well")
+		}
+		r.LaunchAgent(cluster.Settings{})
+		r.converged()
+	}
+}
+
 func TestStoreIsFromANewerVersion(t *testing.T) {
 	r := newRig(t)
 	r.begin()
