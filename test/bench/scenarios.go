@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -9,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/watch"
 
 	"github.com/resizelet/resizelet/test/bench/stopwatch"
 	"github.com/resizelet/resizelet/test/cluster"
@@ -143,7 +146,10 @@ func (r *run) timeUntil(n int, done func(*v1.Pod) bool, act func()) time.Duratio
 		}
 	}
 	n += len(seen)
-	stream, err := r.Pods.Watch(r.Ctx, metav1.ListOptions{ResourceVersion: list.ResourceVersion, TimeoutSeconds: new(int64(cluster.Patience().Seconds()))})
+	ctx, cancel := context.WithTimeout(r.Ctx, cluster.Patience())
+	defer cancel()
+	// The apiserver ends a watch that falls behind in a burst.
+	stream, err := watch.NewRetryWatcherWithContext(ctx, list.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: r.Pods.Watch})
 	r.Must(err)
 	defer stream.Stop()
 
