@@ -194,6 +194,7 @@ func (f *fixture) mustRetry(pod *v1.Pod, size string) {
 }
 
 func TestReplicaWithASlowWatch(t *testing.T) {
+	t.Parallel()
 	for name, drop := range map[string]func(f *fixture, other *v1.Pod){
 		"the other replica saw the resize": func(f *fixture, other *v1.Pod) { f.passes(other, "cpu=1001m:") },
 		"the reservation expired": func(f *fixture, other *v1.Pod) {
@@ -254,6 +255,7 @@ func TestRetryableWhileFillingOrContested(t *testing.T) {
 	f.passes(pod, "cpu=3:")
 }
 
+// It kills the apiserver, so it is not parallel.
 func TestUsageIsRightAfterAnOutage(t *testing.T) {
 	f := start(t)
 	f.team(3000)

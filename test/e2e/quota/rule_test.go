@@ -27,6 +27,10 @@ func TestBoundsOfLeafAndAncestors(t *testing.T) {
 
 	f.refused(a, "cpu=2001m:", fmt.Sprintf(
 		"queue %q has a cpu limit of 2 and a usage of 500m: the pod would grow by 1501m, and at most 1500m more would fit (2 for the whole pod)", f.named("a")))
+	_, err := f.TryKubectl("patch", "pod", "a", "--subresource=resize", "-p", `{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"3"}}}]}}`)
+	if want := `Error from server (Forbidden): admission webhook "quota.resizelet.io" denied the request: queue`; err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("kubectl says %v", err)
+	}
 	f.passes(a, "cpu=2:")
 	f.refused(b, "cpu=1001m:", fmt.Sprintf("queue %q has a cpu limit of 3 and a usage of 2500m", f.named("org")))
 	f.passes(b, "cpu=1:")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,13 +68,14 @@ func (h *hook) decide(ctx context.Context, pod *books.Pod, spec charge.Amount, d
 	if instead != nil {
 		return instead
 	}
-	for ceiling := range ledger.Ceilings(account, growth) {
-		if h.options.BlockBounded {
-			return &answer{blocked, fmt.Sprintf("%s, and no pod may grow under a bound (--block-upsize-on-bounded-queues)", ceiling)}
-		}
-		return h.reserve(ctx, account.Root(), ledger.Claim{Pod: pod, Target: target, DryRun: dryRun})
+	ceilings := slices.Collect(ledger.Ceilings(account, growth))
+	if len(ceilings) == 0 {
+		return &answer{decision: exempt}
 	}
-	return &answer{decision: exempt}
+	if h.options.BlockBounded {
+		return &answer{blocked, fmt.Sprintf("%s, and no pod may grow under a bound (--block-upsize-on-bounded-queues)", ceilings[0])}
+	}
+	return h.reserve(ctx, account.Root(), ledger.Claim{Pod: pod, Target: target, DryRun: dryRun})
 }
 
 // recognise waits until the watch has got as far as the pod in a request, and
