@@ -90,7 +90,7 @@ func (k Kernel) recognise(l units.Limits, candidates []Size, round func(units.Li
 			s[Memory].Limit = c[Memory].Limit
 		}
 	}
-	if s[Memory].Request.value > s[Memory].Bound()+k.PageSize {
+	if s[Memory].Request.value-k.PageSize > s[Memory].Bound() {
 		s[Memory].Request = s[Memory].Limit
 	}
 	return s

@@ -114,7 +114,7 @@ func (l *Ledger) Claim(uid types.UID, claim Claim, now time.Time) {
 		return
 	}
 	if claim.Stage != before.Stage {
-		l.queue.stirred = true
+		l.queue.reconsider(e)
 	}
 	// What is in force was worked out for the grant that the actor knew. If
 	// there is a newer one, the actor may yet act on any grant in between.
@@ -122,7 +122,8 @@ func (l *Ledger) Claim(uid types.UID, claim Claim, now time.Time) {
 		if hold := e.hold.Min(claim.InForce).Max(e.allocated()); hold != e.hold {
 			l.setHold(e, hold)
 			l.journal.note(e, holdPart)
-			l.queue.stirred, l.queue.relief = true, record.ReliefShrink
+			l.queue.reconsider(e)
+			l.queue.relief = record.ReliefShrink
 		}
 	}
 	if claim.Ask > before.Ask {
@@ -164,7 +165,7 @@ func (l *Ledger) vacate(e *entry) {
 		e.fixed = nil
 	}
 	l.queue.remove(e)
-	l.queue.stirred, l.queue.relief = true, record.ReliefExit
+	l.queue.relief = record.ReliefExit
 	l.journal.note(e, answerPart)
 	if e.claim.Stage == Gone {
 		delete(l.entries, e.uid)

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -23,14 +24,21 @@ type queue struct {
 	arrivals []*entry      // new pods, oldest first
 	resizes  []*entry      // in the order in which they are tried
 	fresh    []*entry      // the resizes that have not been judged at their newest ask
-	stirred  bool          // room may have changed, so every resize is tried again
+	stirred  bool          // every resize is to be tried again
 	relief   record.Relief // the last thing that freed room
+
+	// least is the smallest growth in each resource that a resize is deferred for.
+	// Until that much is free, a shrink costs no walk through the queue.
+	least sizes.Room
 
 	expected    []*entry // waited before the restart, and have not asked since
 	expectUntil time.Time
 }
 
 func (q *queue) expect(e *entry) { q.expected = append(q.expected, e) }
+
+// reconsider is for an entry whose own stage or hold has changed.
+func (q *queue) reconsider(e *entry) { q.stirred = q.stirred || !e.since.IsZero() }
 
 func (q *queue) remove(e *entry) {
 	if e.since.IsZero() {
@@ -107,8 +115,9 @@ func (l *Ledger) Judge(now time.Time) (again time.Time) {
 		q.expected = nil
 	}
 	tried := q.fresh
-	if q.stirred {
-		tried = slices.Clone(q.resizes)
+	free := l.room.Minus(l.held)
+	if q.stirred || free[sizes.CPU] >= q.least[sizes.CPU] || free[sizes.Memory] >= q.least[sizes.Memory] {
+		tried, q.least = slices.Clone(q.resizes), sizes.Room{math.MaxInt64, math.MaxInt64}
 	}
 	q.fresh, q.stirred = nil, false
 	for _, e := range tried {
@@ -133,6 +142,7 @@ func (l *Ledger) judgeResize(e *entry) {
 	lacks := l.lacks(e)
 	for _, r := range sizes.Resources {
 		if lacks[r] > 0 {
+			l.queue.least[r] = min(l.queue.least[r], e.want[r]-e.hold[r])
 			l.postpone(e, Deferred, func() string { return shortage{r.Name(), e.want[r], l.held[r] - e.hold[r], l.room[r]}.String() })
 			return
 		}
