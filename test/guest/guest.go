@@ -71,10 +71,12 @@ func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
 	defer func() { _ = console.Close() }()
 
 	g := &Guest{consoleLog: consoleLog, exited: make(chan struct{})}
-	g.qemu = exec.Command(qemu, "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "8G",
+	// A newer processor's string instructions and page tables are slow to emulate.
+	g.qemu = exec.Command(qemu, "-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-snapshot",
 		"-kernel", "vmlinuz", "-initrd", "initrd.img",
-		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip no_timer_check cryptomgr.notests",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip no_timer_check cryptomgr.notests "+
+			"init_on_alloc=0 audit=0 nowatchdog tsc=reliable",
 		"-drive", "file=disk.img,format=raw,if=virtio",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=")
 	for _, firmware := range []string{"qemu", "seabios"} {
