@@ -14,7 +14,7 @@ UNIT = $(filter-out $(shell go list $(E2E)),$(shell go list ./...))
 INSTALL = go run ./test/cluster/install
 ROOT = $(filter 0,$(shell id -u))
 
-GUEST_PACKAGES = ./test/cluster/isolate ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/guest
+GUEST_PACKAGES = ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/e2e/install $(if $(SHORT),,./test/cluster/isolate ./test/guest)
 
 .PHONY: build package demo shell test test-guest bench lint sim tools clean
 

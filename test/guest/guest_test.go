@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/tools"
@@ -16,41 +15,13 @@ func TestMain(m *testing.M) {
 	cluster.Main(m, cluster.Options{Guest: true, BothAgents: true})
 }
 
-func TestAUnitComesBackAfterAReboot(t *testing.T) {
-	e := cluster.New(t)
-	if got := e.InGuest("stat --file-system --format=%T /sys/fs/cgroup; cat /proc/1/comm"); got != "cgroup2fs\nsystemd\n" {
-		t.Errorf("the guest has %q", got)
-	}
-	e.InGuest(fmt.Sprintf(`cat >/etc/systemd/system/agent.service <<END
-[Unit]
-After=containerd.service guest-network.service
-[Service]
-ExecStart=%s --config %s --kubeconfig %s --node-ip %s
-[Install]
-WantedBy=multi-user.target
-END
-systemctl enable --now agent`, cluster.DefaultAgent().Path(), cluster.AgentConfigFile, cluster.NodeKubeconfig, e.NodeIP))
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Log(e.InGuest("journalctl --no-pager --lines=40 --unit=agent"))
-		}
-		e.InGuest("systemctl disable --now agent")
-	})
-	pod := e.Run(cluster.Pod("steady", cluster.Container("main", cluster.Idle, "")))
-	before := cluster.Status(pod, "main").ContainerID
-
-	e.Reboot()
-	e.Wait(pod, "a new container", func(p *v1.Pod) bool {
-		status := cluster.Status(p, "main")
-		return status.Ready && status.ContainerID != before
-	})
-	e.Delete(pod)
-}
-
 // On a machine with cgroup v2 and systemd the harness confines itself in
 // another way than on cgroup v1, so a whole cluster is run inside the guest.
 func TestTheDemoLeavesAV2HostAsItWas(t *testing.T) {
 	e := cluster.New(t)
+	if got := e.InGuest("stat --file-system --format=%T /sys/fs/cgroup; cat /proc/1/comm"); got != "cgroup2fs\nsystemd\n" {
+		t.Errorf("the guest has %q", got)
+	}
 	cache, err := tools.Open()
 	e.Must(err)
 	dir := e.TempDir()

@@ -17,6 +17,7 @@ import (
 
 func TestBurstableUpAndDown(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=20m:500m memory=32Mi:64Mi")))
 	checkKernel(t, e, pod)
@@ -38,6 +39,7 @@ func TestBurstableUpAndDown(t *testing.T) {
 
 func TestGuaranteedUpAndDown(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=400m memory=64Mi")))
 	for _, size := range []string{"cpu=450m memory=128Mi", "cpu=100m memory=48Mi"} {
@@ -48,6 +50,7 @@ func TestGuaranteedUpAndDown(t *testing.T) {
 
 func TestContainersInOppositeDirections(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	spec := cluster.Pod("p", idle("a", "cpu=10m:900m memory=16Mi:200Mi"), idle("b", "cpu=40m:400m memory=48Mi:50Mi"))
 	spec.Spec.InitContainers = []v1.Container{
@@ -73,6 +76,7 @@ func TestAddingRequestsAndLimits(t *testing.T) {
 
 func TestQuantitiesSettleInAnySpelling(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	cluster.ResizeletOnly(t, "the kubelet never settles on some of these")
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=10m:500m memory=16Mi:64Mi")))
@@ -172,6 +176,7 @@ func TestInitialisingPodStartsAtTheNewSize(t *testing.T) {
 
 func TestDriftIsPutBack(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	cluster.ResizeletOnly(t, "the kubelet leaves a changed value")
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=10m:505m memory=16Mi:100000001")))

@@ -31,6 +31,7 @@ func waitRunning(t *testing.T, e *cluster.Env, patched *v1.Pod) *v1.Pod {
 
 func TestOnlyTheResourceThatAsksRestarts(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	a := restartingOn(cluster.Container("a", "cat /shared/hook; "+cluster.Idle, "cpu=10m:500m memory=16Mi:64Mi"), v1.ResourceMemory)
 	a.Lifecycle = &v1.Lifecycle{PreStop: &v1.LifecycleHandler{Exec: &v1.ExecAction{Command: []string{"sh", "-c", "echo hooked >>/shared/hook"}}}}

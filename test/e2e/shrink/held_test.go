@@ -13,6 +13,7 @@ import (
 
 func TestPageCacheDoesNotBlock(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	r := newRig(t)
 	pod := r.Run(idlePod("cache", "memory=32Mi:512Mi"))
 	r.Exec(pod, "main", "dd if=/dev/zero of=/file bs=1M count=300")
@@ -33,6 +34,7 @@ func TestPageCacheDoesNotBlock(t *testing.T) {
 
 func TestHeldUntilTheMemoryIsFreed(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	r := newRig(t)
 	pod := idlePod("held", "cpu=10m:1 memory=32Mi:256Mi")
 	pod.Spec.Containers = append(pod.Spec.Containers, cluster.Container("other", cluster.Idle, "cpu=10m:1 memory=32Mi:128Mi"))

@@ -3,6 +3,7 @@
 package shrink_test
 
 import (
+	"flag"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -23,7 +24,11 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	cluster.Main(m, cluster.Options{Images: []cluster.Image{postgresImage}})
+	var options cluster.Options
+	if flag.Parse(); !testing.Short() {
+		options.Images = []cluster.Image{postgresImage}
+	}
+	cluster.Main(m, options)
 }
 
 type rig struct {

@@ -31,6 +31,9 @@ const serve = postgresPath + `initdb --no-sync --locale=C --auth=trust
 var benchRound = regexp.MustCompile(`actually processed: [1-9]\d*\nnumber of failed transactions: (\d+)`)
 
 func TestPostgreSQLUnderLoad(t *testing.T) {
+	if testing.Short() {
+		t.Skip("its image is left out with -short")
+	}
 	t.Parallel()
 	r := newRig(t)
 	pod := idlePod("postgres", "cpu=100m:1 memory=128Mi:384Mi")

@@ -67,6 +67,7 @@ func TestSiblingsRaiseWaitsForTheShrink(t *testing.T) {
 // the pod's cgroup knows of them.
 func TestThePodsOwnCgroupIsHeld(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	r := newRig(t)
 	pod := idlePod("own", "memory=32Mi:256Mi")
 	pod.Spec.Volumes = []v1.Volume{{Name: "ram", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory}}}}

@@ -1,0 +1,256 @@
+package install_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/resizelet/resizelet/test/cluster"
+)
+
+const (
+	firstVersion, nextVersion = "0.0.1", "0.0.2"
+	// The emulator is slow, and so is a busy machine beneath it.
+	takeover = "resizectl takeover --timeout=4m"
+)
+
+// life is what one step leaves for the next.
+type life struct {
+	node
+	pod    *v1.Pod
+	memory int64 // its limit, in MiB
+}
+
+// The steps share one guest and build on each other, since a boot is costly.
+func TestANodesLife(t *testing.T) {
+	e := cluster.New(t)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(e.InGuest("journalctl --no-pager --lines=60 --unit=resizelet; journalctl --no-pager --lines=15 --unit=kubelet"))
+		}
+	})
+	joinLikeKubeadm(e)
+	l := &life{pod: e.Create(cluster.Pod("steady", cluster.Container("main", cluster.Idle, "cpu=10m:1 memory=16Mi:64Mi"))), memory: 64}
+	copyPackage(e, firstVersion)
+	l.pod = e.WaitReady(l.pod)
+
+	for _, step := range []struct {
+		name string
+		run  func()
+		long bool
+	}{
+		{name: "installing starts nothing", run: l.install},
+		{name: "takeover", run: l.takeOver},
+		{name: "restarting the kubelet undoes nothing", run: l.restartKubelet},
+		{name: "the confined daemon sets up volumes", run: l.runPod},
+		{name: "sizes outlast a reload", run: l.reload},
+		{name: "the watchdog is fed", run: l.feed},
+		{name: "an upgrade needs no apiserver", run: l.upgrade, long: true},
+		{name: "handback after kill -9", run: l.killAndHandBack},
+		{name: "a takeover that fails goes back", run: l.failToTakeOver, long: true},
+		{name: "an unsupported pod needs force", run: l.takeOverByForce, long: true},
+		{name: "the takeover outlasts a reboot", run: func() { l.reboot(cluster.Resizelet) }, long: true},
+		{name: "removal hands back", run: l.remove, long: true},
+		{name: "the handback outlasts a reboot", run: func() { l.reboot(cluster.Kubelet) }, long: true},
+	} {
+		if step.long && testing.Short() {
+			continue
+		}
+		if !t.Run(step.name, func(t *testing.T) { l.node = node{e.With(t), t}; step.run() }) {
+			return
+		}
+	}
+}
+
+// resize has the agent that runs resize the pod, whose container must be the same as before.
+func (l *life) resize() {
+	l.t.Helper()
+	l.memory += 8
+	was := cluster.Status(l.pod, "main")
+	l.pod = l.WaitReady(l.WaitSettled(l.Resize(l.pod, cluster.Sizes{"main": fmt.Sprintf("cpu=:%dm memory=:%dMi", 10*l.memory, l.memory)})))
+	if is := cluster.Status(l.pod, "main"); is.ContainerID != was.ContainerID || is.RestartCount != was.RestartCount {
+		l.t.Fatalf("the container has been replaced: it was %+v, and is %+v", was, is)
+	}
+	l.wantSize()
+}
+
+// units names the pod's slice and its container's scope.
+func (l *life) units() (slice, scope string) {
+	return "kubepods-burstable-pod" + strings.ReplaceAll(string(l.pod.UID), "-", "_") + ".slice",
+		"cri-containerd-" + strings.TrimPrefix(cluster.Status(l.pod, "main").ContainerID, "containerd://") + ".scope"
+}
+
+func (l *life) wantSize() {
+	l.t.Helper()
+	slice, scope := l.units()
+	got := l.InGuest(fmt.Sprintf("cd /sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice/%s; cat {.,%s}/{memory,cpu}.max", slice, scope))
+	if want := strings.Repeat(fmt.Sprintf("%d\n%d 100000\n", l.memory<<20, l.memory*1000), 2); got != want {
+		l.t.Errorf("the cgroups of the pod and its container have\n%swant\n%s", got, want)
+	}
+}
+
+func (l *life) install() {
+	kubelet := l.show("kubelet", "MainPID")
+	l.InGuest("dpkg --install /opt/" + deb(firstVersion))
+	l.wantAgent(cluster.Kubelet)
+	if now := l.show("kubelet", "MainPID"); now != kubelet {
+		l.t.Errorf("the kubelet was process %s, and is %s", kubelet, now)
+	}
+	if out := l.InGuest("systemd-analyze verify resizelet.service"); out != "" {
+		l.t.Errorf("systemd-analyze says:\n%s", out)
+	}
+}
+
+func (l *life) failToTakeOver() {
+	// The check cannot know that this is no address of the node's.
+	l.InGuest("echo RESIZELET_ARGS=--healthz-bind-address=10.244.254.9 >/etc/default/resizelet")
+	l.wantFailure(takeover, "resizelet keeps exiting", "the kubelet has the node again")
+	l.InGuest("rm /etc/default/resizelet")
+	l.wantAgent(cluster.Kubelet)
+	l.resize()
+}
+
+func (l *life) takeOverByForce() {
+	odd := cluster.Pod("odd", cluster.Container("main", cluster.Idle, ""))
+	odd.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{CSI: &v1.CSIVolumeSource{Driver: "example.com"}}}}
+	odd.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "data", MountPath: "/data"}}
+	l.Create(odd)
+	l.wantFailure(takeover, l.Namespace+"/odd uses spec.volumes[data].csi", "nothing was changed")
+	l.wantAgent(cluster.Kubelet)
+	l.InGuest(takeover + " --force")
+	l.Must(l.Pods.Delete(l.Ctx, odd.Name, *metav1.NewDeleteOptions(0)))
+	l.wantTakenOver()
+}
+
+func (l *life) takeOver() {
+	l.InGuest(takeover)
+	l.wantTakenOver()
+}
+
+func (l *life) wantTakenOver() {
+	l.t.Helper()
+	l.wantAgent(cluster.Resizelet)
+	if status := l.Node().Status; !strings.Contains(status.NodeInfo.KubeletVersion, "resizelet") || status.Capacity.Pods().Value() != 77 {
+		l.t.Errorf("the Node shows %s and %s pods, want resizelet with the kubelet's 77", status.NodeInfo.KubeletVersion, status.Capacity.Pods())
+	}
+	l.resize()
+}
+
+func (l *life) restartKubelet() {
+	daemon := l.show("resizelet", "MainPID")
+	l.InGuest("systemctl restart kubelet")
+	l.wantAgent(cluster.Resizelet)
+	if now := l.show("resizelet", "MainPID"); now != daemon {
+		l.t.Errorf("resizelet was process %s, and is %s", daemon, now)
+	}
+}
+
+// runPod needs the daemon to mount, to change owners and modes, and to set OOM
+// scores, and the runtime to see its mounts.
+func (l *life) runPod() {
+	c := cluster.Container("main", "stat -c '%g %A' /memory; stat -f -c %T /memory; cat /name; echo; "+cluster.Idle, "memory=16Mi:")
+	c.VolumeMounts = []v1.VolumeMount{{Name: "memory", MountPath: "/memory"}, {Name: "about", MountPath: "/name", SubPath: "name"}}
+	pod := cluster.Pod("mounts", c)
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{RunAsUser: new(int64(1000)), FSGroup: new(int64(2000))}
+	pod.Spec.Volumes = []v1.Volume{
+		{Name: "memory", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory}}},
+		{Name: "about", VolumeSource: v1.VolumeSource{DownwardAPI: &v1.DownwardAPIVolumeSource{
+			Items: []v1.DownwardAPIVolumeFile{{Path: "name", FieldRef: &v1.ObjectFieldSelector{FieldPath: "metadata.name"}}},
+		}}},
+	}
+	pod = l.Run(pod)
+	l.Eventually("the pod's log", func() error {
+		got, err := l.TryKubectl("logs", pod.Name)
+		if err == nil && (!strings.HasPrefix(got, "2000 drwxrws") || !strings.HasSuffix(got, "\ntmpfs\nmounts\n")) {
+			err = fmt.Errorf("it is %q", got)
+		}
+		return err
+	})
+	half := l.Node().Status.Capacity.Memory().Value()/2 + 1
+	pod = l.WaitSettled(l.Resize(pod, cluster.Sizes{"main": fmt.Sprintf("memory=%d:", half)}))
+	if got := l.Kubectl("exec", pod.Name, "--", "cat", "/proc/1/oom_score_adj"); got != "500\n" {
+		l.t.Errorf("with half of the node's memory the OOM score is %q", got)
+	}
+	l.Delete(pod)
+}
+
+func (l *life) reload() {
+	slice, scope := l.units()
+	// Some releases of systemd write their values only at the next change to a unit.
+	l.InGuest(fmt.Sprintf(`systemctl daemon-reload
+		for unit in %s %s; do systemctl set-property --runtime $unit MemoryLow=1M StartupCPUWeight=1; done`, slice, scope))
+	l.wantSize()
+	for _, unit := range []string{slice, scope} {
+		if got := l.show(unit, "MemoryMax"); got != fmt.Sprint(l.memory<<20) {
+			l.t.Errorf("systemd's copy of the limit of %s is %s", unit, got)
+		}
+	}
+}
+
+func (l *life) feed() {
+	before := l.show("resizelet", "WatchdogTimestampMonotonic")
+	l.Eventually("the watchdog to be fed", func() error {
+		if l.show("resizelet", "WatchdogTimestampMonotonic") == before {
+			return errors.New("it has not been")
+		}
+		return nil
+	})
+	if restarts := l.show("resizelet", "NRestarts"); restarts != "0" {
+		l.t.Errorf("the daemon has been restarted %s times", restarts)
+	}
+}
+
+func (l *life) upgrade() {
+	daemon := l.show("resizelet", "MainPID")
+	copyPackage(l.Env, nextVersion)
+	const apiServer = "10.96.0.1"
+	l.InGuest("ip route add prohibit " + apiServer + "; dpkg --install /opt/" + deb(nextVersion))
+	l.wantAgent(cluster.Resizelet)
+	if l.show("resizelet", "MainPID") == daemon {
+		l.t.Error("the old daemon is still running")
+	}
+	l.Eventually("the unit's status line", func() error {
+		if status := l.show("resizelet", "StatusText"); status != "Not Ready: waiting for the apiserver" {
+			return fmt.Errorf("it is %q", status)
+		}
+		return nil
+	})
+	l.InGuest("ip route delete prohibit " + apiServer)
+	l.resize()
+}
+
+func (l *life) killAndHandBack() {
+	// The files go, so that only the unit's stop step can be what writes them.
+	l.InGuest(`echo RESIZELET_ARGS=--node-ip=nonsense >/etc/default/resizelet
+		systemctl kill --signal=STOP resizelet
+		rm /var/lib/kubelet/{allocated,actuated}_pods_state
+		systemctl kill --signal=KILL resizelet
+		until [ "$(systemctl show --value --property=NRestarts resizelet)" -gt 0 ]; do sleep 0.5; done`)
+	if text := l.InGuest("cat /var/lib/kubelet/actuated_pods_state"); !strings.Contains(text, fmt.Sprintf(`\"%dMi\"`, l.memory)) {
+		l.t.Errorf("the kubelet's checkpoint lacks the limit of %dMi: %s", l.memory, text)
+	}
+	l.InGuest("resizectl handback; rm /etc/default/resizelet")
+	l.wantAgent(cluster.Kubelet)
+	l.resize()
+}
+
+func (l *life) reboot(agent cluster.Agent) {
+	before := cluster.Status(l.pod, "main")
+	l.Reboot()
+	l.pod = l.Wait(l.pod, "a new container", func(p *v1.Pod) bool {
+		status := cluster.Status(p, "main")
+		return status.Ready && status.ContainerID != before.ContainerID
+	})
+	l.wantAgent(agent)
+	l.wantSize()
+}
+
+func (l *life) remove() {
+	l.InGuest("dpkg --remove resizelet; [ ! -e /usr/bin/resizelet ]")
+	l.wantAgent(cluster.Kubelet)
+	l.resize()
+}
