@@ -42,7 +42,7 @@ func provision(dir string, options Options) error {
 		}
 	}
 	if options.Webhook {
-		if err := cache.Build("./cmd/resizelet-webhook", at(WebhookPath)); err != nil {
+		if err := cache.Build("./cmd/resizelet-webhook", at(WebhookPath), "CGO_ENABLED=0"); err != nil {
 			return err
 		}
 	}
