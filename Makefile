@@ -10,13 +10,13 @@ ARCHES ?= amd64 arm64
 VERSION = $(shell sed -n 's/.*+resizelet\.\([0-9.]*\)".*/\1/p' cmd/resizelet/internal/config/config.go)
 
 E2E = ./test/cluster ./test/e2e/...
-UNIT = $(filter-out $(shell go list $(E2E)),$(shell go list ./...))
+UNIT = $(filter-out $(shell go list $(E2E) ./test/sim),$(shell go list ./...))
 INSTALL = go run ./test/cluster/install
 ROOT = $(filter 0,$(shell id -u))
 
 GUEST_PACKAGES = ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/e2e/install $(if $(SHORT),,./test/cluster/isolate ./test/guest)
 
-.PHONY: build package demo shell test test-guest bench lint sim tools clean
+.PHONY: build package demo shell test test-guest bench lint sim soak tools clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -38,10 +38,11 @@ bench: build
 	@RESIZELET_BINARY=$${RESIZELET_BINARY:-$(CURDIR)/bin/resizelet} bin/bench $(ARGS)
 
 # The end-to-end tests spend their time in other processes, so they go without the race
-# detector, and more run at once than there are cores.
+# detector, and more run at once than there are cores. The simulator has nothing to race.
 test: $(if $(ROOT),tools)
 	@export RESIZELET_LEFT_OUT=$$(mktemp); trap 'rm -f "$$RESIZELET_LEFT_OUT"' EXIT; status=0; \
 	go test -race -count=1 $(UNIT) $(ARGS) || status=1; \
+	go test -count=1 ./test/sim $(ARGS) || status=1; \
 	go test -count=1 -p $(JOBS) -parallel 12 -timeout 20m $(E2E) $(ARGS) || status=1; \
 	if [ -s "$$RESIZELET_LEFT_OUT" ]; then echo; echo 'Left out:'; sort "$$RESIZELET_LEFT_OUT" | uniq -c; fi; \
 	exit $$status
@@ -53,6 +54,9 @@ test-guest: tools
 
 sim:
 	SEEDS=$(SEEDS) go test -count=1 -timeout 0 ./test/sim $(ARGS)
+
+soak:
+	SOAK=long go test -count=1 -timeout 0 -v -bench . ./test/soak $(ARGS)
 
 lint:
 	go vet ./...

@@ -73,6 +73,9 @@ func (k Kernel) Read(g Reading, candidates ...Size) Size {
 func (k Kernel) recognise(l units.Limits, candidates []Size, round func(units.Limits) units.Limits) Size {
 	var s Size
 	s[CPU].Request = Exactly((l.Shares*1000 + 1023) / 1024)
+	if l.Shares == units.MinShares { // any smaller request has these too
+		s[CPU].Request = Exactly(1)
+	}
 	if l.Quota > 0 && l.Period > 0 {
 		s[CPU].Limit = Exactly(l.Quota * 1000 / l.Period)
 	}

@@ -137,8 +137,8 @@ func (w *world) apply(p *pod, write outbox.Write) (*v1.Pod, error) {
 
 // scribble is another writer who puts false sizes into the pod's status.
 func (w *world) scribble(p *pod) {
-	if len(p.api.Status.ContainerStatuses) == 0 {
-		return
+	if len(p.api.Status.ContainerStatuses) == 0 || p.record.Allocation == nil {
+		return // they would be believed of a pod that has no record
 	}
 	w.log(p, "USER scribbles on the status")
 	next := *p.api
