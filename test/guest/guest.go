@@ -71,12 +71,13 @@ func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
 	defer func() { _ = console.Close() }()
 
 	g := &Guest{consoleLog: consoleLog, exited: make(chan struct{})}
-	// A newer processor's string instructions and page tables are slow to emulate.
+	// A newer processor's string instructions and page tables are slow to emulate, and a
+	// program that is loaded at a random address is translated anew at each start.
 	g.qemu = exec.Command(qemu, "-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-snapshot",
 		"-kernel", "vmlinuz", "-initrd", "initrd.img",
 		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip no_timer_check cryptomgr.notests "+
-			"init_on_alloc=0 audit=0 nowatchdog tsc=reliable",
+			"init_on_alloc=0 audit=0 nowatchdog tsc=reliable norandmaps",
 		"-drive", "file=disk.img,format=raw,if=virtio",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=")
 	for _, firmware := range []string{"qemu", "seabios"} {

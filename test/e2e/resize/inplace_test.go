@@ -39,7 +39,6 @@ func TestBurstableUpAndDown(t *testing.T) {
 
 func TestGuaranteedUpAndDown(t *testing.T) {
 	t.Parallel()
-	cluster.Essential(t)
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=400m memory=64Mi")))
 	for _, size := range []string{"cpu=450m memory=128Mi", "cpu=100m memory=48Mi"} {
@@ -50,7 +49,6 @@ func TestGuaranteedUpAndDown(t *testing.T) {
 
 func TestContainersInOppositeDirections(t *testing.T) {
 	t.Parallel()
-	cluster.Essential(t)
 	e := cluster.New(t)
 	spec := cluster.Pod("p", idle("a", "cpu=10m:900m memory=16Mi:200Mi"), idle("b", "cpu=40m:400m memory=48Mi:50Mi"))
 	spec.Spec.InitContainers = []v1.Container{
@@ -76,7 +74,6 @@ func TestAddingRequestsAndLimits(t *testing.T) {
 
 func TestQuantitiesSettleInAnySpelling(t *testing.T) {
 	t.Parallel()
-	cluster.Essential(t)
 	cluster.ResizeletOnly(t, "the kubelet never settles on some of these")
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=10m:500m memory=16Mi:64Mi")))
