@@ -2,7 +2,9 @@ package cri
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -96,7 +98,14 @@ func (c *Client) StopContainer(ctx context.Context, id string, grace time.Durati
 
 // RemoveContainer removes a container, by force if it runs. An absent one is no error.
 func (c *Client) RemoveContainer(ctx context.Context, id string) error {
-	_, err := c.runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id})
+	request := &runtimeapi.RemoveContainerRequest{ContainerId: id}
+	_, err := c.runtime.RemoveContainer(ctx, request)
+	if err != nil && strings.Contains(err.Error(), "cannot delete running task") { // 1.6 gives it no code
+		if taskErr := c.removeTask(ctx, id); taskErr != nil {
+			return errors.Join(err, taskErr)
+		}
+		_, err = c.runtime.RemoveContainer(ctx, request)
+	}
 	return ignoreNotFound(err)
 }
 

@@ -29,6 +29,10 @@ const (
 	// A pod that writes more than this may use only the rate that is to spare.
 	fairRate, fairBurst = 2, 6
 	spareRecheck        = 20 * time.Millisecond
+
+	// While more than a crowd of pods wait to be written, as when all are resized at
+	// once, news that work is under way waits this long for the news that it is done.
+	crowd, interimPatience = 2 * writers, 2 * time.Second
 )
 
 // Options are what an Actor needs.
@@ -64,6 +68,7 @@ type entry struct {
 	outbox.Pod
 	uid             types.UID
 	queued, writing bool
+	queuedAt        time.Time
 	share           *rate.Limiter
 }
 
@@ -146,7 +151,7 @@ func (a *Actor) review(e *entry) {
 	case e.Empty():
 		delete(a.pods, e.uid)
 	case !e.queued:
-		e.queued, a.queue = true, append(a.queue, e)
+		e.queued, e.queuedAt, a.queue = true, time.Now(), append(a.queue, e)
 	}
 }
 
@@ -158,6 +163,7 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 			wait = d
 		}
 	}
+	crowded := len(a.queue) > crowd
 	a.queue = slices.DeleteFunc(a.queue, func(e *entry) bool {
 		if a.inFlight == writers {
 			return false
@@ -168,7 +174,8 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 			return false
 		}
 		if write != nil {
-			if !e.share.AllowN(now, 1) && !a.opts.Spare() {
+			if write.Interim() && now.Sub(e.queuedAt) < interimPatience && (crowded || !a.opts.Spare()) ||
+				!e.share.AllowN(now, 1) && !a.opts.Spare() {
 				later(spareRecheck)
 				return false
 			}

@@ -99,6 +99,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 	}
 	defer d.cgroups.Close()
 	d.add(d.notifySystemd)
+	d.add(giveBackMemory)
 	d.parts = append(d.parts, d.store.Guard)
 	d.viewChanged(d.node.Current())
 	d.records = nil

@@ -43,6 +43,8 @@ type Node struct {
 	// Shrunk, if set, is told what each attempt to lower a memory limit cost.
 	Shrunk func(cgroup.Shrink)
 	Log    *slog.Logger
+
+	sandboxes, starts pace
 }
 
 // Store keeps a pod's progress.

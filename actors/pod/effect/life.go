@@ -78,6 +78,11 @@ func (j *job) sandbox(s plan.Sandbox) launch.Sandbox {
 }
 
 func (j *job) runSandbox(ctx context.Context, s plan.RunSandbox) error {
+	leave, err := j.sandboxes.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	ctx, cancel := lingering(ctx)
 	defer cancel()
 	id, err := j.Launcher.RunSandbox(ctx, j.pod, s.Attempt, j.podGroup().Parent())
@@ -96,6 +101,11 @@ func (j *job) start(ctx context.Context, s plan.Start) error {
 	if err := j.checkEphemeral(s.Container); err != nil {
 		return err
 	}
+	leave, err := j.starts.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	ctx, cancel := lingering(ctx)
 	defer cancel()
 	pod, c := j.sized(s.Container, s.Size)

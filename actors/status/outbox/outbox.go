@@ -3,6 +3,7 @@
 package outbox
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -36,6 +37,18 @@ type Write struct {
 
 // Patch is the status as a strategic merge patch.
 func (w Write) Patch() []byte { return patchFor(w.To.UID, w.Status) }
+
+// Interim reports whether the write only says that work is under way, so that
+// another is soon to replace it.
+func (w Write) Interim() bool {
+	if w.Status == nil || has(w.Status, v1.PodResizePending) {
+		return false
+	}
+	if w.Status.Phase == v1.PodPending {
+		return w.Status.Reason == "" && len(w.To.Status.ContainerStatuses) == 0
+	}
+	return slices.ContainsFunc(w.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodResizeInProgress && c.Reason == "" })
+}
 
 // Want replaces the status that the pod should have; nil if none. With remove,
 // the pod is deleted from the API once it has it.

@@ -73,6 +73,18 @@ func (r rig) exec() {
 	}
 }
 
+// A start that is cut off leaves a task that CRI does not know of, as ctr does here.
+func (r rig) strayTask() {
+	s := r.sandbox()
+	id := r.create(s, "main", cluster.Idle)
+	r.Ctr("task", "start", "--detach", "--null-io", id)
+	if _, err := r.CRI.RemoveContainer(r.Ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id}); err == nil {
+		r.t.Fatal("this containerd removes such a container by itself")
+	}
+	r.Must(r.client.RemoveContainer(r.Ctx, id))
+	r.start(s, "main", cluster.Idle)
+}
+
 func (r rig) absentThings() {
 	id := strings.Repeat("f", 64)
 	_, containerErr := r.client.ContainerStatus(r.Ctx, id)

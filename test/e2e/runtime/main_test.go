@@ -88,6 +88,7 @@ func (r rig) generation(version, driver string) {
 	r.run("update", rig.update)
 	r.run("exec", rig.exec)
 	r.run("absent things", rig.absentThings)
+	r.run("stray task", rig.strayTask)
 }
 
 type rig struct {
@@ -184,6 +185,13 @@ func (r rig) sandbox() sandbox {
 // start runs a script under a limit of 64Mi, and returns the container's ID.
 func (r rig) start(s sandbox, name, script string) string {
 	r.t.Helper()
+	id := r.create(s, name, script)
+	r.Must(r.client.StartContainer(r.Ctx, id))
+	return id
+}
+
+func (r rig) create(s sandbox, name, script string) string {
+	r.t.Helper()
 	id, err := r.client.CreateContainer(r.Ctx, s.id, &runtimeapi.ContainerConfig{
 		Metadata: &runtimeapi.ContainerMetadata{Name: name},
 		Image:    &runtimeapi.ImageSpec{Image: cluster.Busybox},
@@ -196,7 +204,6 @@ func (r rig) start(s sandbox, name, script string) string {
 		},
 	}, s.config)
 	r.Must(err)
-	r.Must(r.client.StartContainer(r.Ctx, id))
 	return id
 }
 
