@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -23,7 +24,8 @@ func InGuest() bool { return guest.Inside() }
 // its systemd.
 func Main(m *testing.M) {
 	RelayToGuest()
-	if os.Geteuid() == 0 && !InGuest() {
+	// A fuzzing worker is in its parent's namespaces already, and a second copy would lack its pipes.
+	if os.Geteuid() == 0 && !InGuest() && !slices.Contains(os.Args, "-test.fuzzworker") {
 		Enter(nil)
 	}
 	os.Exit(m.Run())
