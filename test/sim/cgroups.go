@@ -88,11 +88,13 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failur
 	return nil
 }
 
-// rescored is the size that a step leaves. All that a memory request moves is the
-// OOM score, and only if the step takes it for a change.
+// rescored is the size that a step leaves. No file holds a memory request, so a
+// daemon that adopts a run before its size was stored must guess it. To repeat a
+// guess raises nothing.
 func rescored(g *cgroup, was, to sizes.Size) sizes.Size {
-	if was[sizes.Memory].Request.Value() == to[sizes.Memory].Request.Value() {
-		to[sizes.Memory].Request = g.size[sizes.Memory].Request
+	request, has := &to[sizes.Memory].Request, g.size[sizes.Memory].Request
+	if was[sizes.Memory].Request.Value() == request.Value() && has.Value() < request.Value() {
+		*request = has
 	}
 	return to
 }

@@ -182,7 +182,7 @@ func (w *world) lacksSizes(p *pod, allocated sizes.Pod) string {
 		case shown.Resources == nil || !sizes.SizeOf(*shown.Resources).Same(own) || sizes.RoomOf(shown.AllocatedResources) != own.Requests():
 			return fmt.Sprintf("%s is not shown at %s", shown.Name, own)
 		case r == nil:
-		case r.group.reading != want || !r.record.SameInKernel(size):
+		case r.group.reading != want || w.config.Kernel.Limits(r.record) != w.config.Kernel.Limits(size):
 			return fmt.Sprintf("%s is allocated %s; the kernel has %+v and the runtime %s", r.ID, size, r.group.reading, r.record)
 		}
 	}

@@ -254,7 +254,8 @@ func TestAStartAtTheOldSizeIsRememberedAcrossARestart(t *testing.T) {
 		s.until("it is back", func() bool { return p.running(1) != nil })
 		s.restartDaemon()
 		s.pass(2 * time.Second)
-		s.runsAt(p, 1, "cpu 100m:100m memory 100Mi:200Mi")
+		shown := sizes.SizeOf(*p.api.Status.ContainerStatuses[1].Resources)
+		s.expect(shown.String() == "cpu 100m:100m memory 100Mi:200Mi", "it is shown at %s", shown)
 	})
 }
 

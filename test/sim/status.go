@@ -62,7 +62,7 @@ func (w *world) checkSettled(p *pod, r *run, s v1.ContainerStatus, want sizes.Po
 		w.violate(tellsTruth, "%s is settled at %s, and its spec has %s", r.ID, sizes.SizeOf(*s.Resources), own)
 	case r.group.reading != w.readingOf(size):
 		w.violate(tellsTruth, "%s is settled at %s, and the kernel has %s", r.ID, size, r.group.size)
-	case !r.record.SameInKernel(size):
+	case w.config.Kernel.Limits(r.record) != w.config.Kernel.Limits(size):
 		w.violate(tellsTruth, "%s is settled at %s, and the runtime has %s", r.ID, size, r.record)
 	case len(p.spec().Spec.Volumes) > 0 && !p.doomed && !p.done() && !p.volumes.Sizes.Containers[r.index].Size.Same(own):
 		w.violate(tellsTruth, "%s is settled at %s, and its files show %s", r.ID, own, p.volumes.Sizes.Containers[r.index].Size)
