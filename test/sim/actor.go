@@ -19,7 +19,9 @@ type actor struct {
 	origin   plan.Origin
 	told     plan.Node
 	state    *plan.Pod // nil after a panic, and once it has retired
-	reported bool      // by this state
+	turns    int       // since paceFrom
+	paceFrom time.Time
+	reported bool // by this state
 	jobs     []*job
 }
 
@@ -79,6 +81,7 @@ func (a *actor) turn() {
 	if a.state == nil {
 		return
 	}
+	a.checkPace()
 	a.read()
 	work := a.state.Next(a.now)
 	a.carryOut(work)

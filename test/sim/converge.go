@@ -45,6 +45,16 @@ func (w *world) checkQuiet() {
 	}
 }
 
+// checkPace catches an actor that goes round and round, with time passing.
+func (a *actor) checkPace() {
+	if a.now.Sub(a.paceFrom) > 10*time.Second {
+		a.paceFrom, a.turns = a.now, 0
+	}
+	if a.turns++; a.turns > 1500 {
+		a.violate(converges, "the actor of %s spins", a.pod.uid)
+	}
+}
+
 // unsettled says what has yet to converge; nothing if all has.
 func (w *world) unsettled() string {
 	if w.daemon == nil {

@@ -116,11 +116,12 @@ func showStatus(s *v1.PodStatus) string {
 	text := fmt.Sprintf("%s%s, generation %d", s.Phase, s.Reason, s.ObservedGeneration)
 	for _, c := range statuses(s) {
 		state := "running"
-		if c.State.Waiting != nil {
+		switch {
+		case c.State.Waiting != nil:
 			state = c.State.Waiting.Reason
-		} else if c.State.Terminated != nil {
+		case c.State.Terminated != nil:
 			state = fmt.Sprint("exited ", c.State.Terminated.ExitCode)
-		} else if c.Ready {
+		case c.Ready:
 			state = "ready"
 		}
 		text += fmt.Sprintf("; %s%s %s [%s]", c.Name, strings.TrimPrefix(c.ContainerID, "sim://"+c.Name), state, sizes.SizeOf(*c.Resources))

@@ -182,7 +182,7 @@ func (p *Pod) followResize() {
 	}
 	restarting := slices.ContainsFunc(p.sized(), func(c *container) bool { return c.restart == record.RestartToResize && c.waiting == nil })
 	z.active.Restarted = z.active.Restarted || restarting
-	if match == exact && (p.deleted() || p.end.decided != nil || !restarting && !p.volumesBehind()) {
+	if match == exact && fault == "" && (p.deleted() || p.end.decided != nil || !restarting && !p.volumesBehind()) {
 		p.event(v1.EventTypeNormal, ReasonCompleted, resizeMessage("completed", p.spec, z.active.Generation, ""), nil)
 		p.closeResize(&z.active, record.Completed)
 		z.fault, z.heldTold = "", false
