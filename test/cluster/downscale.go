@@ -63,6 +63,7 @@ func (e *Env) RegisterDownscale(url string) {
 	e.Must(yaml.UnmarshalStrict([]byte(e.DownscaleManifests("ValidatingWebhookConfiguration")), &config))
 	hook := &config.Webhooks[0]
 	hook.ClientConfig = admissionv1.WebhookClientConfig{URL: new(url + *hook.ClientConfig.Service.Path), CABundle: e.CA.Cert}
+	hook.TimeoutSeconds = new(int32(30)) // the most there is, for tests that raise the deadline
 
 	// A second entry shows when the configuration is in force: its condition cannot
 	// be evaluated, so it refuses one labelled ConfigMap without calling anyone.

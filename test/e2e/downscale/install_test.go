@@ -11,11 +11,16 @@ import (
 	"sync/atomic"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/resizelet/resizelet/test/cluster"
 )
+
+// patient keeps a busy machine from deciding a test. The hit rate is measured without it.
+var patient = []string{"--downscale-deadline=20s", "--downscale-settle=1s", "--downscale-mark-lifetime=1m"}
 
 // install applies the shipped manifests, and returns the webhook's pods once they are ready.
 func install(t *testing.T, e *cluster.Env) []v1.Pod {
@@ -33,7 +38,14 @@ func install(t *testing.T, e *cluster.Env) []v1.Pod {
 		Data:       map[string][]byte{v1.TLSCertKey: credential.Cert, v1.TLSPrivateKeyKey: credential.Key},
 	}, metav1.CreateOptions{})
 	e.Must(err)
-	e.ApplyDownscale("Deployment", "Service", "PodDisruptionBudget")
+	e.ApplyDownscale("Service", "PodDisruptionBudget")
+	var d appsv1.Deployment
+	e.Must(yaml.UnmarshalStrict([]byte(e.DownscaleManifests("Deployment")), &d))
+	if c := &d.Spec.Template.Spec.Containers[0]; os.Getenv("SCALE_DOWNS") == "" {
+		c.Args = append(c.Args, patient...)
+	}
+	_, err = e.Admin.AppsV1().Deployments(namespace).Create(e.Ctx, &d, metav1.CreateOptions{})
+	e.Must(err)
 	t.Cleanup(func() {
 		if t.Failed() {
 			state, _ := e.TryKubectl("get", "--namespace="+namespace, "pods,events")

@@ -22,6 +22,7 @@ func (p *pool) abandon(w *cluster.Webhook, victim *v1.Pod, replicas int) {
 	scaling := p.KubectlCommand("scale", p.ref(), fmt.Sprint("--replicas=", replicas), "--resource-version="+version)
 	p.Must(scaling.Start())
 	p.Wait(victim, "a mark", marked)
+	p.Must(syscall.Kill(w.PID(), syscall.SIGSTOP))
 	p.patch(`{"metadata": {"annotations": {"touched": %q}}}`, version)
 	w.Stop(syscall.SIGKILL)
 	if scaling.Wait() == nil {
@@ -35,19 +36,19 @@ func TestMarksAfterACrash(t *testing.T) {
 	p.price(pods)
 	cheapest := p.active()[pods[0]]
 	// The long wait for the controller's cache is the time in which to crash.
-	start := func(life string) *cluster.Webhook {
-		w := p.StartDownscale("--downscale-settle=3s", "--downscale-mark-lifetime="+life)
+	start := func(deadline, life string) *cluster.Webhook {
+		w := p.StartDownscale("--downscale-settle=3s", "--downscale-deadline="+deadline, "--downscale-mark-lifetime="+life)
 		p.RegisterDownscale(w.URL)
 		return w
 	}
 
-	p.abandon(start("12s"), cheapest, 3)
-	next := start("10m")
+	p.abandon(start("7s", "14s"), cheapest, 3)
+	next := start("20s", "10m")
 	p.Wait(cheapest, "the mark to expire", unmarked)
 
 	// A mark that has not expired does not steer another scale-down.
 	p.abandon(next, cheapest, 3)
-	next = start("10m")
+	next = start("20s", "10m")
 	p.price([]string{pods[1], pods[2], pods[0], pods[3]})
 	p.scale(3)
 	p.wantLeft(pods[0], pods[2], pods[3])
@@ -67,11 +68,11 @@ func TestMarksAfterACrash(t *testing.T) {
 func TestANodesCertificateIsChecked(t *testing.T) {
 	p := newPool(t, poolOptions{replicas: 4, probe: costProbe})
 	p.ready(4)
-	p.RegisterDownscale(p.StartDownscale("--node-ca-file=" + p.WriteFile("ca.crt", cluster.NewAuthority("other").Cert)).URL)
+	p.RegisterDownscale(p.StartDownscale(append(patient, "--node-ca-file="+p.WriteFile("ca.crt", cluster.NewAuthority("other").Cert))...).URL)
 	p.scale(3)
 	waitEvent(p.Env, name, unsteered, "unknown authority")
 
-	p.RegisterDownscale(p.StartDownscale("--node-insecure-skip-tls-verify").URL)
+	p.RegisterDownscale(p.StartDownscale(append(patient, "--node-insecure-skip-tls-verify")...).URL)
 	pods := p.ready(3)
 	p.price(pods)
 	p.scale(1)

@@ -180,7 +180,7 @@ func TestTheProbeIsFixedAtAdmission(t *testing.T) {
 		e.Kubectl("annotate", "--overwrite", "pod", pod.Name, costapi.Probe+`={exec: {command: [touch, /www/ran]}, periodSeconds: 1}`)
 		waitEvent(e, pod.Name, "CostProbeIgnored", "")
 		// The resize stores a new grant, along with the new annotation.
-		e.WaitSettled(e.Resize(pod, cluster.Sizes{"main": "cpu=2m:"}))
+		e.WaitSettled(e.Resize(pod, cluster.Sizes{"main": "cpu=30m:"}))
 	}
 	check := func() error {
 		if a, b := said(e, with), said(e, without); a != "7" || !strings.Contains(b, "not admitted with a cost probe") {

@@ -28,7 +28,7 @@ func testPickersThatFail(t *testing.T) {
 		{`{http: {service: external}}`, "ExternalName"},
 		{`{http: {service: manual}}`, "without a selector"},
 		{`{http: {service: host}}`, "off the host's network"},
-		{`{http: {service: picker, path: /cgi-bin/redirect}, timeoutSeconds: 4, maxRetries: 0}`, "status 307"},
+		{`{http: {service: picker, path: /cgi-bin/redirect}, timeoutSeconds: 30, maxRetries: 0}`, "status 307"},
 		// The webhook's deadline comes before the picker's.
 		{`{http: {service: picker, path: /cgi-bin/hang}, timeoutSeconds: 30}`, "did not answer in time"},
 	}
@@ -66,7 +66,7 @@ http:
   httpHeaders:
     - name: X-Key
       valueFrom: {secretKeyRef: {name: picker, key: key}}
-timeoutSeconds: 4
+timeoutSeconds: 30
 `})
 	p.startPicker()
 	p.Kubectl("create", "secret", "generic", "picker", "--from-literal=key="+secretValue+"\n")

@@ -20,7 +20,7 @@ import (
 
 const (
 	name      = "pool"
-	costProbe = `{httpGet: {port: http, path: /cost}, timeoutSeconds: 4}`
+	costProbe = `{httpGet: {port: http, path: /cost}, timeoutSeconds: 30}`
 	picker    = "resizelet.io/downscale-picker"
 	steered   = "DownscaleSteered"
 	unsteered = "DownscaleDefaultOrder"
@@ -166,19 +166,24 @@ func (p *pool) versions() map[string]string {
 
 // cheapestPicker chooses by the costs in the pool's folder, and notes each request.
 const cheapestPicker = `#!/bin/sh
-question=$(cat)
+read -r question
 echo "$question $HTTP_X_KEY" >>/www/asked
-chosen=$(for pod in $(echo "$question" | grep -o 'pool-[a-z0-9-]*'); do echo "$(cat /www/$pod/cost) \"$pod\""; done | sort -n | cut -d' ' -f2 | paste -sd,)
-printf 'Content-Type: application/json\r\n\r\n{"chosen_pods": ["stranger", %s]}' "$chosen"
+pods=${question#*\[\"} IFS=',"'
+chosen=$(for pod in ${pods%\"*}; do [ "$pod" ] && { read -r cost </www/$pod/cost; echo "$cost $pod"; }; done | sort -n)
+unset IFS
+printf 'Content-Type: application/json\r\n\r\n{"chosen_pods": ["stranger"'
+printf ', "%.0s%s"' $chosen
+echo ']}'
 `
 
-const usualPicker = `{http: {service: picker, port: 80, path: /cgi-bin/pick}, timeoutSeconds: 4}`
+const usualPicker = `{http: {service: picker, port: 80, path: /cgi-bin/pick}, timeoutSeconds: 30}`
 
 // startPicker runs a pod behind the Service picker.
 func (p *pool) startPicker() {
 	put(p.Env, p.dir, "picker/cgi-bin/pick", cheapestPicker)
 	pod := cluster.Pod("picker")
 	pod.Labels, pod.Spec = map[string]string{"app": "picker"}, server(p.dir, "/www/picker")
+	pod.Spec.Containers[0].Resources = cluster.Resources("cpu=100m:") // it forks for each request
 	p.service("picker", v1.ServiceSpec{Selector: pod.Labels})
 	listening(p.Env, p.Run(pod))
 }

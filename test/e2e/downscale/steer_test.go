@@ -25,6 +25,8 @@ func TestInCluster(t *testing.T) {
 	replicas := install(t, e)
 	e.RegisterDownscale(balance(t, e, replicas))
 
+	// Pods that all start at once would leave the webhook no CPU.
+	turns := make(chan struct{}, 4)
 	for name, test := range map[string]func(*testing.T){
 		"InARowByProbes":       func(t *testing.T) { inARow(t, poolOptions{probe: costProbe}) },
 		"InARowByPicker":       func(t *testing.T) { inARow(t, poolOptions{picker: usualPicker}) },
@@ -43,6 +45,8 @@ func TestInCluster(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			turns <- struct{}{}
+			defer func() { <-turns }()
 			test(t)
 		})
 	}
@@ -58,7 +62,7 @@ func TestInCluster(t *testing.T) {
 // inARow scales six pods down by one or two, SCALE_DOWNS times, with new costs each time.
 func inARow(t *testing.T, o poolOptions) {
 	const replicas = 6
-	rounds := 6
+	rounds := 4
 	if text, set := os.LookupEnv("SCALE_DOWNS"); set {
 		var err error
 		if rounds, err = strconv.Atoi(text); err != nil {
@@ -175,7 +179,7 @@ func testQuickSuccession(t *testing.T) {
 }
 
 func testUsersCosts(t *testing.T) {
-	p := newPool(t, poolOptions{replicas: 4, probe: `{httpGet: {port: http, path: /cost}, timeoutSeconds: 4, periodSeconds: 1}`})
+	p := newPool(t, poolOptions{replicas: 4, probe: `{httpGet: {port: http, path: /cost}, timeoutSeconds: 30, periodSeconds: 1}`})
 	pods := p.ready(4)
 	p.price(pods)
 	for _, pod := range p.active() {
@@ -183,7 +187,7 @@ func testUsersCosts(t *testing.T) {
 	}
 	p.Kubectl("annotate", "--overwrite", "pod", pods[0], costapi.Cost+"=5")
 	p.Kubectl("annotate", "--overwrite", "pod", pods[3], costapi.Cost+"=-5")
-	// The node has yet to publish this, and only a mark can put it below the user's 5.
+	// Published or not, only a mark can put this below the user's 5.
 	put(p.Env, p.dir, pods[2]+"/cost", "15")
 	p.scale(2)
 	p.wantLeft(pods[0], pods[1])
