@@ -71,9 +71,11 @@ func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
 	defer func() { _ = console.Close() }()
 
 	g := &Guest{consoleLog: consoleLog, exited: make(chan struct{})}
+	// With a thread for each processor, QEMU 7.2 can go on running code that the
+	// kernel has just patched, and the kernel panics.
 	// A newer processor's string instructions and page tables are slow to emulate, and a
 	// program that is loaded at a random address is translated anew at each start.
-	g.qemu = exec.Command(qemu, "-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
+	g.qemu = exec.Command(qemu, "-accel", "tcg,thread=single", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-snapshot",
 		"-kernel", "vmlinuz", "-initrd", "initrd.img",
 		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip no_timer_check cryptomgr.notests "+
