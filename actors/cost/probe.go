@@ -33,7 +33,7 @@ func parseProbe(text string, pod *v1.Pod) (s spec, err error) {
 		return s, fmt.Errorf("it has %d bytes, and the limit is %d", len(text), maxProbeText)
 	}
 	if err := yaml.UnmarshalStrict([]byte(text), &s); err != nil {
-		return s, fmt.Errorf("it is not a probe in JSON or YAML: %.300s", err)
+		return s, fmt.Errorf("it is not a probe in JSON or YAML: %.300s", err.Error())
 	}
 	if err := s.check(); err != nil {
 		return s, err

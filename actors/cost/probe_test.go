@@ -72,7 +72,7 @@ func FuzzParseProbe(f *testing.F) {
 }
 
 func TestParseCost(t *testing.T) {
-	for output, want := range map[string]int32{"0": 0, " 42\r\n": 42, "+7": 7, "010": 10, "-2147483648": -1 << 31, "2147483647\n": 1<<31 - 1} {
+	for output, want := range map[string]int32{"0": 0, "  42\r\n": 42, "+7": 7, "010": 10, "-2147483648": -1 << 31, "2147483647\n": 1<<31 - 1} {
 		if got, err := parseCost([]byte(output)); got != want || err != nil {
 			t.Errorf("%q gave %d, %v", output, got, err)
 		}

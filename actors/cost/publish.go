@@ -40,7 +40,12 @@ func (m *Meter) Run(ctx context.Context) {
 	defer publishers.Wait()
 	writes := rate.NewLimiter(nodeRate, nodeBurst)
 	seen := map[types.UID]string{} // each pod's annotation at the last scan
-	for sleep(ctx, scanPeriod) {
+	for changes := m.opts.Roster.Changes(); sleep(ctx, scanPeriod); {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changes:
+		}
 		before := seen
 		seen = map[types.UID]string{}
 		for _, pod := range m.opts.Roster.All() {

@@ -54,7 +54,7 @@ func TestStreamIsRelayedWithoutTheCallersCredentials(t *testing.T) {
 		_, _ = io.CopyN(conn, conn, 4)
 	}))
 	defer echo.Close()
-	resp, asked := openExec(t, echo.URL+"/exec/ticket")
+	resp, asked := openExec(t, echo.URL+"/exec/ticket") //nolint:bodyclose // openExec closes it when the test ends
 	if asked.ContainerId != "a" || !slices.Equal(asked.Cmd, []string{"sh", "a b"}) || !asked.Tty || !asked.Stdin || !asked.Stdout || asked.Stderr {
 		t.Errorf("the runtime was asked for %v", asked)
 	}
@@ -65,7 +65,7 @@ func TestStreamIsRelayedWithoutTheCallersCredentials(t *testing.T) {
 }
 
 func TestRuntimeWithoutAStreamingAddress(t *testing.T) {
-	if resp, _ := openExec(t, "/exec/ticket"); resp.StatusCode != http.StatusBadGateway {
+	if resp, _ := openExec(t, "/exec/ticket"); resp.StatusCode != http.StatusBadGateway { //nolint:bodyclose // openExec closes it when the test ends
 		t.Errorf("got %s", resp.Status)
 	}
 }

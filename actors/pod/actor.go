@@ -187,9 +187,9 @@ func (a *Actor) holdObjects(pod *v1.Pod) {
 	if claim := a.origin.Claim; claim.Stage >= ledger.Finished || claim.Ask == 0 && claim.Grant == nil {
 		want = 0
 	}
-	switch {
-	case want == a.holding:
-	case want == 0:
+	switch want {
+	case a.holding:
+	case 0:
 		a.opts.Objects.Release(a.uid)
 	default:
 		a.opts.Objects.Hold(pod, a.objectsChanged)

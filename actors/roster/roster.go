@@ -55,8 +55,9 @@ type Run struct {
 // Roster holds the newest snapshot of every pod that has an actor. Its zero
 // value is ready to use.
 type Roster struct {
-	mu   sync.RWMutex
-	pods map[types.UID]*Pod
+	mu      sync.RWMutex
+	pods    map[types.UID]*Pod
+	readers []chan struct{}
 }
 
 // Post replaces the pod's snapshot.
@@ -67,6 +68,22 @@ func (r *Roster) Post(p *Pod) {
 		r.pods = map[types.UID]*Pod{}
 	}
 	r.pods[p.UID] = p
+	for _, reader := range r.readers {
+		select {
+		case reader <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Changes returns a channel that is ready at first, and again after each Post.
+func (r *Roster) Changes() <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	reader := make(chan struct{}, 1)
+	reader <- struct{}{}
+	r.readers = append(r.readers, reader)
+	return reader
 }
 
 // Remove takes a retired pod off the board.

@@ -59,8 +59,8 @@ func (b *budget) expand(text string, lookup func(string) (string, bool)) string 
 	})
 }
 
-func (b budget) check(what string) error {
-	if b < 0 {
+func (b *budget) check(what string) error {
+	if *b < 0 {
 		return fmt.Errorf("%s takes the container past %d MiB, which no process can be started with", what, maxProcessText>>20)
 	}
 	return nil

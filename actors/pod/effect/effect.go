@@ -134,7 +134,7 @@ func (j *job) do(ctx context.Context, step plan.Step, probed func(plan.Verdict))
 
 func classify(err error) *plan.Failure {
 	f := &plan.Failure{Message: err.Error()}
-	if named, ok := errors.AsType[*launch.Failure](err); ok {
+	if named, ok := errors.AsType[*launch.Error](err); ok {
 		f.Reason, f.Message = named.Reason, named.Message
 	}
 	inUse, held := errors.AsType[*cgroup.InUseError](err)

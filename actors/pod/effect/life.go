@@ -32,7 +32,7 @@ func (j *job) admit(ctx context.Context) error {
 				break
 			}
 			if judged++; judged >= judgements && view.Registered {
-				return &launch.Failure{Reason: reason, Message: message}
+				return &launch.Error{Reason: reason, Message: message}
 			}
 		}
 		select {
@@ -42,7 +42,7 @@ func (j *job) admit(ctx context.Context) error {
 		}
 	}
 	if message, ok := j.Relieved(j.pod); !ok {
-		return &launch.Failure{Reason: plan.ReasonEvicted, Message: message}
+		return &launch.Error{Reason: plan.ReasonEvicted, Message: message}
 	}
 	return nil
 }
@@ -126,7 +126,7 @@ func (j *job) checkEphemeral(name string) error {
 	pod := *j.pod
 	pod.Spec.EphemeralContainers = pod.Spec.EphemeralContainers[i : i+1]
 	if fields := admit.Unsupported(&pod); len(fields) > 0 {
-		return &launch.Failure{Reason: plan.ReasonUnsupported, Message: "resizelet does not support " + strings.Join(fields, ", ")}
+		return &launch.Error{Reason: plan.ReasonUnsupported, Message: "resizelet does not support " + strings.Join(fields, ", ")}
 	}
 	return nil
 }

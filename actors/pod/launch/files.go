@@ -50,7 +50,7 @@ func tail(file string, limit int) (text string, whole bool) {
 	if err != nil {
 		return "", false
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	info, err := f.Stat()
 	if err != nil {
 		return "", false

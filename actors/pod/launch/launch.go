@@ -96,7 +96,7 @@ func (l *Launcher) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxCont
 // OOMScore is a container's oom_score_adj.
 func (l *Launcher) OOMScore(pod *v1.Pod, c *v1.Container) int { return l.node().OOMScore(pod, c) }
 
-// The reasons of a Failure, which are the kubelet's.
+// The reasons of an Error, which are the kubelet's.
 const (
 	ReasonSandbox      = "CreatePodSandboxError"
 	ReasonImageName    = "InvalidImageName"
@@ -109,20 +109,20 @@ const (
 	ReasonPostStart    = "PostStartHookError"
 )
 
-// Failure is a failed step, as a waiting container's status shows it. Steps
-// return it as *Failure.
-type Failure struct {
+// Error is a failed step, as a waiting container's status shows it. Steps
+// return it as *Error.
+type Error struct {
 	Reason, Message string
 	cause           error
 }
 
-func (f *Failure) Error() string { return f.Reason + ": " + f.Message }
+func (f *Error) Error() string { return f.Reason + ": " + f.Message }
 
 // Unwrap gives the cause, which may be one of package cri's classes.
-func (f *Failure) Unwrap() error { return f.cause }
+func (f *Error) Unwrap() error { return f.cause }
 
 func failure(reason string, cause error) error {
-	return &Failure{Reason: reason, Message: cause.Error(), cause: cause}
+	return &Error{Reason: reason, Message: cause.Error(), cause: cause}
 }
 
 func (l *Launcher) tell(about runtime.Object, reason, format string, args ...any) {

@@ -79,7 +79,8 @@ func TestHTTPAnswers(t *testing.T) {
 			w.Header().Set("Location", "http://"+strings.Replace(r.Host, "127.0.0.1", "localhost", 1)+"/broken")
 			w.WriteHeader(http.StatusFound)
 		case "/endless":
-			for _, err := w.Write(nil); err == nil; _, err = w.Write(make([]byte, 4096)) {
+			for err := error(nil); err == nil; {
+				_, err = w.Write(make([]byte, 4096))
 			}
 		}
 	})

@@ -90,7 +90,7 @@ func (f *Folder) Run(ctx context.Context) {
 			if f.concerns(event.Name) {
 				due.Reset(min(settleTime, time.Until(deadline)))
 			}
-		case <-lost:
+		case <-lost: //nolint:errcheck // whatever it says, events were lost
 			due.Reset(min(settleTime, time.Until(deadline)))
 		case <-due.C:
 			if watcher != nil {

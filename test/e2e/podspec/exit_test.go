@@ -85,7 +85,7 @@ func TestLogLinksAndEvents(t *testing.T) {
 	e.Eventually("the logs to go", func() error {
 		links, _ := filepath.Glob("/var/log/containers/chatty_" + e.Namespace + "_*")
 		if _, err := os.Stat(logs); err == nil || len(links) > 0 {
-			return fmt.Errorf("the folder gives %v, and the links are %q", err, links)
+			return fmt.Errorf("the folder is there: %t; the links are %q", err == nil, links)
 		}
 		return nil
 	})

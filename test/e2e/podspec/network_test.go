@@ -115,7 +115,7 @@ func (e env) serves(port, want string) {
 		if err != nil {
 			return err
 		}
-		defer response.Body.Close()
+		defer func() { _ = response.Body.Close() }()
 		if body, _ := io.ReadAll(response.Body); string(body) != want+"\n" {
 			return fmt.Errorf("it answers %q", body)
 		}

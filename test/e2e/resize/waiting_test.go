@@ -61,8 +61,12 @@ func TestDeferredAndInfeasible(t *testing.T) {
 func TestRoomFromAnySourceWakesTheQueue(t *testing.T) {
 	for name, free := range map[string]func(*cluster.Env, *v1.Pod){
 		"finishes": func(e *cluster.Env, filler *v1.Pod) { _, _ = e.TryExec(filler, "main", "kill 1") },
-		"deleted":  func(e *cluster.Env, filler *v1.Pod) { e.Must(e.Pods.Delete(e.Ctx, filler.Name, metav1.DeleteOptions{})) },
-		"forced":   func(e *cluster.Env, filler *v1.Pod) { e.Must(e.Pods.Delete(e.Ctx, filler.Name, *metav1.NewDeleteOptions(0))) },
+		"deleted": func(e *cluster.Env, filler *v1.Pod) {
+			e.Must(e.Pods.Delete(e.Ctx, filler.Name, metav1.DeleteOptions{}))
+		},
+		"forced": func(e *cluster.Env, filler *v1.Pod) {
+			e.Must(e.Pods.Delete(e.Ctx, filler.Name, *metav1.NewDeleteOptions(0)))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := cluster.New(t)

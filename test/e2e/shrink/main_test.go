@@ -55,7 +55,10 @@ func (r rig) hold(pod *v1.Pod, container string, bytes int64) (free func()) {
 	r.Exec(pod, container, fmt.Sprintf(`mkfifo /tmp/held /tmp/free
 		(dd if=/dev/zero bs=%d count=1 | { head -c1; echo >/tmp/held; read _ </tmp/free; }; echo >/tmp/held) </dev/null >/dev/null 2>&1 &
 		read _ </tmp/held`, bytes))
-	return func() { r.t.Helper(); r.Exec(pod, container, "echo >/tmp/free; read _ </tmp/held; rm /tmp/held /tmp/free") }
+	return func() {
+		r.t.Helper()
+		r.Exec(pod, container, "echo >/tmp/free; read _ </tmp/held; rm /tmp/held /tmp/free")
+	}
 }
 
 var heldMessage = regexp.MustCompile(`memory limit \((\d+)\) below current usage \((\d+)\)`)

@@ -72,7 +72,7 @@ func waitAbsent(e *cluster.Env, paths ...string) {
 	for _, path := range paths {
 		e.Eventually(path+" to go", func() error {
 			if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("it is still there (%v)", err)
+				return errors.Join(errors.New("it is still there"), err)
 			}
 			return nil
 		})

@@ -111,7 +111,7 @@ func (c *clerk) judge(ctx context.Context, root books.Queue, claim ledger.Claim)
 
 // serve runs rounds until the line is empty.
 func (c *clerk) serve(ctx context.Context, root books.Queue, d *desk) {
-	for failures := time.Duration(0); ; {
+	for failures := 0; ; {
 		answered, err := c.round(ctx, root, d)
 		c.mu.Lock()
 		d.trouble = err
@@ -135,9 +135,9 @@ func (c *clerk) serve(ctx context.Context, root books.Queue, d *desk) {
 		failures++
 		if !lostRace(err) {
 			c.log.Warn("Cannot reserve", "queue", root.Name, "err", err)
-			failures = maxRetry / retryStep
+			failures = int(maxRetry / retryStep)
 		}
-		sleep(ctx, rand.N(min(failures*retryStep, maxRetry)))
+		sleep(ctx, rand.N(min(time.Duration(failures)*retryStep, maxRetry)))
 	}
 }
 

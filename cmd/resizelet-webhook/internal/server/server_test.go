@@ -150,8 +150,8 @@ func TestOnlyTheNamedClientOfTheAuthorityIsReviewed(t *testing.T) {
 }
 
 func TestBudgetEndsBeforeTheAPIServerGivesUp(t *testing.T) {
-	for announced, want := range map[string]time.Duration{"1s": 500, "2s": 1000, "5s": 3750, "": 8750, "-1s": 8750, "9h": 28750} {
-		if got := budget(announced); got != want*time.Millisecond {
+	for announced, want := range map[string]int64{"1s": 500, "2s": 1000, "5s": 3750, "": 8750, "-1s": 8750, "9h": 28750} {
+		if got := budget(announced); got != time.Duration(want)*time.Millisecond {
 			t.Errorf("%q gives %s, want %d ms", announced, got, want)
 		}
 	}

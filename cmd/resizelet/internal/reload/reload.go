@@ -140,7 +140,7 @@ func (w *watcher) await(ctx context.Context, signals <-chan os.Signal, blind boo
 			return
 		case <-due:
 			return
-		case <-faults: // events were lost
+		case <-faults: //nolint:errcheck // whatever it says, events were lost
 			due = time.After(settle)
 		case e := <-events:
 			if name := filepath.Clean(e.Name); w.names[name] || w.whole[filepath.Dir(name)] {

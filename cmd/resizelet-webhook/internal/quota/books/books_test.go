@@ -90,8 +90,8 @@ func TestUpsizesAreRememberedForAMinute(t *testing.T) {
 	for second, spec := range []charge.Amount{{5, 5}, {6, 5}, {6, 5}, {1, 5}, {0, 6}} {
 		b.ReplacePods([]*Pod{{UID: "p", Spec: spec}}, 0, start.Add(time.Duration(second)*time.Second))
 	}
-	for after, want := range map[time.Duration]int{60: 2, 61: 1, 64: 0} {
-		if got := len(b.Pod("p").Upsizes(start.Add(after * time.Second))); got != want {
+	for after, want := range map[int]int{60: 2, 61: 1, 64: 0} {
+		if got := len(b.Pod("p").Upsizes(start.Add(time.Duration(after) * time.Second))); got != want {
 			t.Errorf("after %d s there are %d upsizes, want %d", after, got, want)
 		}
 	}
