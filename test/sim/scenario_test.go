@@ -285,6 +285,24 @@ func TestARevertEndsTheErrorOfACallThatIsNoLongerNeeded(t *testing.T) {
 	})
 }
 
+func TestARevertEndsTheErrorOfAWriteThatIsNoLongerNeeded(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.script = func(_ *pod, step plan.Step) fault {
+			if w, ok := step.(plan.Write); ok && w.ID != "" && w.Resource == sizes.CPU {
+				return fails
+			}
+			return none
+		}
+		s.patch(p, "a cpu=200m")
+		s.pass(2 * time.Second)
+		s.shows(p, "InProgress(2) Error")
+		s.patch(p, "a cpu=100m memory=128Mi") // the runtime's update writes the CPU too
+		s.pass(time.Second)
+		s.shows(p, "")
+	})
+}
+
 func TestARestartIsNotOwedTwice(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.create(v1.RestartPolicyOnFailure, "a cpu=100m memory=64Mi restart=memory")

@@ -116,7 +116,9 @@ func (p *Pod) movePod() {
 }
 
 func (p *Pod) write(g *group, container string, r sizes.Resource, to sizes.Pair, calm bool) {
-	if g.needs(r, to) && p.try(Write{container, g.id, r, g.kernel.With(r, to), g.kernel, calm}) {
+	if !g.needs(r, to) {
+		p.spare(writeLane(r, g.id))
+	} else if p.try(Write{container, g.id, r, g.kernel.With(r, to), g.kernel, calm}) {
 		g.moving(r, to)
 		p.audit.writes++
 	}
@@ -149,8 +151,8 @@ func (p *Pod) confirm(c *container) {
 	case l.record == unsure:
 		p.update(c, l.call, false)
 	case l.record == agreed && l.runtime.Same(l.kernel):
-		if lane := (Update{ID: l.id}).Lane(); l.direct && !p.busy(lane) {
-			p.cancel(lane) // a call that a revert has made needless is no longer failing
+		if l.direct {
+			p.spare(Update{ID: l.id}.Lane())
 		}
 	case p.busy(Lane{cpuLane, l.id}) || p.busy(Lane{memoryLane, l.id}):
 	case !l.kernel.Same(c.target) && p.anyBusy(cpuLane, memoryLane) && !p.reached(p.resize.since.Add(quiet)):

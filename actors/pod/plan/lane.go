@@ -94,6 +94,13 @@ func (p *Pod) cancel(name Lane) {
 	}
 }
 
+// spare forgets the failures of a step that a revert, or another step, has made needless.
+func (p *Pod) spare(name Lane) {
+	if !p.busy(name) {
+		delete(p.lanes, name)
+	}
+}
+
 // hurry lets a lane that has failed try again at once.
 func (p *Pod) hurry(name Lane) { p.delay(name, 0) }
 
