@@ -95,6 +95,7 @@ func (a *Actor) register(ctx context.Context, node *v1.Node, create bool) outcom
 	return outcome{node: found, err: err}
 }
 
+// patch asks for no warning about the fields that an older apiserver drops.
 func (a *Actor) patch(ctx context.Context, base, desired *v1.Node) outcome {
 	patch, err := statusPatch(base, desired)
 	if err != nil {
@@ -102,7 +103,7 @@ func (a *Actor) patch(ctx context.Context, base, desired *v1.Node) outcome {
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	node, err := a.nodes.Patch(ctx, base.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	node, err := a.nodes.Patch(ctx, base.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}, "status")
 	return outcome{base: base, node: node, err: err}
 }
 

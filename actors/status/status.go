@@ -30,9 +30,9 @@ const (
 	fairRate, fairBurst = 2, 6
 	spareRecheck        = 20 * time.Millisecond
 
-	// While more than a crowd of pods wait to be written, as when all are resized at
-	// once, news that work is under way waits this long for the news that it is done.
-	crowd, interimPatience = 2 * writers, 2 * time.Second
+	// Beyond this rate, as when all pods are resized at once, news that work is under
+	// way waits a while for the news that it is done.
+	interimRate, interimBurst, interimPatience = 5, 10, 5 * time.Second
 )
 
 // Options are what an Actor needs.
@@ -55,6 +55,7 @@ type Actor struct {
 	// Only the loop touches the rest.
 	pods     map[types.UID]*entry
 	queue    []*entry // those that may need a write, longest waiting first
+	interims *rate.Limiter
 	inFlight int
 	failing  bool
 }
@@ -84,6 +85,7 @@ func New(opts Options) *Actor {
 	return &Actor{
 		opts: opts, wants: mailbox.NewKeyed[types.UID, want](), copies: mailbox.NewKeyed[types.UID, *v1.Pod](),
 		pulse: make(mailbox.Pulse), results: make(chan result, writers), pods: map[types.UID]*entry{},
+		interims: rate.NewLimiter(interimRate, interimBurst),
 	}
 }
 
@@ -163,7 +165,6 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 			wait = d
 		}
 	}
-	crowded := len(a.queue) > crowd
 	a.queue = slices.DeleteFunc(a.queue, func(e *entry) bool {
 		if a.inFlight == writers {
 			return false
@@ -174,7 +175,7 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 			return false
 		}
 		if write != nil {
-			if write.Interim() && now.Sub(e.queuedAt) < interimPatience && (crowded || !a.opts.Spare()) ||
+			if write.Interim() && now.Sub(e.queuedAt) < interimPatience && !a.interims.AllowN(now, 1) ||
 				!e.share.AllowN(now, 1) && !a.opts.Spare() {
 				later(spareRecheck)
 				return false

@@ -17,11 +17,16 @@ const (
 	restartToStatus
 	createToReady
 	createAll
+	createAllOwn
+	createAllBusy
 	resizeAll
+	resizeAllOwn
+	resizeAllBusy
 	killToStatus
 	idleCPU
 	idleRuntimeCPU
 	residentMemory
+	anonymousMemory
 
 	oneWrite
 	twoWrites

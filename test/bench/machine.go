@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/resizelet/resizelet/test/cluster"
@@ -46,10 +46,22 @@ func procField(e *cluster.Env, file, name string) string {
 	return "unknown"
 }
 
-func residentMiB(e *cluster.Env, pid int) float64 {
-	kiB, err := strconv.ParseFloat(strings.TrimSuffix(procField(e, fmt.Sprintf("/proc/%d/status", pid), "VmRSS"), " kB"), 64)
+func memoryMiB(e *cluster.Env, pid int) (resident, anonymous float64) {
+	process, err := procfs.NewProc(pid)
 	e.Must(err)
-	return kiB / 1024
+	status, err := process.NewStatus()
+	e.Must(err)
+	return float64(status.VmRSS) / (1 << 20), float64(status.RssAnon) / (1 << 20)
+}
+
+// busyTime is the CPU time of the whole machine.
+func busyTime(e *cluster.Env) time.Duration {
+	proc, err := procfs.NewDefaultFS()
+	e.Must(err)
+	stat, err := proc.Stat()
+	e.Must(err)
+	all := stat.CPUTotal
+	return time.Duration((all.User + all.Nice + all.System + all.IRQ + all.SoftIRQ) * float64(time.Second))
 }
 
 // cpuTime reads a process's CPU clock, which is finer than the ticks in /proc.

@@ -24,11 +24,16 @@ var agentRows = []row{
 	{restartToStatus, "resize with a restart → settled", "ms"},
 	{createToReady, "pod created → Ready", "ms"},
 	{createAll, "N pods created → all Ready", "ms"},
+	{createAllOwn, "  the agent's own CPU time in that", "ms"},
+	{createAllBusy, "  the whole machine's", "ms"},
 	{resizeAll, "N pods resized at once → all settled", "ms"},
+	{resizeAllOwn, "  the agent's own CPU time in that", "ms"},
+	{resizeAllBusy, "  the whole machine's", "ms"},
 	{killToStatus, "kill -9 with N pods → next resize settled", "ms"},
 	{idleCPU, "idle CPU with N pods", "millicores"},
 	{idleRuntimeCPU, "containerd's idle CPU with N pods", "millicores"},
 	{residentMemory, "resident memory with N pods", "MiB"},
+	{anonymousMemory, "  of that not backed by a file", "MiB"},
 }
 
 var floorRows = []row{

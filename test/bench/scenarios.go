@@ -103,9 +103,13 @@ func (r *run) full() {
 			calls.Wait()
 		}
 	}
-	r.figures.addTime(createAll, r.timeUntil(len(pods), ready, each(func(pod *v1.Pod) { r.Create(pod) })))
+	r.countCPU(createAllOwn, createAllBusy, func() {
+		r.figures.addTime(createAll, r.timeUntil(len(pods), ready, each(func(pod *v1.Pod) { r.Create(pod) })))
+	})
 	time.Sleep(2 * quiet)
-	r.figures.addTime(resizeAll, r.timeUntil(len(pods), resized, each(func(pod *v1.Pod) { r.Resize(pod, cluster.Sizes{"main": "cpu=3m:700m"}) })))
+	r.countCPU(resizeAllOwn, resizeAllBusy, func() {
+		r.figures.addTime(resizeAll, r.timeUntil(len(pods), resized, each(func(pod *v1.Pod) { r.Resize(pod, cluster.Sizes{"main": "cpu=3m:700m"}) })))
+	})
 	time.Sleep(2 * quiet)
 	r.rest()
 	r.figures.addTime(killToStatus, r.timeUntil(1, func(p *v1.Pod) bool { return p.Generation == 3 && cluster.Settled(p) }, func() {
@@ -114,6 +118,14 @@ func (r *run) full() {
 		r.Resize(pods[len(pods)/2], cluster.Sizes{"main": "cpu=:900m"})
 	}))
 	r.deleteAll()
+}
+
+// countCPU shows how much of a step is the agent's work, and how much is others'.
+func (r *run) countCPU(own, busy measure, step func()) {
+	agent, machine := cpuTime(r.Env, r.AgentPID()), busyTime(r.Env)
+	step()
+	r.figures.addTime(own, cpuTime(r.Env, r.AgentPID())-agent)
+	r.figures.addTime(busy, busyTime(r.Env)-machine)
 }
 
 // rest measures what the node costs while nothing happens.
@@ -127,7 +139,9 @@ func (r *run) rest() {
 	for m, pid := range pids {
 		r.figures.add(m, 1000*(cpuTime(r.Env, pid)-before[m]).Seconds()/r.idle.Seconds())
 	}
-	r.figures.add(residentMemory, residentMiB(r.Env, r.AgentPID()))
+	resident, anonymous := memoryMiB(r.Env, r.AgentPID())
+	r.figures.add(residentMemory, resident)
+	r.figures.add(anonymousMemory, anonymous)
 }
 
 func ready(pod *v1.Pod) bool { return cluster.Condition(pod, v1.PodReady).Status == v1.ConditionTrue }

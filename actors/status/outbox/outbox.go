@@ -47,7 +47,12 @@ func (w Write) Interim() bool {
 	if w.Status.Phase == v1.PodPending {
 		return w.Status.Reason == "" && len(w.To.Status.ContainerStatuses) == 0
 	}
-	return slices.ContainsFunc(w.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodResizeInProgress && c.Reason == "" })
+	return ready(w.Status) == ready(&w.To.Status) &&
+		slices.ContainsFunc(w.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodResizeInProgress && c.Reason == "" })
+}
+
+func ready(s *v1.PodStatus) bool {
+	return slices.ContainsFunc(s.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
 }
 
 // Want replaces the status that the pod should have; nil if none. With remove,

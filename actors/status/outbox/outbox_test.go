@@ -18,6 +18,7 @@ func TestOnlyNewsOfWorkUnderWayCanWait(t *testing.T) {
 	}{
 		"in progress":        {Write{reported, running(inProgress)}, true},
 		"being created":      {Write{fresh, &v1.PodStatus{Phase: v1.PodPending}}, true},
+		"turned ready":       {Write{reported, running(inProgress, v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionTrue})}, false},
 		"settled":            {Write{reported, running()}, false},
 		"failing":            {Write{reported, running(v1.PodCondition{Type: v1.PodResizeInProgress, Reason: v1.PodReasonError})}, false},
 		"one more deferred":  {Write{reported, running(inProgress, v1.PodCondition{Type: v1.PodResizePending})}, false},

@@ -167,6 +167,7 @@ func TestImageChangeRestartsOnlyItsContainer(t *testing.T) {
 }
 
 func TestImageChangeInAPodThatNeverRestarts(t *testing.T) {
+	cluster.ResizeletOnly(t, "once the pull has failed, the kubelet leaves the container terminated")
 	s := parallelScene(t)
 	pod := s.Run(s.pod("upgraded", v1.RestartPolicyNever, container("main", "serve main"), container("other", cluster.Idle)))
 	s.awaitLine("main up", 1)
