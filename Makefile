@@ -11,6 +11,8 @@ VERSION = $(shell sed -n 's/.*+resizelet\.\([0-9.]*\)".*/\1/p' cmd/resizelet/int
 
 E2E = ./test/cluster ./test/e2e/...
 UNIT = $(filter-out $(shell go list $(E2E) ./test/sim),$(shell go list ./...))
+# gRPC's debug pages use templates, which keep the linker from dropping any unused method.
+BUILD = go build -trimpath -tags grpcnotrace
 INSTALL = go run ./test/cluster/install
 ROOT = $(filter 0,$(shell id -u))
 
@@ -19,12 +21,12 @@ GUEST_PACKAGES = ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/e2e/ins
 .PHONY: build package demo shell test test-guest bench lint sim soak tools clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
 
 package:
 	rm -rf dist
 	nfpm=$$($(INSTALL) nfpm) && for arch in $(ARCHES); do \
-		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags='-s -w' -o bin/linux-$$arch/ ./cmd/resizelet ./cmd/resizectl ./cmd/kubectl-resize && \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch $(BUILD) -ldflags='-s -w' -o bin/linux-$$arch/ ./cmd/resizelet ./cmd/resizectl ./cmd/kubectl-resize && \
 		ARCH=$$arch VERSION=$(VERSION) NFPM=$$nfpm systemd/package/pack.sh bin/linux-$$arch dist deb rpm tar.gz || exit; \
 	done
 	cd dist && sha256sum resizelet* >SHA256SUMS

@@ -134,7 +134,10 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		if work.Retire {
 			return nil
 		}
-		report := state.Report()
+		var report plan.Report
+		if !onlyAudits(work) {
+			report = state.Report()
+		}
 		a.tell(work, report)
 
 		alarm.Stop()
@@ -223,6 +226,16 @@ func (a *Actor) tell(work plan.Work, report plan.Report) {
 			a.opts.Observer.Resized(work.Pod, news)
 		}
 	}
+}
+
+// onlyAudits is true of most turns of an idle pod. Their report can wait for the
+// audit's outcome, which is a few reads of the kernel away.
+func onlyAudits(work plan.Work) bool {
+	if len(work.Steps) != 1 {
+		return false
+	}
+	_, audit := work.Steps[0].(plan.Audit)
+	return audit
 }
 
 // earlier takes the zero time for never.

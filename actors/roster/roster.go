@@ -28,6 +28,19 @@ type Pod struct {
 	Sizing Sizing
 }
 
+// Runs reports whether these are exactly the pod's sandbox and running containers.
+func (p *Pod) Runs(ids []string) bool {
+	believed := 1
+	for _, c := range p.Containers {
+		if c.Current.Running {
+			if believed++; !slices.Contains(ids, c.Current.ID) {
+				return false
+			}
+		}
+	}
+	return believed == len(ids) && slices.Contains(ids, p.SandboxID)
+}
+
 // Stage is a coarse view of a pod's life.
 type Stage uint8
 

@@ -142,7 +142,9 @@ func (r *Router) relisted(found map[types.UID]*presence, condemn bool) {
 		if p := found[uid]; p != nil {
 			alive = p.alive
 		}
-		route.actor.Relisted(alive)
+		if posted, ok := r.opts.Pods.Roster.ByUID(uid); !ok || !posted.Runs(alive) { // an idle node wakes no pod
+			route.actor.Relisted(alive)
+		}
 	}
 	for uid, p := range found {
 		if condemn && r.routes[uid] == nil && r.api[uid] == nil && r.static[uid] == nil {

@@ -1,0 +1,17 @@
+package roster
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestRuns(t *testing.T) {
+	pod := Pod{SandboxID: "box", Containers: map[string]Container{
+		"main": {Current: Run{ID: "new", Running: true}, Previous: Run{ID: "old"}}, "init": {Current: Run{ID: "done"}},
+	}}
+	for ids, want := range map[string]bool{"new box": true, "": false, "box": false, "new": false, "box old": false, "new other": false, "box new done": false} {
+		if pod.Runs(strings.Fields(ids)) != want {
+			t.Errorf("%q gives %v", ids, !want)
+		}
+	}
+}
