@@ -3,7 +3,7 @@
 # Arguments for go test or the benchmark, such as ARGS='-run TestShrink -v'.
 ARGS ?=
 # How many clusters run at once.
-JOBS ?= 3
+JOBS ?= 2
 SEEDS ?= 1000000
 # What make package builds.
 ARCHES ?= amd64 arm64

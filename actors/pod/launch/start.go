@@ -151,8 +151,7 @@ func (l *Launcher) mounts(ctx context.Context, s Start, env podspec.Environment)
 		if err != nil {
 			return nil, fmt.Errorf("writing the pod's hosts file: %w", err)
 		}
-		readOnly := s.Container.SecurityContext != nil && ptr.Deref(s.Container.SecurityContext.ReadOnlyRootFilesystem, false)
-		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: etcHosts, HostPath: file, Readonly: readOnly, SelinuxRelabel: true})
+		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: etcHosts, HostPath: file, SelinuxRelabel: true})
 	}
 	if inside := s.Container.TerminationMessagePath; inside != "" {
 		file, err := l.makeMessageFile(s)

@@ -3,6 +3,7 @@ package downscale_test
 import (
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -152,7 +153,15 @@ func TestBadOutputGivesAnEventAndNoCost(t *testing.T) {
 		{shell, "echo " + private + "; echo " + private + " >&2; exit 3", "exited with 3"},
 	} {
 		put(e, map[*v1.Pod]string{web: webDir, shell: shellDir}[c.pod], "cgi-bin/run", "#!/bin/sh\n"+c.script+"\n")
-		if got := said(e, c.pod); !strings.Contains(got, c.want) || strings.Contains(got, private) {
+		got := said(e, c.pod)
+		e.Eventually("an answer that a busy machine has not made late", func() error {
+			if c.want != "in time" && strings.Contains(got, "in time") {
+				got = said(e, c.pod)
+				return errors.New("the last was late")
+			}
+			return nil
+		})
+		if !strings.Contains(got, c.want) || strings.Contains(got, private) {
 			t.Errorf("%s: %s gave %q, want %q", c.pod.Name, c.script, got, c.want)
 		}
 		waitEvent(e, c.pod.Name, "CostProbeFailed", c.want)

@@ -25,12 +25,13 @@ func TestInCluster(t *testing.T) {
 	replicas := install(t, e)
 	e.RegisterDownscale(balance(t, e, replicas))
 
+	t.Run("TheDocsExample", testTheDocsExample) // alone, since its probes are commands
+
 	// Pods that all start at once would leave the webhook no CPU.
 	turns := make(chan struct{}, 4)
 	for name, test := range map[string]func(*testing.T){
 		"InARowByProbes":       func(t *testing.T) { inARow(t, poolOptions{probe: costProbe}) },
 		"InARowByPicker":       func(t *testing.T) { inARow(t, poolOptions{picker: usualPicker}) },
-		"TheDocsExample":       testTheDocsExample,
 		"ConflictsDoNotStarve": testConflictsDoNotStarve,
 		"HPA":                  testHPA,
 		"RollingUpdate":        testRollingUpdate,

@@ -90,7 +90,9 @@ func TestRuntimeIsAskedWhatTheKubeletAsks(t *testing.T) {
 		e.refused(e.Create(e.pod("greedy", "containers: [{resources: {limits: {memory: 32Mi, hugepages-2Mi: 6Mi}}}]")), "OutOfhugepages-2Mi", "used: 4194304")
 		e.Kubectl("delete", "pods", "--all")
 	}
-	if diff := cmp.Diff(records[cluster.Kubelet], records[cluster.DefaultAgent()], protocmp.Transform()); diff != "" {
+	// The kubelet repeats the AppArmor profile in a deprecated field, for older runtimes.
+	deprecated := protocmp.IgnoreFields(&runtimeapi.LinuxContainerSecurityContext{}, "apparmor_profile")
+	if diff := cmp.Diff(records[cluster.Kubelet], records[cluster.DefaultAgent()], protocmp.Transform(), deprecated); diff != "" {
 		t.Errorf("-kubelet +%s:\n%s", cluster.DefaultAgent(), diff)
 	}
 }
@@ -121,6 +123,7 @@ func (e env) asked(pod *v1.Pod) asked {
 	e.Must(err)
 	e.Must(json.Unmarshal(steady(status.GetInfo()), &sandbox))
 	delete(sandbox.Config.Annotations, "kubernetes.io/config.seen") // a time
+	slices.Sort(sandbox.Config.GetDnsConfig().GetOptions())         // the kubelet's are in a map's order
 
 	record := asked{sandbox.Config, map[string]*runtimeapi.ContainerConfig{}}
 	for _, c := range e.Containers(pod) {
