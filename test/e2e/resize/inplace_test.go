@@ -30,6 +30,7 @@ func TestBurstableUpAndDown(t *testing.T) {
 	}
 	checkRestarts(t, pod, map[string]int32{"main": 0})
 	checkForward(t, history.Versions())
+	cluster.ResizeletOnly(t, "the 1.34 kubelet sends no ResizeStarted")
 	for _, reason := range []string{"ResizeStarted", "ResizeCompleted"} {
 		if event := e.WaitEvent(pod, reason); event.Type != v1.EventTypeNormal {
 			t.Errorf("the event %s is of type %s", reason, event.Type)

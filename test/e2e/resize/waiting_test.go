@@ -35,7 +35,6 @@ func TestDeferredAndInfeasible(t *testing.T) {
 	if got := cluster.Condition(pod, v1.PodResizePending).Message; got != want {
 		t.Errorf("Infeasible says %q, want %q", got, want)
 	}
-	e.WaitEvent(pod, "ResizeInfeasible")
 
 	pod = deferred(e, pod, "cpu=500m: memory=:128Mi")
 	want = fmt.Sprintf("Node didn't have enough resource: cpu, requested: 500, used: %d, capacity: %d", all-200, all)
@@ -45,7 +44,10 @@ func TestDeferredAndInfeasible(t *testing.T) {
 	if got := allocatedCPU(pod, "main"); got != 100 {
 		t.Errorf("a deferred pod is allocated %dm, want 100m", got)
 	}
-	e.WaitEvent(pod, "ResizeDeferred")
+	if cluster.DefaultAgent() == cluster.Resizelet { // the 1.34 kubelet cannot be counted on for these
+		e.WaitEvent(pod, "ResizeInfeasible")
+		e.WaitEvent(pod, "ResizeDeferred")
+	}
 	crash(t, e, pod, allocated)
 
 	e.Resize(filler, cluster.Sizes{"main": cpu(all - 500)})
@@ -69,6 +71,9 @@ func TestRoomFromAnySourceWakesTheQueue(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "finishes" {
+				cluster.ResizeletOnly(t, "the kubelet leaves the resize waiting")
+			}
 			e := cluster.New(t)
 			pod := e.Run(cluster.Pod("p", idle("main", cpu(100))))
 			filler := fill(e, 100)
