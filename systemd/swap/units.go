@@ -85,7 +85,13 @@ func (m *machine) enable(ctx context.Context, name string) error {
 }
 
 func (m *machine) disableAndStop(ctx context.Context, name string) error {
-	return systemctl(ctx, "disable", "--now", name)
+	if err := systemctl(ctx, "disable", "--now", name); err != nil {
+		return err
+	}
+	// A unit that is stopped as it fails would keep the machine "degraded". One that
+	// stopped cleanly may have been unloaded, which is the only error.
+	_ = systemctl(ctx, "reset-failed", name)
+	return nil
 }
 
 func systemctl(ctx context.Context, args ...string) error {
