@@ -25,6 +25,10 @@ const CNIConfig = `{"cniVersion": "0.4.0", "name": "test", "plugins": [
 // Version 2 is the format that containerd 1.6 to 2.x all read.
 const containerdConfig = `version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
+# A restarted containerd kills the containers of a shim that is slow to answer.
+[timeouts]
+"io.containerd.timeout.shim.load" = "2m"
+"io.containerd.timeout.task.state" = "1m"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = %[1]q
 restrict_oom_score_adj = %[2]t
