@@ -56,7 +56,7 @@ type Router struct {
 	pulse  mailbox.Pulse
 
 	// Only the loop touches the rest.
-	life    context.Context //nolint:containedctx // Run's, for the goroutines that the loop starts
+	life    context.Context // Run's, for the goroutines that the loop starts
 	running sync.WaitGroup
 	node    plan.Node
 	routes  map[types.UID]*route

@@ -92,7 +92,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 	} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {
-				return nil //nolint:nilerr // it was told to stop while it waited
+				return nil // it was told to stop while it waited
 			}
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 const (
@@ -160,7 +161,7 @@ func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
 	var candidates []*entry
 	for _, e := range l.entries {
 		spec := e.claim.Spec
-		if e.admitted() && e.staying() && (!l.critical(spec) || priority(spec) < priority(critical.claim.Spec) && !isStatic(spec)) {
+		if e.admitted() && e.staying() && (!l.critical(spec) || priority(spec) < priority(critical.claim.Spec) && !podspec.Static(spec)) {
 			candidates = append(candidates, e)
 			u = u.without(e)
 		}
@@ -186,11 +187,6 @@ func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
 		l.journal.note(e, answerPart)
 	}
 	return true
-}
-
-func isStatic(pod *v1.Pod) bool {
-	source, ok := pod.Annotations["kubernetes.io/config.source"]
-	return ok && source != "api"
 }
 
 // portClashes lists the admitted pods that have a host port which e wants.

@@ -79,7 +79,6 @@ type job struct {
 
 func (j *job) name() string { return j.pod.Namespace + "/" + j.pod.Name }
 
-//nolint:cyclop,gocyclo // one line for each kind of step
 func (j *job) do(ctx context.Context, step plan.Step, probed func(plan.Verdict)) error {
 	switch s := step.(type) {
 	case plan.Survey:

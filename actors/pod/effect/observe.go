@@ -93,7 +93,7 @@ func (j *job) readRun(ctx context.Context, id, sandboxID string) error {
 	notes := podspec.Notes(status.GetAnnotations())
 	r := plan.Run{
 		ID: id, SandboxID: sandboxID, Container: status.GetMetadata().GetName(), State: stateOf(status),
-		Attempt: max(status.GetMetadata().GetAttempt(), uint32(notes.RestartCount())), //nolint:gosec // never negative
+		Attempt: max(status.GetMetadata().GetAttempt(), uint32(notes.RestartCount())), // never negative
 		Started: instant(status.GetStartedAt()), Image: status.GetImage().GetImage(), ImageID: status.GetImageRef(),
 		LogPath: status.GetLogPath(), User: userOf(status), Mounts: j.mountsOf(status),
 	}

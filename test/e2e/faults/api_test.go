@@ -32,7 +32,7 @@ type gate struct {
 
 	mu    sync.Mutex
 	fault fault
-	epoch context.Context //nolint:containedctx // ends the requests of one fault
+	epoch context.Context // ends the requests of one fault
 	end   context.CancelFunc
 }
 
