@@ -10,8 +10,10 @@ import (
 type measure int
 
 const (
-	toCgroup measure = iota
+	toWatch measure = iota
+	toCgroup
 	toStatus
+	resizeOwn
 	statusWrites
 	deferredToStatus
 	restartToStatus
@@ -27,6 +29,12 @@ const (
 	idleRuntimeCPU
 	residentMemory
 	anonymousMemory
+
+	stageArrive
+	stageAllocate
+	stageKernel
+	stageConfirm
+	stagePublish
 
 	oneWrite
 	twoWrites

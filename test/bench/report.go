@@ -17,8 +17,10 @@ type row struct {
 }
 
 var agentRows = []row{
+	{toWatch, "patch → a watch shows it", "ms"},
 	{toCgroup, "patch → cgroup", "ms"},
 	{toStatus, "patch → settled status", "ms"},
+	{resizeOwn, "  the agent's own CPU time in that", "ms"},
 	{statusWrites, "status writes per resize", ""},
 	{deferredToStatus, "a neighbour's shrink → deferred resize settled", "ms"},
 	{restartToStatus, "resize with a restart → settled", "ms"},
@@ -34,6 +36,14 @@ var agentRows = []row{
 	{idleRuntimeCPU, "containerd's idle CPU with N pods", "millicores"},
 	{residentMemory, "resident memory with N pods", "MiB"},
 	{anonymousMemory, "  of that not backed by a file", "MiB"},
+}
+
+var stageRows = []row{
+	{stageArrive, "patch → the pod's actor has it", "ms"},
+	{stageAllocate, "→ the grant is on disk", "ms"},
+	{stageKernel, "→ the cgroups are written and read back", "ms"},
+	{stageConfirm, "→ the runtime has confirmed", "ms"},
+	{stagePublish, "→ a watch shows the status", "ms"},
 }
 
 var floorRows = []row{
@@ -89,6 +99,13 @@ func (r results) print(w io.Writer, pods int) error {
 		if len(r.kubelet[row.measure])+len(r.resizelet[row.measure]) > 0 {
 			names[row.measure] = strings.Replace(row.name, "N pods", strconv.Itoa(pods)+" pods", 1)
 			line(names[row.measure], r.kubelet.summary(row), r.resizelet.summary(row), number(r.resizelet.median(row.measure)/r.kubelet.median(row.measure)))
+		}
+	}
+	if len(r.resizelet[stageArrive]) > 0 {
+		line()
+		line("STAGE OF A RESIZE", "", "resizelet")
+		for _, row := range stageRows {
+			line(row.name, "", r.resizelet.summary(row))
 		}
 	}
 	if len(r.resizelet) > 0 {

@@ -32,9 +32,15 @@ func (r *run) resize() {
 	writes := r.statusWrites()
 	for i := range r.samples {
 		r.cooldown()
+		own := cpuTime(r.Env, r.AgentPID())
 		times := pod.Resize(cpuStep(i))
+		r.figures.addTime(resizeOwn, cpuTime(r.Env, r.AgentPID())-own)
+		r.figures.addTime(toWatch, times.Shown)
 		r.figures.addTime(toCgroup, times.Kernel)
 		r.figures.addTime(toStatus, times.Status)
+		if r.agent == cluster.Resizelet {
+			r.stages(pod.Pod, times)
+		}
 	}
 	time.Sleep(quiet)
 	r.figures.add(statusWrites, (r.statusWrites()-writes)/float64(r.samples))

@@ -27,7 +27,12 @@ type Pod struct {
 }
 
 // Times are counted from the sending of a patch.
-type Times struct{ Kernel, Status time.Duration }
+type Times struct {
+	Sent           time.Time
+	Kernel, Status time.Duration
+	// Shown is when a watch first showed the patch itself. Only Resize sets it.
+	Shown time.Duration
+}
 
 // Run starts a pod whose container runs a script, and waits until it is Ready.
 func Run(e *cluster.Env, name, script, size string) *Pod {
@@ -55,7 +60,9 @@ func (p *Pod) Delete() {
 // Resize changes the pod's size, which must name a cpu and a memory limit and
 // change one of them, and waits until it has settled.
 func (p *Pod) Resize(size string) Times {
-	return p.time(cluster.Resources(size).Limits, func() { p.Patch(size) })
+	times := p.time(cluster.Resources(size).Limits, func() { p.Patch(size) })
+	times.Shown = p.history.Wait("its patch", func(pod *v1.Pod) bool { return pod.Generation == p.Generation }).Seen.Sub(times.Sent)
+	return times
 }
 
 // Patch asks for a size and waits for nothing.
@@ -93,7 +100,7 @@ func (p *Pod) time(limits v1.ResourceList, patch func()) Times {
 	settled := p.await("its size to settle", cluster.Settled)
 	select {
 	case written := <-inKernel:
-		return Times{Kernel: written.Sub(start), Status: settled.Sub(start)}
+		return Times{Sent: start, Kernel: written.Sub(start), Status: settled.Sub(start)}
 	case <-time.After(cluster.Patience()):
 		p.env.Must(fmt.Errorf("pod %s has settled, but its cgroup holds %+v", p.Name, p.Cgroup.Limits()))
 		return Times{}
