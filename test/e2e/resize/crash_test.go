@@ -86,17 +86,24 @@ func TestChaos(t *testing.T) {
 	go func() { patchers.Wait(); close(patched) }()
 	t.Cleanup(func() { <-patched })
 
-	random, kills := rand.New(rand.NewPCG(seed, podCount)), 0
+	random, kills, renewed := rand.New(rand.NewPCG(seed, podCount)), 0, time.Now()
 	for done := false; !done; kills++ {
 		select {
 		case <-patched:
 			done = true
 		case <-time.After(time.Duration(200+random.IntN(1000)) * time.Millisecond):
 		}
-		if kills%3 == 2 {
+		switch {
+		case time.Since(renewed) > 10*time.Second:
+			// On a slow machine no daemon would live to renew the lease, and the
+			// controller manager would rightly mark the pods unready.
+			e.KillAgent()
+			e.StartAgent(cluster.Settings{})
+			renewed = time.Now()
+		case kills%3 == 2:
 			e.StopContainerd(syscall.SIGKILL)
 			e.StartContainerd()
-		} else {
+		default:
 			e.KillAgent()
 			e.LaunchAgent(cluster.Settings{})
 		}
