@@ -44,14 +44,18 @@ func TestANodesLife(t *testing.T) {
 		long bool
 	}{
 		{name: "installing starts nothing", run: l.install},
+		{name: "a dry run changes nothing", run: l.dryRun, long: true},
 		{name: "takeover", run: l.takeOver},
 		{name: "restarting the kubelet undoes nothing", run: l.restartKubelet},
 		{name: "the confined daemon sets up volumes", run: l.runPod},
 		{name: "sizes outlast a reload", run: l.reload},
 		{name: "the watchdog is fed", run: l.feed},
+		{name: "a reload reads the settings", run: l.reloadSettings, long: true},
+		{name: "the watchdog ends a hung daemon", run: l.hang, long: true},
 		{name: "an upgrade needs no apiserver", run: l.upgrade, long: true},
 		{name: "handback after kill -9", run: l.killAndHandBack},
 		{name: "a takeover that fails goes back", run: l.failToTakeOver, long: true},
+		{name: "a takeover that is not Ready in time goes back", run: l.takeOverWithoutNetwork, long: true},
 		{name: "an unsupported pod needs force", run: l.takeOverByForce, long: true},
 		{name: "the takeover outlasts a reboot", run: func() { l.reboot(cluster.Resizelet) }, long: true},
 		{name: "removal hands back", run: l.remove, long: true},
@@ -96,13 +100,24 @@ func (l *life) wantSize() {
 func (l *life) install() {
 	kubelet := l.show("kubelet", "MainPID")
 	l.InGuest("dpkg --install /opt/" + deb(firstVersion))
-	l.wantAgent(cluster.Kubelet)
-	if now := l.show("kubelet", "MainPID"); now != kubelet {
-		l.t.Errorf("the kubelet was process %s, and is %s", kubelet, now)
-	}
+	l.wantProcess(cluster.Kubelet, kubelet)
 	if out := l.InGuest("systemd-analyze verify resizelet.service"); out != "" {
 		l.t.Errorf("systemd-analyze says:\n%s", out)
 	}
+}
+
+func (l *life) dryRun() {
+	kubelet := l.show("kubelet", "MainPID")
+	l.InGuest("resizectl takeover --dry-run; [ ! -e /var/lib/kubelet/resizelet ]")
+	l.wantProcess(cluster.Kubelet, kubelet)
+}
+
+func (l *life) takeOverWithoutNetwork() {
+	l.InGuest("mkdir /opt/cni-aside; mv " + cluster.CNIConfigDir + "/* /opt/cni-aside")
+	l.wantFailure("resizectl takeover --timeout=1m", "the node is not Ready after 1m0s", "network", "the kubelet has the node again")
+	l.InGuest("mv /opt/cni-aside/* " + cluster.CNIConfigDir)
+	l.wantAgent(cluster.Kubelet)
+	l.resize()
 }
 
 func (l *life) failToTakeOver() {
@@ -143,10 +158,7 @@ func (l *life) wantTakenOver() {
 func (l *life) restartKubelet() {
 	daemon := l.show("resizelet", "MainPID")
 	l.InGuest("systemctl restart kubelet")
-	l.wantAgent(cluster.Resizelet)
-	if now := l.show("resizelet", "MainPID"); now != daemon {
-		l.t.Errorf("resizelet was process %s, and is %s", daemon, now)
-	}
+	l.wantProcess(cluster.Resizelet, daemon)
 }
 
 // runPod needs the daemon to mount, to change owners and modes, and to set OOM
@@ -200,6 +212,25 @@ func (l *life) feed() {
 		return nil
 	})
 	if restarts := l.show("resizelet", "NRestarts"); restarts != "0" {
+		l.t.Errorf("the daemon has been restarted %s times", restarts)
+	}
+}
+
+func (l *life) reloadSettings() {
+	daemon := l.show("resizelet", "MainPID")
+	// The daemon's watch on the folder does not see a write through a link elsewhere.
+	l.InGuest("ln /var/lib/kubelet/config.yaml /var/lib/alias; cp /var/lib/alias /opt/sound; echo '{' >/var/lib/alias; systemctl reload resizelet")
+	l.waitJournal("The settings on disk are wrong")
+	l.InGuest("cat /opt/sound >/var/lib/alias; systemctl reload resizelet")
+	l.waitJournal("Reloaded the settings")
+	l.wantProcess(cluster.Resizelet, daemon)
+}
+
+func (l *life) hang() {
+	l.InGuest("systemctl kill --signal=STOP resizelet")
+	l.waitJournal("Watchdog timeout")
+	l.resize()
+	if restarts := l.show("resizelet", "NRestarts"); restarts != "1" {
 		l.t.Errorf("the daemon has been restarted %s times", restarts)
 	}
 }

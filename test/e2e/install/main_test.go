@@ -3,6 +3,7 @@
 package install_test
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -93,6 +94,26 @@ func (n node) wantFailure(script string, says ...string) {
 		if !strings.Contains(out, words) {
 			n.t.Errorf("%s does not say %q:\n%s", script, words, out)
 		}
+	}
+}
+
+// waitJournal waits until the log of resizelet's unit has some words.
+func (n node) waitJournal(words string) {
+	n.t.Helper()
+	n.Eventually("the journal to say "+words, func() error {
+		if !strings.Contains(n.InGuest("sleep 2; journalctl --no-pager --output=cat --unit=resizelet"), words) {
+			return errors.New("it does not")
+		}
+		return nil
+	})
+}
+
+// wantProcess is wantAgent for an agent that must not have been restarted.
+func (n node) wantProcess(agent cluster.Agent, pid string) {
+	n.t.Helper()
+	n.wantAgent(agent)
+	if now := n.show(string(agent), "MainPID"); now != pid {
+		n.t.Errorf("%s was process %s, and is %s", agent, pid, now)
 	}
 }
 
