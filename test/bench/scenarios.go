@@ -44,6 +44,12 @@ func (r *run) resize() {
 	}
 	time.Sleep(quiet)
 	r.figures.add(statusWrites, (r.statusWrites()-writes)/float64(r.samples))
+	step := r.samples
+	r.keepProfile("trace", func() {
+		r.cooldown()
+		pod.Resize(cpuStep(step))
+		step++
+	})
 	pod.Delete()
 }
 
@@ -148,6 +154,7 @@ func (r *run) rest() {
 	resident, anonymous := memoryMiB(r.Env, r.AgentPID())
 	r.figures.add(residentMemory, resident)
 	r.figures.add(anonymousMemory, anonymous)
+	r.keepProfile("heap", nil)
 }
 
 func ready(pod *v1.Pod) bool { return cluster.Condition(pod, v1.PodReady).Status == v1.ConditionTrue }
