@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -136,6 +137,9 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		}
 		var report plan.Report
 		if !onlyAudits(work) {
+			if work.Claim != nil || len(work.Steps) > 0 {
+				runtime.Gosched() // on a busy node, the work would wait for the report
+			}
 			report = state.Report()
 		}
 		a.tell(work, report)

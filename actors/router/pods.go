@@ -53,9 +53,10 @@ func (r *Router) Seen(pod *v1.Pod) {
 			uid = pod.UID
 			r.api[uid] = pod
 		}
+		// Go first runs the goroutine that was woken last, and that should be the pod's.
+		r.opts.Status.Seen(uid, pod)
 		// A pod that turns up after the list has never been on this node.
 		r.route(uid, r.listed && !mirror && len(pod.Status.ContainerStatuses) == 0)
-		r.opts.Status.Seen(uid, pod)
 	})
 }
 
