@@ -12,7 +12,8 @@ VERSION = $(shell sed -n 's/.*+resizelet\.\([0-9.]*\)".*/\1/p' cmd/resizelet/int
 E2E = ./test/cluster ./test/e2e/...
 UNIT = $(filter-out $(shell go list $(E2E) ./test/sim),$(shell go list ./...))
 # gRPC's debug pages use templates, which keep the linker from dropping any unused method.
-BUILD = go build -trimpath -tags grpcnotrace
+# client-go links every API group's generated code, which inlining only makes larger.
+BUILD = go build -trimpath -tags grpcnotrace -gcflags=k8s.io/api/...=-l
 INSTALL = go run ./test/cluster/install
 ROOT = $(filter 0,$(shell id -u))
 

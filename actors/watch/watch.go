@@ -66,6 +66,7 @@ func (r *relay) Update(object any) error {
 	if pod, ok := object.(*v1.Pod); ok {
 		pod.ManagedFields = nil // a third of its size, and of no use here
 		markSource(pod)
+		shareSpec(pod, r.known[pod.UID])
 		r.known[pod.UID] = pod
 		r.sink.Seen(pod)
 	}
@@ -99,6 +100,15 @@ func (r *relay) Replace(objects []any, _ string) error {
 }
 
 func (r *relay) Resync() error { return nil }
+
+// shareSpec spares a second copy of the spec to those who keep an older version
+// of the pod. An apiserver that counts no generations gives every pod 0.
+func shareSpec(pod, before *v1.Pod) {
+	if before != nil && pod.Generation > 0 && pod.Generation == before.Generation &&
+		len(pod.Spec.EphemeralContainers) == len(before.Spec.EphemeralContainers) {
+		pod.Spec = before.Spec
+	}
+}
 
 // markSource overrules what a pod says of its own origin. A static pod is
 // critical, so an owner who could claim to be one could displace other pods.

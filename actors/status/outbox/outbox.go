@@ -65,6 +65,14 @@ func (p *Pod) Seen(pod *v1.Pod) {
 		*p = Pod{status: p.status, remove: p.remove}
 	}
 	p.seen = pod
+	p.shareEcho()
+}
+
+// shareEcho keeps one copy of a status that has come both as an answer and by the watch.
+func (p *Pod) shareEcho() {
+	if p.echo != nil && p.echo.ResourceVersion == p.seen.ResourceVersion {
+		p.echo = p.seen
+	}
 }
 
 // Empty reports whether neither the node nor the API has the pod.
@@ -116,5 +124,6 @@ func (p *Pod) Ended(w Write, echo *v1.Pod, err error, now time.Time) {
 	default:
 		p.sent, p.retry = w.Status, 0
 		p.echo = &v1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: echo.ResourceVersion}, Status: echo.Status}
+		p.shareEcho()
 	}
 }
