@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -113,6 +114,15 @@ func (e *Env) StopContainerd(signal syscall.Signal) {
 func (e *Env) StartContainerd() {
 	e.t.Helper()
 	e.Must(e.startContainerd(e.patient()))
+}
+
+// LostByContainerd reports whether a containerd that started again has killed a
+// sandbox or container. 1.7 takes a shim for leaked if one call to it fails.
+func (e *Env) LostByContainerd(id string) bool {
+	e.t.Helper()
+	text, err := os.ReadFile(e.containerd.logFile())
+	e.Must(err)
+	return bytes.Contains(text, []byte(`"cleaning leaked shim process" id=`+id))
 }
 
 // ContainerdPID is the runtime's process ID, for SIGSTOP and SIGCONT.

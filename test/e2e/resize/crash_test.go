@@ -3,6 +3,7 @@ package resize_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -54,9 +55,11 @@ func TestChaos(t *testing.T) {
 	for i := range pods {
 		pods[i] = e.Create(cluster.Pod(fmt.Sprint("p", i), idle("a", "cpu=10m:500m memory=16Mi:64Mi"), idle("b", "cpu=10m:500m memory=16Mi:64Mi")))
 	}
+	ids := make([][]string, podCount)
 	for i := range pods {
 		pods[i] = e.WaitReady(pods[i])
 		histories[i] = e.Record(pods[i])
+		ids[i] = []string{e.Sandboxes(pods[i])[0].GetId(), e.Container(pods[i], "a").GetId(), e.Container(pods[i], "b").GetId()}
 	}
 
 	var patchers sync.WaitGroup
@@ -111,6 +114,16 @@ func TestChaos(t *testing.T) {
 	t.Logf("%d resizes, %d kills", podCount*resizes, kills)
 
 	for i, pod := range pods {
+		if slices.ContainsFunc(ids[i], e.LostByContainerd) {
+			t.Logf("containerd killed a part of %s, which must come back at its last size", pod.Name)
+			e.Wait(pod, "to run again", func(p *v1.Pod) bool {
+				a, b := cluster.Status(p, "a"), cluster.Status(p, "b")
+				return a.Ready && b.Ready && a.RestartCount+b.RestartCount > 0 && cluster.Settled(p)
+			})
+			checkKernel(t, e, e.WaitSettled(pod))
+			checkForward(t, histories[i].Versions())
+			continue
+		}
 		pod = e.WaitSettled(pod)
 		checkKernel(t, e, pod)
 		checkRestarts(t, pod, map[string]int32{"a": 0, "b": 0})
