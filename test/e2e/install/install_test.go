@@ -115,7 +115,7 @@ func (l *life) dryRun() {
 func (l *life) takeOverWithoutNetwork() {
 	l.InGuest("mkdir /opt/cni-aside; mv " + cluster.CNIConfigDir + "/* /opt/cni-aside")
 	l.wantFailure("resizectl takeover --timeout=1m", "the node is not Ready after 1m0s", "network", "the kubelet has the node again")
-	l.InGuest("mv /opt/cni-aside/* " + cluster.CNIConfigDir)
+	l.InGuest("cp /opt/cni-aside/* " + cluster.CNIConfigDir) // containerd does not notice a file that is moved in
 	l.wantAgent(cluster.Kubelet)
 	l.resize()
 }
