@@ -34,9 +34,10 @@ func TestANodesLife(t *testing.T) {
 		}
 	})
 	joinLikeKubeadm(e)
-	l := &life{pod: e.Create(cluster.Pod("steady", cluster.Container("main", cluster.Idle, "cpu=10m:1 memory=16Mi:64Mi"))), memory: 64}
 	copyPackage(e, firstVersion)
-	l.pod = e.WaitReady(l.pod)
+	// The controller manager deletes a pod whose node is slow to appear.
+	e.WaitNode("to be registered", func(*v1.Node) bool { return true })
+	l := &life{pod: e.Run(cluster.Pod("steady", cluster.Container("main", cluster.Idle, "cpu=10m:1 memory=16Mi:64Mi"))), memory: 64}
 
 	for _, step := range []struct {
 		name string
