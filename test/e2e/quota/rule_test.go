@@ -6,9 +6,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
 )
@@ -60,13 +58,7 @@ func TestBoundsOfLeafAndAncestors(t *testing.T) {
 func TestQuotaHoldsOnlyNonPreemptiblePods(t *testing.T) {
 	f := start(t)
 	class := func(short string, value int32, isDefault bool) string {
-		classes := f.Admin.SchedulingV1().PriorityClasses()
-		created, err := classes.Create(f.Ctx, &schedulingv1.PriorityClass{
-			ObjectMeta: metav1.ObjectMeta{Name: f.named(short)}, Value: value, GlobalDefault: isDefault,
-		}, metav1.CreateOptions{})
-		f.Must(err)
-		t.Cleanup(func() { f.Must(classes.Delete(f.Ctx, created.Name, metav1.DeleteOptions{})) })
-		return "priorityClassName: " + created.Name
+		return "priorityClassName: " + f.PriorityClass(f.named(short), value, isDefault)
 	}
 	low, high := class("low", 99, false), class("high", 100, false)
 	f.queue("team", "", "cpu: {limit: -1, quota: 1000}")

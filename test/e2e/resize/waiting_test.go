@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
@@ -114,11 +113,8 @@ func TestChainRunsToItsEnd(t *testing.T) {
 func TestOrderSurvivesARestart(t *testing.T) {
 	cluster.ResizeletOnly(t, "the kubelet forgets who has waited longest")
 	e := cluster.New(t)
-	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}, Value: 1000}
-	_, err := e.Admin.SchedulingV1().PriorityClasses().Create(e.Ctx, class, metav1.CreateOptions{})
-	e.Must(err)
 	important := cluster.Pod("important", idle("main", cpu(10)))
-	important.Spec.PriorityClassName = class.Name
+	important.Spec.PriorityClassName = e.PriorityClass(e.Namespace, 1000, false)
 	withSidecar := cluster.Pod("m-older", idle("main", cpu(5)))
 	withSidecar.Spec.InitContainers = []v1.Container{sidecar(idle("side", cpu(5)))}
 	pods := map[string]*v1.Pod{}

@@ -9,8 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
 
@@ -117,12 +115,7 @@ func TestPIDPressure(t *testing.T) {
 }
 
 // priorityClass makes a class above the default one.
-func priorityClass(e *cluster.Env) string {
-	_, err := e.Admin.SchedulingV1().PriorityClasses().Create(e.Ctx,
-		&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}, Value: 1000}, metav1.CreateOptions{})
-	e.Must(err)
-	return e.Namespace
-}
+func priorityClass(e *cluster.Env) string { return e.PriorityClass(e.Namespace, 1000, false) }
 
 func waitCondition(e *cluster.Env, kind v1.NodeConditionType, status v1.ConditionStatus) {
 	e.WaitNode(fmt.Sprintf("%s=%s", kind, status), func(n *v1.Node) bool { return cluster.NodeCondition(n, kind).Status == status })
