@@ -1,17 +1,12 @@
 package cgroup
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"time"
 
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
-
-// sampleInterval is how often AwaitCalm looks. A sample costs some microseconds.
-const sampleInterval = 10 * time.Millisecond
 
 // Memory is what a group uses, in bytes.
 type Memory struct {
@@ -94,21 +89,4 @@ func (g Group) fitting(limit int64) (Memory, error) {
 		err = &InUseError{Limit: limit, Usage: m.Unreclaimable}
 	}
 	return m, err
-}
-
-// AwaitCalm watches whether the group could live under a limit, so that a
-// program is not cut down between two of its peaks. It returns an *InUseError at
-// the first sample that does not fit, and nil once the window has passed; at
-// once if the group has never used as much as the limit.
-func (g Group) AwaitCalm(ctx context.Context, limit int64, window time.Duration) error {
-	end := time.Now().Add(window)
-	for {
-		m, err := g.fitting(limit)
-		if err != nil || limit <= 0 || below(m.Peak, wholePages(limit)) || !time.Now().Before(end) {
-			return err
-		}
-		if err := pause(ctx, sampleInterval); err != nil {
-			return err
-		}
-	}
 }

@@ -126,7 +126,7 @@ type Update struct {
 }
 
 // Watch fails with InUse as soon as a cgroup could not live under Limit, and
-// succeeds if that has not happened For so long.
+// succeeds if that has not happened For so long, or longer while usage closes in.
 type Watch struct {
 	ID    string
 	Limit int64
