@@ -101,7 +101,8 @@ func TestNotCutBetweenTwoPeaks(t *testing.T) {
 			dd if=/dev/zero bs=150M count=1 2>/dev/null | { head -c1 >/dev/null; sleep 0.2; }
 			echo peak; sleep 2
 		done; ` + cluster.Idle
-	pod, watch := cluster.Pod("peaks", cluster.Container("main", peaks, "memory=32Mi:256Mi")), 5*time.Second
+	// Without a share of the CPU, the next peak could be further off than any watch.
+	pod, watch := cluster.Pod("peaks", cluster.Container("main", peaks, "cpu=500m: memory=32Mi:256Mi")), 5*time.Second
 	if isolate.InGuest() { // where the climb to a peak takes seconds
 		watch = 20 * time.Second
 		pod.Annotations = map[string]string{watchAnnotation: watch.String()}
