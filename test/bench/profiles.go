@@ -12,8 +12,8 @@ import (
 const traceSeconds = 10
 
 // keepProfile saves one of resizelet's profiles, if they are wanted. Taking one
-// costs time and memory, so it comes after the figures. The work, if there is
-// any, is repeated for as long as the profile takes.
+// costs time and memory, so it comes after its group's figures; later groups bear
+// the memory. The work, if there is any, is repeated for as long as the profile takes.
 func (r *run) keepProfile(name string, work func()) {
 	if r.profiles == "" || r.agent != cluster.Resizelet {
 		return
