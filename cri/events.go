@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // EventKind says what an Event is about.
@@ -67,7 +69,7 @@ func (c *Client) Watch(ctx context.Context, handle func(Event)) {
 			handle(Event{Kind: Resync})
 			delay = eventlessInterval
 		}
-		if !pause(ctx, delay) {
+		if !timing.Sleep(ctx, delay) {
 			return
 		}
 		delay = min(2*delay, lastRetry)
@@ -146,14 +148,4 @@ func (c *Client) openCRIFeed(ctx context.Context) (feed, error) {
 			}
 		}
 	}, nil
-}
-
-// pause waits for d, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

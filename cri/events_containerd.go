@@ -10,6 +10,8 @@ import (
 	"github.com/containerd/containerd/api/events"
 	eventsapi "github.com/containerd/containerd/api/services/events/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -64,7 +66,7 @@ func (c *Client) openContainerdFeed(ctx context.Context, topics ...string) (feed
 func (c *Client) awaitExit(ctx context.Context, id string) {
 	ctx, cancel := context.WithTimeout(ctx, exitLag)
 	defer cancel()
-	for delay := 2 * time.Millisecond; !c.hasExited(ctx, id) && pause(ctx, delay); {
+	for delay := 2 * time.Millisecond; !c.hasExited(ctx, id) && timing.Sleep(ctx, delay); {
 		delay = min(delay*3/2, lastRetry)
 	}
 }

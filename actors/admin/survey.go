@@ -15,6 +15,7 @@ import (
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/actors/stats"
+	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/metrics"
 	"github.com/resizelet/resizelet/metrics/report"
 )
@@ -97,10 +98,7 @@ func (s survey) read(ctx context.Context, pods []*roster.Pod) []stats.PodCounter
 // measure describes pods, with their use of CPU over the next moment.
 func (s survey) measure(ctx context.Context, pods []*roster.Pod) []report.Pod {
 	before := s.read(ctx, pods)
-	select {
-	case <-ctx.Done():
-	case <-time.After(sampleTime):
-	}
+	timing.Sleep(ctx, sampleTime)
 	return describeAll(pods, before, s.read(ctx, pods))
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/mailbox"
+	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -121,12 +122,7 @@ func (a *Actor) take(uid types.UID, r request, now time.Time) {
 }
 
 func (a *Actor) commit(ctx context.Context, changes []record.Change, pause time.Duration) {
-	if pause > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-	}
+	timing.Sleep(ctx, pause)
 	a.committed <- a.opts.Store.Commit(changes...)
 }
 

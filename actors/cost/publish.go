@@ -14,6 +14,7 @@ import (
 	"github.com/resizelet/resizelet/actors/cost/costapi"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -40,7 +41,7 @@ func (m *Meter) Run(ctx context.Context) {
 	defer publishers.Wait()
 	writes := rate.NewLimiter(nodeRate, nodeBurst)
 	seen := map[types.UID]string{} // each pod's annotation at the last scan
-	for changes := m.opts.Roster.Changes(); sleep(ctx, scanPeriod); {
+	for changes := m.opts.Roster.Changes(); timing.Sleep(ctx, scanPeriod); {
 		select {
 		case <-ctx.Done():
 			return
@@ -83,7 +84,7 @@ type publisher struct {
 }
 
 func (p *publisher) run(ctx context.Context) {
-	for pause := time.Duration(0); sleep(ctx, pause); {
+	for pause := time.Duration(0); timing.Sleep(ctx, pause); {
 		pod, ok := p.opts.Roster.ByUID(p.uid)
 		if !ok || pod.Stage > roster.Active {
 			return
@@ -168,13 +169,4 @@ func publication(annotations map[string]string, cost string) costapi.Edit {
 // taken reports whether the pod's cost is a user's or the webhook's.
 func taken(annotations map[string]string) bool {
 	return costapi.Foreign(annotations) || annotations[costapi.Mark] != ""
-}
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
-	return ctx.Err() == nil
 }

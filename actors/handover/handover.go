@@ -18,6 +18,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/checkpoint"
 )
@@ -164,10 +165,8 @@ func (k *Keeper) Run(ctx context.Context) {
 		case <-again:
 		case <-k.opts.Store.Changed():
 		}
-		select {
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, lag) {
 			return
-		case <-time.After(lag):
 		}
 	}
 }

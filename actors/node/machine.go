@@ -16,6 +16,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // surveyPeriod is how often the slow-moving facts are read again: the machine's
@@ -44,7 +46,7 @@ func (a *Actor) watchMachine(ctx context.Context) {
 		if !hasAddress {
 			period = a.opts.CheckPeriod // at boot the network may come up after the daemon
 		}
-		if !pause(ctx, period) {
+		if !timing.Sleep(ctx, period) {
 			return
 		}
 		m, err := readMachine(hostFS, a.opts.RootDir)

@@ -215,13 +215,3 @@ func (a *Actor) event(kind, reason, message string) {
 	ref := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.opts.Name, UID: types.UID(a.opts.Name)}
 	a.opts.Recorder.Event(ref, kind, reason, message)
 }
-
-// pause waits for d, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -148,7 +150,7 @@ func (a *Actor) watchImages(ctx context.Context) {
 		} else {
 			a.images.Put(largestImages(list.GetImages(), a.opts.MaxImages))
 		}
-		if !pause(ctx, period) {
+		if !timing.Sleep(ctx, period) {
 			return
 		}
 	}

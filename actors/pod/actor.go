@@ -22,6 +22,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/cri/timing"
 	stored "github.com/resizelet/resizelet/store/record"
 )
 
@@ -107,10 +108,8 @@ func (a *Actor) Run(ctx context.Context) {
 		}
 		a.log.Error("The pod's actor failed, and starts over", "err", err)
 		a.origin.Fresh = false
-		select {
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
@@ -145,7 +144,7 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		a.tell(work, report)
 
 		alarm.Stop()
-		if wake := earlier(work.Wake, report.Wake); !wake.IsZero() {
+		if wake := timing.Earlier(work.Wake, report.Wake); !wake.IsZero() {
 			alarm.Reset(time.Until(wake))
 		}
 		select {
@@ -240,12 +239,4 @@ func onlyAudits(work plan.Work) bool {
 	}
 	_, audit := work.Steps[0].(plan.Audit)
 	return audit
-}
-
-// earlier takes the zero time for never.
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

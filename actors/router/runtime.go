@@ -13,6 +13,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const relistRetry = time.Second
@@ -103,10 +104,8 @@ func (r *Router) list() map[types.UID]*presence {
 				return byPod(sandboxes, containers)
 			}
 		}
-		select {
-		case <-r.life.Done():
+		if !timing.Sleep(r.life, relistRetry) {
 			return nil
-		case <-time.After(relistRetry):
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // lookAgain is the pause between reads of what is not being watched.
@@ -65,7 +67,7 @@ func (c *client) explain(ctx context.Context, pod *v1.Pod, failure error) answer
 func (c *client) await(ctx context.Context, q question) answer {
 	last := q.judge(q.asked)
 	for last.outcome == waiting {
-		if last = c.follow(ctx, q, last); last.outcome == waiting && !pause(ctx) {
+		if last = c.follow(ctx, q, last); last.outcome == waiting && !timing.Sleep(ctx, lookAgain) {
 			last.outcome = timedOut
 		}
 	}
@@ -100,14 +102,4 @@ func (c *client) follow(ctx context.Context, q question, last answer) answer {
 		last = q.judge(pod)
 	}
 	return last
-}
-
-// pause waits for lookAgain, and reports false if the context ends first.
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(lookAgain):
-		return true
-	}
 }

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // removeNextAnnotation tells resizelet-webhook which pods a scale-down is to take.
@@ -130,7 +132,7 @@ func (c *client) awaitRemoval(ctx context.Context, w workload, s scaling) answer
 			return answer{failed, fmt.Sprintf("other pods were removed in place of %s. Pods that are not ready go first; "+
 				"otherwise check that resizelet-webhook is installed, and see its events", strings.Join(left, ", "))}
 		}
-		if !pause(ctx) {
+		if !timing.Sleep(ctx, lookAgain) {
 			return late
 		}
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 func (d *daemon) newRuntime() (*cri.Client, error) {
@@ -127,10 +128,8 @@ func (d *daemon) runtimeDriver(ctx context.Context) (string, error) {
 		if !told {
 			d.log.Warn("Waiting for the container runtime", "endpoint", d.cfg.Runtime.Endpoint, "err", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, 100*time.Millisecond) {
 			return "", errors.Join(ctx.Err(), err)
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/systemd"
 )
 
@@ -44,10 +45,8 @@ func (d *daemon) awaitAdoption(ctx context.Context) {
 	defer cancel()
 	unfound := func(p *roster.Pod) bool { return p.Containers == nil || p.Stage == roster.Active && p.SandboxID == "" }
 	for !d.synced() || slices.ContainsFunc(d.roster.All(), unfound) {
-		select {
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, 20*time.Millisecond) {
 			return
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }

@@ -3,6 +3,8 @@ package cgroup
 import (
 	"context"
 	"time"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -25,8 +27,8 @@ func (g Group) AwaitCalm(ctx context.Context, limit int64, window time.Duration)
 	}
 	v := newVigil(limit, m.Unreclaimable, window)
 	for last := time.Now(); !v.over(); {
-		if err := pause(ctx, sampleInterval); err != nil {
-			return err
+		if !timing.Sleep(ctx, sampleInterval) {
+			return ctx.Err()
 		}
 		if m, err = g.fitting(limit); err != nil {
 			return err

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // level is a group's place in the tree.
@@ -199,7 +200,7 @@ func (g Group) Remove(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if pause(ctx, 20*time.Millisecond) != nil {
+		if !timing.Sleep(ctx, 20*time.Millisecond) {
 			return fmt.Errorf("remove cgroup %s: %w", g.path, err)
 		}
 	}
@@ -247,14 +248,4 @@ func (g Group) killAll() error {
 		}
 	}
 	return nil
-}
-
-// pause waits for d, or returns the error of a context that ends first.
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // Reading is what the kernel holds for a group, after everyone's rounding.
@@ -118,7 +119,7 @@ func (g Group) writeBandwidth(ctx context.Context, want bandwidth) error {
 	// v1 refuses a quota below a child's, and for a moment counts a removed child.
 	for tries := 0; ; tries++ {
 		err := g.writeNumber("cpu.cfs_quota_us", want.quota)
-		if !errors.Is(err, unix.EINVAL) || g.level != podLevel || tries == 50 || pause(ctx, 10*time.Millisecond) != nil {
+		if !errors.Is(err, unix.EINVAL) || g.level != podLevel || tries == 50 || !timing.Sleep(ctx, 10*time.Millisecond) {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -103,8 +104,8 @@ func (s *shrinker) run(ctx context.Context, finish func(context.Context) error) 
 		if err := finish(ctx); !errors.Is(err, errAgain) {
 			return err
 		}
-		if err := pause(ctx, roundPause); err != nil {
-			return err
+		if !timing.Sleep(ctx, roundPause) {
+			return ctx.Err()
 		}
 		if m, err = s.group.fitting(s.limit); err != nil {
 			return err

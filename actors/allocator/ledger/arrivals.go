@@ -13,6 +13,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -95,7 +96,7 @@ func (l *Ledger) shortages(e *entry, need fixed, u usage) []shortage {
 
 func (l *Ledger) judgeArrivals(now time.Time) (again time.Time) {
 	for _, e := range slices.Clone(l.queue.arrivals) {
-		again = earliest(again, l.judgeArrival(e, now))
+		again = timing.Earlier(again, l.judgeArrival(e, now))
 	}
 	return again
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/cost/costapi"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -110,7 +111,7 @@ func (l *Ledger) Judge(now time.Time) (again time.Time) {
 			q.expectUntil = now.Add(reassembly)
 		}
 		if now.Before(q.expectUntil) {
-			return earliest(again, q.expectUntil)
+			return timing.Earlier(again, q.expectUntil)
 		}
 		q.expected = nil
 	}
@@ -202,12 +203,4 @@ func (l *Ledger) Queue() []Waiting {
 		waiting[i] = Waiting{Pod: e.claim.Spec, Since: e.since, Verdict: e.answer.Verdict, Lacks: l.lacks(e)}
 	}
 	return waiting
-}
-
-// earliest treats the zero time as never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // A refusal is final, and the scheduler may have seen a change to the Node a
@@ -35,10 +36,8 @@ func (j *job) admit(ctx context.Context) error {
 				return &launch.Error{Reason: reason, Message: message}
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, judgementPause) {
 			return ctx.Err()
-		case <-time.After(judgementPause):
 		}
 	}
 	if message, ok := j.Relieved(j.pod); !ok {

@@ -10,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/record"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // Verdict is a change in what the probes say about one run of a container.
@@ -126,7 +128,7 @@ func (p *Prober) awaitStartup(ctx context.Context, t Target, tell func(Verdict))
 	// A container is promised failureThreshold whole periods to start in. The
 	// try that opens the first of them can only let it pass early.
 	s.counted = s.origin.Add(s.period)
-	for at := time.Now(); sleepUntil(ctx, s.atOrAfterOrigin(at)); at = s.next(time.Now()) {
+	for at := time.Now(); timing.Sleep(ctx, time.Until(s.atOrAfterOrigin(at))); at = s.next(time.Now()) {
 		begun := time.Now()
 		switch s.record(begun, p.try(ctx, t, s)) {
 		case Successful:
@@ -149,7 +151,7 @@ func (p *Prober) watchLiveness(ctx context.Context, t Target, tell func(Verdict)
 	// Nothing is gained by asking early, and a program with no initial delay
 	// would be marked down before it could listen.
 	s.origin = s.origin.Add(max(0, s.period-seconds(t.Container.LivenessProbe.InitialDelaySeconds)))
-	for sleepUntil(ctx, s.next(time.Now())) {
+	for timing.Sleep(ctx, time.Until(s.next(time.Now()))) {
 		if s.record(time.Now(), p.try(ctx, t, s)) == Failed {
 			tell(LivenessFailed)
 			return
@@ -172,7 +174,7 @@ func (p *Prober) watchReadiness(ctx context.Context, t Target, tell func(Verdict
 		// would probe the whole node at once.
 		at, hurry = s.next(time.Now()), s.period
 	}
-	for sleepUntil(ctx, at) {
+	for timing.Sleep(ctx, time.Until(at)) {
 		result := p.try(ctx, t, s)
 		switch settled := s.record(time.Now(), result); {
 		case settled == Successful && !ready:
@@ -192,17 +194,5 @@ func (p *Prober) watchReadiness(ctx context.Context, t Target, tell func(Verdict
 		if soon := time.Now().Add(hurry); hurry < s.period && soon.Before(at) {
 			at, hurry = soon, 2*hurry
 		}
-	}
-}
-
-// sleepUntil returns false if ctx ends first.
-func sleepUntil(ctx context.Context, at time.Time) bool {
-	timer := time.NewTimer(time.Until(at))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -17,6 +17,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/record"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -71,7 +73,7 @@ func play(t Target, length time.Duration) (verdicts string, tries map[Kind][]int
 		case '-':
 			return &runtimeapi.ExecSyncResponse{ExitCode: 1}, nil
 		case 't':
-			sleepUntil(ctx, time.Now().Add(time.Duration(r.Timeout)*time.Second))
+			timing.Sleep(ctx, time.Duration(r.Timeout)*time.Second)
 			return nil, status.Error(codes.DeadlineExceeded, "timeout exceeded")
 		case 'h':
 			<-ctx.Done()

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // asProjection sees each kind that the node fills with files as a projected
@@ -124,7 +125,7 @@ func (p projection) fetch(ctx context.Context, in Input, old files) (all files, 
 			part, due, err = p.token(ctx, in.Pod, source.ServiceAccountToken, old)
 		}
 		maps.Copy(all, part)
-		again, failed = earlier(again, due), join(failed, err)
+		again, failed = timing.Earlier(again, due), join(failed, err)
 	}
 	return all, again, failed
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/resizelet/resizelet/actors/watch/objects"
 	"github.com/resizelet/resizelet/cri/layout"
 	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // Objects fetches what volumes are made from.
@@ -95,7 +96,7 @@ func (m *Manager) Sync(ctx context.Context, in Input) (Result, error) {
 	all := Result{Ready: true}
 	for i, r := range results {
 		all.Ready = all.Ready && r.Ready
-		all.Again = earlier(all.Again, r.Again)
+		all.Again = timing.Earlier(all.Again, r.Again)
 		err = join(err, named(volumes[i].Name, errs[i]))
 	}
 	return all, err
@@ -182,12 +183,4 @@ func join(a, b error) error {
 		return a
 	}
 	return fmt.Errorf("%w; %w", a, b)
-}
-
-// earlier takes the zero time for never.
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // slowestRetry caps the back-off of a failing watch.
@@ -103,7 +105,7 @@ func (m *mirror) follow(ctx context.Context) {
 		if time.Since(tried) > time.Minute {
 			delay = time.Second // a new fault, which every watch of every node may share
 		}
-		if !sleep(ctx, wait.Jitter(delay, 0.5)) {
+		if !timing.Sleep(ctx, wait.Jitter(delay, 0.5)) {
 			return
 		}
 	}

@@ -6,6 +6,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -38,18 +40,8 @@ func request[T metav1.Object](ctx context.Context, lagging func(error) bool, cal
 	began := time.Now()
 	for delay := firstRetry; ; delay *= 2 {
 		answer, err := call(ctx)
-		if err == nil || !lagging(err) || time.Since(began) > authorizerLag || !sleep(ctx, delay) {
+		if err == nil || !lagging(err) || time.Since(began) > authorizerLag || !timing.Sleep(ctx, delay) {
 			return answer, err
 		}
-	}
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

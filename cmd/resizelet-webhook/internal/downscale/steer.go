@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -144,7 +146,7 @@ func (h *hook) mark(ctx context.Context, p plan, victims []*v1.Pod) error {
 	if len(writes) > 0 || settle > h.opts.Settle {
 		settle = h.opts.Settle
 	}
-	pause(ctx, settle)
+	timing.Sleep(ctx, settle)
 	return nil
 }
 
@@ -179,13 +181,4 @@ func (h *hook) write(ctx context.Context, w write) (*v1.Pod, error) {
 func before(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
 	return err != nil || order < 0
-}
-
-// pause reports whether ctx outlasted it.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

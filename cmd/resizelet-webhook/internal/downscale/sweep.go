@@ -9,6 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 )
 
 func (h *hook) sweepUntil(ctx context.Context) {
-	for pause(ctx, sweepPeriod) {
+	for timing.Sleep(ctx, sweepPeriod) {
 		h.sweep(ctx)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/ledger"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -72,7 +73,7 @@ func (c *clerk) run(ctx context.Context) {
 			return
 		}
 		c.log.Warn("Not ready", "err", err)
-		sleep(ctx, pause)
+		timing.Sleep(ctx, pause)
 	}
 }
 
@@ -137,7 +138,7 @@ func (c *clerk) serve(ctx context.Context, root books.Queue, d *desk) {
 			c.log.Warn("Cannot reserve", "queue", root.Name, "err", err)
 			failures = int(maxRetry / retryStep)
 		}
-		sleep(ctx, rand.N(min(time.Duration(failures)*retryStep, maxRetry)))
+		timing.Sleep(ctx, rand.N(min(time.Duration(failures)*retryStep, maxRetry)))
 	}
 }
 

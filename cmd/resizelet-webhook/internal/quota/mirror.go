@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -78,7 +80,7 @@ func (m mirror[O, L, T]) run(ctx context.Context) {
 		default:
 			m.log.Warn("Cannot watch", "kind", m.kind, "err", err)
 		}
-		sleep(ctx, wait.Jitter(pause, 0.25))
+		timing.Sleep(ctx, wait.Jitter(pause, 0.25))
 	}
 }
 
@@ -152,11 +154,4 @@ func (m mirror[O, L, T]) read(o O) (reduced T, usable bool) {
 		m.log.Warn("Ignoring an object", "kind", m.kind, "err", err)
 	}
 	return reduced, err == nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }
