@@ -3,10 +3,12 @@ package cluster
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/resizelet/resizelet/test/cluster/isolate"
 	"github.com/resizelet/resizelet/test/cluster/tools"
 	"github.com/resizelet/resizelet/test/guest"
 )
@@ -56,7 +58,7 @@ func provision(dir string, options Options) error {
 		if err != nil {
 			return err
 		}
-		if err := os.Symlink(path, filepath.Join(at(binDir), filepath.Base(name))); err != nil {
+		if err := linkProgram(path, filepath.Join(at(binDir), filepath.Base(name))); err != nil {
 			return err
 		}
 	}
@@ -90,5 +92,13 @@ func provideResizelet(cache *tools.Cache, path string) error {
 	if _, err := os.Stat(own); err != nil || !filepath.IsAbs(own) {
 		return errors.New("RESIZELET_BINARY is not the absolute path of a file: " + own)
 	}
-	return os.Symlink(own, path)
+	return linkProgram(own, path)
+}
+
+// linkProgram gives a program of the host's a name inside the cluster.
+func linkProgram(program, name string) error {
+	if folder, hidden := isolate.Hides(program); hidden {
+		return fmt.Errorf("the cluster has a %s of its own and would not find %s: keep RESIZELET_CACHE, RESIZELET_PROGRAMS and RESIZELET_BINARY elsewhere", folder, program)
+	}
+	return os.Symlink(program, name)
 }

@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/resizelet/resizelet/test/guest"
@@ -65,6 +66,18 @@ func Enter(prepare func(varLib string) error) {
 	if !inside {
 		exit(supervise(prepare))
 	}
+}
+
+// Hides reports whether an absolute path of the host's, or what it links to, will be
+// out of sight inside, and the folder that covers it.
+func Hides(path string) (folder string, hidden bool) {
+	target, _ := filepath.EvalSymlinks(path) // empty if there is none
+	for _, folder := range []string{"/run", "/var/log", "/var/lib"} {
+		if strings.HasPrefix(filepath.Clean(path), folder+"/") || strings.HasPrefix(target, folder+"/") {
+			return folder, true
+		}
+	}
+	return "", false
 }
 
 func exit(status int, err error) {

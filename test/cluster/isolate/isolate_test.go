@@ -147,3 +147,17 @@ func check[T any](value T, err error) T {
 	}
 	return value
 }
+
+func TestTellsWhichPathsAreOutOfSight(t *testing.T) {
+	link := filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink("/var/lib/dpkg", link); err != nil {
+		t.Fatal(err)
+	}
+	for path, want := range map[string]string{
+		"/var/lib/ci/.cache/runc": "/var/lib", link: "/var/lib", "/opt/../run/etcd": "/run", "/var/library/etcd": "", "/usr/bin/env": "",
+	} {
+		if folder, hidden := Hides(path); folder != want || hidden != (want != "") {
+			t.Errorf("Hides(%q) = %q, %t, want %q", path, folder, hidden, want)
+		}
+	}
+}
