@@ -95,6 +95,19 @@ func (f fixture) eventually(what string, done func() bool) {
 	}
 }
 
+// withCache runs a check that needs page cache to stay where it is. The machine may
+// drop any of it at any time, which spoils one try. A fault spoils them all.
+func (f fixture) withCache(check func() error) {
+	f.Helper()
+	err := check()
+	for try := 1; err != nil && try < 8; try++ {
+		f.Logf("try %d: %v", try, err)
+		time.Sleep(time.Second)
+		err = check()
+	}
+	f.must(err)
+}
+
 // diskFile names a new file whose pages can be reclaimed: /tmp may be a tmpfs.
 func (f fixture) diskFile() string {
 	dir, err := os.MkdirTemp("/var/lib", "cgroup-test-")

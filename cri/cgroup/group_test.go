@@ -233,22 +233,32 @@ func TestRescoreSparesAScoreOfOnesOwn(t *testing.T) {
 }
 
 func TestStats(t *testing.T) {
+	near := func(got uint64, want int64) bool { return int64(got) > want-2*mi && int64(got) < want+6*mi }
 	eachDriver(t, func(f fixture) {
 		g, w := f.running(256 * mi)
 		w.do(order{Verb: take, Size: 32 * mi})
-		w.do(order{Verb: fill, Size: 16 * mi, Path: f.diskFile()})
-		near := func(got uint64, want int64) bool { return int64(got) > want-2*mi && int64(got) < want+6*mi }
+		file := f.diskFile()
+		// cached reads the statistics once they show the file, which is written again if the machine has dropped it.
+		cached := func(of Group) (s Stats) {
+			f.eventually("the cache to be counted", func() bool {
+				if f.memory(g).Usage < 48*mi {
+					w.do(order{Verb: fill, Size: 16 * mi, Path: file})
+				}
+				var err error
+				s, err = of.Stats()
+				f.must(err)
+				return s.Cache > uint64(14*mi) && f.memory(g).Usage >= 48*mi
+			})
+			return s
+		}
 		for _, g := range []Group{g, g.pod()} {
-			f.eventually("the cache to be counted", func() bool { s, err := g.Stats(); return err == nil && near(s.Cache, 16*mi) })
-			s, err := g.Stats()
-			f.must(err)
-			if !near(s.RSS, 32*mi) || !near(s.Usage, 48*mi) || !near(s.WorkingSet, 32*mi) ||
+			if s := cached(g); !near(s.Cache, 16*mi) || !near(s.RSS, 32*mi) || !near(s.Usage, 48*mi) || !near(s.WorkingSet, 32*mi) ||
 				s.MemoryLimit != uint64(256*mi) || s.CPU <= 0 || s.PIDs == 0 || s.Swap != 0 {
 				f.Errorf("%s has %+v", g.path, s)
 			}
 		}
-		if s, err := f.tree.Node().Stats(); err != nil || s.Usage < uint64(48*mi) || s.CPU <= 0 || s.MemoryLimit != 0 {
-			f.Errorf("the node has %+v (%v)", s, err)
+		if s := cached(f.tree.Node()); s.Usage < uint64(48*mi) || s.CPU <= 0 || s.MemoryLimit != 0 {
+			f.Errorf("the node has %+v", s)
 		}
 	})
 }

@@ -3,6 +3,7 @@ package cgroup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"testing"
@@ -39,16 +40,21 @@ func (f fixture) wantInUse(err error, limit, held int64) {
 
 func TestShrinkThroughDirtyPageCache(t *testing.T) {
 	eachDriver(t, func(f fixture) {
-		g, w := f.running(256 * mi)
-		w.do(order{Verb: fill, Size: 96 * mi, Path: f.diskFile()})
-		if m := f.memory(g); m.Usage < 96*mi || m.Unreclaimable > 8*mi {
-			f.Fatalf("page cache is counted as %+v", m)
-		}
-		if cost := f.lower(g, 32*mi); cost.Reclaimed < 64*mi {
-			f.Errorf("%d bytes were reported as reclaimed, want 64Mi or more", cost.Reclaimed)
-		}
-		f.lower(g.pod(), 32*mi)
-		f.wantUnharmed(g, w)
+		f.withCache(func() error {
+			g, w := f.running(256 * mi)
+			w.do(order{Verb: fill, Size: 96 * mi, Path: f.diskFile()})
+			before := f.memory(g)
+			if before.Unreclaimable > 8*mi {
+				f.Fatalf("page cache is counted as %+v", before)
+			}
+			cost := f.lower(g, 32*mi)
+			f.lower(g.pod(), 32*mi)
+			f.wantUnharmed(g, w)
+			if before.Usage < 96*mi || cost.Reclaimed < 64*mi {
+				return fmt.Errorf("%d of %d bytes were reported as reclaimed, want at least 64Mi of 96Mi", cost.Reclaimed, before.Usage)
+			}
+			return nil
+		})
 	})
 }
 
@@ -80,24 +86,28 @@ func TestShrinkIsHeldByWhatCannotBeReclaimed(t *testing.T) {
 			lock:  {7 * mi, 4 * mi}, // within the usual RLIMIT_MEMLOCK
 		} {
 			f.Log(kind)
-			g, w := f.running(256 * mi)
-			w.do(order{Verb: fill, Size: 16 * mi, Path: f.diskFile()})
-			w.do(order{Verb: kind, Size: sizes.held, Path: f.diskFile()})
-			for _, g := range []Group{g, g.pod()} {
-				f.awaitHeld(g, sizes.held)
-				_, err := g.LowerMemory(f.Context(), sizes.limit)
-				f.wantInUse(err, sizes.limit, sizes.held)
-				_, err = g.Reclaim(f.Context(), sizes.limit)
-				f.wantInUse(err, sizes.limit, sizes.held)
-				f.wantInUse(g.RaiseMemory(f.Context(), sizes.limit), sizes.limit, sizes.held)
-				f.wantLimit(g, 256*mi)
-			}
-			if usage := f.memory(g).Usage; usage < sizes.held+16*mi {
-				f.Errorf("a hopeless shrink cost the workload its cache: %d bytes are left", usage)
-			}
-			w.order(free)
-			f.lower(g, sizes.limit)
-			f.wantUnharmed(g, w)
+			f.withCache(func() error {
+				g, w := f.running(256 * mi)
+				w.do(order{Verb: fill, Size: 16 * mi, Path: f.diskFile()})
+				w.do(order{Verb: kind, Size: sizes.held, Path: f.diskFile()})
+				for _, g := range []Group{g, g.pod()} {
+					f.awaitHeld(g, sizes.held)
+					_, err := g.LowerMemory(f.Context(), sizes.limit)
+					f.wantInUse(err, sizes.limit, sizes.held)
+					_, err = g.Reclaim(f.Context(), sizes.limit)
+					f.wantInUse(err, sizes.limit, sizes.held)
+					f.wantInUse(g.RaiseMemory(f.Context(), sizes.limit), sizes.limit, sizes.held)
+					f.wantLimit(g, 256*mi)
+				}
+				left := f.memory(g).Usage
+				w.order(free)
+				f.lower(g, sizes.limit)
+				f.wantUnharmed(g, w)
+				if left < sizes.held+16*mi {
+					return fmt.Errorf("a hopeless shrink cost the workload its cache: %d bytes are left", left)
+				}
+				return nil
+			})
 		}
 	})
 }

@@ -17,13 +17,7 @@ func TestPageCacheDoesNotBlock(t *testing.T) {
 	r := newRig(t)
 	pod := r.Run(idlePod("cache", "memory=32Mi:512Mi"))
 	r.Exec(pod, "main", "dd if=/dev/zero of=/file bs=1M count=300")
-	r.Eventually("the file is in the container's cache", func() error {
-		if usage := r.ContainerCgroup(pod, "main").MemoryUsage(); usage < 300*mi {
-			r.Exec(pod, "main", "cat /file >/dev/null") // a busy machine has dropped some of it
-			return fmt.Errorf("it uses %d", usage)
-		}
-		return nil
-	})
+	r.awaitCache(pod, 300*mi, "cat /file >/dev/null")
 	history := r.Record(pod)
 	pod = r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": "memory=:64Mi"}))
 	r.wantLimit(pod, "main", 64*mi)

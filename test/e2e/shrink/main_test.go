@@ -132,3 +132,15 @@ func (r rig) wantNoError(history *cluster.History, pod *v1.Pod) {
 		}
 	}
 }
+
+// awaitCache waits until page cache has brought the main container's usage up to
+// want. The machine may drop that cache at any time, and reread brings it back.
+func (r rig) awaitCache(pod *v1.Pod, want int64, reread string) {
+	r.Eventually("page cache to shrink through", func() error {
+		if usage := r.ContainerCgroup(pod, "main").MemoryUsage(); usage < want {
+			r.Exec(pod, "main", reread)
+			return fmt.Errorf("the container uses %d", usage)
+		}
+		return nil
+	})
+}

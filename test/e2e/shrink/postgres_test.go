@@ -57,9 +57,7 @@ func TestPostgreSQLUnderLoad(t *testing.T) {
 	r.wantLimit(pod, "main", 768*mi)
 	carriesOn()
 
-	if usage := r.ContainerCgroup(pod, "main").MemoryUsage(); usage < 160*mi {
-		t.Fatalf("there is no page cache to shrink through: the container uses %d", usage)
-	}
+	r.awaitCache(pod, 160*mi, `find "$PGDATA" -type f | xargs cat >/dev/null 2>&1; true`)
 	pod = r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": "memory=32Mi:128Mi"}))
 	r.wantLimit(pod, "main", 128*mi)
 	r.wantNoError(history, pod)
