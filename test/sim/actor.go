@@ -9,6 +9,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // actor is a pod's loop round the real planner.
@@ -97,11 +98,8 @@ func (a *actor) turn() {
 		a.log(a.pod, "event: %s %s", e.Reason, e.Container)
 		a.pod.events = append(a.pod.events, e.Reason)
 	}
-	if wake := work.Wake; wake.IsZero() || !report.Wake.IsZero() && report.Wake.Before(wake) {
-		work.Wake = report.Wake
-	}
 	if a.sabotage != sleepsThroughRetry {
-		a.alarm(work.Wake)
+		a.alarm(timing.Earlier(work.Wake, report.Wake))
 	}
 }
 

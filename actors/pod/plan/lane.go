@@ -3,6 +3,8 @@ package plan
 import (
 	"slices"
 	"time"
+
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -146,9 +148,7 @@ func (p *Pod) reached(at time.Time) bool {
 	if !p.now.Before(at) {
 		return true
 	}
-	if p.work.Wake.IsZero() || at.Before(p.work.Wake) {
-		p.work.Wake = at
-	}
+	p.work.Wake = timing.Earlier(p.work.Wake, at)
 	return false
 }
 
