@@ -19,7 +19,7 @@ ROOT = $(filter 0,$(shell id -u))
 
 GUEST_PACKAGES = ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/e2e/install $(if $(SHORT),,./test/cluster/isolate ./test/guest)
 
-.PHONY: build package demo shell test test-guest bench lint sim soak tools clean
+.PHONY: build package demo shell test test-long test-guest bench lint sim soak tools clean
 
 build:
 	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
@@ -49,6 +49,10 @@ test: $(if $(ROOT),tools)
 	go test -count=1 -p $(JOBS) -parallel 12 -timeout 20m $(E2E) $(ARGS) || status=1; \
 	if [ -s "$$RESIZELET_LEFT_OUT" ]; then echo; echo 'Left out:'; sort "$$RESIZELET_LEFT_OUT" | uniq -c; fi; \
 	exit $$status
+
+# The tests that take minutes by nature. Their names start with TestLong.
+test-long: tools
+	LONG=1 go test -count=1 -p $(JOBS) -parallel 12 -timeout 60m -run '^TestLong' $(E2E) $(ARGS)
 
 # SHORT=1 keeps to the tests that cgroup v2 and systemd matter most to.
 test-guest: tools

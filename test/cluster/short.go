@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -20,5 +21,16 @@ func skipUnlessEssential(t T) {
 	name, _, _ := strings.Cut(t.Name(), "/")
 	if _, marked := essential.Load(name); !marked && isolate.InGuest() && testing.Short() {
 		t.Skipf("runs in the guest without SHORT=1")
+	}
+}
+
+// Long marks a test that takes minutes by nature, which only make test-long runs.
+func Long(t T) {
+	t.Helper()
+	if !strings.HasPrefix(t.Name(), "TestLong") {
+		t.Fatalf("make test-long finds a test by its name, which must start with TestLong")
+	}
+	if os.Getenv("LONG") == "" {
+		t.Skipf("takes minutes: make test-long")
 	}
 }

@@ -38,6 +38,8 @@ type Node struct {
 	NetworkReady bool
 	NetworkFault string // why it is not
 	ShrinkWatch  time.Duration
+	// ShrinkPatience is how long a shrink that is held out of caution shows no Error.
+	ShrinkPatience time.Duration
 	// Paused holds running containers at the size that they have.
 	Paused bool
 }

@@ -103,42 +103,6 @@ type Probe struct {
 // Remove removes a run that is over, with its log.
 type Remove struct{ Container, ID string }
 
-// Write puts one resource of a size into a cgroup: a container's, or the pod's
-// if ID is empty. It changes the OOM score from that of Was, and reads the group.
-//
-// Whether a memory limit goes up or down is judged by the kernel's value. One
-// that goes down fails with Unproven unless it is Calm or usage has never been
-// as high, and with InUse if usage cannot be made to fit.
-type Write struct {
-	Container, ID string
-	Resource      sizes.Resource
-	Size, Was     sizes.Size
-	Calm          bool
-}
-
-// Update gives a container's whole size to the runtime, which writes all of it.
-// It takes the same care over a memory limit as Write, and reads the group.
-type Update struct {
-	Container, ID string
-	Size, Was     sizes.Size
-	Calm          bool
-	weight        sizes.Amount // the run's before the call
-}
-
-// Watch fails with InUse as soon as a cgroup could not live under Limit, and
-// succeeds if that has not happened For so long, or longer while usage closes in.
-type Watch struct {
-	ID    string
-	Limit int64
-	For   time.Duration
-}
-
-// Audit reads the cgroups with these IDs, the empty one being the pod's.
-type Audit struct {
-	IDs    []string
-	writes uint64 // how many had been begun before it
-}
-
 // Release takes down the volumes and the cgroup of a pod in which nothing runs.
 type Release struct{}
 
@@ -175,13 +139,6 @@ const (
 	watchLane
 	auditLane
 )
-
-func writeLane(r sizes.Resource, id string) Lane {
-	if r == sizes.CPU {
-		return Lane{cpuLane, id}
-	}
-	return Lane{memoryLane, id}
-}
 
 // Lane implements Step.
 func (Survey) Lane() Lane { return Lane{Kind: surveyLane} }
@@ -230,18 +187,6 @@ func (s Probe) Lane() Lane { return Lane{probeLane, s.ID} }
 
 // Lane implements Step.
 func (s Remove) Lane() Lane { return Lane{removeLane, s.ID} }
-
-// Lane implements Step.
-func (s Write) Lane() Lane { return writeLane(s.Resource, s.ID) }
-
-// Lane implements Step.
-func (s Update) Lane() Lane { return Lane{updateLane, s.ID} }
-
-// Lane implements Step.
-func (s Watch) Lane() Lane { return Lane{watchLane, s.ID} }
-
-// Lane implements Step.
-func (Audit) Lane() Lane { return Lane{Kind: auditLane} }
 
 // Lane implements Step.
 func (Release) Lane() Lane { return Lane{Kind: setUpLane} }
