@@ -115,20 +115,12 @@ func (j *job) do(ctx context.Context, step plan.Step, probed func(plan.Verdict))
 		return j.probe(ctx, s, probed)
 	case plan.Remove:
 		return j.Launcher.RemoveContainer(ctx, j.pod, s.Container, s.ID)
-	case plan.Write:
-		return j.write(ctx, s)
-	case plan.Update:
-		return j.update(ctx, s)
-	case plan.Watch:
-		return j.watch(ctx, s)
-	case plan.Audit:
-		return j.audit(s)
 	case plan.Release:
 		return j.release(ctx)
 	case plan.Purge:
 		return errors.Join(j.Volumes.RemovePodDir(ctx, j.pod.UID), j.Launcher.RemovePodLogs(j.pod))
 	}
-	return fmt.Errorf("no effect for the step %T", step)
+	return j.doResize(ctx, step)
 }
 
 func classify(err error) *plan.Failure {

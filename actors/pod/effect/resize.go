@@ -17,6 +17,20 @@ import (
 
 var errUnproven = errors.New("usage has been above the new limit")
 
+func (j *job) doResize(ctx context.Context, step plan.Step) error {
+	switch s := step.(type) {
+	case plan.Write:
+		return j.write(ctx, s)
+	case plan.Update:
+		return j.update(ctx, s)
+	case plan.Watch:
+		return j.watch(ctx, s)
+	case plan.Audit:
+		return j.audit(s)
+	}
+	return fmt.Errorf("no effect for the step %T", step)
+}
+
 func (j *job) podGroup() cgroup.Group { return j.Cgroups.Pod(j.pod.UID, j.pod.Status.QOSClass) }
 
 // group finds a container's cgroup, or the pod's for the empty ID.

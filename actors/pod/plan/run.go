@@ -1,0 +1,45 @@
+package plan
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+// RunState only ever moves on, in this order.
+type RunState uint8
+
+// The states of a run.
+const (
+	Created RunState = iota // never started, or its start was abandoned
+	Running
+	Exited
+)
+
+// Run is one container in the runtime.
+type Run struct {
+	ID, Container, SandboxID string
+	Attempt                  uint32
+	State                    RunState
+	Started, Finished        time.Time
+	ExitCode                 int32
+	Reason, Message          string
+	Image, ImageID           string
+	Hash                     uint64 // of the spec that it was made from; 0 if unknown
+	LogPath                  string
+	User                     *v1.ContainerUser
+	Mounts                   []v1.VolumeMountStatus
+	// Limits is the runtime's record of its size, if the runtime gives one.
+	Limits *units.Limits
+}
+
+// Sandbox is one sandbox in the runtime.
+type Sandbox struct {
+	ID      string
+	Attempt uint32
+	Ready   bool
+	Created time.Time
+	IPs     []string
+}
