@@ -80,7 +80,7 @@ func (d *daemon) podsView(view *node.View) plan.Node {
 	return plan.Node{
 		Runtime: view.Runtime.Name, HostIPs: view.HostIPs,
 		NetworkReady: view.Runtime.Network.Ready, NetworkFault: view.Runtime.Network.Reason,
-		ShrinkWatch: d.cfg.Own.ShrinkWatch, Paused: d.admin.Paused(),
+		ShrinkWatch: d.cfg.Own.ShrinkWatch, ShrinkPatience: d.cfg.Own.ShrinkPatience, Paused: d.admin.Paused(),
 	}
 }
 

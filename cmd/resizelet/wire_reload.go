@@ -52,6 +52,7 @@ func (d *daemon) reload() {
 	s.inForce.Store(now)
 	d.node.SetReserved(now.Node.Reserved)
 	d.router.SetShrinkWatch(now.Own.ShrinkWatch)
+	d.router.SetShrinkPatience(now.Own.ShrinkPatience)
 	if now.Own.LogLevel != before.Own.LogLevel { // else resizectl's choice stands
 		s.level.Set(now.Own.LogLevel)
 	}

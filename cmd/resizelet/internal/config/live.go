@@ -16,7 +16,8 @@ func (c *Command) Files() []string {
 func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) {
 	inForce = new(*c)
 	inForce.Node.Reserved.Daemons = next.Node.Reserved.Daemons
-	inForce.Own.ShrinkWatch, inForce.Own.LogLevel = next.Own.ShrinkWatch, next.Own.LogLevel
+	inForce.Own.ShrinkWatch, inForce.Own.ShrinkPatience = next.Own.ShrinkWatch, next.Own.ShrinkPatience
+	inForce.Own.LogLevel = next.Own.LogLevel
 	k := c.Kubelet.DeepCopy()
 	k.KubeReserved, k.SystemReserved, k.ReservedSystemCPUs = next.Kubelet.KubeReserved, next.Kubelet.SystemReserved, next.Kubelet.ReservedSystemCPUs
 	k.Logging.Verbosity = next.Kubelet.Logging.Verbosity

@@ -27,6 +27,8 @@ const DefaultSettingsFile = "/etc/resizelet/settings.yaml"
 type Own struct {
 	// ShrinkWatch is how long usage is watched before a memory limit is lowered.
 	ShrinkWatch time.Duration
+	// ShrinkPatience is how long a shrink that is held out of caution shows no Error.
+	ShrinkPatience time.Duration
 	// RelistPeriod is how often the runtime is listed in case an event was
 	// lost; zero for never.
 	RelistPeriod time.Duration
@@ -48,6 +50,8 @@ type ownSetting struct {
 var ownSettings = []ownSetting{
 	{"shrinkWatch", "shrink-watch", "the `time` for which memory usage is watched before a limit is lowered (default 5s)",
 		func(o *Own, text string) error { return setDuration(&o.ShrinkWatch, text) }},
+	{"shrinkPatience", "shrink-patience", "the `time` for which a memory shrink that is held out of caution shows no Error (default 5m)",
+		func(o *Own, text string) error { return setDuration(&o.ShrinkPatience, text) }},
 	{"relistPeriod", "relist-period", "the `time` between lists of the runtime, in case an event was lost; 0 for never (default 1m)",
 		func(o *Own, text string) error { return setDuration(&o.RelistPeriod, text) }},
 	{"directCgroupWrites", "direct-cgroup-writes", "write containers' cgroups before telling the runtime; set to false where an NRI plugin rewrites sizes (default true)",
@@ -114,7 +118,10 @@ func (c *Command) addOwnFlags(f *pflag.FlagSet) {
 
 // loadOwn lays the file and then the flags over the defaults.
 func (c *Command) loadOwn(verbosity int) (Own, error) {
-	o := Own{ShrinkWatch: 5 * time.Second, RelistPeriod: time.Minute, DirectCgroupWrites: true, MetricsAddress: "127.0.0.1:9257", AdminSocket: client.DefaultSocket}
+	o := Own{
+		ShrinkWatch: 5 * time.Second, ShrinkPatience: 5 * time.Minute, RelistPeriod: time.Minute,
+		DirectCgroupWrites: true, MetricsAddress: "127.0.0.1:9257", AdminSocket: client.DefaultSocket,
+	}
 	const showsEveryStep = 4
 	if verbosity >= showsEveryStep {
 		o.LogLevel = slog.LevelDebug

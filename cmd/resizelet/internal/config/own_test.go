@@ -20,8 +20,8 @@ func ownFile(t testing.TB, text string) string {
 }
 
 func TestOwnSettingsAsPeopleSaveThem(t *testing.T) {
-	const plain = "shrinkWatch: 30s\nrelistPeriod: 0\ndirectCgroupWrites: no\nlogLevel: WARN\nmetricsAddress: off\nadminSocket: /run/a.sock\n"
-	const asJSON = "{\n\t\"shrinkWatch\": \"30s\", \"relistPeriod\": \"0s\", \"directCgroupWrites\": false,\n\t\"logLevel\": \"warn\", \"metricsAddress\": \"\", \"adminSocket\": \"\\/run\\/a.sock\"\n}"
+	const plain = "shrinkWatch: 30s\nshrinkPatience: 0s\nrelistPeriod: 0\ndirectCgroupWrites: no\nlogLevel: WARN\nmetricsAddress: off\nadminSocket: /run/a.sock\n"
+	const asJSON = "{\n\t\"shrinkWatch\": \"30s\", \"shrinkPatience\": \"0s\", \"relistPeriod\": \"0s\", \"directCgroupWrites\": false,\n\t\"logLevel\": \"warn\", \"metricsAddress\": \"\", \"adminSocket\": \"\\/run\\/a.sock\"\n}"
 	notepad := []byte{0xff, 0xfe}
 	for _, unit := range utf16.Encode([]rune(plain)) {
 		notepad = append(notepad, byte(unit), byte(unit>>8))
@@ -77,7 +77,7 @@ func TestOnlyLiveSettingsAreReloaded(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	next, err := try(t, "--settings "+ownFile(t, "shrinkWatch: 9s\nrelistPeriod: 9s"), header+"kubeReserved: {cpu: 300m}\nmaxPods: 7\nevictionHard: {memory.available: 1Gi}\n")
+	next, err := try(t, "--settings "+ownFile(t, "shrinkWatch: 9s\nshrinkPatience: 1h\nrelistPeriod: 9s"), header+"kubeReserved: {cpu: 300m}\nmaxPods: 7\nevictionHard: {memory.available: 1Gi}\n")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,6 +86,7 @@ func TestOnlyLiveSettingsAreReloaded(t *testing.T) {
 	equal(t, "reserved", now.Node.Reserved.Daemons.Cpu().MilliValue(), 300)
 	equal(t, "margins", now.Node.Reserved.Eviction, before.Node.Reserved.Eviction)
 	equal(t, "periods", []time.Duration{now.Own.ShrinkWatch, now.Own.RelistPeriod, before.Own.ShrinkWatch}, []time.Duration{9 * time.Second, time.Minute, 5 * time.Second})
+	equal(t, "patience", []time.Duration{before.Own.ShrinkPatience, now.Own.ShrinkPatience}, []time.Duration{5 * time.Minute, time.Hour})
 	equal(t, "pods", now.Kubelet.MaxPods, 110)
 }
 
