@@ -67,6 +67,19 @@ func (s Settings) over(base Settings) Settings {
 	return Settings{Agent: s.Agent, Config: config, Flags: slices.Concat(base.Flags, s.Flags), Env: slices.Concat(base.Env, s.Env)}
 }
 
+// FeatureGates is the usual value of the setting featureGates, with more gates turned on.
+func FeatureGates(more ...string) Config {
+	gates := Config{restartRulesGate: true}
+	if !nodeIsGuest() {
+		// The gate lets the kubelet go on when it may not raise a limit or lower an OOM score.
+		gates["KubeletInUserNamespace"] = true
+	}
+	for _, gate := range more {
+		gates[gate] = true
+	}
+	return gates
+}
+
 func (c *Cluster) usualSettings() Settings {
 	config := Config{
 		"apiVersion":                  "kubelet.config.k8s.io/v1beta1",
@@ -82,10 +95,10 @@ func (c *Cluster) usualSettings() Settings {
 		"imageGCHighThresholdPercent": 100,
 		"evictionHard":                Config{"memory.available": "100Mi"},
 		"maxPods":                     250,
+		"featureGates":                FeatureGates(),
 	}
 	if !nodeIsGuest() {
-		// The gate lets the kubelet go on when it may not raise a limit or lower an OOM score.
-		maps.Copy(config, Config{"cgroupDriver": "cgroupfs", "oomScoreAdj": 0, "featureGates": Config{"KubeletInUserNamespace": true}})
+		maps.Copy(config, Config{"cgroupDriver": "cgroupfs", "oomScoreAdj": 0})
 	}
 	return Settings{Agent: DefaultAgent(), Config: config, Flags: []string{
 		"--config", AgentConfigFile, "--kubeconfig", NodeKubeconfig, "--hostname-override", NodeName, "--node-ip", c.NodeIP,

@@ -25,6 +25,9 @@ import (
 	"github.com/resizelet/resizelet/test/guest"
 )
 
+// restartRulesGate is on by default from Kubernetes 1.35, and changes which statuses the apiserver takes.
+const restartRulesGate = "ContainerRestartRules"
+
 // connect makes the clients, none of which dials before it is used.
 func (c *Cluster) connect() (err error) {
 	if c.CA, err = loadAuthority(); err != nil {
@@ -99,7 +102,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) (err error) {
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=pki/service-account.key", "--service-account-signing-key-file=pki/service-account.key",
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
-		"--enable-bootstrap-token-auth", "--allow-privileged")
+		"--enable-bootstrap-token-auth", "--allow-privileged", "--feature-gates="+restartRulesGate+"=true")
 	if err != nil {
 		return err
 	}
