@@ -71,6 +71,7 @@ type entry struct {
 	queued, writing bool
 	queuedAt        time.Time
 	share           *rate.Limiter
+	refused         bool // logged since the API last took a whole status
 }
 
 type result struct {
@@ -209,12 +210,16 @@ func (a *Actor) ended(r result) {
 	e := r.entry
 	e.writing = false
 	a.inFlight--
-	first := !e.Failing()
 	e.Ended(r.write, r.echo, r.err, time.Now())
 	switch {
 	case r.err == nil:
-		a.failing = false
-	case e.Failing() && (!a.failing || first && apierrors.IsInvalid(r.err)):
+		a.failing, e.refused = false, r.write.Partial()
+	case apierrors.IsInvalid(r.err):
+		if !e.refused {
+			a.opts.Log.Error("The apiserver refuses a pod's status; retrying without the fields that it names", "pod", r.write.To.Namespace+"/"+r.write.To.Name, "err", r.err)
+		}
+		e.refused = true
+	case e.Failing() && !a.failing:
 		a.failing = true
 		a.opts.Log.Warn("Cannot write a pod's status; trying again until it works", "pod", r.write.To.Namespace+"/"+r.write.To.Name, "err", r.err)
 	}

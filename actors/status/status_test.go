@@ -15,8 +15,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/resizelet/resizelet/actors/status"
@@ -39,6 +41,8 @@ type server struct {
 	version int
 	down    bool
 	calls   []string
+	// validate, if set, judges each status that is sent.
+	validate func(*v1.PodStatus) field.ErrorList
 }
 
 func withServer(t *testing.T, test func(*server)) {
@@ -91,6 +95,11 @@ func (s *server) Patch(_ context.Context, _ string, _ types.PatchType, patch []b
 	}
 	if sent.UID != uid {
 		return nil, apierrors.NewBadRequest("the patch could land on a namesake")
+	}
+	if s.validate != nil {
+		if problems := s.validate(&sent.Status); len(problems) > 0 {
+			return nil, apierrors.NewInvalid(schema.GroupKind{Kind: "Pod"}, "web", problems)
+		}
 	}
 	return s.edit(func(pod *v1.Pod) {
 		before, _ := json.Marshal(pod)
@@ -191,5 +200,36 @@ func TestAPodIsRemovedOnceAndAfterItsLastStatus(t *testing.T) {
 		s.expect("1", "delete uid")
 		s.edit(func(*v1.Pod) {}) // a finalizer keeps it
 		s.expect()
+	})
+}
+
+func TestARefusedFieldHoldsUpNoOther(t *testing.T) {
+	withServer(t, func(s *server) {
+		s.validate = func(status *v1.PodStatus) field.ErrorList {
+			if status.PodIP == "nonsense" {
+				return field.ErrorList{field.Invalid(field.NewPath("status", "podIPs").Index(0), status.PodIP, "")}
+			}
+			return nil
+		}
+		bad, good := running(1), running(2)
+		bad.PodIP, good.PodIP = "nonsense", "10.0.0.1"
+		s.actor.Publish(uid, bad, false)
+		if got := s.expect("1", "1"); got.ObservedGeneration != 1 || got.PodIP != "" {
+			t.Errorf("the status is %+v", got)
+		}
+		s.actor.Publish(uid, good, false)
+		if got := s.expect("2"); got.PodIP != good.PodIP {
+			t.Errorf("the status is %+v", got)
+		}
+	})
+}
+
+func TestAPodWhoseEveryStatusIsRefusedIsStillRemoved(t *testing.T) {
+	withServer(t, func(s *server) {
+		s.validate = func(*v1.PodStatus) field.ErrorList {
+			return field.ErrorList{field.Forbidden(field.NewPath("metadata", "annotations"), "")}
+		}
+		s.actor.Publish(uid, running(1), true)
+		s.expect(append(slices.Repeat([]string{"1"}, 9), "delete uid")...) // once the back-off is at its longest
 	})
 }

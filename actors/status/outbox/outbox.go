@@ -23,6 +23,7 @@ type Pod struct {
 	sent    *v1.PodStatus // the last that the API took
 	echo    *v1.Pod       // what it made of that
 	removed bool
+	refusal refusal // since the last status that the API took
 
 	retry   time.Duration
 	retryAt time.Time
@@ -33,10 +34,15 @@ type Write struct {
 	To *v1.Pod
 	// Status is nil if the pod is to be deleted.
 	Status *v1.PodStatus
+	// whole is Status before the fields that the API refuses were taken out.
+	whole *v1.PodStatus
 }
 
+// Partial reports whether the write leaves some fields as the API has them.
+func (w Write) Partial() bool { return w.Status != w.whole }
+
 // Patch is the status as a strategic merge patch.
-func (w Write) Patch() []byte { return patchFor(w.To.UID, w.Status) }
+func (w Write) Patch() []byte { return patchFor(w.To, w.Status) }
 
 // Interim reports whether the write only says that work is under way, so that
 // another is soon to replace it.
@@ -89,12 +95,22 @@ func (p *Pod) Next(now time.Time) (write *Write, wait time.Duration) {
 	case p.seen == nil || p.status == nil || p.removed:
 	case now.Before(p.retryAt):
 		return nil, p.retryAt.Sub(now)
+	case p.remove && p.refusal.final == p.status:
+		return &Write{To: p.seen}, 0 // or the pod would be Terminating for ever
 	case p.outOfDate():
-		return &Write{p.seen, p.status}, 0
+		return &Write{To: p.seen, Status: p.refusal.avoid(p.status, p.newest()), whole: p.status}, 0
 	case p.remove:
 		return &Write{To: p.seen}, 0
 	}
 	return nil, 0
+}
+
+// newest is the latest status that the API is known to have had.
+func (p *Pod) newest() *v1.PodStatus {
+	if p.echo != nil && !newer(p.seen, p.echo) {
+		return &p.echo.Status
+	}
+	return &p.seen.Status
 }
 
 // outOfDate reports whether the API lacks the pod's status. Once that has been
@@ -118,11 +134,14 @@ func (p *Pod) Ended(w Write, echo *v1.Pod, err error, now time.Time) {
 	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err), w.Status == nil && (err == nil || apierrors.IsConflict(err)):
 		p.removed, p.retry = true, 0
 	case err != nil:
+		if apierrors.IsInvalid(err) && !p.refusal.add(err) && p.retry == lastRetry {
+			p.refusal.final = w.whole
+		}
 		p.sent = nil // it may have been written all the same
 		p.retry = min(max(2*p.retry, firstRetry), lastRetry)
 		p.retryAt = now.Add(p.retry)
 	default:
-		p.sent, p.retry = w.Status, 0
+		p.sent, p.retry, p.refusal = w.whole, 0, refusal{} // the next status is tried whole
 		p.echo = &v1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: echo.ResourceVersion}, Status: echo.Status}
 		p.shareEcho()
 	}

@@ -16,14 +16,14 @@ func TestOnlyNewsOfWorkUnderWayCanWait(t *testing.T) {
 		Write
 		interim bool
 	}{
-		"in progress":        {Write{reported, running(inProgress)}, true},
-		"being created":      {Write{fresh, &v1.PodStatus{Phase: v1.PodPending}}, true},
-		"turned ready":       {Write{reported, running(inProgress, v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionTrue})}, false},
-		"settled":            {Write{reported, running()}, false},
-		"failing":            {Write{reported, running(v1.PodCondition{Type: v1.PodResizeInProgress, Reason: v1.PodReasonError})}, false},
-		"one more deferred":  {Write{reported, running(inProgress, v1.PodCondition{Type: v1.PodResizePending})}, false},
-		"unsupported":        {Write{fresh, &v1.PodStatus{Phase: v1.PodPending, Reason: "Unsupported"}}, false},
-		"still not starting": {Write{reported, &v1.PodStatus{Phase: v1.PodPending}}, false},
+		"in progress":        {Write{To: reported, Status: running(inProgress)}, true},
+		"being created":      {Write{To: fresh, Status: &v1.PodStatus{Phase: v1.PodPending}}, true},
+		"turned ready":       {Write{To: reported, Status: running(inProgress, v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionTrue})}, false},
+		"settled":            {Write{To: reported, Status: running()}, false},
+		"failing":            {Write{To: reported, Status: running(v1.PodCondition{Type: v1.PodResizeInProgress, Reason: v1.PodReasonError})}, false},
+		"one more deferred":  {Write{To: reported, Status: running(inProgress, v1.PodCondition{Type: v1.PodResizePending})}, false},
+		"unsupported":        {Write{To: fresh, Status: &v1.PodStatus{Phase: v1.PodPending, Reason: "Unsupported"}}, false},
+		"still not starting": {Write{To: reported, Status: &v1.PodStatus{Phase: v1.PodPending}}, false},
 		"a deletion":         {Write{To: reported}, false},
 	} {
 		if c.Interim() != c.interim {

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -29,17 +30,25 @@ type statusPatch struct {
 	StartTime          *metav1.Time     `json:"startTime,omitempty"`
 	Conditions         []conditionPatch `json:"conditions"`
 
-	HostIP  string         `json:"hostIP,omitempty"`
-	HostIPs []addressPatch `json:"hostIPs,omitempty"`
+	HostIP  *string        `json:"hostIP"`
+	HostIPs []addressPatch `json:"hostIPs"`
 	PodIP   *string        `json:"podIP"`
 	PodIPs  []addressPatch `json:"podIPs"`
 
-	Init      []v1.ContainerStatus `json:"initContainerStatuses,omitempty"`
-	Regular   []v1.ContainerStatus `json:"containerStatuses,omitempty"`
-	Ephemeral []v1.ContainerStatus `json:"ephemeralContainerStatuses,omitempty"`
+	Init      []v1.ContainerStatus `json:"initContainerStatuses"`
+	Regular   []v1.ContainerStatus `json:"containerStatuses"`
+	Ephemeral []v1.ContainerStatus `json:"ephemeralContainerStatuses"`
 
-	Allocated v1.ResourceList          `json:"allocatedResources,omitempty"`
-	Resources *v1.ResourceRequirements `json:"resources,omitempty"`
+	Allocated resourceListPatch `json:"allocatedResources"`
+	Resources *resourcesPatch   `json:"resources"`
+}
+
+// resourceListPatch is merged key by key, and a null removes its key.
+type resourceListPatch map[v1.ResourceName]*resource.Quantity
+
+type resourcesPatch struct {
+	Requests resourceListPatch `json:"requests"`
+	Limits   resourceListPatch `json:"limits"`
 }
 
 type conditionPatch struct {
@@ -60,14 +69,22 @@ type addressPatch struct {
 // patchFor sets the node's part of a pod's status, whatever it was before, and
 // leaves other writers' conditions alone. The UID, which cannot change, keeps it
 // from landing on a namesake.
-func patchFor(uid types.UID, s *v1.PodStatus) []byte {
+func patchFor(to *v1.Pod, s *v1.PodStatus) []byte {
+	host := s
+	if s.HostIP == "" && len(s.ContainerStatuses) > 0 {
+		host = &to.Status // a daemon that has just started may not know the node's addresses yet
+	}
 	p := statusPatch{
 		ObservedGeneration: s.ObservedGeneration, Phase: s.Phase, Reason: orNull(s.Reason), Message: orNull(s.Message),
-		QOSClass: s.QOSClass, StartTime: s.StartTime, HostIP: s.HostIP, PodIP: orNull(s.PodIP),
+		QOSClass: s.QOSClass, StartTime: s.StartTime, HostIP: orNull(host.HostIP), PodIP: orNull(s.PodIP),
 		Init: s.InitContainerStatuses, Regular: s.ContainerStatuses, Ephemeral: s.EphemeralContainerStatuses,
-		Allocated: s.AllocatedResources, Resources: s.Resources,
-		HostIPs: addresses(s.HostIPs, func(ip v1.HostIP) string { return ip.IP }),
-		PodIPs:  addresses(s.PodIPs, func(ip v1.PodIP) string { return ip.IP }),
+		Allocated: resourceList(to.Status.AllocatedResources, s.AllocatedResources),
+		HostIPs:   addresses(host.HostIPs, func(ip v1.HostIP) string { return ip.IP }),
+		PodIPs:    addresses(s.PodIPs, func(ip v1.PodIP) string { return ip.IP }),
+	}
+	if s.Resources != nil {
+		old := cmp.Or(to.Status.Resources, s.Resources)
+		p.Resources = &resourcesPatch{resourceList(old.Requests, s.Resources.Requests), resourceList(old.Limits, s.Resources.Limits)}
 	}
 	for _, c := range s.Conditions {
 		p.Conditions = append(p.Conditions, conditionPatch{
@@ -75,7 +92,7 @@ func patchFor(uid types.UID, s *v1.PodStatus) []byte {
 			ObservedGeneration: c.ObservedGeneration, LastTransitionTime: c.LastTransitionTime,
 		})
 	}
-	for _, kind := range passing {
+	for _, kind := range slices.Concat(lasting, passing) {
 		if !has(s, kind) {
 			p.Conditions = append(p.Conditions, conditionPatch{Type: kind, Directive: "delete"})
 		}
@@ -86,7 +103,21 @@ func patchFor(uid types.UID, s *v1.PodStatus) []byte {
 	patch, _ := json.Marshal(struct { // these types always encode
 		Metadata metadata    `json:"metadata"`
 		Status   statusPatch `json:"status"`
-	}{metadata{uid}, p})
+	}{metadata{to.UID}, p})
+	return patch
+}
+
+func resourceList(old, list v1.ResourceList) resourceListPatch {
+	if len(list) == 0 {
+		return nil
+	}
+	patch := resourceListPatch{}
+	for name := range old {
+		patch[name] = nil
+	}
+	for name, amount := range list {
+		patch[name] = &amount
+	}
 	return patch
 }
 
