@@ -81,14 +81,23 @@ func checkSchema(tx *bolt.Tx) error {
 	return nil
 }
 
-func asideName(path string, now time.Time) string {
-	return path + ".damaged-" + now.UTC().Format("20060102T150405.000Z")
+func asideName(path, why string, now time.Time) string {
+	return path + "." + why + "-" + now.UTC().Format("20060102T150405.000Z")
 }
 
 // CopyAside keeps a copy of a store that has bad records, since they are about to
 // be replaced, and returns its name.
 func (s *Store) CopyAside(now time.Time) (string, error) {
-	kept := asideName(s.db.Path(), now)
+	return s.copyTo(asideName(s.db.Path(), "damaged", now))
+}
+
+// CopyReplaced keeps a copy of a sound store whose records are about to be dropped,
+// and returns its name.
+func (s *Store) CopyReplaced(now time.Time) (string, error) {
+	return s.copyTo(asideName(s.db.Path(), "replaced", now))
+}
+
+func (s *Store) copyTo(kept string) (string, error) {
 	if err := s.view(func(tx *bolt.Tx) error { return tx.CopyFile(kept, 0o600) }); err != nil {
 		_ = os.Remove(kept) // half a copy would only fill the disk
 		return "", err
@@ -99,6 +108,6 @@ func (s *Store) CopyAside(now time.Time) (string, error) {
 // SetAside renames a damaged store, so that Open starts a new one, and returns
 // the name under which the old one is kept.
 func SetAside(path string, now time.Time) (string, error) {
-	kept := asideName(path, now)
+	kept := asideName(path, "damaged", now)
 	return kept, os.Rename(path, kept)
 }

@@ -64,7 +64,12 @@ func readFiles(rootDir string) (f files, err error) {
 
 func (f files) unknown() error { return errors.Join(f.allocated.Unknown, f.actuated.Unknown) }
 
-// digests identify the files that the kubelet wrote last.
+func (f files) unreadable() error {
+	return errors.Join(f.unknown(), f.allocated.Damaged, f.actuated.Damaged)
+}
+
+// digests identify the files that the kubelet wrote last. A damaged file is no sign
+// that it has run: the kubelet does not start with one, and writes atomically.
 func (f files) digests() []string {
 	var all []string
 	for _, file := range []checkpoint.File{f.allocated, f.actuated} {
@@ -78,7 +83,7 @@ func (f files) digests() []string {
 // Inspect says why the checkpoints in a root dir cannot be used, if they cannot.
 func Inspect(rootDir string) error {
 	f, err := readFiles(rootDir)
-	return errors.Join(err, f.unknown())
+	return errors.Join(err, f.unreadable())
 }
 
 // news reports whether the kubelet has written what the store has yet to take.
@@ -105,14 +110,44 @@ func (k *Keeper) Import(ctx context.Context, runtime Runtime) (bool, error) {
 		return false, fmt.Errorf("list the kubelet's containers: %w", err)
 	}
 	changes := toRecords(f.allocated.Entries, f.actuated.Entries, running)
-	if f.unknown() != nil {
+	if cause := f.unreadable(); cause != nil {
 		changes = nil // half of the truth is worse than the pods' status
+		k.opts.Log.Warn("Cannot read the kubelet's checkpoints; sizes come from the pods' status", "err", cause)
+		if err := k.copyStore(); err != nil {
+			return false, err
+		}
 	}
 	if err := k.opts.Store.Inherit(strings.Join(f.digests(), " "), changes); err != nil {
 		return false, fmt.Errorf("store the kubelet's allocations: %w", err)
 	}
 	k.opts.Log.Info("The kubelet ran last, so its checkpoints replace the store", "pods", len(changes))
 	return true, nil
+}
+
+// copyStore keeps the records that are about to be replaced by nothing.
+func (k *Keeper) copyStore() error {
+	if records, _ := k.opts.Store.Load(); len(records) == 0 { // bad records were copied at start
+		return nil
+	}
+	kept, err := k.opts.Store.CopyReplaced(time.Now())
+	if err != nil {
+		return fmt.Errorf("copy the store before it is replaced: %w", err)
+	}
+	k.opts.Log.Warn("A copy of the store is kept", "kept", kept)
+	return nil
+}
+
+// setAside makes way for a sound file if this one is damaged.
+func (k *Keeper) setAside(f checkpoint.File) error {
+	if f.Damaged == nil {
+		return nil
+	}
+	kept, err := f.SetAside(time.Now())
+	if err != nil {
+		return fmt.Errorf("set a damaged checkpoint aside: %w", err)
+	}
+	k.opts.Log.Warn("One of the kubelet's checkpoints is damaged; writing it again from the store", "err", f.Damaged, "kept", kept)
+	return nil
 }
 
 // Export brings the files up to date with the store, unless they are the newer.
@@ -125,6 +160,9 @@ func (k *Keeper) Export() error {
 		return err
 	}
 	if news, err := k.news(f); err != nil || news {
+		return err
+	}
+	if err := errors.Join(k.setAside(f.allocated), k.setAside(f.actuated)); err != nil {
 		return err
 	}
 	records, _ := k.opts.Store.Load() // what cannot be read keeps its old entry

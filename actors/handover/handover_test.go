@@ -135,6 +135,7 @@ func TestAnUnknownFormatEmptiesTheStoreOnceAndStays(t *testing.T) {
 	if rec := n.wantImport(true); rec != (record.Pod{}) {
 		t.Errorf("a record from before the kubelet ran is left: %+v", rec)
 	}
+	n.wantCopyOfStore()
 	n.daemonStores("5", "5")
 	if err := n.Export(); !errors.Is(err, checkpoint.ErrUnknown) {
 		t.Errorf("Export says %v", err)
@@ -143,6 +144,56 @@ func TestAnUnknownFormatEmptiesTheStoreOnceAndStays(t *testing.T) {
 	if text, err := os.ReadFile(n.path(checkpoint.Allocated)); string(text) != later {
 		t.Errorf("the file has %s (%v)", text, err)
 	}
+}
+
+// wantCopyOfStore demands one copy, with what daemonStores has stored.
+func (n node) wantCopyOfStore() {
+	n.t.Helper()
+	kept, _ := filepath.Glob(n.path("store.db.replaced-*"))
+	if len(kept) != 1 {
+		n.t.Fatalf("the copies of the store are %q", kept)
+	}
+	db, err := store.Open(kept[0])
+	n.must(err)
+	if records, _ := db.Load(); records["p"].Spec == nil {
+		n.t.Errorf("the copy has %+v", records)
+	}
+	n.must(db.Close())
+}
+
+func TestADamagedFileIsWrittenAgainFromTheStore(t *testing.T) {
+	for _, damaged := range [][]checkpoint.Name{{checkpoint.Allocated}, {checkpoint.Actuated}, {checkpoint.Allocated, checkpoint.Actuated}} {
+		n := newNode(t)
+		n.daemonStores("4", "3")
+		n.must(n.Export())
+		for _, name := range damaged {
+			n.must(os.Truncate(n.path(name), 20))
+		}
+		if rec := n.wantImport(false); rec.Spec == nil {
+			t.Errorf("%s: the record is %+v", damaged, rec)
+		}
+		n.must(n.Export())
+		n.wantFiles("4", "3")
+		if kept, _ := filepath.Glob(n.path("*_state.damaged-*")); len(kept) != len(damaged) {
+			t.Errorf("%s: the files kept are %q", damaged, kept)
+		}
+	}
+}
+
+func TestADamagedFileDoesNotHideThatTheKubeletHasRun(t *testing.T) {
+	n := newNode(t)
+	n.daemonStores("4", "3")
+	n.must(n.Export())
+	n.kubeletWrites(checkpoint.Actuated, "2")
+	n.must(os.Truncate(n.path(checkpoint.Allocated), 20))
+	if rec := n.wantImport(true); rec != (record.Pod{}) {
+		t.Errorf("a record from before the kubelet ran is left: %+v", rec)
+	}
+	n.wantCopyOfStore()
+	n.daemonStores("2", "2")
+	n.must(n.Export())
+	n.wantFiles("2", "2")
+	n.wantImport(false)
 }
 
 func TestALostStoreEmptiesNoFileOfAPodThatIsStillThere(t *testing.T) {

@@ -17,8 +17,11 @@ import (
 	strictjson "sigs.k8s.io/json"
 )
 
-// ErrUnknown says that a file is damaged, or in another release's format.
-var ErrUnknown = errors.New("its format is unknown")
+// Why a file has no entries.
+var (
+	ErrUnknown = errors.New("its format is unknown") // it is another release's
+	ErrDamaged = errors.New("it is damaged")
+)
 
 // Entries has the sizes of each pod.
 type Entries map[types.UID]Entry
@@ -33,7 +36,7 @@ type Author uint8
 
 // The authors.
 const (
-	Nobody Author = iota // there is no file
+	Nobody Author = iota // there is no file, or it is too damaged to say
 	Kubelet
 	Resizelet
 )
@@ -65,18 +68,26 @@ func encode(entries Entries) ([]byte, error) {
 }
 
 func decode(text []byte) (Entries, Author, error) {
+	if !json.Valid(text) {
+		return nil, Nobody, fmt.Errorf("%w: it is not JSON", ErrDamaged)
+	}
 	var outer envelope
-	if err := decodeStrictly(text, &outer); err != nil {
-		return nil, Kubelet, err
-	}
-	if outer.Checksum != checksum(outer.Data) {
-		return nil, Kubelet, fmt.Errorf("%w: its checksum does not match", ErrUnknown)
-	}
 	var inner payload
-	if err := decodeStrictly([]byte(outer.Data), &inner); err != nil {
-		return nil, Kubelet, err
+	err := decodeStrictly(text, &outer)
+	if err == nil && outer.Checksum != checksum(outer.Data) {
+		return nil, Nobody, fmt.Errorf("%w: its checksum does not match", ErrDamaged)
 	}
-	if outer.WrittenBy == signature {
+	signed := outer.WrittenBy != ""
+	if err != nil && signed {
+		return nil, Nobody, fmt.Errorf("%w: its keys are not those that were written", ErrDamaged)
+	}
+	if err == nil {
+		err = decodeStrictly([]byte(outer.Data), &inner)
+	}
+	switch {
+	case err != nil:
+		return nil, Kubelet, err
+	case signed:
 		return inner.Entries, Resizelet, nil
 	}
 	return inner.Entries, Kubelet, nil

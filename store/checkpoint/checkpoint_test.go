@@ -60,14 +60,10 @@ func TestAFileSaysWhoWroteIt(t *testing.T) {
 
 func TestAnUnknownFileIsNeverReplaced(t *testing.T) {
 	for name, text := range map[string]string{
-		"empty":        "",
-		"cut short":    sealed("{}")[:12],
-		"bad checksum": `{"data": "{}", "checksum": 1}`,
 		"older":        sealed(`{"allocationEntries": {}}`),
 		"newer inside": sealed(`{"entries": {"uid": {"ContainerResources": {}, "PodLevelResources": null}}}`),
 		"newer around": strings.Replace(sealed("{}"), "{", `{"version": 2, `, 1),
 		"bad quantity": sealed(`{"entries": {"uid": {"ContainerResources": {"main": {"limits": {"cpu": "much"}}}}}}`),
-		"vast":         sealed("{}") + strings.Repeat(" ", maxSize),
 	} {
 		f := read(t, t.TempDir(), text)
 		if err := f.Replace(sample); !errors.Is(err, ErrUnknown) || !strings.Contains(err.Error(), f.Path) || f.Author != Kubelet {
@@ -75,6 +71,22 @@ func TestAnUnknownFileIsNeverReplaced(t *testing.T) {
 		}
 		if now, err := os.ReadFile(f.Path); string(now) != text {
 			t.Errorf("%s: the file has changed (%v)", name, err)
+		}
+	}
+}
+
+func TestADamagedFileHasNoAuthor(t *testing.T) {
+	for name, text := range map[string]string{
+		"empty":         "",
+		"zeroed":        strings.Repeat("\x00", 100),
+		"cut short":     sealed("{}")[:12],
+		"bad checksum":  `{"data": "{}", "checksum": 1}`,
+		"a garbled key": `{"dbta": "{}", "checksum": 1, "writtenBy": "resizelet"}`,
+		"vast":          sealed("{}") + strings.Repeat(" ", maxSize),
+	} {
+		f := read(t, t.TempDir(), text)
+		if !errors.Is(f.Damaged, ErrDamaged) || !strings.Contains(f.Damaged.Error(), f.Path) || f.Unknown != nil || f.Author != Nobody {
+			t.Errorf("%s: got %v, %v and the author %d", name, f.Damaged, f.Unknown, f.Author)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // Name is the name of a file in the kubelet's root dir.
@@ -30,6 +31,8 @@ type File struct {
 	Entries Entries
 	// Unknown, if set, wraps ErrUnknown. Such a file has no entries and cannot be replaced.
 	Unknown error
+	// Damaged, if set, wraps ErrDamaged. Such a file has no entries and no author.
+	Damaged error
 
 	text []byte
 }
@@ -49,11 +52,13 @@ func Read(rootDir string, name Name) (File, error) {
 		return f, err
 	}
 	if len(f.text) > maxSize {
-		f.Author, err = Kubelet, fmt.Errorf("%w: it is larger than %d MiB", ErrUnknown, maxSize>>20)
+		err = fmt.Errorf("%w: it is larger than %d MiB", ErrDamaged, maxSize>>20)
 	} else {
 		f.Entries, f.Author, err = decode(f.text)
 	}
-	if err != nil {
+	if errors.Is(err, ErrDamaged) {
+		f.Damaged = fmt.Errorf("%s: %w", f.Path, err)
+	} else if err != nil {
 		f.Unknown = fmt.Errorf("%s: %w", f.Path, err)
 	}
 	return f, nil
@@ -61,6 +66,12 @@ func Read(rootDir string, name Name) (File, error) {
 
 // Digest tells one content from another, in any format.
 func (f File) Digest() string { return fmt.Sprintf("%x", sha256.Sum256(f.text)) }
+
+// SetAside renames a damaged file, and returns the name under which it is kept.
+func (f File) SetAside(now time.Time) (string, error) {
+	kept := f.Path + ".damaged-" + now.UTC().Format("20060102T150405.000Z")
+	return kept, os.Rename(f.Path, kept)
+}
 
 // Replace leaves either the old content or the new, whenever it is cut short. It
 // writes nothing if they are the same.
