@@ -35,6 +35,9 @@ type FolderOptions struct {
 	// Known has the static pods that an earlier run of the daemon was given. One
 	// whose file has gone bad in the meantime is kept.
 	Known []*v1.Pod
+	// DryRun, if set, is asked once about each pod that is new or edited. An error
+	// makes its file a bad one.
+	DryRun func(context.Context, *v1.Pod) error
 	// OnChange gets all static pods: once at the start, even if there are none,
 	// and then whenever they differ. They must not be changed.
 	OnChange func([]*v1.Pod)
@@ -44,8 +47,9 @@ type FolderOptions struct {
 // Folder follows the manifests of static pods.
 type Folder struct {
 	opts     FolderOptions
-	byFile   map[string]*v1.Pod // the last good pod of each file
-	problems map[string]string  // those already logged, by file
+	byFile   map[string]*v1.Pod  // the last good pod of each file
+	problems map[string]string   // those already logged, by file
+	dryRuns  map[types.UID]error // the results for the files as they were last read
 	watching []string
 }
 
@@ -96,7 +100,7 @@ func (f *Folder) Run(ctx context.Context) {
 			if watcher != nil {
 				f.watch(watcher)
 			}
-			if now := f.read(); first || !slices.Equal(now, pods) {
+			if now := f.read(ctx); first || !slices.Equal(now, pods) {
 				first, pods = false, now
 				f.opts.OnChange(pods)
 			}
@@ -133,7 +137,9 @@ func (f *Folder) watch(watcher *fsnotify.Watcher) {
 
 // read returns the pods in the order of their files' names. A pod that has not
 // changed is the same pointer as before.
-func (f *Folder) read() []*v1.Pod {
+func (f *Folder) read(ctx context.Context) []*v1.Pod {
+	ctx, cancel := context.WithTimeout(ctx, dryRunTimeout)
+	defer cancel()
 	problems := map[string]string{}
 	report := func(file string, err error) {
 		if problems[file] = err.Error(); problems[file] != f.problems[file] {
@@ -151,12 +157,20 @@ func (f *Folder) read() []*v1.Pod {
 
 	var pods []*v1.Pod
 	byFile, byName := map[string]*v1.Pod{}, map[types.NamespacedName]string{}
+	dryRuns := map[types.UID]error{}
 	for _, file := range files {
 		pod, err := readManifest(file, f.opts.NodeName, time.Now())
+		last := f.byFile[file]
+		switch {
+		case err != nil:
+		case last != nil && content(last) == content(pod):
+			pod = last
+		default:
+			err = f.dryRun(ctx, pod)
+			dryRuns[pod.UID] = err
+		}
 		if err != nil {
 			report(file, err)
-		}
-		if last := f.byFile[file]; err != nil || last != nil && content(last) == content(pod) {
 			pod = last
 		}
 		if pod == nil {
@@ -169,8 +183,16 @@ func (f *Folder) read() []*v1.Pod {
 		byFile[file], byName[nameOf(pod)] = pod, file
 		pods = append(pods, pod)
 	}
-	f.byFile, f.problems = byFile, problems
+	f.byFile, f.problems, f.dryRuns = byFile, problems, dryRuns
 	return pods
+}
+
+// dryRun asks only once, so that a refusal stands while the apiserver is away.
+func (f *Folder) dryRun(ctx context.Context, pod *v1.Pod) error {
+	if err, asked := f.dryRuns[pod.UID]; asked || f.opts.DryRun == nil {
+		return err
+	}
+	return f.opts.DryRun(ctx, pod)
 }
 
 // manifestFiles leaves out folders, hidden files and editors' leavings.

@@ -2,6 +2,8 @@ package static
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -9,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -44,8 +47,8 @@ func TestFolderSkipsWhatIsNoManifest(t *testing.T) {
 	must(t, syscall.Mkfifo(filepath.Join(dir, "pipe"), 0o600))
 	var log bytes.Buffer
 	f := NewFolder(FolderOptions{Path: dir, NodeName: "lab", Log: slog.New(slog.NewTextHandler(&log, nil))})
-	f.read()
-	equal(t, "pods", names(f.read()), "a")
+	f.read(t.Context())
+	equal(t, "pods", names(f.read(t.Context())), "a")
 	for _, complaint := range []string{"already described", "larger than", "not a regular file"} {
 		equal(t, "complaints of "+complaint, strings.Count(log.String(), complaint), 1)
 	}
@@ -56,13 +59,44 @@ func TestBadFileKeepsItsPod(t *testing.T) {
 	must(t, os.WriteFile(file, []byte(web), 0o600))
 	opts := FolderOptions{Path: file, NodeName: "lab", Log: slog.New(slog.DiscardHandler)}
 	f := NewFolder(opts)
-	opts.Known = f.read()
+	opts.Known = f.read(t.Context())
 	equal(t, "pods", names(opts.Known), "web")
 	must(t, os.WriteFile(file, nil, 0o600))
-	equal(t, "pods of an emptied file", f.read(), opts.Known)
-	equal(t, "pods after a restart", NewFolder(opts).read(), opts.Known)
+	equal(t, "pods of an emptied file", f.read(t.Context()), opts.Known)
+	equal(t, "pods after a restart", NewFolder(opts).read(t.Context()), opts.Known)
 	must(t, os.Remove(file))
-	equal(t, "pods of no file", names(f.read()), "")
+	equal(t, "pods of no file", names(f.read(t.Context())), "")
+}
+
+func TestARefusalStandsUntilTheFileChanges(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "web.yaml")
+	var answer error
+	f := NewFolder(FolderOptions{
+		Path: file, NodeName: "lab", Log: slog.New(slog.DiscardHandler), DryRun: func(context.Context, *v1.Pod) error { return answer },
+	})
+	must(t, os.WriteFile(file, named("good"), 0o600))
+	equal(t, "pods", names(f.read(t.Context())), "good")
+	answer = errors.New("invalid")
+	must(t, os.WriteFile(file, named("bad"), 0o600))
+	equal(t, "pods after a bad edit", names(f.read(t.Context())), "good")
+	answer = nil // as when the apiserver is away
+	equal(t, "pods when it is read again", names(f.read(t.Context())), "good")
+	must(t, os.WriteFile(file, named("better"), 0o600))
+	equal(t, "pods after another edit", names(f.read(t.Context())), "better")
+}
+
+func TestASilentAPIServerDelaysPodsOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		for _, name := range []string{"a", "b", "c"} {
+			must(t, os.WriteFile(filepath.Join(dir, name), named(name), 0o600))
+		}
+		silent := func(ctx context.Context, _ *v1.Pod) error { <-ctx.Done(); return nil }
+		f, began := NewFolder(FolderOptions{Path: dir, NodeName: "lab", Log: slog.New(slog.DiscardHandler), DryRun: silent}), time.Now()
+		equal(t, "pods", names(f.read(t.Context())), "a b c")
+		f.read(t.Context())
+		equal(t, "the wait", time.Since(began), dryRunTimeout)
+	})
 }
 
 func TestFolderIsWatched(t *testing.T) {

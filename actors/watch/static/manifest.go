@@ -38,8 +38,8 @@ func IsStatic(pod *v1.Pod) bool {
 	return pod.ResourceVersion == "" && pod.Annotations[sourceAnnotation] == "file"
 }
 
-// MirrorOf returns the UID of the static pod that a mirror pod shows, and false
-// for any other pod.
+// MirrorOf returns the UID of the static pod that a mirror pod claims to show, and
+// false for any other pod. Whoever creates a pod can put any UID there.
 func MirrorOf(pod *v1.Pod) (types.UID, bool) {
 	hash, ok := pod.Annotations[v1.MirrorPodAnnotationKey]
 	return types.UID(hash), ok

@@ -1,159 +1,144 @@
 package static
 
 import (
-	"maps"
+	"fmt"
+	"math"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// checker collects what is wrong with a pod that no apiserver has seen. It
-// covers what the node relies on: names that end up in paths, values that the
-// pod's actor branches on, and references that a static pod may not make.
-type checker struct{ problems field.ErrorList }
+// checker collects what is wrong with a pod that no apiserver has seen. It has the
+// API's rules for the fields that the node acts on, and refuses the references that
+// a static pod may not make. The other rules are left to DryRun.
+type checker struct {
+	spec     *v1.PodSpec
+	problems field.ErrorList
+
+	containers, volumes map[string]bool // the names that are taken
+}
 
 func validate(pod *v1.Pod) error {
-	c := checker{apivalidation.ValidateObjectMeta(&pod.ObjectMeta, true, apivalidation.NameIsDNSSubdomain, field.NewPath("metadata"))}
 	spec, at := &pod.Spec, field.NewPath("spec")
+	c := &checker{spec: spec, containers: map[string]bool{}, volumes: map[string]bool{}}
+	c.add(apivalidation.ValidateObjectMeta(&pod.ObjectMeta, true, apivalidation.NameIsDNSSubdomain, field.NewPath("metadata"))...)
 
-	oneOf(&c, at.Child("restartPolicy"), spec.RestartPolicy, v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
-	oneOf(&c, at.Child("dnsPolicy"), spec.DNSPolicy, v1.DNSClusterFirst, v1.DNSClusterFirstWithHostNet, v1.DNSDefault, v1.DNSNone)
+	oneOf(c, at.Child("restartPolicy"), spec.RestartPolicy, v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
 	c.require(len(spec.Containers) > 0, at.Child("containers"))
-	c.require(spec.DNSPolicy != v1.DNSNone || spec.DNSConfig != nil, at.Child("dnsConfig"))
 	c.forbid(len(spec.EphemeralContainers) > 0, at.Child("ephemeralContainers"), "a pod cannot start with them")
 	c.noReference(spec.ServiceAccountName != "", at.Child("serviceAccountName"))
 	c.noReference(len(spec.ImagePullSecrets) > 0, at.Child("imagePullSecrets"))
 	c.noReference(len(spec.ResourceClaims) > 0, at.Child("resourceClaims"))
+	within(c, at.Child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, math.MaxInt32)
+	c.placement(at)
+	c.dns(at)
+	c.podSecurity(at)
+	c.podResources(at)
+
+	for i, v := range spec.Volumes {
+		c.name(at.Child("volumes").Index(i), v.Name, c.volumes)
+		c.volume(at.Child("volumes").Index(i), &v.VolumeSource)
+	}
+	for i := range spec.InitContainers {
+		c.initContainer(at.Child("initContainers").Index(i), &spec.InitContainers[i])
+	}
+	bound := map[v1.ContainerPort]bool{}
+	for i := range spec.Containers {
+		at := at.Child("containers").Index(i)
+		c.container(at, &spec.Containers[i], bound)
+		for j, port := range spec.Containers[i].Ports {
+			c.forbid(spec.HostNetwork && port.HostPort != port.ContainerPort,
+				at.Child("ports").Index(j).Child("hostPort"), "with hostNetwork it must equal containerPort")
+		}
+	}
+	return c.problems.ToAggregate()
+}
+
+// placement checks the fields by which the node admits a pod.
+func (c *checker) placement(at *field.Path) {
+	c.add(metavalidation.ValidateLabels(c.spec.NodeSelector, at.Child("nodeSelector"))...)
+	c.forbid(len(c.spec.SchedulingGates) > 0, at.Child("schedulingGates"), "a static pod is not scheduled")
+	if c.spec.OS != nil {
+		oneOf(c, at.Child("os", "name"), c.spec.OS.Name, v1.Linux, v1.Windows)
+	}
+	if name := c.spec.PriorityClassName; name != "" {
+		c.subdomain(at.Child("priorityClassName"), name)
+	}
+	if name := c.spec.RuntimeClassName; name != nil {
+		c.subdomain(at.Child("runtimeClassName"), *name)
+	}
+	for i, t := range c.spec.Tolerations {
+		at := at.Child("tolerations").Index(i)
+		exists := t.Operator == v1.TolerationOpExists
+		c.forbid(t.Key == "" && !exists, at.Child("operator"), "with no key it must be Exists")
+		c.forbid(t.Value != "" && exists, at.Child("value"), "the operator Exists takes none")
+		if t.Effect != "" {
+			oneOf(c, at.Child("effect"), t.Effect, v1.TaintEffectNoSchedule, v1.TaintEffectPreferNoSchedule, v1.TaintEffectNoExecute)
+		}
+	}
+	for i, gate := range c.spec.ReadinessGates {
+		c.add(metavalidation.ValidateLabelName(string(gate.ConditionType), at.Child("readinessGates").Index(i).Child("conditionType"))...)
+	}
+}
+
+// dns checks what goes into the pod's hosts file and resolv.conf.
+func (c *checker) dns(at *field.Path) {
+	spec := c.spec
+	oneOf(c, at.Child("dnsPolicy"), spec.DNSPolicy, v1.DNSClusterFirst, v1.DNSClusterFirstWithHostNet, v1.DNSDefault, v1.DNSNone)
 	if spec.Hostname != "" {
 		c.label(at.Child("hostname"), spec.Hostname)
 	}
 	if spec.Subdomain != "" {
 		c.label(at.Child("subdomain"), spec.Subdomain)
 	}
-	if spec.Resources != nil {
-		c.resources(at.Child("resources"), spec.Resources)
-	}
-	c.seccomp(at.Child("securityContext"), spec.SecurityContext.SeccompProfile)
-
-	volumes, containers := map[string]bool{}, map[string]bool{}
-	for i, v := range spec.Volumes {
-		c.name(at.Child("volumes").Index(i), v.Name, volumes)
-		c.volume(at.Child("volumes").Index(i), &v.VolumeSource)
-	}
-	for i := range spec.InitContainers {
-		c.container(at.Child("initContainers").Index(i), &spec.InitContainers[i], containers, volumes)
-	}
-	for i := range spec.Containers {
-		c.container(at.Child("containers").Index(i), &spec.Containers[i], containers, volumes)
-	}
-	return c.problems.ToAggregate()
-}
-
-func (c *checker) container(at *field.Path, container *v1.Container, names, volumes map[string]bool) {
-	c.name(at, container.Name, names)
-	c.require(strings.TrimSpace(container.Image) != "", at.Child("image"))
-	oneOf(c, at.Child("imagePullPolicy"), container.ImagePullPolicy, v1.PullAlways, v1.PullIfNotPresent, v1.PullNever)
-	c.resources(at.Child("resources"), &container.Resources)
-	if container.SecurityContext != nil {
-		c.seccomp(at.Child("securityContext"), container.SecurityContext.SeccompProfile)
-	}
-
-	c.noReference(len(container.EnvFrom) > 0, at.Child("envFrom"))
-	for i, env := range container.Env {
-		at := at.Child("env").Index(i)
-		c.invalid(at.Child("name"), env.Name, validation.IsRelaxedEnvVarName(env.Name)...)
-		from := env.ValueFrom
-		c.noReference(from != nil && (from.ConfigMapKeyRef != nil || from.SecretKeyRef != nil), at.Child("valueFrom"))
-	}
-	for i, port := range container.Ports {
-		at := at.Child("ports").Index(i)
-		c.invalid(at.Child("containerPort"), port.ContainerPort, validation.IsValidPortNum(int(port.ContainerPort))...)
-		c.invalid(at.Child("hostPort"), port.HostPort, validation.IsInRange(int(port.HostPort), 0, 65535)...)
-		oneOf(c, at.Child("protocol"), port.Protocol, v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP)
-	}
-	for i, mount := range container.VolumeMounts {
-		at := at.Child("volumeMounts").Index(i)
-		if !volumes[mount.Name] {
-			c.problems = append(c.problems, field.NotFound(at.Child("name"), mount.Name))
+	for i, alias := range spec.HostAliases {
+		at := at.Child("hostAliases").Index(i)
+		c.ip(at.Child("ip"), alias.IP)
+		for j, name := range alias.Hostnames {
+			c.subdomain(at.Child("hostnames").Index(j), name)
 		}
-		c.require(mount.MountPath != "", at.Child("mountPath"))
-		c.beneath(at.Child("subPath"), mount.SubPath)
-		c.beneath(at.Child("subPathExpr"), mount.SubPathExpr)
-		bidirectional := mount.MountPropagation != nil && *mount.MountPropagation == v1.MountPropagationBidirectional
-		c.forbid(bidirectional && !privileged(container), at.Child("mountPropagation"), "Bidirectional needs a privileged container")
 	}
-	c.probe(at.Child("startupProbe"), container.StartupProbe)
-	c.probe(at.Child("livenessProbe"), container.LivenessProbe)
-	c.probe(at.Child("readinessProbe"), container.ReadinessProbe)
-}
 
-func privileged(c *v1.Container) bool {
-	return c.SecurityContext != nil && c.SecurityContext.Privileged != nil && *c.SecurityContext.Privileged
-}
-
-func (c *checker) probe(at *field.Path, p *v1.Probe) {
-	if p == nil {
+	config, at := spec.DNSConfig, at.Child("dnsConfig")
+	c.require(spec.DNSPolicy != v1.DNSNone || config != nil && len(config.Nameservers) > 0, at.Child("nameservers"))
+	if config == nil {
 		return
 	}
-	c.forbid(p.ProbeHandler == v1.ProbeHandler{}, at, "it needs one of exec, httpGet, tcpSocket and grpc")
-	c.forbid(min(p.InitialDelaySeconds, p.TimeoutSeconds, p.PeriodSeconds, p.SuccessThreshold, p.FailureThreshold) < 0,
-		at, "its times and thresholds cannot be negative")
-}
-
-func (c *checker) resources(at *field.Path, r *v1.ResourceRequirements) {
-	// After defaulting, every limit has a request.
-	for _, name := range slices.Sorted(maps.Keys(r.Requests)) {
-		request, at := r.Requests[name], at.Child("requests").Key(string(name))
-		limit, limited := r.Limits[name]
-		c.forbid(request.Sign() < 0, at, "it cannot be negative")
-		c.forbid(limited && request.Cmp(limit) > 0, at, "it cannot exceed the limit")
+	c.forbid(len(config.Nameservers) > 3, at.Child("nameservers"), "there can be at most 3")
+	for i, server := range config.Nameservers {
+		c.ip(at.Child("nameservers").Index(i), server)
 	}
-}
-
-func (c *checker) seccomp(at *field.Path, profile *v1.SeccompProfile) {
-	if profile != nil && profile.Type == v1.SeccompProfileTypeLocalhost {
-		at := at.Child("seccompProfile", "localhostProfile")
-		if c.require(profile.LocalhostProfile != nil, at); profile.LocalhostProfile != nil {
-			c.beneath(at, *profile.LocalhostProfile)
+	for i, domain := range config.Searches {
+		if domain != "." {
+			c.invalid(at.Child("searches").Index(i), domain, validation.IsDNS1123SubdomainWithUnderscore(strings.TrimSuffix(domain, "."))...)
 		}
 	}
+	for i, option := range config.Options {
+		c.require(option.Name != "", at.Child("options").Index(i).Child("name"))
+	}
 }
 
-func (c *checker) volume(at *field.Path, v *v1.VolumeSource) {
-	c.noReference(v.ConfigMap != nil, at.Child("configMap"))
-	c.noReference(v.Secret != nil, at.Child("secret"))
-	c.noReference(v.PersistentVolumeClaim != nil, at.Child("persistentVolumeClaim"))
-	c.noReference(v.Ephemeral != nil, at.Child("ephemeral"))
-	c.noReference(v.CSI != nil, at.Child("csi"))
-	if v.Projected != nil {
-		for i, source := range v.Projected.Sources {
-			source.DownwardAPI = nil
-			c.noReference(source != v1.VolumeProjection{}, at.Child("projected", "sources").Index(i))
-		}
-	}
-	if v.HostPath != nil {
-		c.require(v.HostPath.Path != "", at.Child("hostPath", "path"))
-	}
-	for _, item := range downwardItems(v) {
-		at := at.Child("downwardAPI", "items", "path")
-		c.require(item.Path != "", at)
-		c.beneath(at, item.Path)
-		c.forbid(strings.HasPrefix(item.Path, ".."), at, "names that start with .. are the volume's own")
-	}
+func (c *checker) add(problems ...*field.Error) { c.problems = append(c.problems, problems...) }
+
+func (c *checker) ip(at *field.Path, value string) {
+	c.add(validation.IsValidIPForLegacyField(at, value, false, nil)...)
+}
+
+func (c *checker) subdomain(at *field.Path, value string) {
+	c.invalid(at, value, validation.IsDNS1123Subdomain(value)...)
 }
 
 // name checks the name of a container or volume, and adds it to taken.
 func (c *checker) name(at *field.Path, name string, taken map[string]bool) {
 	c.label(at.Child("name"), name)
-	if taken[name] {
-		c.problems = append(c.problems, field.Duplicate(at.Child("name"), name))
-	}
-	taken[name] = true
+	unique(c, at.Child("name"), name, taken)
 }
 
 func (c *checker) label(at *field.Path, value string) {
@@ -169,19 +154,19 @@ func (c *checker) beneath(at *field.Path, path string) {
 
 func (c *checker) invalid(at *field.Path, value any, reasons ...string) {
 	for _, reason := range reasons {
-		c.problems = append(c.problems, field.Invalid(at, value, reason))
+		c.add(field.Invalid(at, value, reason))
 	}
 }
 
 func (c *checker) require(present bool, at *field.Path) {
 	if !present {
-		c.problems = append(c.problems, field.Required(at, ""))
+		c.add(field.Required(at, ""))
 	}
 }
 
 func (c *checker) forbid(wrong bool, at *field.Path, reason string) {
 	if wrong {
-		c.problems = append(c.problems, field.Forbidden(at, reason))
+		c.add(field.Forbidden(at, reason))
 	}
 }
 
@@ -191,6 +176,38 @@ func (c *checker) noReference(refers bool, at *field.Path) {
 
 func oneOf[T ~string](c *checker, at *field.Path, value T, allowed ...T) {
 	if !slices.Contains(allowed, value) {
-		c.problems = append(c.problems, field.NotSupported(at, value, allowed))
+		c.add(field.NotSupported(at, value, allowed))
 	}
+}
+
+func oneOfIfSet[T ~string](c *checker, at *field.Path, value *T, allowed ...T) {
+	if value != nil {
+		oneOf(c, at, *value, allowed...)
+	}
+}
+
+// within checks an optional number against inclusive bounds.
+func within[T int32 | int64](c *checker, at *field.Path, value *T, least, most T) {
+	if value != nil && (*value < least || *value > most) {
+		c.invalid(at, *value, fmt.Sprintf("must be from %d to %d", least, most))
+	}
+}
+
+// unique adds a value to taken, which must not have it yet.
+func unique[T comparable](c *checker, at *field.Path, value T, taken map[T]bool) {
+	if taken[value] {
+		c.add(field.Duplicate(at, value))
+	}
+	taken[value] = true
+}
+
+// exactlyOne checks one of the API's unions, whose members are all pointers.
+func exactlyOne[T v1.ProbeHandler | v1.LifecycleHandler | v1.EnvVarSource | v1.VolumeSource](c *checker, at *field.Path, union T, members string) {
+	set := 0
+	for _, member := range reflect.ValueOf(union).Fields() {
+		if !member.IsNil() {
+			set++
+		}
+	}
+	c.forbid(set != 1, at, "it needs exactly one "+members)
 }
