@@ -17,6 +17,7 @@ import (
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/metrics"
+	"github.com/resizelet/resizelet/metrics/report"
 )
 
 // Options are what is known from the daemon's first moment.
@@ -38,6 +39,7 @@ type Parts struct {
 	Router interface {
 		Resync(types.UID)
 		SetPaused(bool)
+		RelistFailure() *report.Health
 	}
 	Usage interface {
 		Counters(context.Context, *roster.Pod) (stats.PodCounters, bool)

@@ -60,6 +60,9 @@ func (a *Admin) node(s survey) report.Node {
 		Runtime: a.peers[metrics.Runtime].read(), API: a.peers[metrics.API].read(), Store: a.peers[metrics.Store].read(),
 		Settings: a.settings.read(), NeedRestart: *a.needRestart.Load(),
 	}
+	if s.parts != nil && n.Runtime.OK { // other calls may work while a list of everything does not
+		n.Runtime = ptr.Deref(s.parts.Router.RelistFailure(), n.Runtime)
+	}
 	for _, pod := range s.pods {
 		if pod.Sizing.State != report.Ended {
 			n.Pods++

@@ -45,30 +45,23 @@ func describe(pod *v1.Pod, source plan.Source, reported *v1.Pod, before *plan.De
 // Seen takes a pod that the API has added or changed.
 func (r *Router) Seen(pod *v1.Pod) {
 	r.inbox.Put(subject{podTopic, string(pod.UID)}, func() {
-		uid, mirror := static.MirrorOf(pod)
-		if mirror {
-			r.mirrors[uid] = pod
-			r.opts.Mirrors.Seen(pod)
-		} else {
-			uid = pod.UID
-			r.api[uid] = pod
+		if key, mirror := mirrorKeyOf(pod); mirror {
+			r.mirrorSeen(key, pod)
+			return
 		}
+		r.api[pod.UID] = pod
 		// Go first runs the goroutine that was woken last, and that should be the pod's.
-		r.opts.Status.Seen(uid, pod)
+		r.opts.Status.Seen(pod.UID, pod)
 		// A pod that turns up after the list has never been on this node.
-		r.route(uid, r.listed && !mirror && len(pod.Status.ContainerStatuses) == 0)
+		r.route(pod.UID, r.listed && len(pod.Status.ContainerStatuses) == 0)
 	})
 }
 
 // Gone takes the last state of a pod that has left the API.
 func (r *Router) Gone(pod *v1.Pod) {
 	r.inbox.Put(subject{podTopic, string(pod.UID)}, func() {
-		if uid, mirror := static.MirrorOf(pod); mirror {
-			r.opts.Mirrors.Gone(pod.UID)
-			if known := r.mirrors[uid]; known != nil && known.UID == pod.UID {
-				delete(r.mirrors, uid)
-				r.opts.Status.Seen(uid, nil)
-			}
+		if key, mirror := mirrorKeyOf(pod); mirror {
+			r.mirrorGone(key, pod)
 			return
 		}
 		delete(r.api, pod.UID)
@@ -149,8 +142,8 @@ func (r *Router) checkSynced() {
 // route brings one pod's actor up to date, and starts it if need be.
 func (r *Router) route(uid types.UID, fresh bool) {
 	pod, reported := r.api[uid], r.api[uid]
-	if pod == nil {
-		pod, reported = r.static[uid], r.mirrors[uid]
+	if file := r.static[uid]; pod == nil && file != nil {
+		pod, reported = file, r.mirrors[staticKeyOf(file)]
 	}
 	route := r.routes[uid]
 	switch {

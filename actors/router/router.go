@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,6 +17,8 @@ import (
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/metrics/report"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -26,6 +29,8 @@ type Options struct {
 	Records map[types.UID]record.Pod
 	Claims  map[types.UID]ledger.Claim
 	Node    plan.Node
+	// NodeName is the subject of events about the runtime.
+	NodeName string
 
 	Runtime Runtime
 	// RelistPeriod is how often the runtime is listed in case an event was
@@ -54,6 +59,8 @@ type Router struct {
 	inbox  *mailbox.Keyed[subject, func()]
 	synced chan struct{}
 	pulse  mailbox.Pulse
+	// relistFailure is written by the one list that is running.
+	relistFailure atomic.Pointer[report.Health]
 
 	// Only the loop touches the rest.
 	life    context.Context // Run's, for the goroutines that the loop starts
@@ -61,7 +68,7 @@ type Router struct {
 	node    plan.Node
 	routes  map[types.UID]*route
 	api     map[types.UID]*v1.Pod // without the mirror pods
-	mirrors map[types.UID]*v1.Pod // by the UID of the static pod
+	mirrors map[staticKey]*v1.Pod // by the static pod that each claims to show
 	static  map[types.UID]*v1.Pod // nil until the files have been read
 	listed  bool                  // the API has given a consistent list
 	relist  relist
@@ -100,7 +107,7 @@ const (
 func New(opts Options) *Router {
 	return &Router{
 		opts: opts, inbox: mailbox.NewKeyed[subject, func()](), synced: make(chan struct{}), pulse: make(mailbox.Pulse), node: opts.Node,
-		routes: map[types.UID]*route{}, api: map[types.UID]*v1.Pod{}, mirrors: map[types.UID]*v1.Pod{},
+		routes: map[types.UID]*route{}, api: map[types.UID]*v1.Pod{}, mirrors: map[staticKey]*v1.Pod{},
 	}
 }
 
@@ -158,6 +165,9 @@ func (r *Router) start(origin plan.Origin) {
 	uid := origin.Pod.UID
 	actor := pod.New(r.opts.Pods, r.node, origin)
 	r.routes[uid] = &route{actor, origin.Desired}
+	if static.IsStatic(origin.Pod) {
+		r.opts.Status.Seen(uid, r.mirrors[staticKeyOf(origin.Pod)])
+	}
 	r.running.Go(func() {
 		actor.Run(r.life)
 		r.inbox.Put(subject{retiredTopic, string(uid)}, func() { r.retire(uid) })
@@ -167,6 +177,9 @@ func (r *Router) start(origin plan.Origin) {
 func (r *Router) retire(uid types.UID) {
 	if r.life.Err() != nil {
 		return // it has merely stopped
+	}
+	if static.IsStatic(r.routes[uid].desired.Pod) {
+		r.opts.Status.Seen(uid, nil)
 	}
 	delete(r.routes, uid)
 	r.opts.Pods.Roster.Remove(uid)

@@ -14,9 +14,14 @@ import (
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/metrics/report"
 )
 
-const relistRetry = time.Second
+const (
+	relistRetry, lastRelistRetry = time.Second, 10 * time.Second
+	// A runtime that restarts fails a list or two, which is worth no event.
+	firstEventFailure, failuresPerEvent = 3, 30
+)
 
 // Runtime is the part of the runtime's client that finds out what is whose.
 type Runtime interface {
@@ -95,20 +100,60 @@ type presence struct {
 
 // list tries until it succeeds or the router stops.
 func (r *Router) list() map[types.UID]*presence {
-	for {
-		sandboxes, err := r.opts.Runtime.ListPodSandbox(r.life, nil)
-		if err == nil {
-			var containers []*runtimeapi.Container
-			running := &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING}
-			if containers, err = r.opts.Runtime.ListContainers(r.life, &runtimeapi.ContainerFilter{State: running}); err == nil {
-				return byPod(sandboxes, containers)
+	for failures := 0; ; {
+		found, err := r.listOnce()
+		pause := relistRetry
+		switch {
+		case err == nil:
+			if r.relistFailure.Swap(nil) != nil {
+				r.opts.Log.Info("Listing the runtime works again")
 			}
+			return found
+		case r.life.Err() != nil:
+			return nil
+		case errors.Is(err, cri.ErrUnreachable): // the node's own check reports that
+		default:
+			failures++
+			r.listFailed(err, failures)
+			pause = min(time.Duration(failures)*relistRetry, lastRelistRetry)
 		}
-		if !timing.Sleep(r.life, relistRetry) {
+		if !timing.Sleep(r.life, pause) {
 			return nil
 		}
 	}
 }
+
+func (r *Router) listOnce() (map[types.UID]*presence, error) {
+	sandboxes, err := r.opts.Runtime.ListPodSandbox(r.life, nil)
+	if err != nil {
+		return nil, err
+	}
+	running := &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING}
+	containers, err := r.opts.Runtime.ListContainers(r.life, &runtimeapi.ContainerFilter{State: running})
+	if err != nil {
+		return nil, err
+	}
+	return byPod(sandboxes, containers), nil
+}
+
+// listFailed does not turn the node NotReady, which would have its pods evicted:
+// their own calls may all be working.
+func (r *Router) listFailed(err error, failures int) {
+	failure := report.Health{Since: time.Now(), Error: "listing its pods fails: " + err.Error()}
+	if before := r.relistFailure.Load(); before != nil {
+		failure.Since = before.Since
+	} else {
+		r.opts.Log.Error("Listing the runtime failed; retrying. Until it works, lost exits and orphaned pods go unnoticed", "err", err)
+	}
+	r.relistFailure.Store(&failure)
+	if failures%failuresPerEvent == firstEventFailure {
+		node := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: r.opts.NodeName, UID: types.UID(r.opts.NodeName)}
+		r.opts.Pods.Recorder.Eventf(node, v1.EventTypeWarning, "RelistFailed", "Cannot list the container runtime's pods: %v", err)
+	}
+}
+
+// RelistFailure says why and since when the runtime cannot be listed; nil if it can.
+func (r *Router) RelistFailure() *report.Health { return r.relistFailure.Load() }
 
 func byPod(sandboxes []*runtimeapi.PodSandbox, running []*runtimeapi.Container) map[types.UID]*presence {
 	found := map[types.UID]*presence{}

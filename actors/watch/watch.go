@@ -113,7 +113,5 @@ func shareSpec(pod, before *v1.Pod) {
 // markSource overrules what a pod says of its own origin. A static pod is
 // critical, so an owner who could claim to be one could displace other pods.
 func markSource(pod *v1.Pod) {
-	if _, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]; !mirror {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "kubernetes.io/config.source", "api")
-	}
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "kubernetes.io/config.source", "api")
 }

@@ -1,0 +1,48 @@
+package router
+
+import (
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/watch/static"
+)
+
+// staticKey pairs a static pod with its mirror pod. The UID alone would not do:
+// anyone who may create a pod can give it a mirror annotation with any UID.
+type staticKey struct {
+	namespace, name string
+	uid             types.UID
+}
+
+func staticKeyOf(pod *v1.Pod) staticKey { return staticKey{pod.Namespace, pod.Name, pod.UID} }
+
+// mirrorKeyOf names the static pod that a mirror pod claims to show.
+func mirrorKeyOf(pod *v1.Pod) (key staticKey, mirror bool) {
+	uid, mirror := static.MirrorOf(pod)
+	return staticKey{pod.Namespace, pod.Name, uid}, mirror
+}
+
+func (r *Router) mirrorSeen(key staticKey, mirror *v1.Pod) {
+	r.mirrors[key] = mirror
+	r.opts.Mirrors.Seen(mirror)
+	if r.hasStaticRoute(key) {
+		r.opts.Status.Seen(key.uid, mirror)
+		r.route(key.uid, false)
+	}
+}
+
+func (r *Router) mirrorGone(key staticKey, mirror *v1.Pod) {
+	r.opts.Mirrors.Gone(mirror.UID)
+	if known := r.mirrors[key]; known == nil || known.UID != mirror.UID {
+		return
+	}
+	delete(r.mirrors, key)
+	if r.hasStaticRoute(key) {
+		r.opts.Status.Seen(key.uid, nil)
+	}
+}
+
+func (r *Router) hasStaticRoute(key staticKey) bool {
+	route := r.routes[key.uid]
+	return route != nil && static.IsStatic(route.desired.Pod) && staticKeyOf(route.desired.Pod) == key
+}
