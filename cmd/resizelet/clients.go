@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
@@ -16,10 +17,12 @@ import (
 )
 
 // clients are the node's ways into the API. All that is done for pods shares the
-// configured rate. Events, and reviews of who calls the node, each have their own,
-// so that a flood of either cannot hold up a pod.
+// configured rate, in which calls about the pods themselves go ahead of those for
+// the objects that they refer to. Events, and reviews of who calls the node, each
+// have their own, so that a flood of either cannot hold up a pod.
 type clients struct {
 	core    *corev1.CoreV1Client
+	objects *corev1.CoreV1Client
 	classes *nodev1.NodeV1Client
 	limiter limiter
 	events  *corev1.CoreV1Client
@@ -29,14 +32,16 @@ type clients struct {
 
 func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
 	c.limiter = newLimiter(api.QPS, api.Burst)
-	forPods, forEvents := rest.CopyConfig(api), rest.CopyConfig(api)
-	forPods.RateLimiter, forEvents.RateLimiter = c.limiter, newLimiter(float32(events.QPS), int(events.Burst))
-	var errs [5]error
+	forPods, forObjects, forEvents := rest.CopyConfig(api), rest.CopyConfig(api), rest.CopyConfig(api)
+	forPods.RateLimiter, forObjects.RateLimiter = c.limiter, c.limiter.lowPriority()
+	forEvents.RateLimiter = newLimiter(float32(events.QPS), int(events.Burst))
+	var errs [6]error
 	c.core, errs[0] = corev1.NewForConfig(forPods)
-	c.classes, errs[1] = nodev1.NewForConfig(forPods)
+	c.classes, errs[1] = nodev1.NewForConfig(forObjects)
 	c.events, errs[2] = corev1.NewForConfig(forEvents)
 	c.authn, errs[3] = authenticationv1.NewForConfig(api)
 	c.authz, errs[4] = authorizationv1.NewForConfig(api)
+	c.objects, errs[5] = corev1.NewForConfig(forObjects)
 	if err := errors.Join(errs[:]...); err != nil {
 		return c, fmt.Errorf("make the API clients: %w", err)
 	}
@@ -62,4 +67,25 @@ func (l limiter) Stop()                          {}
 // spare reports whether more than half of the burst is unused.
 func (l limiter) spare() bool {
 	return l.bucket.Limit() == rate.Inf || l.bucket.Tokens() > float64(l.bucket.Burst())/2
+}
+
+// lowPriority draws on the same tokens, but its callers reserve them one at a time.
+// However many wait, a caller of l has at most one of them ahead of it.
+func (l limiter) lowPriority() lowPriorityLimiter {
+	return lowPriorityLimiter{l, semaphore.NewWeighted(1)}
+}
+
+type lowPriorityLimiter struct {
+	limiter
+	turn *semaphore.Weighted
+}
+
+func (l lowPriorityLimiter) Accept() { _ = l.Wait(context.Background()) } // only a context can fail it
+
+func (l lowPriorityLimiter) Wait(ctx context.Context) error {
+	if err := l.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer l.turn.Release(1)
+	return l.limiter.Wait(ctx)
 }
