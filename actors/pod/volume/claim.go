@@ -4,10 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +19,9 @@ import (
 // bindingsPlugin holds the one thing that the kubelet's folders do not say: which
 // volume a claim is bound to. The kubelet ignores it, and removes it with the pod.
 const bindingsPlugin = "resizelet~claim"
+
+// gidAnnotation names a group that every pod which uses a persistent volume joins.
+const gidAnnotation = "pv.beta.kubernetes.io/gid"
 
 // claim finds the persistent volume behind a claim, and leaves the rest to the
 // driver for that volume's kind.
@@ -34,6 +38,7 @@ type binding struct {
 	Name         string                    `json:"name"`
 	Source       v1.PersistentVolumeSource `json:"source"`
 	MountOptions []string                  `json:"mountOptions,omitempty"`
+	GID          *int64                    `json:"gid,omitempty"`
 }
 
 func claimName(pod *v1.Pod, vol *v1.Volume) string {
@@ -65,13 +70,46 @@ func (c claim) driverFor(b binding) (driver, error) {
 
 func (c claim) recordPath() string { return c.dir.join(pluginsFolder, bindingsPlugin, c.vol.Name) }
 
-// recorded takes a damaged record for none.
+// readRecord takes a damaged record for none.
+func (c claim) readRecord() (b binding, found bool) {
+	data, err := os.ReadFile(c.recordPath())
+	found = err == nil && json.Unmarshal(data, &b) == nil
+	return b, found
+}
+
 func (c claim) recorded() (driver, error) {
-	var b binding
-	if data, err := os.ReadFile(c.recordPath()); err != nil || json.Unmarshal(data, &b) != nil {
+	b, found := c.readRecord()
+	if !found {
 		return nil, errNotSetUp
 	}
 	return c.driverFor(b)
+}
+
+// SupplementalGroups returns the groups that the pod's persistent volumes give
+// it beside those in its spec, after a Sync that was Ready.
+func (m *Manager) SupplementalGroups(pod *v1.Pod) (gids []int64) {
+	var asked []int64
+	if sc := pod.Spec.SecurityContext; sc != nil {
+		asked = sc.SupplementalGroups
+	}
+	for _, vol := range used(pod) {
+		d, _ := m.driverFor(pod, vol) // Sync has reported the error
+		if c, ok := d.(claim); ok {
+			if b, found := c.readRecord(); found && b.GID != nil && !slices.Contains(asked, *b.GID) {
+				gids = append(gids, *b.GID)
+			}
+		}
+	}
+	slices.Sort(gids)
+	return slices.Compact(gids)
+}
+
+// gidOf passes over a value that is no group ID, as the kubelet does.
+func gidOf(pv *v1.PersistentVolume) *int64 {
+	if gid, err := strconv.ParseInt(pv.Annotations[gidAnnotation], 10, 64); err == nil && gid >= 0 && gid < math.MaxUint32 {
+		return &gid
+	}
+	return nil
 }
 
 func (c claim) locate() (site, error) {
@@ -146,97 +184,5 @@ func (c claim) resolve(ctx context.Context) (binding, error) {
 			return binding{}, fmt.Errorf("the node affinity of PersistentVolume %q excludes this node", pv.Name)
 		}
 	}
-	return binding{pv.Name, pv.Spec.PersistentVolumeSource, pv.Spec.MountOptions}, nil
-}
-
-// local is a folder of the host, bind-mounted into the pod's own.
-type local struct {
-	dir podDir
-	binding
-	readOnly bool
-}
-
-func (l local) path() string { return l.dir.volume(Local, l.Name) }
-
-// unfinished is a file that exists while set-up runs. It marks that, and not the
-// end, so that a mount of the kubelet's counts as done.
-func (l local) unfinished() string {
-	return l.dir.join(pluginsFolder, bindingsPlugin, l.Name+"~unfinished")
-}
-
-func (l local) locate() (site, error) {
-	if !isMounted(l.path()) || exists(l.unfinished()) {
-		return site{}, errNotSetUp
-	}
-	return site{kind: Local, path: l.path(), name: l.Name}, nil
-}
-
-func (l local) sync(ctx context.Context, in Input) (Result, error) {
-	_, err := l.locate()
-	if err != nil {
-		err = l.setUp(ctx, in.Pod)
-	}
-	return Result{Ready: err == nil}, err
-}
-
-func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
-	source := l.Source.Local.Path
-	if err := checkHostPath(source); err != nil {
-		return err
-	}
-	info, err := os.Stat(source)
-	switch {
-	case err != nil:
-		return err
-	case info.Mode().Type() == fs.ModeDevice:
-		return &UnsupportedError{fmt.Sprintf("a block device as spec.local.path of PersistentVolume %q", l.Name)}
-	case !info.IsDir():
-		return fmt.Errorf("%s is not a directory", source)
-	}
-	if err := touch(l.unfinished(), 0o600); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(l.path(), folderMode); err != nil {
-		return err
-	}
-	if !isMounted(l.path()) {
-		if err := bind(source, l.path()); err != nil {
-			return err
-		}
-	}
-	options := l.MountOptions
-	if l.readOnly {
-		options = append(slices.Clone(options), "ro")
-	}
-	if err := restrict(l.path(), options); err != nil {
-		return err
-	}
-	if !slices.Contains(options, "ro") && l.needsGroup(pod, info) {
-		if err := giveToGroup(ctx, l.path(), fsGroup(pod)); err != nil {
-			return err
-		}
-	}
-	return os.Remove(l.unfinished())
-}
-
-func (l local) needsGroup(pod *v1.Pod, root fs.FileInfo) bool {
-	gid := fsGroup(pod)
-	if gid == noID {
-		return false
-	}
-	policy := pod.Spec.SecurityContext.FSGroupChangePolicy
-	if policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && belongsTo(root, gid) {
-		return false
-	}
-	// A pod that is using the volume keeps the group that it was given.
-	return root.Mode()&fs.ModeSetgid == 0 || !l.usedByAnother()
-}
-
-func (l local) usedByAnother() bool {
-	pods := filepath.Dir(string(l.dir))
-	entries, _ := os.ReadDir(pods)
-	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
-		other := podDir(filepath.Join(pods, e.Name()))
-		return other != l.dir && isMounted(other.volume(Local, l.Name))
-	})
+	return binding{pv.Name, pv.Spec.PersistentVolumeSource, pv.Spec.MountOptions, gidOf(pv)}, nil
 }

@@ -3,12 +3,15 @@ package volume
 import (
 	"errors"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 const claimVolume = "name: v, persistentVolumeClaim: {claimName: data}"
@@ -113,4 +116,56 @@ func TestFSGroup(t *testing.T) {
 
 	use("fourth", "fsGroup: 9")
 	n.wantStat(data+"/file", "660 0:9")
+}
+
+func TestFSGroupOnAReadOnlyFileSystem(t *testing.T) {
+	n, data := newClaim(t)
+	n.must(bind(data, data))
+	n.must(restrict(data, []string{"ro"}))
+	pod := newPod("p", claimVolume)
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(9))}
+	n.wantStat(n.sync(pod)+"/file", "644 0:0")
+	n.remove(pod)
+}
+
+func TestFSGroupPassesOverAnImmutableFile(t *testing.T) {
+	const immutable = 0x10 // FS_IMMUTABLE_FL
+	n, data := newClaim(t)
+	n.write(data+"/other", "")
+	file, err := os.Open(data + "/file")
+	n.must(err)
+	defer func() { _ = file.Close() }()
+	if err := unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, immutable); err != nil {
+		t.Skipf("this kernel makes no file on a tmpfs immutable: %v", err)
+	}
+	pod := newPod("p", claimVolume)
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(9))}
+	n.sync(pod)
+	n.wantStat(data+"/file", "644 0:0")
+	n.wantStat(data+"/other", "664 0:9")
+}
+
+func TestVolumeWithTheLongestName(t *testing.T) {
+	n, _ := newClaim(t)
+	n.api.volume.Name = strings.Repeat("n", validation.DNS1123SubdomainMaxLength)
+	pod := newPod("p", claimVolume)
+	addMount(pod, "name: v, mountPath: /file, subPath: file")
+	n.sync(pod)
+	n.wantFile(n.mounts(pod)[1].GetHostPath(), "kept")
+	n.remove(pod)
+}
+
+func TestSupplementalGroups(t *testing.T) {
+	for value, want := range map[string][]int64{"1234": {1234}, "0": {0}, "7": nil, "": nil, "staff": nil, "-1": nil, "4294967296": nil} {
+		n, _ := newClaim(t)
+		n.api.volume.Annotations = map[string]string{"pv.beta.kubernetes.io/gid": value}
+		pod := newPod("p", claimVolume, "name: work, emptyDir: {}")
+		pod.Spec.SecurityContext = &v1.PodSecurityContext{SupplementalGroups: []int64{7}}
+		n.sync(pod)
+		n.api.fault = func() error { return errAway }
+		n.restart()
+		if got := n.SupplementalGroups(pod); !slices.Equal(got, want) {
+			t.Errorf("%q gives the groups %v, want %v", value, got, want)
+		}
+	}
 }

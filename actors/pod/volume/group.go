@@ -91,9 +91,18 @@ func giveEntry(ctx context.Context, parent *os.Root, name string, gid, depth int
 		}
 	}
 	if err := parent.Lchown(name, noID, gid); err != nil || info.Mode().Type() == fs.ModeSymlink {
-		return err
+		return unlessFixed(err)
 	}
-	return parent.Chmod(name, mode)
+	return unlessFixed(parent.Chmod(name, mode))
+}
+
+// unlessFixed forgives a file whose group and mode not even root can change: one
+// that is immutable, or on a file system that is read-only or has no owners.
+func unlessFixed(err error) error {
+	if errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.EROFS) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
 }
 
 func giveContents(ctx context.Context, parent *os.Root, name string, gid, depth int) error {

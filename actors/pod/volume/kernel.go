@@ -99,6 +99,12 @@ func restrict(path string, options []string) error {
 	return nil
 }
 
+// isReadOnly is true of a read-only mount, and of any mount of a read-only file system.
+func isReadOnly(path string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(path, &st) == nil && st.Flags&unix.ST_RDONLY != 0
+}
+
 // detach takes the topmost mount off path, with all beneath it. A bind mount
 // shares events with its source, so it is first cut loose: else what the user has
 // mounted inside the source would be unmounted there too.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -60,6 +61,11 @@ func (d podDir) join(parts ...string) string {
 }
 
 func (d podDir) volume(k Kind, name string) string { return d.join(volumesFolder, plugins[k], name) }
+
+// mountPath is where a container's mount with this index is prepared, if it is not of the volume itself.
+func (d podDir) mountPath(volume, container string, index int) string {
+	return d.join(subPathsFolder, volume, container, strconv.Itoa(index))
+}
 
 // checkName guards what becomes one part of a path: no apiserver has validated a static pod.
 func checkName(name string) error {

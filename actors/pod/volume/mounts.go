@@ -3,11 +3,8 @@ package volume
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -26,47 +23,76 @@ var propagations = map[v1.MountPropagationMode]runtimeapi.MountPropagation{
 // looks up the container's variables, for subPathExpr. recursiveReadOnly says
 // whether the pod's runtime handler can make such mounts.
 func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env func(string) (string, bool), recursiveReadOnly bool) ([]*runtimeapi.Mount, error) {
-	dir, err := m.podDir(pod.UID)
+	_, err := m.podDir(pod.UID)
 	if err := join(err, join(checkName(c.Name), checkContainer(c))); err != nil {
 		return nil, err
 	}
-	var mounts, projections []*runtimeapi.Mount
+	mounts := make([]*runtimeapi.Mount, len(c.VolumeMounts))
+	projections := make([]*projection, len(mounts))
 	for i := range c.VolumeMounts {
-		asked := &c.VolumeMounts[i]
-		at := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == asked.Name })
-		if at < 0 {
-			return nil, named(asked.Name, errors.New("the pod has no such volume"))
+		if mounts[i], projections[i], err = m.mount(pod, c, i, env, recursiveReadOnly); err != nil {
+			return nil, named(c.VolumeMounts[i].Name, err)
 		}
-		s, err := m.locate(pod, &pod.Spec.Volumes[at])
-		if err != nil {
-			return nil, named(asked.Name, err)
-		}
-		mount, err := describe(asked, s, recursiveReadOnly)
-		if err != nil {
-			return nil, named(asked.Name, err)
-		}
-		sub, err := subPathOf(asked, env)
-		if err != nil {
-			return nil, named(asked.Name, err)
-		}
-		if sub != "" {
-			mount.HostPath = dir.join(subPathsFolder, s.name, c.Name, strconv.Itoa(i))
-			if err := pinSubPath(s.path, sub, mount.HostPath); err != nil {
-				return nil, named(asked.Name, fmt.Errorf("subPath %.200q: %w", sub, err))
-			}
-		} else if _, p := asProjection(&pod.Spec.Volumes[at]); p != nil {
-			projections = append(projections, mount)
-		}
-		mounts = append(mounts, mount)
 	}
-	for _, mount := range mounts {
-		if outer := enclosing(mounts, mount); slices.Contains(projections, outer) {
-			if err := makeMountPoint(outer, mount); err != nil {
-				return nil, fmt.Errorf("making the mount point %s: %w", mount.ContainerPath, err)
+	for i, p := range projections {
+		points := mountPointsIn(mounts[i], mounts)
+		if p == nil || len(points) == 0 {
+			continue
+		}
+		if mounts[i].HostPath == p.path && !p.canShare(points) {
+			mounts[i].HostPath = p.dir.mountPath(p.name, c.Name, i)
+			if err := p.copyWhole(mounts[i].HostPath, fsGroup(pod)); err != nil {
+				return nil, named(p.name, err)
 			}
+		}
+		if err := p.makeMountPoints(mounts[i].HostPath, points); err != nil {
+			return nil, named(p.name, err)
 		}
 	}
 	return mounts, nil
+}
+
+// mount prepares the container's mount with this index. If its volume is a
+// projection, that is returned too.
+func (m *Manager) mount(pod *v1.Pod, c *v1.Container, index int, env func(string) (string, bool), recursiveReadOnly bool) (*runtimeapi.Mount, *projection, error) {
+	asked := &c.VolumeMounts[index]
+	at := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == asked.Name })
+	if at < 0 {
+		return nil, nil, errors.New("the pod has no such volume")
+	}
+	d, err := m.driverFor(pod, &pod.Spec.Volumes[at])
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := d.locate()
+	if err != nil {
+		return nil, nil, err
+	}
+	mount, err := describe(asked, s, recursiveReadOnly)
+	if err != nil {
+		return nil, nil, err
+	}
+	sub, err := subPathOf(asked, env)
+	if err != nil {
+		return nil, nil, err
+	}
+	var projected *projection
+	if p, ok := d.(projection); ok {
+		projected = &p
+	}
+	if sub == "" || projected != nil && filepath.Clean(sub) == "." && !stepsBack(sub) {
+		return mount, projected, nil
+	}
+	mount.HostPath = podDir(m.opts.Layout.Pod(pod.UID)).mountPath(s.name, c.Name, index)
+	if projected != nil {
+		err = projected.copySubPath(sub, mount.HostPath, fsGroup(pod))
+	} else {
+		err = pinSubPath(s.path, sub, mount.HostPath)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("subPath %.200q: %w", sub, err)
+	}
+	return mount, projected, nil
 }
 
 func describe(asked *v1.VolumeMount, s site, canRecurse bool) (*runtimeapi.Mount, error) {
@@ -110,40 +136,4 @@ func subPathOf(asked *v1.VolumeMount, env func(string) (string, bool)) (string, 
 		return "", fmt.Errorf("subPathExpr %q: missing value for %s", asked.SubPathExpr, strings.Join(missing, ", "))
 	}
 	return sub, nil
-}
-
-// enclosing returns the mount that inner's mount point lies in, if any.
-func enclosing(mounts []*runtimeapi.Mount, inner *runtimeapi.Mount) (nearest *runtimeapi.Mount) {
-	for _, m := range mounts {
-		if rel, inside := within(m.ContainerPath, inner.ContainerPath); inside && rel != "." &&
-			(nearest == nil || len(m.ContainerPath) > len(nearest.ContainerPath)) {
-			nearest = m
-		}
-	}
-	return nearest
-}
-
-// makeMountPoint does what the runtime cannot in a projection, which is read-only
-// to it. The mount point takes the place of a link of the same name: behind the
-// link it would go, and the mount with it, at the next update.
-func makeMountPoint(outer, inner *runtimeapi.Mount) error {
-	rel, _ := within(outer.ContainerPath, inner.ContainerPath)
-	if strings.HasPrefix(rel, ownPrefix) {
-		return errors.New("its name must not start with '..'")
-	}
-	top, _, _ := strings.Cut(rel, "/")
-	top = filepath.Join(outer.HostPath, top)
-	if info, err := os.Lstat(top); err == nil && info.Mode().Type() == fs.ModeSymlink {
-		if err := os.Remove(top); err != nil {
-			return err
-		}
-	}
-	point := filepath.Join(outer.HostPath, rel)
-	if info, err := os.Stat(inner.HostPath); err != nil || info.IsDir() {
-		return os.MkdirAll(point, 0o755)
-	}
-	if err := os.MkdirAll(filepath.Dir(point), 0o755); err != nil {
-		return err
-	}
-	return touch(point, 0o644)
 }

@@ -44,13 +44,14 @@ func asProjection(vol *v1.Volume) (Kind, *v1.ProjectedVolumeSource) {
 type projection struct {
 	scratch
 	objects Objects
+	dir     podDir
 	kind    Kind
 	name    string
 	spec    *v1.ProjectedVolumeSource
 }
 
 func newProjection(objects Objects, dir podDir, kind Kind, name string, spec *v1.ProjectedVolumeSource) projection {
-	return projection{scratch{dir.volume(kind, name), dir.marker("wrapped_" + name), kind != ConfigMap}, objects, kind, name, spec}
+	return projection{scratch{dir.volume(kind, name), dir.marker("wrapped_" + name), kind != ConfigMap}, objects, dir, kind, name, spec}
 }
 
 func (p projection) filled() bool { return p.ready() && published(p.path) }
@@ -77,9 +78,9 @@ func (p projection) sync(ctx context.Context, in Input) (Result, error) {
 	fresh, again, err := p.fetch(ctx, in, old)
 	switch {
 	case err == nil:
-		err = publish(p.path, old, fresh, gid)
+		err = p.update(in.Pod, func(files) files { return fresh })
 	case old != nil: // the other sources go on: a deleted ConfigMap must not let a token expire
-		err = join(err, publish(p.path, old, old.with(fresh), gid))
+		err = join(err, p.update(in.Pod, func(current files) files { return current.with(fresh) }))
 	}
 	return Result{Ready: published(p.path), Again: again}, err
 }
@@ -99,11 +100,7 @@ func (p projection) resize(in Input) error {
 	if err != nil {
 		return err
 	}
-	old, err := readFiles(p.path)
-	if err != nil {
-		return err
-	}
-	return publish(p.path, old, old.with(sizes), fsGroup(in.Pod))
+	return p.update(in.Pod, func(current files) files { return current.with(sizes) })
 }
 
 // fetch returns the files of the sources that can be had, and when the first of

@@ -188,10 +188,11 @@ func TestNestedMountPointsOutlastUpdates(t *testing.T) {
 	pod := newPod("p", secretVolume, "name: work, emptyDir: {}")
 	addMount(pod, "name: work, mountPath: /v/deep/work")
 	addMount(pod, "name: v, mountPath: /v/covered, subPath: key")
-	dir := n.sync(pod)
-	n.mounts(pod)
+	n.sync(pod)
+	dir := n.mounts(pod)[0].GetHostPath()
 	n.api.data["app"]["key"] = "two"
 	n.sync(pod)
+	n.wantFile(dir+"/key", "two")
 	for name, want := range map[string]os.FileMode{"deep/work": os.ModeDir, "covered": 0} {
 		if info, err := os.Lstat(filepath.Join(dir, name)); err != nil || info.Mode().Type() != want {
 			t.Errorf("the mount point %s is %v (%v)", name, info, err)

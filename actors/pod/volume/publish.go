@@ -141,7 +141,7 @@ func switchTo(version string) error {
 }
 
 // tidy links the current names, and removes other links and versions. Anything
-// else is a mount point in some container, and stays.
+// else is a mount point in some container, or leads to one, and stays.
 func tidy(dir string, content files) error {
 	current, err := os.Readlink(filepath.Join(dir, currentLink))
 	if err != nil {
@@ -149,25 +149,40 @@ func tidy(dir string, content files) error {
 	}
 	keep := map[string]bool{currentLink: true, current: true}
 	for name := range content {
-		top, _, _ := strings.Cut(name, "/")
-		if keep[top] {
-			continue
-		}
-		keep[top] = true
-		if err := os.Symlink(filepath.Join(currentLink, top), filepath.Join(dir, top)); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := link(dir, name, keep); err != nil {
 			return err
 		}
 	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
+	return fs.WalkDir(os.DirFS(dir), ".", func(name string, e fs.DirEntry, err error) error {
+		path, own := filepath.Join(dir, name), strings.HasPrefix(name, ownPrefix)
+		if err == nil && !keep[name] && (own || e.Type() == fs.ModeSymlink) {
+			err = os.RemoveAll(path)
+		}
+		if err == nil && e.IsDir() && name != "." && (own || isMounted(path)) {
+			return fs.SkipDir
+		}
 		return err
-	}
-	for _, e := range entries {
-		if !keep[e.Name()] && (e.Type() == fs.ModeSymlink || strings.HasPrefix(e.Name(), ownPrefix)) {
-			if err := os.RemoveAll(filepath.Join(dir, e.Name())); err != nil {
+	})
+}
+
+// link makes a file visible, by a link for the first part of its name that is
+// not a mount point's folder. It notes that link in linked.
+func link(dir, name string, linked map[string]bool) error {
+	var rel, up string
+	for _, part := range parts(name) {
+		rel = filepath.Join(rel, part)
+		path := filepath.Join(dir, rel)
+		if linked[rel] {
+			return nil
+		}
+		if info, err := os.Lstat(path); err != nil || !info.IsDir() || isMounted(path) {
+			linked[rel] = true
+			if err := os.Symlink(filepath.Join(up, currentLink, rel), path); !errors.Is(err, fs.ErrExist) {
 				return err
 			}
+			return nil
 		}
+		up = filepath.Join(up, "..")
 	}
 	return nil
 }

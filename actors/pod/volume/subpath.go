@@ -15,21 +15,28 @@ var (
 	errShifted = errors.New("a part of it is a dangling symlink, or keeps changing")
 )
 
-// pinSubPath bind-mounts sub, a path inside volume, on target. Containers can
-// rewrite the volume at any moment, so the runtime is never given a path into it:
-// the file is opened without following any symlink, and that open file is mounted.
-func pinSubPath(volume, sub, target string) error {
+func checkSubPath(sub string) error {
 	if filepath.IsAbs(sub) || stepsBack(sub) {
 		return errors.New("it must be relative and must not contain '..'")
 	}
 	if len(sub) >= unix.PathMax {
 		return unix.ENAMETOOLONG
 	}
+	return nil
+}
+
+// pinSubPath bind-mounts sub, a path inside volume, on target. Containers can
+// rewrite the volume at any moment, so the runtime is never given a path into it:
+// the file is opened without following any symlink, and that open file is mounted.
+func pinSubPath(volume, sub, target string) error {
+	if err := checkSubPath(sub); err != nil {
+		return err
+	}
 	volume, err := filepath.EvalSymlinks(volume)
 	if err != nil {
 		return err
 	}
-	for range 3 { // an update of a projection may take the old version away under us
+	for range 3 { // a running container may be replacing a part of the path
 		var fd int
 		if fd, err = openSubPath(volume, sub); err == nil {
 			err = pin(fd, target)

@@ -90,6 +90,18 @@ func TestClaims(t *testing.T) {
 	e.expectReadOnly(reader, "/local")
 }
 
+func TestFSGroupOnAReadOnlyFileSystem(t *testing.T) {
+	e := parallel(t)
+	dir := e.persistent("data", "local: {path: %s}")
+	e.Must(unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	e.Must(os.WriteFile(dir+"/table", []byte("rows"), 0o644))
+	e.Must(unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	pod := newPod("reader", "name: data, persistentVolumeClaim: {claimName: data}")
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(2000))}
+	pod.Spec.Containers[0].VolumeMounts[0].ReadOnly = true
+	e.expect(e.Run(pod), "stat -c %a:%g /data/table; cat /data/table", "644:0 rows")
+}
+
 func TestUnsupportedVolumesAreNamed(t *testing.T) {
 	cluster.ResizeletOnly(t, "the kubelet has these kinds")
 	e := parallel(t)

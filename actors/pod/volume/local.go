@@ -1,0 +1,108 @@
+package volume
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// local is a folder of the host, bind-mounted into the pod's own.
+type local struct {
+	dir podDir
+	binding
+	readOnly bool
+}
+
+func (l local) path() string { return l.dir.volume(Local, l.Name) }
+
+// unfinished is a file that exists while set-up runs. It marks that, and not the
+// end, so that a mount of the kubelet's counts as done. The volume's name may
+// be too long for a suffix.
+func (l local) unfinished() string {
+	return l.dir.join(pluginsFolder, bindingsPlugin, "~unfinished", l.Name)
+}
+
+func (l local) locate() (site, error) {
+	if !isMounted(l.path()) || exists(l.unfinished()) {
+		return site{}, errNotSetUp
+	}
+	return site{kind: Local, path: l.path(), name: l.Name}, nil
+}
+
+func (l local) sync(ctx context.Context, in Input) (Result, error) {
+	_, err := l.locate()
+	if err != nil {
+		err = l.setUp(ctx, in.Pod)
+	}
+	return Result{Ready: err == nil}, err
+}
+
+func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
+	source := l.Source.Local.Path
+	if err := checkHostPath(source); err != nil {
+		return err
+	}
+	info, err := os.Stat(source)
+	switch {
+	case err != nil:
+		return err
+	case info.Mode().Type() == fs.ModeDevice:
+		return &UnsupportedError{fmt.Sprintf("a block device as spec.local.path of PersistentVolume %q", l.Name)}
+	case !info.IsDir():
+		return fmt.Errorf("%s is not a directory", source)
+	}
+	if err := os.MkdirAll(filepath.Dir(l.unfinished()), folderMode); err != nil {
+		return err
+	}
+	if err := touch(l.unfinished(), 0o600); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(l.path(), folderMode); err != nil {
+		return err
+	}
+	if !isMounted(l.path()) {
+		if err := bind(source, l.path()); err != nil {
+			return err
+		}
+	}
+	options := l.MountOptions
+	if l.readOnly {
+		options = append(slices.Clone(options), "ro")
+	}
+	if err := restrict(l.path(), options); err != nil {
+		return err
+	}
+	if !isReadOnly(l.path()) && l.needsGroup(pod, info) {
+		if err := giveToGroup(ctx, l.path(), fsGroup(pod)); err != nil {
+			return err
+		}
+	}
+	return os.Remove(l.unfinished())
+}
+
+func (l local) needsGroup(pod *v1.Pod, root fs.FileInfo) bool {
+	gid := fsGroup(pod)
+	if gid == noID {
+		return false
+	}
+	policy := pod.Spec.SecurityContext.FSGroupChangePolicy
+	if policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && belongsTo(root, gid) {
+		return false
+	}
+	// A pod that is using the volume keeps the group that it was given.
+	return root.Mode()&fs.ModeSetgid == 0 || !l.usedByAnother()
+}
+
+func (l local) usedByAnother() bool {
+	pods := filepath.Dir(string(l.dir))
+	entries, _ := os.ReadDir(pods)
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
+		other := podDir(filepath.Join(pods, e.Name()))
+		return other != l.dir && isMounted(other.volume(Local, l.Name))
+	})
+}
