@@ -19,7 +19,7 @@ func (a *Admin) getCosts(r *http.Request) ([]costapi.Reading, error) {
 	}
 	var names []types.NamespacedName
 	for _, pod := range a.opts.Roster.All() {
-		if pod.Stage == roster.Active && (pod.CostProbe != "" || pod.Annotations[costapi.Probe] != "") {
+		if pod.Stage == roster.Active && (pod.CostProbe != "" || costapi.HasProbe(pod.Annotations, &pod.Spec)) {
 			names = append(names, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
 		}
 	}

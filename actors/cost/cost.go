@@ -1,11 +1,10 @@
 // Package cost asks pods what losing them would cost: on request, and on a
 // period for those that want it published. It only looks at pods, through the
-// roster, and runs no probe but the one that a pod was admitted with.
+// roster, and runs no command but one from a pod's spec.
 package cost
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -80,12 +79,9 @@ func (m *Meter) read(ctx context.Context, name types.NamespacedName) costapi.Rea
 }
 
 func (m *Meter) ask(ctx context.Context, pod *roster.Pod) (int32, error) {
-	if pod.CostProbe == "" {
-		return 0, errors.New("the pod was not admitted with a cost probe")
-	}
-	s, err := parseProbe(pod.CostProbe, pod.Pod)
+	s, err := probeOf(pod)
 	if err != nil {
-		return 0, fmt.Errorf("the cost probe is invalid: %w", err)
+		return 0, err
 	}
 	if !pod.Containers[s.Container].Current.Running {
 		return 0, fmt.Errorf("container %q is not running", s.Container)

@@ -27,8 +27,8 @@ type spec struct {
 	Container string `json:"container"`
 }
 
-// parseProbe reads the annotation, and fills in the container and the time-out.
-func parseProbe(text string, pod *v1.Pod) (s spec, err error) {
+// parseProbe reads a probe's text, and fills in the time-out.
+func parseProbe(text string) (s spec, err error) {
 	if len(text) > maxProbeText {
 		return s, fmt.Errorf("it has %d bytes, and the limit is %d", len(text), maxProbeText)
 	}
@@ -39,8 +39,7 @@ func parseProbe(text string, pod *v1.Pod) (s spec, err error) {
 		return s, err
 	}
 	s.TimeoutSeconds = cmp.Or(s.TimeoutSeconds, 1)
-	s.Container, err = s.containerIn(pod)
-	return s, err
+	return s, nil
 }
 
 func (s spec) check() error {

@@ -6,6 +6,9 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/cost/costapi"
+	"github.com/resizelet/resizelet/actors/roster"
 )
 
 func twoContainers() *v1.Pod {
@@ -20,7 +23,7 @@ var (
 	goodProbes = map[string]string{ // and their containers
 		`{"httpGet": {"port": 80, "path": "/cost"}}`:                 "app",
 		"httpGet:\r\n  port: web\r\n  scheme: https\r\n":             "app",
-		"\uFEFF{exec: {command: [cat, /cost]}, container: proxy}":    "proxy",
+		"\uFEFF{httpGet: {port: 15000}, container: proxy}":           "proxy",
 		"{httpGet: {port: 9}, container: sidecar, periodSeconds: 5}": "sidecar",
 		`{httpGet: {port: "80"}, failureThreshold: 3}`:               "app",
 	}
@@ -31,12 +34,12 @@ var (
 		"{}":                      "exactly one",
 		"{tcpSocket: {port: 1}}":  "no output",
 		"{exec: {command: []}}":   "is empty",
-		"{exec: {command: [a]}}":  "needs a container",
+		"{exec: {command: [a]}}":  "environment variable RESIZELET_DELETION_COST_PROBE",
 		"{httpGet: {port: 8080}}": "needs a container",
 
 		"{exec: {command: [a]}, httpGet: {port: 80}}":  "exactly one",
-		"{exec: {command: [a]}, container: debug}":     "no container",
-		"{exec: {command: [a]}, container: absent}":    "no container",
+		"{httpGet: {port: 80}, container: debug}":      "no container",
+		"{httpGet: {port: 80}, container: absent}":     "no container",
 		"{httpGet: {port: 80, host: localhost}}":       "own address",
 		"{httpGet: {port: 80, scheme: ftp}}":           "HTTP or HTTPS",
 		"{httpGet: {port: 80}, timeoutSeconds: 31}":    "from 1 to 30",
@@ -46,29 +49,65 @@ var (
 	}
 )
 
-func TestParseProbe(t *testing.T) {
+func TestProbeFromAnnotation(t *testing.T) {
 	for text, container := range goodProbes {
-		if s, err := parseProbe(text, twoContainers()); err != nil || s.Container != container || s.TimeoutSeconds != 1 {
+		if s, err := fromAnnotation(text, twoContainers()); err != nil || s.Container != container || s.TimeoutSeconds != 1 {
 			t.Errorf("%q gave %+v, %v", text, s, err)
 		}
 	}
 	for text, want := range badProbes {
-		if _, err := parseProbe(text, twoContainers()); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := fromAnnotation(text, twoContainers()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q gave %v, want %q", text, err, want)
 		}
 	}
 }
 
-func FuzzParseProbe(f *testing.F) {
+func FuzzProbeFromAnnotation(f *testing.F) {
 	for text := range goodProbes {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		s, err := parseProbe(text, twoContainers())
-		if err == nil && (s.HTTPGet != nil && s.HTTPGet.Host != "" || s.TimeoutSeconds < 1 || s.Container == "debug") {
+		s, err := fromAnnotation(text, twoContainers())
+		if err == nil && (s.Exec != nil || s.HTTPGet.Host != "" || s.TimeoutSeconds < 1 || s.Container == "debug") {
 			t.Errorf("it accepted %+v", s)
 		}
 	})
+}
+
+func TestProbeFromVariable(t *testing.T) {
+	type variables = []v1.EnvVar
+	literal := func(text string) v1.EnvVar { return v1.EnvVar{Name: costapi.ProbeVariable, Value: text} }
+	command := literal("{exec: {command: [cost]}}")
+	indirect := v1.EnvVar{Name: costapi.ProbeVariable, ValueFrom: &v1.EnvVarSource{FieldRef: &v1.ObjectFieldSelector{FieldPath: "metadata.annotations['a']"}}}
+	for name, c := range map[string]struct {
+		init, sidecar, app, debug variables
+		annotation                string
+		runsIn, says              string
+	}{
+		"a container":          {app: variables{command}, runsIn: "app"},
+		"a sidecar":            {sidecar: variables{command}, runsIn: "sidecar"},
+		"shared with init":     {init: variables{command}, app: variables{command}, runsIn: "app"},
+		"and an annotation":    {sidecar: variables{command}, annotation: "{httpGet: {port: 80}}", runsIn: "sidecar"},
+		"its own name":         {app: variables{literal("{exec: {command: [a]}, container: app}")}, runsIn: "app"},
+		"set twice":            {app: variables{indirect, command}, runsIn: "app"},
+		"emptied":              {app: variables{command, literal("")}, says: "not admitted"},
+		"a debug container":    {debug: variables{command}, says: "not admitted"},
+		"only init":            {init: variables{command}, says: "only an init container"},
+		"two containers":       {sidecar: variables{command}, app: variables{command}, says: "both sidecar and app"},
+		"valueFrom":            {app: variables{indirect}, says: "literal value"},
+		"another's name":       {app: variables{literal("{exec: {command: [a]}, container: sidecar}")}, says: "runs where it is set"},
+		"junk":                 {app: variables{literal("cat /cost")}, says: "the variable RESIZELET_DELETION_COST_PROBE is invalid: it is not a probe"},
+		"a command in a store": {annotation: "{exec: {command: [a]}, container: app}", says: "only httpGet"},
+	} {
+		s, err := probeOf(&roster.Pod{CostProbe: c.annotation, Pod: &v1.Pod{Spec: v1.PodSpec{
+			InitContainers:      []v1.Container{{Name: "init", Env: c.init}, {Name: "sidecar", Env: c.sidecar, RestartPolicy: new(v1.ContainerRestartPolicyAlways)}},
+			Containers:          []v1.Container{{Name: "app", Env: c.app}},
+			EphemeralContainers: []v1.EphemeralContainer{{EphemeralContainerCommon: v1.EphemeralContainerCommon{Name: "debug", Env: c.debug}}},
+		}}})
+		if s.Container != c.runsIn || (err == nil) != (c.says == "") || err != nil && !strings.Contains(err.Error(), c.says) {
+			t.Errorf("%s: got %q and %v, want %q and %q", name, s.Container, err, c.runsIn, c.says)
+		}
+	}
 }
 
 func TestParseCost(t *testing.T) {

@@ -2,6 +2,7 @@ package cost
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"time"
@@ -51,20 +52,22 @@ func (m *Meter) Run(ctx context.Context) {
 		seen = map[types.UID]string{}
 		for _, pod := range m.opts.Roster.All() {
 			written := pod.Annotations[costapi.Probe]
-			if pod.Stage != roster.Active || written == "" && pod.CostProbe == "" {
+			if pod.Stage != roster.Active || pod.CostProbe == "" && !costapi.HasProbe(pod.Annotations, &pod.Spec) {
 				continue
 			}
 			seen[pod.UID] = written
 			last, known := before[pod.UID]
-			if written != pod.CostProbe && (!known || written != last) {
-				m.warn(pod, "", reasonIgnored, "The annotation "+costapi.Probe+" is not what the pod was admitted with, and counts only for a new pod")
+			if why := whyIgnored(pod); why != "" && (!known || written != last) {
+				m.warn(pod, "", reasonIgnored, "The annotation "+costapi.Probe+" is ignored: "+why)
 			}
-			if known || pod.CostProbe == "" {
+			if known {
 				continue
 			}
-			if s, err := parseProbe(pod.CostProbe, pod.Pod); err != nil {
-				m.warn(pod, "", reasonInvalid, "The annotation "+costapi.Probe+" is invalid: "+err.Error())
-			} else if s.PeriodSeconds > 0 && !static.IsStatic(pod.Pod) {
+			switch s, err := probeOf(pod); {
+			case errors.Is(err, errNoProbe):
+			case err != nil:
+				m.warn(pod, "", reasonInvalid, "The pod has no cost: "+err.Error())
+			case s.PeriodSeconds > 0 && !static.IsStatic(pod.Pod):
 				p := &publisher{Meter: m, uid: pod.UID, spec: s, writes: writes}
 				publishers.Go(func() { p.run(ctx) })
 			}

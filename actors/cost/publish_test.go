@@ -66,10 +66,10 @@ func newNode(pods int) (*node, *Meter) {
 	for i := range pods {
 		name := fmt.Sprint("pod", i)
 		n.roster.Post(&roster.Pod{
-			Stage: roster.Active, CostProbe: text, Containers: map[string]roster.Container{"main": {Current: roster.Run{ID: name, Running: true}}},
+			Stage: roster.Active, Containers: map[string]roster.Container{"main": {Current: roster.Run{ID: name, Running: true}}},
 			Pod: &v1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), ResourceVersion: "1", Annotations: map[string]string{costapi.Probe: text}},
-				Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "main"}}},
+				ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), ResourceVersion: "1"},
+				Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "main", Env: []v1.EnvVar{{Name: costapi.ProbeVariable, Value: text}}}}},
 				Status: v1.PodStatus{ContainerStatuses: []v1.ContainerStatus{
 					{Name: "main", Ready: true, State: v1.ContainerState{Running: &v1.ContainerStateRunning{}}},
 				}},

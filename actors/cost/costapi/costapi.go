@@ -14,7 +14,7 @@ import (
 
 // The annotations of a pod.
 const (
-	// Probe holds the pod's cost probe.
+	// Probe holds an httpGet cost probe, for a pod that has no ProbeVariable.
 	Probe = "resizelet.io/deletion-cost-probe"
 	// Cost is what the ReplicaSet controller sorts by.
 	Cost = v1.PodDeletionCost

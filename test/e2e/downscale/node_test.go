@@ -59,21 +59,39 @@ func said(e *cluster.Env, pod *v1.Pod) string {
 	return answer.Pods[0].Error
 }
 
-// probed runs a pod that serves a folder of the node, which it has at /www.
-func probed(e *cluster.Env, name, probe string) (pod *v1.Pod, dir string) {
+// serving is a pod that serves a folder of the node, which it has at /www.
+func serving(e *cluster.Env, name string) (pod *v1.Pod, dir string) {
 	dir = e.TempDir()
 	pod = cluster.Pod(name)
-	pod.Annotations, pod.Spec = map[string]string{costapi.Probe: probe}, server(dir, "/www")
+	pod.Spec = server(dir, "/www")
 	put(e, dir, "cost", "7\n")
+	return pod, dir
+}
+
+func runServer(e *cluster.Env, pod *v1.Pod) *v1.Pod {
 	pod = e.Run(pod)
 	listening(e, pod)
-	return pod, dir
+	return pod
+}
+
+// probed runs a serving pod whose container has a probe in its variable.
+func probed(e *cluster.Env, name, probe string) (pod *v1.Pod, dir string) {
+	pod, dir = serving(e, name)
+	pod.Spec.Containers[0].Env = []v1.EnvVar{{Name: costapi.ProbeVariable, Value: probe}}
+	return runServer(e, pod), dir
+}
+
+// annotated runs a serving pod that has a probe in its annotation.
+func annotated(e *cluster.Env, name, probe string) (pod *v1.Pod, dir string) {
+	pod, dir = serving(e, name)
+	pod.Annotations = map[string]string{costapi.Probe: probe}
+	return runServer(e, pod), dir
 }
 
 func TestProbesRunOnRequest(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	web, _ := probed(e, "web", `{"httpGet": {"port": "http", "path": "/cost"}, "timeoutSeconds": 30}`)
+	web, _ := annotated(e, "web", `{"httpGet": {"port": "http", "path": "/cost"}, "timeoutSeconds": 30}`)
 	shell, dir := probed(e, "shell", "exec:\n  command: [cat, /www/cost]\ntimeoutSeconds: 30\n")
 	put(e, dir, "cost", "-12")
 
@@ -181,10 +199,10 @@ func TestAProbeCannotNameAHost(t *testing.T) {
 	}
 }
 
-func TestTheProbeIsFixedAtAdmission(t *testing.T) {
+func TestTheAnnotationIsFixedAtAdmission(t *testing.T) {
 	e := newEnv(t)
-	with, withDir := probed(e, "with", `{exec: {command: [cat, /www/cost]}, timeoutSeconds: 30}`)
-	without, withoutDir := probed(e, "without", "")
+	with, withDir := annotated(e, "with", `{httpGet: {port: 8080, path: /cost}, timeoutSeconds: 30}`)
+	without, withoutDir := annotated(e, "without", "")
 	for _, pod := range []*v1.Pod{with, without} {
 		e.Kubectl("annotate", "--overwrite", "pod", pod.Name, costapi.Probe+`={exec: {command: [touch, /www/ran]}, periodSeconds: 1}`)
 		waitEvent(e, pod.Name, "CostProbeIgnored", "")
@@ -209,6 +227,48 @@ func TestTheProbeIsFixedAtAdmission(t *testing.T) {
 		if _, err := os.Stat(filepath.Join(dir, "ran")); err == nil {
 			t.Error("a command from a later annotation was run")
 		}
+	}
+}
+
+func TestTheRightToPatchAStatusRunsNoCommand(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	pod, dir := serving(e, "gated")
+	pod.Spec.NodeName, pod.Spec.SchedulingGates = "", []v1.PodSchedulingGate{{Name: "example.com/wait"}}
+	pod = e.Create(pod)
+	e.Kubectl("create", "role", "status", "--verb=patch", "--resource=pods/status")
+	e.Kubectl("create", "rolebinding", "status", "--role=status", "--user=reporter")
+	config := rest.CopyConfig(e.AdminConfig)
+	config.Impersonate.UserName = "reporter"
+	e.Eventually("the role to count", func() error {
+		edit := costapi.Edit{costapi.Probe: new("{exec: {command: [touch, /www/ran]}, timeoutSeconds: 30}")}
+		_, err := edit.Apply(e.Ctx, corev1.NewForConfigOrDie(config).Pods(e.Namespace), e.Get(pod), "status")
+		return err
+	})
+	e.Kubectl("patch", "pod", pod.Name, "--patch", `{"spec": {"schedulingGates": null}}`)
+	e.WaitReady(pod)
+
+	if got := said(e, pod); !strings.Contains(got, costapi.ProbeVariable) {
+		t.Errorf("the answer is %q", got)
+	}
+	if _, err := os.Stat(filepath.Join(dir, "ran")); err == nil {
+		t.Fatal("the command was run")
+	}
+	waitEvent(e, pod.Name, "CostProbeInvalid", "move the probe's text to the container's environment variable "+costapi.ProbeVariable)
+}
+
+func TestAnAdoptedPodHasTheProbeOfItsVariable(t *testing.T) {
+	e := newEnv(t)
+	const command = `{exec: {command: [cat, /www/cost]}, timeoutSeconds: 30}`
+	pod, _ := probed(e, "variable", command)
+	old, _ := annotated(e, "annotation", command)
+	e.StopAgent()
+	e.Must(os.Remove(filepath.Join(cluster.RootDir, "resizelet", "store.db")))
+	e.StartAgent(cluster.Settings{})
+	e.Eventually("the cost", func() error { got := said(e, pod); return unless(got == "7", "the answer is %q", got) })
+	waitEvent(e, old.Name, "CostProbeIgnored", costapi.ProbeVariable)
+	if shown, err := exec.Command("resizectl", "costs").CombinedOutput(); !regexp.MustCompile(`/variable +7\n`).Match(shown) {
+		t.Errorf("resizectl costs gave %v:\n%s", err, shown)
 	}
 }
 

@@ -36,7 +36,7 @@ func (h *hook) load(ctx context.Context, r request) (w workload, err error) {
 	case set.UID != r.old.UID || set.ResourceVersion != r.old.ResourceVersion || replicasOf(set) != r.from:
 		return w, nil
 	}
-	w = workload{set: set, probed: set.Spec.Template.Annotations[costapi.Probe] != ""}
+	w = workload{set: set, probed: costapi.HasProbe(set.Spec.Template.Annotations, &set.Spec.Template.Spec)}
 	owner := deploymentOf(&set.ObjectMeta)
 	if owner == nil {
 		w.names, w.picker = namedByUpdate(set, r.updated), set.Annotations[pickerAnnotation]
