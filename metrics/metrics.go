@@ -6,11 +6,13 @@ package metrics
 import (
 	"log/slog"
 	"net/http"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 )
 
 // Metrics holds the series. It is safe for concurrent use.
@@ -39,6 +41,20 @@ func (m *Metrics) Gatherer() prometheus.Gatherer { return m.main }
 
 // Handler serves /metrics.
 func (m *Metrics) Handler() http.Handler { return m.serve(m.main) }
+
+// NodeHandler serves /metrics without the series that name pods.
+func (m *Metrics) NodeHandler() http.Handler {
+	return m.serve(prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
+		families, err := m.main.Gather()
+		return slices.DeleteFunc(families, namesPods), err
+	}))
+}
+
+func namesPods(family *dto.MetricFamily) bool {
+	return slices.ContainsFunc(family.GetMetric(), func(sample *dto.Metric) bool {
+		return slices.ContainsFunc(sample.GetLabel(), func(label *dto.LabelPair) bool { return slices.Contains(containerLabels, label.GetName()) })
+	})
+}
 
 // ProbesHandler serves /metrics/probes.
 func (m *Metrics) ProbesHandler() http.Handler { return m.serve(m.probes) }

@@ -32,7 +32,7 @@ func TestTakesOnlyASocketThatIsDead(t *testing.T) {
 	}
 	dead.SetUnlinkOnClose(false)
 	_ = dead.Close()
-	stop, err := newAdmin(dir).Serve(socket, "")
+	stop, err := newAdmin(dir).Serve(socket, "", nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,7 +41,7 @@ func TestTakesOnlyASocketThatIsDead(t *testing.T) {
 		t.Fatal(err)
 	}
 	for path, want := range map[string]string{socket: "another daemon answers", file: "not a socket"} {
-		if _, err := newAdmin(dir).Serve(path, ""); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := newAdmin(dir).Serve(path, "", nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", path, err, want)
 		}
 	}
@@ -60,7 +60,7 @@ func TestAPauseThatCannotBeStoredStillHolds(t *testing.T) {
 func TestASlowWatcherIsToldAndHoldsNobodyUp(t *testing.T) {
 	dir := t.TempDir()
 	a := newAdmin(dir)
-	stop, err := a.Serve(dir+"/s", "")
+	stop, err := a.Serve(dir+"/s", "", nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,10 +14,10 @@ import (
 	"time"
 )
 
-// Serve answers on the socket, and serves /metrics on the TCP address unless that
+// Serve answers on the socket, and serves metrics on the TCP address unless that
 // is empty. It returns once both are taken, with a function that closes them. A
 // metrics port that is in use is no reason to keep a node down.
-func (a *Admin) Serve(socket, metricsAddress string) (stop func(), err error) {
+func (a *Admin) Serve(socket, metricsAddress string, metrics http.Handler) (stop func(), err error) {
 	var servers []*http.Server
 	serve := func(l net.Listener, routes map[string]http.Handler) {
 		mux := http.NewServeMux()
@@ -45,7 +45,7 @@ func (a *Admin) Serve(socket, metricsAddress string) (stop func(), err error) {
 		if l, err := net.Listen("tcp", metricsAddress); err != nil {
 			a.opts.Log.Error("Cannot take the plain metrics port, so /metrics is served only on the node's HTTPS API", "err", err)
 		} else {
-			serve(l, map[string]http.Handler{"GET /metrics": a.opts.Metrics.Handler()})
+			serve(l, map[string]http.Handler{"GET /metrics": metrics})
 		}
 	}
 	return func() {

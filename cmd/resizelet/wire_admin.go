@@ -20,7 +20,11 @@ func (d *daemon) serveAdmin(level *slog.LevelVar) (stop func(), err error) {
 		NodeName: d.cfg.Node.Name, Version: config.Version, StateDir: d.cfg.Layout.Own(),
 		Roster: &d.roster, Metrics: d.metrics, Level: level, Log: d.log,
 	})
-	return d.admin.Serve(d.cfg.Own.AdminSocket, d.cfg.Own.MetricsAddress)
+	address, plain := d.cfg.Own.MetricsAddress, d.metrics.NodeHandler()
+	if address.Explicit {
+		plain = d.metrics.Handler()
+	}
+	return d.admin.Serve(d.cfg.Own.AdminSocket, address.HostPort, plain)
 }
 
 func (d *daemon) connectAdmin(context.Context) error {

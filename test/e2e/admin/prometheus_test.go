@@ -83,8 +83,27 @@ func (o operator) shippedQueries() (mayBeEmpty map[string]bool) {
 	return mayBeEmpty
 }
 
+func TestTheDefaultListenerNamesNoPod(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	pod := o.idle("confidential", "cpu=10m:100m")
+	o.WaitResizePending(o.resize(pod, "cpu=1000:1000"), v1.PodReasonInfeasible)
+	if authenticated := o.Kubectl("get", "--raw", "/api/v1/nodes/"+cluster.NodeName+"/proxy/metrics"); !strings.Contains(authenticated, `pod="confidential"`) {
+		t.Error("the node's HTTPS API has no series of the pod")
+	}
+	plain, err := fetch(o.Ctx, plainMetrics)
+	o.Must(err)
+	if named := regexp.MustCompile(`.*(confidential|` + o.Namespace + `).*`).Find(plain); named != nil {
+		t.Errorf("any local process can read %s", named)
+	}
+	if !strings.Contains(string(plain), `resizelet_node_cpu_cores{room="held"}`) {
+		t.Errorf("the node's own series are missing:\n%s", plain)
+	}
+}
+
 func TestPrometheusEvaluatesEveryQuery(t *testing.T) {
 	o := newOperator(t)
+	o.RestartAgent(cluster.Settings{Flags: []string{"--metrics-address=127.0.0.1:9257"}})
 	config := o.WriteFile("prometheus.yaml", []byte(`
 global: {scrape_interval: 1s}
 scrape_configs: [{job_name: resizelet, static_configs: [{targets: ["127.0.0.1:9257"]}]}]`))

@@ -74,7 +74,8 @@ func TestDefaults(t *testing.T) {
 	equal(t, "name", c.Node.Name, "lab")
 	equal(t, "root", c.Layout.Root, "/var/lib/kubelet")
 	equal(t, "resize", c.Own, Own{
-		ShrinkWatch: 5 * time.Second, ShrinkPatience: 5 * time.Minute, RelistPeriod: time.Minute, DirectCgroupWrites: true, MetricsAddress: "127.0.0.1:9257", AdminSocket: "/run/resizelet/admin.sock",
+		ShrinkWatch: 5 * time.Second, ShrinkPatience: 5 * time.Minute, RelistPeriod: time.Minute, DirectCgroupWrites: true,
+		MetricsAddress: MetricsAddress{HostPort: "127.0.0.1:9257"}, AdminSocket: "/run/resizelet/admin.sock",
 	})
 	equal(t, "margins", c.Node.Reserved.Eviction, map[v1.ResourceName]node.Margin{"memory": {Amount: 100 << 20}, "ephemeral-storage": {Share: 0.1}})
 	equal(t, "anonymous", *c.Kubelet.Authentication.Anonymous.Enabled, false)

@@ -35,9 +35,17 @@ type Own struct {
 	// DirectCgroupWrites is false where only the runtime may size a container.
 	DirectCgroupWrites bool
 	LogLevel           slog.Level
-	// MetricsAddress is empty for no plain listener.
-	MetricsAddress string
-	AdminSocket    string
+	MetricsAddress     MetricsAddress
+	AdminSocket        string
+}
+
+// MetricsAddress is where /metrics is served without authentication.
+type MetricsAddress struct {
+	// HostPort is empty for no listener.
+	HostPort string
+	// Explicit is false for the default, which any local process can read without
+	// the operator having chosen so.
+	Explicit bool
 }
 
 // ownSetting is a key of the file and the flag that overrides it. Both go
@@ -58,7 +66,7 @@ var ownSettings = []ownSetting{
 		(*Own).setDirectWrites},
 	{"logLevel", "log-level", "the log's `level`: debug, info, warn or error (default info, or debug from -v=4)",
 		func(o *Own, text string) (err error) { o.LogLevel, err = admin.ParseLevel(text); return err }},
-	{"metricsAddress", "metrics-address", "the `address:port` of the plain /metrics listener, or off (default 127.0.0.1:9257)",
+	{"metricsAddress", "metrics-address", "the `address:port` of the plain /metrics listener, or off (default 127.0.0.1:9257, without the series that name pods)",
 		(*Own).setMetricsAddress},
 	{"adminSocket", "admin-socket", "the `path` of the socket for resizectl (default " + client.DefaultSocket + ")",
 		(*Own).setAdminSocket},
@@ -80,15 +88,15 @@ func (o *Own) setDirectWrites(text string) error {
 
 func (o *Own) setMetricsAddress(text string) error {
 	if text == "off" || text == "false" || text == "" { // to YAML, a bare off is false
-		o.MetricsAddress = ""
+		o.MetricsAddress = MetricsAddress{}
 		return nil
 	}
-	o.MetricsAddress = text
+	o.MetricsAddress = MetricsAddress{HostPort: text, Explicit: true}
 	if _, port, named := strings.Cut(text, ":"); named && (text[0] == ':' || strings.HasPrefix(text, "localhost:")) {
 		text = "0.0.0.0:" + port
 	}
 	if address, err := netip.ParseAddrPort(text); err != nil || address.Port() == 0 {
-		return fmt.Errorf("%.60q is not an address and a port, such as 127.0.0.1:9257, or off", o.MetricsAddress)
+		return fmt.Errorf("%.60q is not an address and a port, such as 127.0.0.1:9257, or off", o.MetricsAddress.HostPort)
 	}
 	return nil
 }
@@ -120,7 +128,7 @@ func (c *Command) addOwnFlags(f *pflag.FlagSet) {
 func (c *Command) loadOwn(verbosity int) (Own, error) {
 	o := Own{
 		ShrinkWatch: 5 * time.Second, ShrinkPatience: 5 * time.Minute, RelistPeriod: time.Minute,
-		DirectCgroupWrites: true, MetricsAddress: "127.0.0.1:9257", AdminSocket: client.DefaultSocket,
+		DirectCgroupWrites: true, MetricsAddress: MetricsAddress{HostPort: "127.0.0.1:9257"}, AdminSocket: client.DefaultSocket,
 	}
 	const showsEveryStep = 4
 	if verbosity >= showsEveryStep {
