@@ -117,6 +117,9 @@ type within struct {
 // intercept gives every call its time-out, its error class and its observer.
 func (c *Client) intercept(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	timeout := c.timeout
+	if method == runtimeapi.RuntimeService_ExecSync_FullMethodName {
+		timeout = 0 // a hook or a probe takes as long as its pod allows, which the caller knows
+	}
 	for _, o := range opts {
 		if w, ok := o.(within); ok {
 			timeout = w.timeout

@@ -3,6 +3,7 @@ package cri
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -16,11 +17,13 @@ var (
 	// ErrUnknownOutcome means that the request was sent and no answer came: a
 	// time-out, a cancellation or a broken connection. It may still take effect.
 	ErrUnknownOutcome = errors.New("outcome unknown")
-	// ErrUnreachable means that the request was never sent.
+	// ErrUnreachable means that the runtime did not take the request, so nothing changed.
 	ErrUnreachable = errors.New("runtime unreachable")
-	// ErrExecTimeout means that the command of an ExecSync ran out of time.
-	ErrExecTimeout = errors.New("command timed out")
 )
+
+// notInitialized is how containerd turns every call away while it starts. Its
+// releases give that different codes.
+const notInitialized = "server is not initialized yet"
 
 // callError reads as the runtime's own words, which end up in pod status, and
 // unwraps to its class, its gRPC status and the error of an ended context.
@@ -39,7 +42,7 @@ func classify(ctx context.Context, method string, err error, sent bool) error {
 	s := status.Convert(err)
 	e := &callError{text: method + ": " + s.Message(), causes: []error{err}}
 	switch code := s.Code(); {
-	case !sent:
+	case !sent, strings.HasPrefix(s.Message(), notInitialized):
 		e.causes = append(e.causes, ErrUnreachable)
 	case code == codes.NotFound:
 		e.causes = append(e.causes, ErrNotFound)

@@ -3,7 +3,6 @@ package cri
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -101,7 +100,7 @@ func (c *Client) RemoveContainer(ctx context.Context, id string) error {
 	request := &runtimeapi.RemoveContainerRequest{ContainerId: id}
 	_, err := c.runtime.RemoveContainer(ctx, request)
 	if err != nil && strings.Contains(err.Error(), "cannot delete running task") { // 1.6 gives it no code
-		if taskErr := c.removeTask(ctx, id); taskErr != nil {
+		if taskErr := c.RemoveTask(ctx, id); taskErr != nil {
 			return errors.Join(err, taskErr)
 		}
 		_, err = c.runtime.RemoveContainer(ctx, request)
@@ -133,22 +132,6 @@ func (c *Client) UpdateContainerResources(ctx context.Context, id string, resour
 func (c *Client) ReopenContainerLog(ctx context.Context, id string) error {
 	_, err := c.runtime.ReopenContainerLog(ctx, &runtimeapi.ReopenContainerLogRequest{ContainerId: id})
 	return err
-}
-
-// ExecSync runs a command to its end; its exit code is in the response, not an
-// error. Past the time-out (rounded up to seconds, zero for none) the runtime
-// kills it and the error is ErrExecTimeout.
-func (c *Client) ExecSync(ctx context.Context, id string, command []string, timeout time.Duration) (*runtimeapi.ExecSyncResponse, error) {
-	timeout = wholeSeconds(timeout)
-	var limit within
-	if timeout > 0 {
-		limit.timeout = timeout + c.timeout // the runtime needs time to kill the command
-	}
-	r, err := c.runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: command, Timeout: int64(timeout / time.Second)}, limit)
-	if timeout > 0 && status.Code(err) == codes.DeadlineExceeded && ctx.Err() == nil {
-		return nil, fmt.Errorf("%w after %s", ErrExecTimeout, timeout)
-	}
-	return r, err
 }
 
 // Exec returns the URL at which the runtime streams a new command.

@@ -34,6 +34,7 @@ const (
 	resyncTopic
 	objectsTopic
 	evictionTopic
+	deadContainersTopic
 	startedTopic
 	readinessTopic
 	healthTopic
@@ -77,6 +78,11 @@ func (a *Actor) Evict(message string, grace time.Duration) {
 	a.inbox.Put(subject{topic: evictionTopic}, func(state *plan.Pod, now time.Time) {
 		state.Evict(stored.Ending{Reason: plan.ReasonEvicted, Message: message, Disruption: message}, grace, now)
 	})
+}
+
+// RemoveDeadContainers frees the disk of the runs that the pod can do without.
+func (a *Actor) RemoveDeadContainers() {
+	a.inbox.Put(subject{topic: deadContainersTopic}, func(state *plan.Pod, _ time.Time) { state.RemoveDeadContainers() })
 }
 
 func (a *Actor) answered(answer ledger.Answer) {

@@ -26,9 +26,15 @@ func (l Layout) Pods() string { return filepath.Join(l.Root, "pods") }
 // Pod is a pod's own folder.
 func (l Layout) Pod(uid types.UID) string { return filepath.Join(l.Pods(), string(uid)) }
 
-// PodLogDir holds one folder of logs per container.
+// MaxName is the most bytes that the name of a file can have.
+const MaxName = 255
+
+// PodLogDir holds one folder of logs per container. A pod's name that would not
+// fit is cut short; the UID keeps the folder apart from any other.
 func (l Layout) PodLogDir(namespace, name string, uid types.UID) string {
-	return filepath.Join(l.PodLogs, namespace+"_"+name+"_"+string(uid))
+	before, after := namespace+"_", "_"+string(uid)
+	fits := max(MaxName-len(before)-len(after), 0)
+	return filepath.Join(l.PodLogs, before+name[:min(len(name), fits)]+after)
 }
 
 // LogFile is the log of one run of a container, relative to PodLogDir.

@@ -56,6 +56,11 @@ type Progress struct {
 	// Short has the size of each container that is about to start at less than
 	// its allocation. The runtime will have no record of its memory request.
 	Short map[string]Size `json:"short,omitempty"`
+	// PostStart has, for each container with a postStart hook, the attempt that has
+	// yet to finish it. It is stored before that attempt starts.
+	PostStart map[string]uint32 `json:"postStart,omitempty"`
+	// OOMKills is how many OOM kills in the pod's cgroup have been accounted for.
+	OOMKills uint64 `json:"oomKills,omitempty"`
 	// HeldSince is when a memory shrink was first held back by usage.
 	HeldSince time.Time `json:"heldSince,omitzero"`
 	Ending    *Ending   `json:"ending,omitempty"`
@@ -69,6 +74,8 @@ type Container struct {
 	Actuated Size   `json:"actuated"`
 	// Restart, if set, is why this run is to be replaced however it exits.
 	Restart Restart `json:"restart,omitempty"`
+	// Started is true once the run has passed its startup probe.
+	Started bool `json:"started,omitempty"`
 }
 
 // Restart is the reason for which the node replaces a running container.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/actors/status/outbox"
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 var (
@@ -29,6 +30,9 @@ func (w *world) add(spec *v1.Pod) *pod {
 	w.pods = append(w.pods, p)
 	w.log(p, "USER creates %s", lazy(func() string { return showSpec(spec) }))
 	w.edit(p, func(*v1.Pod) {})
+	if podspec.Static(spec) {
+		w.setFile(p, p.api)
+	}
 	return p
 }
 
@@ -42,12 +46,15 @@ func (w *world) edit(p *pod, change func(*v1.Pod)) {
 }
 
 func (w *world) resize(p *pod, to sizes.Pod) {
+	if p.static() {
+		return
+	}
 	w.log(p, "USER resizes, generation %d: %s", p.api.Generation+1, lazy(func() string { return showSizes(to) }))
 	w.edit(p, func(pod *v1.Pod) { pod.Spec = to.Onto(pod).Spec })
 }
 
 func (w *world) deleteGracefully(p *pod) {
-	if p.api.DeletionTimestamp != nil {
+	if p.api.DeletionTimestamp != nil || p.static() {
 		return
 	}
 	w.log(p, "USER deletes")
@@ -60,6 +67,9 @@ func (w *world) deleteGracefully(p *pod) {
 func (w *world) deleteByForce(p *pod) {
 	w.log(p, "USER deletes by force")
 	p.doomed = true
+	if p.static() {
+		w.setFile(p, nil)
+	}
 	w.put(p, nil)
 }
 
@@ -152,7 +162,7 @@ func (w *world) scribble(p *pod) {
 // echoOldSpec is an apiserver that lags: it shows an old spec for a moment.
 func (w *world) echoOldSpec(p *pod) {
 	d := w.daemon
-	if d == nil || d.routes[p] == nil || d.api[p] == nil {
+	if d == nil || p.static() || d.routes[p] == nil || d.api[p] == nil {
 		return
 	}
 	stale, old := *d.api[p], pick(w, p.specs...)

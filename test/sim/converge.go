@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -84,6 +85,8 @@ func (w *world) lacks(p *pod) string {
 		return "" // it waits for as long as the pod that it displaces takes to stop
 	case w.actor(p) == nil || !w.actor(p).reported || w.daemon.outbox(p).busy || p.api.Status.ObservedGeneration != p.api.Generation:
 		return fmt.Sprintf("generation %d is not reported on", p.api.Generation)
+	case over && p.static() && len(p.grants) == 0:
+		return "it is static, and has been refused for good"
 	case over:
 		return ""
 	case w.actor(p).origin.Claim.Stage != ledger.Staying:
@@ -91,13 +94,13 @@ func (w *world) lacks(p *pod) string {
 	case !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s.Ready }) && p.record.Allocation != nil:
 		return "it has no sandbox"
 	case p.record.Allocation == nil:
-		return "it is neither admitted nor refused"
+		return w.lacksAdmission(p)
 	}
 	allocated := p.grants[len(p.grants)-1]
 	if why := w.lacksGrant(p, allocated, hold); why != "" {
 		return why
 	}
-	if why := p.lacksContainers(); why != "" {
+	if why := cmp.Or(p.lacksContainers(), p.lacksEphemeral()); why != "" {
 		return why
 	}
 	if c := condition(&p.api.Status, v1.PodResizeInProgress); c != nil {
@@ -144,7 +147,7 @@ func (p *pod) lacksContainers() string {
 		case r == nil:
 		case p.runOf(shown[i]) != r || shown[i].State.Running == nil || shown[i].Ready == r.unready || c.Role == sizes.Init:
 			return r.ID + " is not shown as it is"
-		case r.sick || r.signalled || r.Image != sizes.Spec(p.api, i).Image:
+		case r.sick || r.Unknown || r.signalled || r.Image != sizes.Spec(p.api, i).Image:
 			return r.ID + " is not replaced"
 		default:
 			running = running || c.Role == sizes.Regular

@@ -74,6 +74,11 @@ func (w *world) boot() {
 		}
 		d.begin(p, origin)
 	}
+	for _, p := range w.pods {
+		if p.static() {
+			d.readFile(p)
+		}
+	}
 	d.allocator.noteHolds()
 	d.after(w.delay(w.fault()), d.list)
 	d.after(w.latency(), d.relist)
@@ -129,13 +134,15 @@ func (d *daemon) seen(p *pod, pod *v1.Pod) {
 func (d *daemon) gone(p *pod, last *v1.Pod) {
 	delete(d.api, p)
 	d.outbox(p).Seen(nil)
-	if a := d.routes[p]; a != nil {
+	if a := d.routes[p]; a != nil && !p.static() {
 		a.want(describe(last, plan.Removed))
 	}
 }
 
 func (d *daemon) route(p *pod, fresh bool) {
 	switch a, pod := d.routes[p], d.api[p]; {
+	case p.static():
+		d.routeStatic(p)
 	case a != nil && pod != nil:
 		a.want(describe(pod, plan.Live))
 	case !d.listed:
@@ -190,7 +197,7 @@ func (d *daemon) relist() {
 // condemn gives an actor to each pod that is in the runtime and not in the API.
 func (d *daemon) condemn() {
 	for _, p := range d.pods {
-		if !d.listed || d.routes[p] != nil || d.api[p] != nil {
+		if !d.listed || d.routes[p] != nil || d.api[p] != nil || p.file != nil {
 			continue
 		}
 		if !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed }) {

@@ -54,14 +54,13 @@ func (j *job) do(step plan.Step) {
 	case plan.PostStart:
 		j.postStart(s)
 	case plan.PreStop:
-		j.checkStop(p, p.run(s.ID))
-		j.then(min(j.latency()*100, s.Grace), j.succeed)
+		j.preStop(s)
 	case plan.Stop:
 		j.stop(s)
 	case plan.Probe:
 		j.probe(s)
 	case plan.Remove:
-		j.simply(j.remote, func() { j.remove(p.run(s.ID)) })
+		j.call(func() *plan.Failure { return j.remove(s) }, j.succeed)
 	case plan.Write:
 		j.write(s)
 	case plan.Update:
@@ -96,7 +95,7 @@ func (j *job) survey() {
 		}
 		return nil
 	}, func() {
-		for _, r := range j.pod.runs {
+		for _, r := range j.pod.allRuns() {
 			if len(j.outcome.Sandboxes) > 0 {
 				j.readRun(r.ID)
 			}
@@ -124,17 +123,19 @@ func (j *job) endSandbox(id string, remove bool) {
 	}
 	j.stopSandbox(j.pod, s)
 	s.removed = remove
-	for _, r := range j.pod.runs {
+	for _, r := range j.pod.allRuns() {
 		r.removed = r.removed || remove && r.SandboxID == id
 	}
 }
 
-func (j *job) remove(r *run) {
-	if r.State == plan.Running && r.unseen {
-		r.excuse = "its start had been given up"
+func (j *job) remove(s plan.Remove) *plan.Failure {
+	r := j.pod.run(s.ID)
+	if s.Unstarted && r.State != plan.Created && !r.removed {
+		return failed("it has started")
 	}
 	j.kill(j.pod, r)
 	r.removed = true
+	return nil
 }
 
 // hashes spares every start the cost of working out its container's hash.
@@ -154,25 +155,38 @@ func (j *job) startContainer(s plan.Start) {
 	j.lingers = true
 	p := j.pod
 	index := slices.IndexFunc(p.shape.Containers, func(c sizes.Container) bool { return c.Name == s.Container })
-	if j.sabotage == startsAtDesired {
-		s.Size = sizes.Of(p.spec()).Effective(index)
+	var grant int
+	if index >= 0 {
+		if j.sabotage == startsAtDesired {
+			s.Size = sizes.Of(p.spec()).Effective(index)
+		}
+		grant = j.checkStart(s, index)
 	}
-	grant := j.checkStart(s, index)
+	spec := podspec.Find(j.spec, s.Container)
+	var stored bool
+	if progress := p.record.Progress; progress != nil {
+		attempt, ok := progress.PostStart[s.Container]
+		stored = ok && attempt == s.Attempt
+	}
+	// A start waits only so long for the disk, and its hook is then lost with the daemon.
+	unhooked := spec.Lifecycle == nil || spec.Lifecycle.PostStart == nil || !stored && j.diskTrouble
 	var r *run
 	j.call(func() (f *plan.Failure) {
-		if r, f = j.create(p, s, index, hashOf(sizes.Spec(j.spec, index))); f == nil {
-			r.grant, r.unseen = grant, true
+		if r, f = j.create(p, s, index, hashOf(spec)); f == nil {
+			r.grant, r.postStarted = grant, unhooked
 		}
 		return f
 	}, func() {
 		// A start that fails still reads what it has made.
 		j.last = func() {
 			if !j.runtimeDown && !j.chance(j.faultRate) {
+				j.ended = false
 				j.readRun(r.ID)
+				j.ended = true
 			}
 		}
 		j.call(func() *plan.Failure { return j.start(p, r) }, func() {
-			j.last, r.unseen = nil, false
+			j.last = nil
 			j.read(func() *plan.Failure { return j.readRun(r.ID) }, j.succeed)
 		})
 	})
@@ -184,7 +198,16 @@ func (j *job) postStart(s plan.PostStart) {
 			j.pod.run(s.ID).excuse = "its hook failed"
 		}
 	}
-	j.simply(j.remote, func() {})
+	j.simply(j.remote, func() { j.pod.run(s.ID).postStarted = true })
+}
+
+func (j *job) preStop(s plan.PreStop) {
+	r := j.pod.run(s.ID)
+	j.checkStop(j.pod, r)
+	j.last = func() {
+		r.preStopped = r.preStopped || j.outcome.Failure == nil || j.outcome.Failure.Class != plan.Unreachable
+	}
+	j.call(func() *plan.Failure { return nil }, func() { j.then(min(j.latency()*100, s.Grace), j.succeed) })
 }
 
 // stop is a signal, and an exit at some time within the grace period.
@@ -194,6 +217,7 @@ func (j *job) stop(s plan.Stop) {
 	var exits time.Duration
 	j.call(func() *plan.Failure {
 		if r.State == plan.Running {
+			j.checkSignal(r)
 			r.signalled = true
 			exits = min(pick(j.world, j.latency(), j.latency(), s.Grace), s.Grace)
 			j.world.after(exits, func() { j.exit(p, r, pick[int32](j.world, 0, 137)) })
@@ -236,7 +260,7 @@ func (j *job) release() {
 		if len(j.pod.alive()) > 0 {
 			return failed("the cgroup is busy")
 		}
-		j.pod.group, j.pod.volumes = nil, nil
+		j.pod.group, j.pod.volumes, j.pod.oomKills = nil, nil, 0
 		return nil
 	}, j.succeed)
 }

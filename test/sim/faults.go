@@ -14,6 +14,7 @@ type weather struct {
 	runtimeDown bool
 	apiDown     bool
 	diskFull    bool
+	diskTrouble bool // a commit has failed or been slow
 	// script, if set, chooses the fault of each step.
 	script func(*pod, plan.Step) fault
 }

@@ -47,18 +47,6 @@ type history struct {
 	cursed      bool // every call about it hangs
 }
 
-// runHistory is what the checks remember of a run.
-type runHistory struct {
-	grant     int    // the index of the allocation under which it was started
-	excuse    string // why the daemon may stop it, if there is an outside cause
-	signalled bool
-	quit      bool // it exited of its own accord
-	unseen    bool // the daemon may never have heard how its start, or the run, ended
-
-	unready, wasUnready, sick bool
-	probe                     func() // makes its prober look again
-}
-
 // inForce is the sum of the requests that the pod's running containers have.
 func (p *pod) inForce() (room sizes.Room) {
 	for _, r := range p.runs {
@@ -208,27 +196,6 @@ func (j *job) checkStart(s plan.Start, index int) int {
 // unheard is for how long an exit can go unnoticed while events are lost and calls hang.
 const unheard = time.Minute
 
-// checkStarting runs as a container is about to run.
-func (w *world) checkStarting(p *pod, r *run) {
-	if other := p.running(r.index); other != nil {
-		w.violate(startsAllocated, "%s starts while %s runs", r.ID, other.ID)
-	}
-	if p.shape.Containers[r.index].Role != sizes.Regular {
-		return
-	}
-	for _, before := range p.runs {
-		if before.index == r.index && before.quit && p.isLast(before) && !before.unseen && !before.owesRestart(p) {
-			w.violate(killsNothing, "%s runs again after %s exited for good", r.ID, before.ID)
-		}
-	}
-}
-
-// isLast reports whether the pod's restart policy lets an exit stand.
-func (p *pod) isLast(r *run) bool {
-	policy := p.spec().Spec.RestartPolicy
-	return policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure && r.ExitCode == 0
-}
-
 // checkNesting runs after each change to a cgroup: the containers together never
 // have more than the pod.
 func (w *world) checkNesting(p *pod) {
@@ -273,52 +240,5 @@ func (w *world) checkMove(p *pod, id string, res sizes.Resource, to sizes.Pair) 
 func (w *world) checkCalm(p *pod, id string, g *cgroup, limit int64) {
 	if w.node.ShrinkWatch > 0 && (g.calm.at.IsZero() || g.calm.limit > limit || w.now.Sub(g.calm.at) > 3*time.Second+2*callTimeout) {
 		w.violate(killsNothing, "the memory limit of %s %s is cut to %d, and no watch vouches for that", p.uid, id, limit)
-	}
-}
-
-// checkStop runs when the daemon goes to stop a container.
-func (w *world) checkStop(p *pod, r *run) {
-	if r.State == plan.Running && !p.doomed && !r.owesRestart(p) && !p.done() && !p.tampered {
-		w.violate(killsNothing, "%s is stopped for no reason", r.ID)
-	}
-}
-
-// owesRestart reports whether the daemon has had cause to replace the run.
-func (r *run) owesRestart(p *pod) bool {
-	spec := sizes.Spec(p.spec(), r.index)
-	if box := p.sandbox(r.SandboxID); r.excuse != "" || r.Image != spec.Image || box == nil || !box.Ready {
-		return true
-	}
-	for _, res := range sizes.Resources {
-		if restartsOn(spec, res) && slices.ContainsFunc(p.grants[r.grant:], func(g sizes.Pod) bool { return !g.Effective(r.index)[res].Same(r.record[res]) }) {
-			return true
-		}
-	}
-	return false
-}
-
-// over reports whether the i'th container has ended for good, by no doing of a resize.
-func (p *pod) over(i int) bool {
-	return p.running(i) == nil && slices.ContainsFunc(p.runs, func(r *run) bool {
-		// One that was lost, or stopped for failing or by an eviction that was never stored, is as good as one that quit.
-		lost := r.removed && p.spec().Spec.RestartPolicy == v1.RestartPolicyNever
-		return r.index == i && r.State == plan.Exited && (r.quit || r.excuse != "" || p.doomed) && (p.isLast(r) || lost)
-	})
-}
-
-// done reports whether the pod has run its course.
-func (p *pod) done() bool {
-	never, all := p.spec().Spec.RestartPolicy == v1.RestartPolicyNever, true
-	for i, c := range p.shape.Containers {
-		all = all && (c.Role != sizes.Regular || p.over(i))
-	}
-	return all || never && (p.lostSandbox || slices.ContainsFunc(p.runs, func(r *run) bool {
-		return p.shape.Containers[r.index].Role == sizes.Init && r.State == plan.Exited && (r.ExitCode != 0 || r.removed)
-	}))
-}
-
-func (w *world) checkRemoval(p *pod) {
-	if p.api.DeletionTimestamp == nil || len(p.live()) > 0 {
-		w.violate(killsNothing, "%s is removed from the API before its time", p.uid)
 	}
 }

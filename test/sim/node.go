@@ -18,11 +18,14 @@ import (
 type pod struct {
 	uid types.UID
 
-	api   *v1.Pod   // nil once it has left
+	api   *v1.Pod   // nil once it has left; a static pod's mirror
+	file  *v1.Pod   // a static pod's manifest, until that is removed
 	specs []*v1.Pod // by generation, from 1
 
 	sandboxes []*sandbox
 	runs      []*run // oldest first; the removed ones too
+	ephemeral []*run // apart from the others, since they have no size
+	oomKills  uint64 // the count of its cgroup
 	group     *cgroup
 	volumes   *plan.VolumeSizes
 	record    record.Pod
@@ -39,7 +42,7 @@ type sandbox struct {
 // run is one container in the runtime.
 type run struct {
 	plan.Run
-	index   int        // in the pod's spec
+	index   int        // in the pod's spec; -1 for an ephemeral container
 	record  sizes.Size // the runtime's copy of its size
 	group   cgroup
 	removed bool
@@ -75,8 +78,17 @@ const (
 
 func (p *pod) spec() *v1.Pod { return p.specs[len(p.specs)-1] }
 
+func (r *run) ephemeral() bool { return r.index < 0 }
+
+func (p *pod) allRuns() []*run {
+	if p.ephemeral == nil {
+		return p.runs
+	}
+	return slices.Concat(p.runs, p.ephemeral)
+}
+
 func (p *pod) run(id string) *run {
-	for _, r := range p.runs {
+	for _, r := range p.allRuns() {
 		if r.ID == id {
 			return r
 		}
@@ -119,8 +131,10 @@ func (p *pod) alive() (ids []string) {
 			ids = append(ids, s.ID)
 		}
 	}
-	for _, r := range p.live() {
-		ids = append(ids, r.ID)
+	for _, r := range p.allRuns() {
+		if r.State == plan.Running && !r.Unknown {
+			ids = append(ids, r.ID)
+		}
 	}
 	return ids
 }
@@ -221,7 +235,7 @@ func (w *world) createSandbox(p *pod, attempt uint32) (*sandbox, *plan.Failure) 
 }
 
 func (w *world) create(p *pod, s plan.Start, index int, hash uint64) (*run, *plan.Failure) {
-	if slices.ContainsFunc(p.runs, func(r *run) bool { return r.index == index && r.Attempt == s.Attempt && !r.removed }) {
+	if slices.ContainsFunc(p.allRuns(), func(r *run) bool { return r.Container == s.Container && r.Attempt == s.Attempt && !r.removed }) {
 		return nil, failed("the container's name is taken")
 	}
 	if p.sandbox(s.Sandbox.ID) == nil {
@@ -230,7 +244,11 @@ func (w *world) create(p *pod, s plan.Start, index int, hash uint64) (*run, *pla
 	r := &run{index: index, record: s.Size, Run: plan.Run{
 		ID: fmt.Sprint(s.Container, "#", w.next()), Container: s.Container, SandboxID: s.Sandbox.ID, Attempt: s.Attempt, Image: s.ImageRef, Hash: hash,
 	}}
-	p.runs = append(p.runs, r)
+	if r.ephemeral() {
+		p.ephemeral = append(p.ephemeral, r)
+	} else {
+		p.runs = append(p.runs, r)
+	}
 	w.log(p, "runtime: %s is created", r.ID)
 	return r, nil
 }
@@ -242,6 +260,11 @@ func (w *world) start(p *pod, r *run) *plan.Failure {
 	w.checkStarting(p, r)
 	r.State, r.Started = plan.Running, w.now
 	w.setAll(&r.group, r.record)
+	if r.ephemeral() {
+		w.log(p, "runtime: %s runs", r.ID)
+		w.announce(p, r.ID)
+		return nil
+	}
 	w.use(p, r, idle)
 	r.group.peak = pick[int64](w, idle, 1<<40)
 	p.group.peak = max(p.group.peak, r.group.peak)
@@ -267,6 +290,14 @@ func (w *world) exit(p *pod, r *run, code int32) {
 		return
 	}
 	r.State, r.Finished, r.ExitCode, r.Reason = plan.Exited, w.now, code, "Exited"
+	if r.oom {
+		p.oomKills++
+	}
+	for _, r := range p.allRuns() {
+		if w.config.Kernel.Unified && r.State == plan.Exited {
+			r.OOMKills = new(p.oomKills)
+		}
+	}
 	w.use(p, r, 0)
 	w.log(p, "runtime: %s exits with %d", r.ID, code)
 	w.announce(p, r.ID)
@@ -281,7 +312,7 @@ func (w *world) kill(p *pod, r *run) {
 }
 
 func (w *world) stopSandbox(p *pod, s *sandbox) {
-	for _, r := range p.runs {
+	for _, r := range p.allRuns() {
 		if r.SandboxID == s.ID {
 			w.kill(p, r)
 		}
@@ -305,42 +336,3 @@ func (w *world) announce(p *pod, id string) {
 }
 
 func failed(message string) *plan.Failure { return &plan.Failure{Message: message} }
-
-// commit writes to the disk, which may fail before or after it has written.
-func (w *world) commit(d *daemon, f fault, changes []record.Change, done func(error)) {
-	d.after(w.delay(f), func() {
-		var err error
-		if w.diskFull || f != none && f != hangs {
-			err = errDisk
-		}
-		if err == nil || f == appliesFails {
-			for _, c := range changes {
-				w.store(c)
-			}
-			w.checkStoredHolds()
-		}
-		d.after(w.latency(), func() { done(err) })
-	})
-}
-
-func (w *world) store(c record.Change) {
-	p := w.pods[slices.IndexFunc(w.pods, func(p *pod) bool { return p.uid == c.UID })]
-	w.log(p, "disk: %s", lazy(func() string { return showChange(c) }))
-	w.checkChange(p, c)
-	if c.Spec != nil {
-		p.record.Spec = &v1.Pod{ObjectMeta: c.Spec.ObjectMeta, Spec: c.Spec.Spec, Status: v1.PodStatus{QOSClass: c.Spec.Status.QOSClass}}
-	}
-	if c.Allocation != nil {
-		p.record.Allocation = c.Allocation
-	}
-	if c.Progress != nil && w.sabotage != forgetsProgress {
-		p.record.Progress = c.Progress
-	}
-	switch c.Drop {
-	case record.DropAll:
-		p.record = record.Pod{}
-	case record.DropAllocation:
-		p.record.Allocation = nil
-	case record.DropNothing:
-	}
-}

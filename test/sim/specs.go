@@ -9,6 +9,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 const mebi = 1 << 20
@@ -39,10 +40,15 @@ func (w *world) newSpec() *v1.Pod {
 		if c.ResizePolicy != nil || c.Lifecycle != nil || c.ReadinessProbe != nil || w.chance(20) {
 			c.Name, c.RestartPolicy = fmt.Sprint("side", i), new(v1.ContainerRestartPolicyAlways)
 		}
+		if c.RestartPolicy == nil {
+			w.ownPolicy(&c, v1.ContainerRestartPolicyOnFailure)
+		}
 		spec.InitContainers = append(spec.InitContainers, c)
 	}
 	for i := range pick(w, 1, 1, 2, 2, 3) {
-		spec.Containers = append(spec.Containers, w.newContainer(string(rune('a'+i)), spec, true))
+		c := w.newContainer(string(rune('a'+i)), spec, true)
+		w.ownPolicy(&c, v1.ContainerRestartPolicyOnFailure, v1.ContainerRestartPolicyAlways)
+		spec.Containers = append(spec.Containers, c)
 	}
 	if w.chance(10) {
 		spec.Overhead = v1.ResourceList{v1.ResourceCPU: resource.MustParse("10m"), v1.ResourceMemory: resource.MustParse("8Mi")}
@@ -52,6 +58,10 @@ func (w *world) newSpec() *v1.Pod {
 	}
 	if w.chance(10) {
 		pod.Annotations = map[string]string{plan.PatienceAnnotation: (3 * time.Second).String()}
+	}
+
+	if w.chance(10) {
+		pod.Annotations = map[string]string{"kubernetes.io/config.source": "file"}
 	}
 
 	pod.Status.QOSClass = pick(w, v1.PodQOSBurstable, v1.PodQOSBurstable, v1.PodQOSGuaranteed)
@@ -68,11 +78,26 @@ func (w *world) newSpec() *v1.Pod {
 	return all.Onto(pod)
 }
 
+// ruledExit is the exit code after which a container's restart rule runs it again.
+const ruledExit = 1
+
+// ownPolicy may give a container one of these restart policies, or Never, and a rule.
+func (w *world) ownPolicy(c *v1.Container, policies ...v1.ContainerRestartPolicy) {
+	if !w.chance(20) {
+		return
+	}
+	c.RestartPolicy = new(pick(w, append(policies, v1.ContainerRestartPolicyNever)...))
+	if w.chance(30) {
+		c.RestartPolicyRules = []v1.ContainerRestartRule{{
+			Action:    v1.ContainerRestartRuleActionRestart,
+			ExitCodes: &v1.ContainerRestartRuleOnExitCodes{Operator: v1.ContainerRestartRuleOnExitCodesOpIn, Values: []int32{ruledExit}},
+		}}
+	}
+}
+
 const criticalPriority = 2_000_000_000
 
-func critical(pod *v1.Pod) bool {
-	return pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority
-}
+func critical(pod *v1.Pod) bool { return podspec.Critical(pod) }
 
 func (w *world) newContainer(name string, spec *v1.PodSpec, lasting bool) v1.Container {
 	c := v1.Container{Name: name, Image: "image"}

@@ -39,6 +39,7 @@ func (w *world) checkReport(p *pod, s *v1.PodStatus) {
 	if int(s.ObservedGeneration) > len(p.specs) {
 		w.violate(movesOn, "%s has observed generation %d of %d", p.uid, s.ObservedGeneration, len(p.specs))
 	}
+	w.checkEphemeralReport(p, s)
 	settled := s.ObservedGeneration >= w.actor(p).origin.Pod.Generation && condition(s, v1.PodResizePending) == nil && condition(s, v1.PodResizeInProgress) == nil
 	for i, c := range statuses(s) {
 		r := p.runOf(c)
@@ -48,10 +49,23 @@ func (w *world) checkReport(p *pod, s *v1.PodStatus) {
 			w.violate(tellsTruth, "%s shows %s, restart %d, as its %s", p.uid, c.ContainerID, c.RestartCount, c.Name)
 		case c.State.Terminated != nil && c.State.Terminated.ContainerID == c.ContainerID && r.State == plan.Running:
 			w.violate(tellsTruth, "%s is shown as terminated, and runs", r.ID)
+		case c.Ready && c.State.Running != nil && !r.postStarted && !w.storeLost:
+			w.violate(tellsTruth, "%s is ready, and its postStart hook has not run", r.ID)
+		case c.State.Terminated != nil && c.State.Terminated.ContainerID == c.ContainerID && !w.showsOOM(p, r, c.State.Terminated):
+			w.violate(tellsTruth, "%s has the reason %s", r.ID, c.State.Terminated.Reason)
 		case c.State.Running != nil && r.State == plan.Running && settled && !p.tampered:
 			w.checkSettled(p, r, c, sizes.Of(p.specs[s.ObservedGeneration-1]))
 		}
 	}
+}
+
+// showsOOM reports whether an exit's reason is as true as the kernel's count allows.
+// That cannot tell apart two containers of a pod that are killed together.
+func (w *world) showsOOM(p *pod, r *run, exit *v1.ContainerStateTerminated) bool {
+	if exit.Reason == "OOMKilled" {
+		return slices.ContainsFunc(p.runs, func(r *run) bool { return r.oom })
+	}
+	return !r.oom || !w.config.Kernel.Unified || r.removed || p.actors > 1
 }
 
 // checkSettled holds a status to its word that a generation is in force.
@@ -82,6 +96,7 @@ func (w *world) checkWrite(p *pod, s *v1.PodStatus) {
 	if s.Phase != was.Phase && (final(was.Phase) || s.Phase == v1.PodPending) {
 		w.violate(movesOn, "%s goes from %s to %s", p.uid, was.Phase, s.Phase)
 	}
+	w.checkEphemeralWrite(was, s)
 	now := statuses(s)
 	for i, before := range statuses(was) {
 		if i >= len(now) { // a pod that is refused shows no containers
@@ -104,8 +119,14 @@ func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {
 		w.violate(movesOn, "%s runs again", r.ID)
 	case r == before && was.Ready && !is.Ready && is.State.Running != nil && !r.wasUnready:
 		w.violate(killsNothing, "%s is no longer ready, and no probe has failed", r.ID)
-	case was.State.Terminated != nil && is.State.Terminated == nil && p.shape.Containers[i].Role != sizes.Sidecar &&
-		p.isLast(&run{Run: plan.Run{ExitCode: was.State.Terminated.ExitCode}}):
+	case was.State.Terminated != nil && is.State.Terminated == nil && p.takenForLast(i, was.State.Terminated.ExitCode):
 		w.violate(movesOn, "the apiserver would refuse that %s is terminated no more", before.ID)
 	}
+}
+
+// takenForLast is the apiserver's rule. For an init container, 1.34 goes by the
+// pod's policy and later releases by the container's.
+func (p *pod) takenForLast(i int, code int32) bool {
+	return p.isLast(&run{index: i, Run: plan.Run{ExitCode: code}}) ||
+		p.shape.Containers[i].Role == sizes.Init && letsStand(p.spec().Spec.RestartPolicy, code)
 }

@@ -83,7 +83,7 @@ func (w *world) heal() {
 type input func(*world, *pod)
 
 var inputs = []input{
-	crashes, crashes, exits, usesMemory, usesMemory,
+	crashes, crashes, exits, usesMemory, usesMemory, debugs,
 	func(w *world, _ *pod) {
 		if len(w.pods) < 5 {
 			w.add(w.newSpec())
@@ -92,8 +92,10 @@ var inputs = []input{
 	func(w *world, p *pod) { pick(w, w.deleteGracefully, w.deleteByForce, w.evict)(p) },
 	func(w *world, _ *pod) { w.setAllocatable(w.newRoom()) },
 	func(w *world, _ *pod) { w.pause(!w.node.Paused) },
-	func(w *world, p *pod) { pick(w, w.scribble, w.echoOldSpec, w.changeImage, w.resync)(p) },
-	func(w *world, p *pod) { pick(w, w.killSandbox, w.failProbe, w.failProbe, w.tamperWith, w.prune)(p) },
+	func(w *world, p *pod) { pick(w, w.scribble, w.echoOldSpec, w.changeImage, w.resync, w.removeDead)(p) },
+	func(w *world, p *pod) {
+		pick(w, w.killSandbox, w.loseTrack, w.failProbe, w.failProbe, w.tamperWith, w.prune)(p)
+	},
 	func(w *world, p *pod) { pick(w, w.panicIn, w.panicIn, w.curse)(p) },
 	outage, losesStore,
 }
@@ -124,7 +126,23 @@ func (w *world) anyRun(p *pod, do func(*run)) {
 	}
 }
 
-func exits(w *world, p *pod) { w.anyRun(p, func(r *run) { w.quit(p, r, pick[int32](w, 0, 1)) }) }
+func exits(w *world, p *pod) {
+	w.anyRun(p, func(r *run) {
+		code := pick[int32](w, 0, 0, 1, 1, 137)
+		r.oom = code == 137 // and the runtime has missed it
+		w.quit(p, r, code)
+	})
+}
+
+// loseTrack is a runtime that has started again, and could not load a container.
+func (w *world) loseTrack(p *pod) {
+	w.anyRun(p, func(r *run) {
+		w.log(p, "FAULT the runtime loses track of %s", r.ID)
+		r.Unknown, r.wasUnready, r.excuse = true, true, "the runtime has lost track of it"
+		w.setRuntime(false)
+		w.setRuntime(true)
+	})
+}
 
 func usesMemory(w *world, p *pod) {
 	w.anyRun(p, func(r *run) {
@@ -142,12 +160,19 @@ func (w *world) pause(paused bool) {
 }
 
 func (w *world) evict(p *pod) {
-	if a := w.actor(p); a != nil {
+	if a := w.actor(p); a != nil && !p.static() {
 		w.log(p, "USER evicts")
 		p.doomed = true
 		a.post("eviction", func() {
 			a.state.Evict(record.Ending{Reason: plan.ReasonEvicted, Disruption: "pressure"}, time.Second, w.now)
 		})
+	}
+}
+
+func (w *world) removeDead(p *pod) {
+	if a := w.actor(p); a != nil {
+		w.log(p, "USER needs the disk space of dead containers")
+		a.post("dead containers", func() { a.state.RemoveDeadContainers() })
 	}
 }
 
@@ -159,6 +184,9 @@ func (w *world) resync(p *pod) {
 }
 
 func (w *world) changeImage(p *pod) {
+	if p.static() {
+		return
+	}
 	w.log(p, "USER changes an image, generation %d", p.api.Generation+1)
 	w.edit(p, func(pod *v1.Pod) {
 		pod.Spec.Containers = slices.Clone(pod.Spec.Containers)
@@ -233,7 +261,7 @@ func losesStore(w *world, _ *pod) {
 	w.storeLost = true
 	for _, p := range w.pods {
 		p.record, p.tampered = record.Pod{}, true
-		for _, r := range p.runs {
+		for _, r := range p.allRuns() {
 			r.unseen = true
 			if r.owesRestart(p) || r.State == plan.Exited {
 				r.excuse = "the intent to restart it is lost"

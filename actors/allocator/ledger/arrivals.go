@@ -54,16 +54,17 @@ func (f fixed) add(g fixed, sign int64) {
 type usage struct {
 	room  sizes.Room
 	fixed fixed
+	of    func(*entry) sizes.Room // what each pod is counted at
 }
 
 func (u usage) with(e *entry) usage {
-	u = usage{u.room.Plus(e.allocated()), maps.Clone(u.fixed)}
+	u.room, u.fixed = u.room.Plus(u.of(e)), maps.Clone(u.fixed)
 	u.fixed.add(e.fixed, +1)
 	return u
 }
 
 func (u usage) without(e *entry) usage {
-	u = usage{u.room.Minus(e.allocated()), maps.Clone(u.fixed)}
+	u.room, u.fixed = u.room.Minus(u.of(e)), maps.Clone(u.fixed)
 	u.fixed.add(e.fixed, -1)
 	return u
 }
@@ -104,7 +105,7 @@ func (l *Ledger) judgeArrivals(now time.Time) (again time.Time) {
 // judgeArrival admits or refuses a new pod, or says until when it waits.
 func (l *Ledger) judgeArrival(e *entry, now time.Time) (until time.Time) {
 	need := fixedRequests(e.claim.Spec)
-	short := l.shortages(e, need, usage{l.held, l.taken})
+	short := l.shortages(e, need, usage{room: l.held, fixed: l.taken})
 	clashes := l.portClashes(e)
 	if len(short) == 0 && len(clashes) == 0 {
 		l.queue.remove(e)
@@ -114,14 +115,19 @@ func (l *Ledger) judgeArrival(e *entry, now time.Time) (until time.Time) {
 
 	until = e.since.Add(hearing)
 	if !slices.ContainsFunc(clashes, (*entry).staying) {
-		soon := l.usageSoon()
+		// A shrink that has not ended within the pod's patience may never end.
+		patient, of := now.Before(e.since.Add(patience)), (*entry).allocated
+		if !patient {
+			of = func(e *entry) sizes.Room { return e.hold }
+		}
+		soon := l.usageSoon(of)
 		fits := len(l.shortages(e, need, soon)) == 0
 		critical := l.critical(e.claim.Spec)
 		if !fits && critical && !now.Before(until) {
 			fits = l.displace(e, need, soon)
 		}
-		if fits && critical {
-			return time.Time{} // for as long as it takes
+		if fits && critical && !patient {
+			return time.Time{} // for as long as the pods that leave take to stop
 		}
 		if fits {
 			until = e.since.Add(patience)
@@ -141,13 +147,12 @@ func (l *Ledger) judgeArrival(e *entry, now time.Time) (until time.Time) {
 
 func (e *entry) staying() bool { return e.claim.Stage == Staying && !e.answer.Displaced }
 
-// usageSoon is what will be taken once the shrinks and terminations that are
-// under way have ended.
-func (l *Ledger) usageSoon() usage {
-	u := usage{fixed: fixed{}}
+// usageSoon is what will be taken once the terminations that are under way have ended.
+func (l *Ledger) usageSoon(of func(*entry) sizes.Room) usage {
+	u := usage{fixed: fixed{}, of: of}
 	for _, e := range l.entries {
 		if e.admitted() && e.staying() {
-			u.room = u.room.Plus(e.allocated())
+			u.room = u.room.Plus(of(e))
 			u.fixed.add(e.fixed, +1)
 		}
 	}

@@ -251,6 +251,23 @@ func TestACriticalPodDisplacesNoMoreThanItMust(t *testing.T) {
 	d.expect("critical", ledger.Granted, 500)
 }
 
+func TestACriticalPodDoesNotWaitForEverOnAShrink(t *testing.T) {
+	d := newDesk(t, 1000)
+	d.ask("shrinking", 800)
+	d.ask("shrinking", 200)
+	d.ask("critical", 500, priority(criticalPriority))
+	d.wait(30 * time.Second)
+	if d.answers["shrinking"].Displaced {
+		t.Fatal("the shrink was given no time")
+	}
+	d.wait(time.Hour)
+	if !d.answers["shrinking"].Displaced {
+		t.Fatalf("the answers are %+v", d.answers)
+	}
+	d.reach("shrinking", ledger.Finished)
+	d.expect("critical", ledger.Granted, 500)
+}
+
 func TestAHostPortIsGivenOutOnce(t *testing.T) {
 	port := func(ip string, protocol v1.Protocol) func(*v1.Pod) {
 		return func(pod *v1.Pod) {

@@ -114,7 +114,7 @@ func (j *job) do(ctx context.Context, step plan.Step, probed func(plan.Verdict))
 	case plan.Probe:
 		return j.probe(ctx, s, probed)
 	case plan.Remove:
-		return j.Launcher.RemoveContainer(ctx, j.pod, s.Container, s.ID)
+		return j.remove(ctx, s)
 	case plan.Release:
 		return j.release(ctx)
 	case plan.Purge:

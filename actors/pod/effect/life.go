@@ -14,6 +14,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
+	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/cri/timing"
 )
@@ -92,7 +93,7 @@ func (j *job) runSandbox(ctx context.Context, s plan.RunSandbox) error {
 }
 
 func (j *job) pull(ctx context.Context, s plan.Pull) (err error) {
-	j.outcome.ImageRef, err = j.Launcher.EnsureImage(ctx, j.pod, j.container(s.Container), s.Policy, j.sandbox(s.Sandbox))
+	j.outcome.ImageRef, err = j.Launcher.EnsureImage(ctx, j.pod, j.container(s.Container), s.Reuse, j.sandbox(s.Sandbox))
 	return err
 }
 
@@ -133,8 +134,7 @@ func (j *job) checkEphemeral(name string) error {
 func (j *job) preStop(ctx context.Context, s plan.PreStop) error {
 	ctx, cancel := context.WithTimeout(ctx, s.Grace)
 	defer cancel()
-	j.Launcher.PreStop(ctx, j.pod, j.container(s.Container), s.ID, s.PodIP)
-	return nil
+	return j.Launcher.PreStop(ctx, j.pod, j.container(s.Container), s.ID, s.PodIP)
 }
 
 func (j *job) stop(ctx context.Context, s plan.Stop) error {
@@ -142,6 +142,21 @@ func (j *job) stop(ctx context.Context, s plan.Stop) error {
 		return err
 	}
 	return j.readRun(ctx, s.ID, "")
+}
+
+// remove leaves alone a container that was taken for unstarted and has run after
+// all. Its record is all that keeps it from being run a second time.
+func (j *job) remove(ctx context.Context, s plan.Remove) error {
+	if s.Unstarted {
+		status, err := j.Runtime.ContainerStatus(ctx, s.ID)
+		if err == nil && stateOf(status) != plan.Created {
+			return errors.New("the container has started since it was last read")
+		}
+		if err != nil && !errors.Is(err, cri.ErrNotFound) {
+			return err
+		}
+	}
+	return j.Launcher.RemoveContainer(ctx, j.pod, s.Container, s.ID)
 }
 
 func (j *job) probe(ctx context.Context, s plan.Probe, probed func(plan.Verdict)) error {

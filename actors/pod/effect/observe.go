@@ -98,12 +98,21 @@ func (j *job) readRun(ctx context.Context, id, sandboxID string) error {
 		LogPath: status.GetLogPath(), User: userOf(status), Mounts: j.mountsOf(status),
 	}
 	r.Hash, _ = notes.Hash()
+	r.Unknown = r.State == plan.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN
 	if linux := status.GetResources().GetLinux(); linux != nil {
 		r.Limits = &units.Limits{Shares: linux.GetCpuShares(), Quota: linux.GetCpuQuota(), Period: linux.GetCpuPeriod(), Memory: linux.GetMemoryLimitInBytes()}
 	}
 	if r.State == plan.Exited {
 		r.Finished, r.ExitCode, r.Reason = instant(status.GetFinishedAt()), status.GetExitCode(), status.GetReason()
 		r.Message = j.Launcher.TerminationMessage(j.pod, status)
+		if kills, err := j.podGroup().OOMKillsOfExited(id); err == nil { // else the runtime's reason stands
+			r.OOMKills = &kills
+		}
+		if cutOff(status) { // its process may live on, unknown to CRI
+			if err := j.Runtime.RemoveTask(ctx, id); err != nil {
+				return err
+			}
+		}
 	}
 	if r.State == plan.Running {
 		if err := j.readGroup(id); err != nil {
@@ -131,11 +140,18 @@ func stateOf(status *runtimeapi.ContainerStatus) plan.RunState {
 	return plan.Created
 }
 
-// abandoned reports whether a container never ran because the daemon or the
-// runtime died during its start. That is no failure of the container's.
+// cutOff reports whether the daemon or the runtime died during a container's start.
+func cutOff(status *runtimeapi.ContainerStatus) bool {
+	message := status.GetMessage()
+	return status.GetStartedAt() == 0 && (strings.Contains(message, context.Canceled.Error()) || strings.Contains(message, "ttrpc: closed"))
+}
+
+// abandoned reports whether a start was cut off before the container's program
+// could run. That is no failure of the container's. Once containerd has asked for
+// the task's start the program may have run, so that counts as a run.
 func abandoned(status *runtimeapi.ContainerStatus) bool {
-	cutOff := strings.Contains(status.GetMessage(), context.Canceled.Error()) || strings.Contains(status.GetMessage(), "ttrpc: closed")
-	return status.GetStartedAt() == 0 && (cutOff || status.GetReason() == "Unknown")
+	return cutOff(status) && !strings.Contains(status.GetMessage(), "failed to start containerd task") ||
+		status.GetStartedAt() == 0 && status.GetReason() == "Unknown"
 }
 
 func userOf(status *runtimeapi.ContainerStatus) *v1.ContainerUser {

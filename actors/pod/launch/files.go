@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/cri/layout"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -62,9 +63,9 @@ func tail(file string, limit int) (text string, whole bool) {
 
 // logLink is the name by which log shippers find a container's log.
 func (l *Launcher) logLink(owner podspec.Owner, id string) string {
-	const suffix, maxName = ".log", 255
+	const suffix = ".log"
 	name := owner.Name + "_" + owner.Namespace + "_" + owner.Container + "-" + id
-	return filepath.Join(l.opts.Node.Layout.ContainerLogs, name[:min(len(name), maxName-len(suffix))]+suffix)
+	return filepath.Join(l.opts.Node.Layout.ContainerLogs, name[:min(len(name), layout.MaxName-len(suffix))]+suffix)
 }
 
 func (l *Launcher) linkLog(owner podspec.Owner, id, logFile string) error {

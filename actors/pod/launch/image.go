@@ -16,9 +16,9 @@ import (
 )
 
 // EnsureImage returns the runtime's reference to a container's image, which it
-// pulls if the policy says so. The policy need not be the container's own: with
-// PullNever a caller that is backing off can see whether the image has turned up.
-func (l *Launcher) EnsureImage(ctx context.Context, pod *v1.Pod, c *v1.Container, policy v1.PullPolicy, sandbox Sandbox) (imageRef string, err error) {
+// pulls if the container's policy says so. If reuse names an image that the node
+// has, that is taken instead.
+func (l *Launcher) EnsureImage(ctx context.Context, pod *v1.Pod, c *v1.Container, reuse string, sandbox Sandbox) (imageRef string, err error) {
 	about := podspec.Reference(pod, c.Name)
 	fail := func(reason, event string, err error) (string, error) {
 		l.warn(ctx, about, event, "%v", err)
@@ -34,19 +34,19 @@ func (l *Launcher) EnsureImage(ctx context.Context, pod *v1.Pod, c *v1.Container
 		spec.Image += ":latest" // which registry a short name means is the runtime's to say
 	}
 
-	if policy != v1.PullAlways {
-		image, err := l.opts.Runtime.ImageStatus(ctx, spec)
-		absent := sentence("Container image %q is not present with pull policy of Never", c.Image)
-		switch {
+	if c.ImagePullPolicy != v1.PullAlways || reuse != "" {
+		local := spec
+		if reuse != "" {
+			local = &runtimeapi.ImageSpec{Image: reuse}
+		}
+		switch image, err := l.opts.Runtime.ImageStatus(ctx, local); {
 		case err != nil:
 			return fail(ReasonImageInspect, "InspectFailed", sentence("Failed to inspect image %q: %w", c.Image, err))
 		case image != nil:
 			l.tell(about, "Pulled", "Container image %q already present on machine", c.Image)
 			return image.Id, nil
-		case policy == v1.PullNever && c.ImagePullPolicy == v1.PullNever:
-			return fail(ReasonNeverPull, ReasonNeverPull, absent)
-		case policy == v1.PullNever:
-			return "", failure(ReasonNeverPull, absent)
+		case c.ImagePullPolicy == v1.PullNever:
+			return fail(ReasonNeverPull, ReasonNeverPull, sentence("Container image %q is not present with pull policy of Never", c.Image))
 		}
 	}
 

@@ -34,6 +34,8 @@ type Objects interface {
 // Volumes prepares a container's volume mounts.
 type Volumes interface {
 	Mounts(pod *v1.Pod, c *v1.Container, env func(string) (string, bool), recursiveReadOnly bool) ([]*runtimeapi.Mount, error)
+	// SupplementalGroups are those that the pod's volumes add to its spec's.
+	SupplementalGroups(pod *v1.Pod) []int64
 }
 
 // Hooks runs lifecycle handlers.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -23,7 +24,6 @@ type Sandbox struct {
 // RunSandbox creates and starts a pod's sandbox.
 func (l *Launcher) RunSandbox(ctx context.Context, pod *v1.Pod, attempt uint32, cgroupParent string) (id string, err error) {
 	if id, err = l.runSandbox(ctx, pod, attempt, cgroupParent); err != nil {
-		l.warn(ctx, reference(pod), "FailedCreatePodSandBox", "Failed to create pod sandbox: %v", err)
 		return "", failure(ReasonSandbox, err)
 	}
 	return id, nil
@@ -34,6 +34,8 @@ func (l *Launcher) runSandbox(ctx context.Context, pod *v1.Pod, attempt uint32, 
 	if err != nil {
 		return "", err
 	}
+	security := config.Linux.SecurityContext
+	security.SupplementalGroups = slices.Concat(security.SupplementalGroups, l.opts.Volumes.SupplementalGroups(pod))
 	if config.DnsConfig, err = l.dns(ctx, pod); err != nil {
 		return "", err
 	}

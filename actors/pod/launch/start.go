@@ -2,6 +2,7 @@ package launch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -70,11 +71,11 @@ func (l *Launcher) PostStart(ctx context.Context, pod *v1.Pod, c *v1.Container, 
 		return nil
 	}
 	err := l.opts.Hooks.Hook(ctx, probe.Target{Pod: pod, Container: c, ID: id, PodIP: podIP}, c.Lifecycle.PostStart)
-	if err != nil {
-		l.warn(ctx, podspec.Reference(pod, c.Name), "FailedPostStartHook", "PostStartHook failed: %v", err)
-		return failure(ReasonPostStart, err)
+	if err == nil || errors.Is(err, cri.ErrUnreachable) {
+		return err
 	}
-	return nil
+	l.warn(ctx, podspec.Reference(pod, c.Name), "FailedPostStartHook", "PostStartHook failed: %v", err)
+	return failure(ReasonPostStart, err)
 }
 
 func (l *Launcher) configure(ctx context.Context, s Start) (*runtimeapi.ContainerConfig, error) {
@@ -96,6 +97,8 @@ func (l *Launcher) configure(ctx context.Context, s Start) (*runtimeapi.Containe
 	if err != nil {
 		return nil, err
 	}
+	security := config.Linux.SecurityContext
+	security.SupplementalGroups = slices.Concat(security.SupplementalGroups, l.opts.Volumes.SupplementalGroups(s.Pod))
 	config.Mounts, err = l.mounts(ctx, s, run.Env)
 	return config, err
 }

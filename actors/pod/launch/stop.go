@@ -13,15 +13,22 @@ import (
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-// PreStop runs a container's preStop hook, if it has one, until ctx ends. A
-// failure is an event, and no reason not to stop the container.
-func (l *Launcher) PreStop(ctx context.Context, pod *v1.Pod, c *v1.Container, id, podIP string) {
+// PreStop runs a container's preStop hook, if it has one, until ctx ends. The hook's
+// own failure is an event, and no reason not to stop the container. The error says
+// that the runtime was not there to run it to its end.
+func (l *Launcher) PreStop(ctx context.Context, pod *v1.Pod, c *v1.Container, id, podIP string) error {
 	if c == nil || c.Lifecycle == nil || c.Lifecycle.PreStop == nil {
-		return
+		return nil
 	}
-	if err := l.opts.Hooks.Hook(ctx, probe.Target{Pod: pod, Container: c, ID: id, PodIP: podIP}, c.Lifecycle.PreStop); err != nil {
-		l.warn(ctx, podspec.Reference(pod, c.Name), "FailedPreStopHook", "PreStopHook failed: %v", err)
+	err := l.opts.Hooks.Hook(ctx, probe.Target{Pod: pod, Container: c, ID: id, PodIP: podIP}, c.Lifecycle.PreStop)
+	if err == nil || errors.Is(err, cri.ErrUnreachable) {
+		return err
 	}
+	l.warn(ctx, podspec.Reference(pod, c.Name), "FailedPreStopHook", "PreStopHook failed: %v", err)
+	if errors.Is(err, cri.ErrUnknownOutcome) && ctx.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 // StopContainer signals a container, kills it after the grace period and returns

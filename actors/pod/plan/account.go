@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -27,46 +26,6 @@ type account struct {
 	answer  ledger.Answer
 	grant   *ledger.Grant
 	held    sizes.Room // the most that the requests in force can be
-}
-
-// admit runs the node's own checks on a new pod. The allocator is asked after.
-func (p *Pod) admit() {
-	switch {
-	case len(p.desired.Unsupported) > 0:
-		p.warnUnsupported()
-	case p.desired.Source == Live && !p.account.welcome:
-		p.try(Admit{})
-	}
-}
-
-// ReasonUnsupported is why a pod that asks for what the node lacks stays Pending.
-const ReasonUnsupported = "Unsupported"
-
-func (p *Pod) unsupportedMessage() string {
-	return "This node runs resizelet, which does not support " + strings.Join(p.desired.Unsupported, ", ")
-}
-
-func (p *Pod) warnUnsupported() {
-	if !p.account.warned {
-		p.account.warned = true
-		p.event(v1.EventTypeWarning, ReasonUnsupported, p.unsupportedMessage(), nil)
-	}
-}
-
-func (Admit) done(p *Pod, o Outcome) {
-	switch {
-	case o.Failure == nil:
-		p.account.welcome = true
-	case o.Failure.Reason != "":
-		p.refuse(o.Failure.Reason, o.Failure.Message)
-	}
-}
-
-func (p *Pod) refuse(reason, message string) {
-	if p.stage == roster.Arriving && p.end.decided == nil {
-		p.event(v1.EventTypeWarning, reason, message, nil)
-		p.end.decided = &record.Ending{Phase: v1.PodFailed, Reason: reason, Message: "Pod was rejected: " + message, Refused: true}
-	}
 }
 
 // claim tells the allocator what has changed.

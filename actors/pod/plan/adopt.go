@@ -40,6 +40,7 @@ func (p *Pod) adopt(o Outcome) {
 	p.fundIdle()
 	reading, grouped := o.Readings[""]
 	if !grouped {
+		p.oom.kills = 0 // the next cgroup counts afresh
 		return
 	}
 	// The pod's values are written afresh: systemd's copy may not have them, and
@@ -105,8 +106,15 @@ func (p *Pod) adoptRun(c *container, r *run, o Outcome) {
 	if r.Limits != nil && c.role != sizes.Ephemeral {
 		recorded = p.config.Kernel.Recorded(*r.Limits, candidates...)
 	}
+	// A hook runs at least once, so one that was cut off runs again.
+	attempt, pending := p.saved.PostStart[c.spec.Name]
+	unhooked := c.attempted || pending && attempt == r.Attempt
 	l := p.enliven(c, r, recorded, o)
-	l.hook = hookDone
+	if !unhooked {
+		l.hook = hookDone
+	}
+	stored := p.saved.Containers[c.spec.Name]
+	l.started = stored.ID == r.ID && stored.Started
 	if c.role == sizes.Ephemeral {
 		return
 	}
@@ -149,6 +157,10 @@ func (p *Pod) seedContainer(c *container, status v1.ContainerStatus) {
 	id, attempt := bareID(status.ContainerID), uint32(max(status.RestartCount, 0))
 	if l := c.live; l != nil && l.id == id {
 		started := status.Started != nil && *status.Started
+		if started && l.hook == hookDue && l.halt == nil { // it was not shown so before its hook had ended
+			l.hook = hookDone
+			p.cancel(Lane{hookLane, id})
+		}
 		if started && !l.started || status.Ready && !l.ready {
 			l.started, l.ready = true, l.ready || status.Ready
 			p.cancel(Probe{Target: Target{ID: id}}.Lane()) // to begin again from these
@@ -175,6 +187,9 @@ func (p *Pod) remember(c *container, id string, attempt uint32, status v1.Contai
 	if _, r := p.runByID(id); r != nil {
 		// The last agent counted runs that it could no longer find.
 		c.recount = max(c.recount, attempt-min(attempt, r.Attempt))
+		if t.Reason == reasonOOMKilled && r.State == Exited { // which only the kernel may have told
+			r.Reason = t.Reason
+		}
 		return
 	}
 	if id == "" || c.live != nil && c.newest().Attempt <= attempt {

@@ -131,7 +131,11 @@ func (p *Pod) initialisedCondition(s *v1.PodStatus) v1.PodCondition {
 const reasonCompleted = "PodCompleted"
 
 func (p *Pod) containersReady(s *v1.PodStatus) v1.PodCondition {
-	switch s.Phase {
+	phase := s.Phase
+	if ending := p.end.decided; ending != nil && ending.Reason != "" {
+		phase = ending.Phase // Services must let go of a pod while the node stops it
+	}
+	switch phase {
 	case v1.PodSucceeded:
 		return verdict(v1.ContainersReady, false, reasonCompleted, "")
 	case v1.PodFailed:

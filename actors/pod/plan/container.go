@@ -41,8 +41,9 @@ type container struct {
 // run is a Run, and what has been made of it.
 type run struct {
 	Run
-	gone  bool // the runtime has it no more
-	noted bool // its exit has been counted
+	gone     bool // the runtime has it no more
+	noted    bool // its exit has been counted
+	unwanted bool // the node needs the disk space
 }
 
 // live is the state of a container while it runs.
@@ -61,7 +62,8 @@ type live struct {
 
 	hook           hookState
 	started, ready bool
-	halt           *halt // set once it is being stopped
+	halt           *halt     // set once it is being stopped
+	unknownSince   time.Time // since when the runtime is known to have lost track of it
 }
 
 // recordState says whether the runtime's record of a size can be believed.
@@ -90,11 +92,23 @@ func (p *Pod) enliven(c *container, r *run, size sizes.Size, o Outcome) *live {
 	p.weighed(l, size)
 	l.yardstick, l.measured = o.Readings[r.ID]
 	l.direct = l.measured && p.config.DirectWrites
-	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PostStart == nil {
+	if !c.hasPostStart() {
 		l.hook = hookDone
 	}
 	c.live, c.attempted = l, false
 	return l
+}
+
+func (c *container) hasPostStart() bool {
+	return c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil
+}
+
+// nextAttempt is the restart count of the container's next run.
+func (c *container) nextAttempt() uint32 {
+	if r := c.newest(); r != nil {
+		return r.Attempt + c.recount + 1
+	}
+	return 0
 }
 
 // weighed notes a size whose CPU request the runtime may be putting in force.
@@ -146,21 +160,26 @@ func (c *container) unstarted() *run {
 	return nil
 }
 
+// succeeded reports whether an init container that has exited has done its work.
+// It can exit with 0 when the node stops it, or after the kernel has killed the
+// command that did the work.
+func (c *container) succeeded() bool {
+	r := c.newest()
+	return r.ExitCode == 0 && r.Reason != reasonOOMKilled && c.restart == record.NoRestart
+}
+
 // ranIn reports whether the newest run belongs to the sandbox.
 func (c *container) ranIn(s *sandbox) bool {
 	r := c.newest()
 	return r != nil && s != nil && r.SandboxID == s.ID
 }
 
-const (
-	reasonLost = "ContainerStatusUnknown"
-	exitLost   = 137
-)
+const reasonLost = "ContainerStatusUnknown"
 
 // lose ends a run that left the runtime before its exit was seen.
 func (r *run) lose(now time.Time) {
 	r.State, r.Finished, r.gone = Exited, now, true
-	r.ExitCode, r.Reason, r.Message = exitLost, reasonLost, "The runtime no longer has the container, so how it ended is unknown"
+	r.ExitCode, r.Reason, r.Message = exitKilled, reasonLost, "The runtime no longer has the container, so how it ended is unknown"
 }
 
 func (p *Pod) targetOf(c *container) Target {

@@ -18,8 +18,10 @@ import (
 type end struct {
 	decided *record.Ending // nil if the pod runs on, or is merely deleted
 	grace   *time.Duration // if an eviction has set one
-	stopped bool
-	purged  bool
+	// initialised is whether it had got past its init containers when it began to stop.
+	initialised bool
+	stopped     bool
+	purged      bool
 }
 
 func (p *Pod) deleted() bool {
@@ -51,7 +53,7 @@ func (p *Pod) considerEnding() {
 		p.end.decided = p.findEnding()
 	}
 	if p.end.decided != nil || p.deleted() {
-		p.stage = roster.Stopping
+		p.stage, p.end.initialised = roster.Stopping, p.initialised()
 	}
 }
 
@@ -82,7 +84,7 @@ func (p *Pod) completed() bool {
 	for _, c := range p.sized() {
 		switch c.role {
 		case sizes.Init:
-			if p.over(c) && c.newest().ExitCode != 0 && !p.reachedRegulars() {
+			if p.over(c) && !c.succeeded() && !p.reachedRegulars() {
 				return true
 			}
 		case sizes.Regular:
@@ -125,9 +127,7 @@ func (p *Pod) windDown() {
 	switch {
 	case p.anyBusy(volumeLane, cpuLane, memoryLane):
 	case p.stage != roster.Finished:
-		if !p.evicted() || !p.anyInRuntime() || p.anyFailing(removeLane) {
-			p.try(Release{})
-		}
+		p.try(Release{})
 	case !p.deleted():
 	case !p.end.purged:
 		if len(p.sandboxes) == 0 && !p.busy(Save{}.Lane()) && !p.anyInRuntime() {
@@ -150,8 +150,8 @@ func (p *Pod) stopEverything() bool {
 		p.cancel(Pull{Container: c.spec.Name}.Lane())
 	}
 	// The decision goes to disk first, or a restarted daemon would take the
-	// stopped containers for crashed ones. An eviction cannot wait for a full disk.
-	if p.end.decided != nil && p.saved.Ending == nil && p.failure(Save{}.Lane()) == nil && !p.end.stopped && p.account.claim.Stage != ledger.Gone {
+	// stopped containers for crashed ones. An eviction cannot wait for a full or slow disk.
+	if p.end.decided != nil && p.saved.Ending == nil && !p.end.stopped && p.account.claim.Stage != ledger.Gone && !p.diskLags() {
 		return false
 	}
 	grace := p.grace()
@@ -185,43 +185,4 @@ func (Purge) done(p *Pod, o Outcome) {
 		return
 	}
 	p.end.purged = true
-}
-
-// tidy removes from the runtime what nobody will ask for. The newest run of each
-// container stays for its status and log, and the one before for its log.
-func (p *Pod) tidy() {
-	// An evicted pod's containers may be what fills the disk.
-	all := p.stage == roster.Finished && p.deleted() || p.evicted() && p.end.stopped
-	for _, c := range p.containers {
-		newest, previous := c.back(0), c.back(1)
-		c.runs = slices.DeleteFunc(c.runs, func(r *run) bool { return r.gone && r != newest && r != previous })
-		for _, r := range c.runs {
-			if r.State == Created && p.sight.doubt {
-				continue // it may have started since it was read
-			}
-			if kept := (r == newest || r == previous) && (r.State == Exited || r == newest); !r.gone && (all || !kept) {
-				p.try(Remove{c.spec.Name, r.ID})
-			}
-		}
-	}
-	for i, s := range p.sandboxes {
-		holdsRuns := p.find(func(c *container) bool {
-			return slices.ContainsFunc(c.runs, func(r *run) bool { return r.SandboxID == s.ID && !r.gone })
-		}) != nil
-		switch {
-		case i == 0 && !all:
-		case !s.stopped && !p.anyRunning():
-			p.try(StopSandbox{s.ID})
-		case !holdsRuns && s.stopped:
-			p.try(RemoveSandbox{s.ID})
-		}
-	}
-}
-
-func (s Remove) done(p *Pod, o Outcome) {
-	if o.Failure == nil {
-		p.vanished(s.ID)
-	} else {
-		p.Hint(s.ID) // it may have started after all
-	}
 }

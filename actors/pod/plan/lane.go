@@ -51,15 +51,6 @@ func (p *Pod) anyBusy(kinds ...LaneKind) bool {
 	return false
 }
 
-func (p *Pod) anyFailing(kind LaneKind) bool {
-	for name, l := range p.lanes {
-		if name.Kind == kind && l.failure != nil {
-			return true
-		}
-	}
-	return false
-}
-
 // failure returns why the lane's last step failed, or nil.
 func (p *Pod) failure(name Lane) *Failure {
 	if l := p.lanes[name]; l != nil {

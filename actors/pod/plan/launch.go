@@ -67,10 +67,10 @@ func (p *Pod) launch(c *container, s *sandbox) {
 	if !p.shortSaved(c) && (c.short || p.failure(Save{}.Lane()) == nil) {
 		return
 	}
-	start.ImageRef, start.Size = c.image.ref, c.size
-	if r := c.newest(); r != nil {
-		start.Attempt = r.Attempt + c.recount + 1
+	if !p.postStartSaved(c) && !p.diskLags() {
+		return
 	}
+	start.ImageRef, start.Size, start.Attempt = c.image.ref, c.size, c.nextAttempt()
 	p.try(start)
 }
 
@@ -125,7 +125,7 @@ func (c *container) initialised(s *sandbox) bool {
 	if c.role == sizes.Sidecar {
 		return c.live != nil && c.live.started
 	}
-	return c.ranIn(s) && c.live == nil && c.newest().ExitCode == 0 && c.restart == record.NoRestart
+	return c.ranIn(s) && c.live == nil && c.succeeded()
 }
 
 func (p *Pod) showBackOff(c *container) {
@@ -142,9 +142,10 @@ func (p *Pod) showBackOff(c *container) {
 }
 
 func (p *Pod) pull(c *container, s *sandbox) {
-	step := Pull{Container: c.spec.Name, Image: c.spec.Image, Policy: c.spec.ImagePullPolicy, Sandbox: s.Sandbox}
-	if c.restart == record.RestartToResize && step.Policy == v1.PullAlways {
-		step.Policy = v1.PullIfNotPresent // a resize must not hang on a registry
+	step := Pull{Container: c.spec.Name, Image: c.spec.Image, Sandbox: s.Sandbox}
+	// A resize must not hang on a registry. Any other image needs the pod's own login.
+	if r := c.newest(); c.restart == record.RestartToResize && r.Hash == c.hash() && c.spec.ImagePullPolicy == v1.PullAlways {
+		step.Reuse = r.ImageID
 	}
 	if p.try(step) || c.waiting == nil || c.waiting.Reason != reasonPullFailed || p.busy(step.Lane()) {
 		return
@@ -183,6 +184,7 @@ func (s Start) done(p *Pod, o Outcome) {
 			continue
 		}
 		c.replaced()
+		p.noteOOMKills(r)
 		if seen.State == Running {
 			p.enliven(c, r, s.Size, o)
 		}
@@ -208,7 +210,7 @@ func (s Start) done(p *Pod, o Outcome) {
 func (s PostStart) done(p *Pod, o Outcome) {
 	c := p.running(s.ID)
 	switch {
-	case c == nil || c.live.halt != nil || o.is(Unreachable):
+	case c == nil || c.live.halt != nil || c.live.hook != hookDue || o.is(Unreachable):
 	case o.Failure == nil:
 		c.live.hook = hookDone
 	default:

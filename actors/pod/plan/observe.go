@@ -68,7 +68,7 @@ func (p *Pod) observe() {
 // follow acts on a hint, and reports whether it has been dealt with.
 func (p *Pod) follow(id string) bool {
 	if _, r := p.runByID(id); r != nil {
-		if r.State == Exited {
+		if r.State == Exited && (r.gone || r.ExitCode != exitKilled || r.Reason == reasonOOMKilled) {
 			p.cancel(Inspect{ID: id}.Lane())
 			return true
 		}
@@ -151,7 +151,10 @@ func (s Survey) done(p *Pod, o Outcome) {
 	}
 }
 
-func (s Inspect) done(p *Pod, o Outcome) { p.sawOne(s.ID, o) }
+func (s Inspect) done(p *Pod, o Outcome) {
+	p.noteRuntime(s.ID, o)
+	p.sawOne(s.ID, o)
+}
 
 // sawOne takes in what a step found of the one container or sandbox it was about.
 func (p *Pod) sawOne(id string, o Outcome) {
@@ -196,9 +199,16 @@ func (p *Pod) sawRun(seen Run, o Outcome) {
 		seen.SandboxID = r.SandboxID
 		r.Run = seen
 	default:
+		r.Unknown = r.Unknown || seen.Unknown && r.State == Running
+		if seen.Reason == reasonOOMKilled { // the runtime may hear of the kill after the exit
+			r.Reason = seen.Reason
+		}
 		return
 	}
-	if r != c.newest() || c.live != nil {
+	if r != c.newest() {
+		return
+	}
+	if p.noteOOMKills(r); c.live != nil {
 		return
 	}
 	if r.State == Running {

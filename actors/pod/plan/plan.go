@@ -19,6 +19,7 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -90,6 +91,7 @@ type Pod struct {
 	stage   roster.Stage
 
 	account    account
+	refusal    refusal
 	allocated  sizes.Pod // the spec's sizes until the pod is admitted
 	spec       *v1.Pod   // the desired pod, at its allocated sizes
 	containers []*container
@@ -100,6 +102,7 @@ type Pod struct {
 	resize     resize
 	audit      audit
 	end        end
+	oom        oom
 	saved      record.Progress
 	shown      shown
 
@@ -116,6 +119,10 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 	p.shown.startTime = now
 	if origin.Progress != nil {
 		p.saved = *origin.Progress
+		if ending := p.saved.Ending; ending != nil && ending.Refused && podspec.Static(origin.Pod) {
+			p.saved.Ending = nil // the refusal of a static pod is never final
+		}
+		p.oom.kills = p.saved.OOMKills
 		p.end.decided, p.resize.heldSince, p.resize.history = p.saved.Ending, p.saved.HeldSince, p.saved.History
 	}
 	if s := origin.Published; s != nil && final(s.Phase) && p.end.decided == nil {
@@ -179,13 +186,15 @@ func (p *Pod) respec() {
 	p.spec = p.allocated.Onto(pod)
 	p.spec.Status = v1.PodStatus{QOSClass: sizes.QOS(pod)}
 	for i := range len(p.allocated.Containers) + len(pod.Spec.EphemeralContainers) {
-		if i == len(p.containers) {
-			p.containers = append(p.containers, &container{index: i, role: sizes.Ephemeral})
+		// A patch may put a new ephemeral container ahead of those that run.
+		spec := sizes.Spec(p.spec, i)
+		c := p.named(spec.Name)
+		if c == nil {
+			c = &container{index: len(p.containers), role: sizes.Ephemeral, spec: spec}
+			p.containers = append(p.containers, c)
 		}
-		c := p.containers[i]
 		before := c.spec
-		c.spec = sizes.Spec(p.spec, i)
-		if before != nil && before.Image != c.spec.Image {
+		if c.spec = spec; before.Image != spec.Image {
 			p.imageChanged(c)
 		}
 		if i < len(p.allocated.Containers) {
@@ -237,6 +246,7 @@ func (p *Pod) Next(now time.Time) Work {
 		p.seed()
 		p.noteExits()
 		p.passAbsentProbes()
+		p.noteUnknown()
 		p.considerEnding()
 		if p.stage == roster.Arriving {
 			p.admit()

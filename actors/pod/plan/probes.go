@@ -39,6 +39,21 @@ func (p *Pod) passAbsentProbes() {
 	}
 }
 
+// noteUnknown treats a container that the runtime has lost track of as one that
+// has failed its liveness probe.
+func (p *Pod) noteUnknown() {
+	for _, c := range p.containers {
+		l := c.live
+		if l == nil || !c.newest().Unknown {
+			continue
+		}
+		l.ready = false
+		if p.stage == roster.Active && l.halt == nil && c.restart == record.NoRestart {
+			c.restart, l.unknownSince = record.RestartUnhealthy, p.now
+		}
+	}
+}
+
 // Probed takes in a verdict on a run.
 func (p *Pod) Probed(id string, verdict Verdict) {
 	c := p.running(id)

@@ -28,6 +28,9 @@ func (p *Pod) noteExits() {
 			for _, res := range sizes.Resources {
 				c.size[res] = l.kernel[res].Min(l.actuated[res])
 			}
+			if r.ID == l.id && r.Finished.Before(l.unknownSince) {
+				c.restart = record.NoRestart // the exit was its own, so its policy decides
+			}
 			c.live = nil
 		}
 		if r == nil || r.State != Exited || r.noted {
@@ -37,7 +40,7 @@ func (p *Pod) noteExits() {
 		if !r.Started.IsZero() && r.Finished.Sub(r.Started) >= soundRun {
 			c.crashes = 0
 		}
-		if c.restart == record.RestartToResize || c.restart == record.RestartToUpdate || c.role == sizes.Init && r.ExitCode == 0 {
+		if c.restart == record.RestartToResize || c.restart == record.RestartToUpdate || c.role == sizes.Init && c.succeeded() {
 			c.forgive()
 			continue
 		}
@@ -71,23 +74,27 @@ func (p *Pod) runsAgain(c *container) bool {
 		return false
 	case c.role == sizes.Sidecar, c.restart == record.RestartToResize, c.restart == record.RestartToUpdate:
 		return true
-	case c.role == sizes.Init && r.ExitCode == 0:
+	case c.role == sizes.Init && c.succeeded():
 		return false
 	}
+	failed := c.restart == record.RestartUnhealthy || c.role == sizes.Init
+	return p.restartsAfter(c, r.ExitCode) || failed && p.restartPolicy(c) == v1.RestartPolicyOnFailure
+}
+
+// restartsAfter reports whether the container's rules and policy ask for another
+// run after this exit code.
+func (p *Pod) restartsAfter(c *container, code int32) bool {
 	for _, rule := range c.spec.RestartPolicyRules {
 		if codes := rule.ExitCodes; rule.Action == v1.ContainerRestartRuleActionRestart && codes != nil &&
-			slices.Contains(codes.Values, r.ExitCode) == (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
+			slices.Contains(codes.Values, code) == (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
 			return true
 		}
 	}
-	switch p.restartPolicy(c) {
-	case v1.RestartPolicyNever:
-		return false
-	case v1.RestartPolicyOnFailure:
-		return r.ExitCode != 0 || c.restart == record.RestartUnhealthy
-	default:
-		return true
-	}
+	return policyRestarts(p.restartPolicy(c), code)
+}
+
+func policyRestarts(policy v1.RestartPolicy, code int32) bool {
+	return policy != v1.RestartPolicyNever && (policy != v1.RestartPolicyOnFailure || code != 0)
 }
 
 func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
@@ -166,15 +173,26 @@ func (p *Pod) fitsOnceRestarted(c *container) bool {
 // to disk first, so that a daemon killed after the stop knows to start it.
 func (p *Pod) replace(c *container) {
 	if c.live.halt == nil {
-		stored := p.saved.Containers[c.spec.Name]
-		// A sick container cannot wait for a failing disk, and one that is always
-		// started again need not. A resize can.
-		excused := p.failure(Save{}.Lane()) != nil &&
-			(c.restart == record.RestartUnhealthy || c.restart == record.RestartToUpdate && p.restartPolicy(c) == v1.RestartPolicyAlways)
-		if (stored.ID != c.live.id || stored.Restart != c.restart || p.busy(Save{}.Lane())) && !excused {
+		if !p.restartSaved(c) && !p.mayStopUnsaved(c) {
 			return
 		}
 		p.halt(c, p.graceOf(c))
 	}
 	p.stop(c, true)
+}
+
+func (p *Pod) restartSaved(c *container) bool {
+	stored := p.saved.Containers[c.spec.Name]
+	return stored.ID == c.live.id && stored.Restart == c.restart && !p.busy(Save{}.Lane())
+}
+
+// mayStopUnsaved reports whether a container's stop can do without its mark. One
+// that will not run again has none. A sick one cannot wait for the disk, and one
+// that is always started again need not. A resize can.
+func (p *Pod) mayStopUnsaved(c *container) bool {
+	if c.role == sizes.Ephemeral || c.restart == record.NoRestart {
+		return true
+	}
+	always := c.restart == record.RestartToUpdate && p.restartPolicy(c) == v1.RestartPolicyAlways
+	return (always || c.restart == record.RestartUnhealthy) && p.diskLags()
 }

@@ -33,6 +33,12 @@ type Run struct {
 	Mounts                   []v1.VolumeMountStatus
 	// Limits is the runtime's record of its size, if the runtime gives one.
 	Limits *units.Limits
+	// Unknown is true of a Running one that the runtime has lost track of. It will
+	// report no exit and keep no log, and the process may be dead already.
+	Unknown bool
+	// OOMKills is, for one that has exited, the kernel's count of OOM kills in the
+	// pod less those in containers that still run; nil if the kernel keeps none.
+	OOMKills *uint64
 }
 
 // Sandbox is one sandbox in the runtime.

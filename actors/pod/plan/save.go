@@ -8,8 +8,8 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// save stores what a restarted daemon could not find out again. Only a restart
-// and an ending wait for it, so it is off the path of an ordinary resize.
+// save stores what a restarted daemon could not find out again. Only a restart,
+// an ending and some starts wait for it, so it is off the path of an ordinary resize.
 func (p *Pod) save() {
 	if p.account.claim.Stage == ledger.Gone || p.desired.Source == Removed && (p.end.purged || p.busy(Purge{}.Lane()) && p.end.stopped) ||
 		p.account.grant == nil && p.end.decided == nil {
@@ -17,7 +17,17 @@ func (p *Pod) save() {
 	}
 	if p.unsaved() && p.free(Save{}.Lane()) {
 		p.try(Save{p.progress()})
+		p.reached(p.now.Add(saveTime)) // for whatever waits until the disk lags
 	}
+}
+
+// saveTime is how long a Save holds up what should not wait for a sick disk.
+const saveTime = 250 * time.Millisecond
+
+// diskLags reports whether the store has failed, or is slow to answer.
+func (p *Pod) diskLags() bool {
+	l := p.lanes[Save{}.Lane()]
+	return l != nil && (l.failure != nil || p.reached(l.begun.Add(saveTime)))
 }
 
 // stored is what the store should have for a container; nothing if the ID is empty.
@@ -37,13 +47,16 @@ func (p *Pod) unsaved() bool {
 	if !p.saved.HeldSince.Equal(p.resize.heldSince) || p.saved.Ending == nil && p.end.decided != nil || !sameHistory(p.saved.History, p.resize.history) {
 		return true
 	}
+	if p.saved.OOMKills != p.oom.kills {
+		return true
+	}
 	for _, c := range p.sized() {
-		if !p.shortSaved(c) {
+		if !p.shortSaved(c) || !p.postStartSaved(c) {
 			return true
 		}
 		has := p.saved.Containers[c.spec.Name]
 		id, actuated, restart := c.stored()
-		if id != "" && (has.ID != id || has.Restart != restart || c.live != nil && !sizes.StoredSize(has.Actuated).Same(actuated)) {
+		if id != "" && (has.ID != id || has.Restart != restart || has.Started != c.passedStartup() || c.live != nil && !sizes.StoredSize(has.Actuated).Same(actuated)) {
 			return true
 		}
 		if r := c.newest(); id == "" && r != nil && has.ID == r.ID && has.Restart != record.NoRestart {
@@ -60,8 +73,32 @@ func (p *Pod) shortSaved(c *container) bool {
 	return ok == c.short && (!ok || sizes.StoredSize(has).Same(c.size))
 }
 
+func (c *container) passedStartup() bool {
+	return c.live != nil && c.live.started && c.spec.StartupProbe != nil
+}
+
+// postStartDue returns the attempt that has yet to finish the container's hook.
+func (c *container) postStartDue() (attempt uint32, due bool) {
+	if c.live != nil {
+		return c.newest().Attempt, c.live.hook != hookDone
+	}
+	if r := c.unstarted(); r != nil { // its start may yet land
+		return r.Attempt, c.hasPostStart()
+	}
+	return c.nextAttempt(), c.hasPostStart()
+}
+
+func (p *Pod) postStartSaved(c *container) bool {
+	has, ok := p.saved.PostStart[c.spec.Name]
+	attempt, due := c.postStartDue()
+	return ok == due && (!ok || has == attempt)
+}
+
 func (p *Pod) progress() record.Progress {
-	progress := record.Progress{Containers: map[string]record.Container{}, Ending: p.end.decided, History: p.resize.history}
+	progress := record.Progress{
+		Containers: map[string]record.Container{}, PostStart: map[string]uint32{},
+		OOMKills: p.oom.kills, Ending: p.end.decided, History: p.resize.history,
+	}
 	if !p.resize.heldSince.IsZero() {
 		progress.HeldSince = p.resize.heldSince.In(time.UTC)
 	}
@@ -72,8 +109,11 @@ func (p *Pod) progress() record.Progress {
 			}
 			progress.Short[c.spec.Name] = c.size.Record()
 		}
+		if attempt, due := c.postStartDue(); due {
+			progress.PostStart[c.spec.Name] = attempt
+		}
 		if id, actuated, restart := c.stored(); id != "" {
-			progress.Containers[c.spec.Name] = record.Container{ID: id, Actuated: actuated.Record(), Restart: restart}
+			progress.Containers[c.spec.Name] = record.Container{ID: id, Actuated: actuated.Record(), Restart: restart, Started: c.passedStartup()}
 		}
 	}
 	return progress

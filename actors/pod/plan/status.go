@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -12,7 +13,6 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
-	"github.com/resizelet/resizelet/store/record"
 )
 
 // status is the pod's status, from nothing but the state at this moment and the
@@ -34,6 +34,11 @@ func (p *Pod) status() v1.PodStatus {
 		s.Reason, s.Message = ReasonUnsupported, p.unsupportedMessage()
 	case p.account.grant == nil && p.account.answer.Verdict == ledger.Unstored:
 		s.Reason, s.Message = reasonUnstored, p.account.answer.Message
+	case p.stage == roster.Arriving:
+		s.Reason, s.Message = p.refusal.reason, p.refusal.message
+	}
+	if p.awaitsAdmission() {
+		return s
 	}
 	for _, ip := range p.node.HostIPs {
 		s.HostIPs, s.HostIP = append(s.HostIPs, v1.HostIP{IP: ip}), p.node.HostIPs[0]
@@ -52,6 +57,9 @@ func (p *Pod) status() v1.PodStatus {
 		case sizes.Init, sizes.Sidecar:
 		}
 		*list = append(*list, p.containerStatus(c))
+	}
+	for _, list := range [][]v1.ContainerStatus{s.ContainerStatuses, s.EphemeralContainerStatuses} {
+		slices.SortFunc(list, func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) }) // as the kubelet lists them
 	}
 	if p.account.grant != nil {
 		s.AllocatedResources, s.Resources = p.podResources()
@@ -135,13 +143,13 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	case waiting != nil:
 		s.State.Waiting, before = waiting, r
 	case r == nil:
-		s.State.Terminated = &v1.ContainerStateTerminated{ExitCode: exitLost, Reason: reasonLost, Message: "The pod ended before the container could start"}
+		s.State.Terminated = &v1.ContainerStateTerminated{ExitCode: exitKilled, Reason: reasonLost, Message: "The pod ended before the container could start"}
 	case c.live != nil:
 		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.Started)}
 		s.Started, s.Ready = new(c.live.started), c.live.ready && (c.role == sizes.Regular || c.role == sizes.Sidecar)
 	default:
 		s.State.Terminated = p.terminated(r)
-		s.Ready = c.role == sizes.Init && r.ExitCode == 0
+		s.Ready = c.role == sizes.Init && c.succeeded()
 	}
 	if before != nil && before.State == Exited {
 		s.LastTerminationState.Terminated = p.terminated(before)
@@ -161,30 +169,58 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	return s
 }
 
-// sealed reports whether the apiserver lets an init container be nothing but
-// terminated, although a new sandbox runs it again: it has been seen to succeed
-// in a pod that restarts only on failure.
+// finalExit reports whether the apiserver takes an exit with this code for the
+// container's last, and then refuses every status in which it is not terminated.
+// For an init container, 1.34 goes by the pod's policy and later releases by its own.
+func (p *Pod) finalExit(c *container, code int32) bool {
+	switch c.role {
+	case sizes.Regular:
+		return !p.restartsAfter(c, code)
+	case sizes.Init:
+		return !p.restartsAfter(c, code) || !policyRestarts(p.spec.Spec.RestartPolicy, code)
+	case sizes.Sidecar:
+		return false
+	case sizes.Ephemeral:
+	}
+	return true
+}
+
+// sealed reports whether an init container can be shown as nothing but terminated,
+// although a new sandbox runs it again.
 func (p *Pod) sealed(c *container) bool {
-	succeeded := func(s *v1.PodStatus) bool {
+	shows := func(s *v1.PodStatus) bool {
 		return s != nil && slices.ContainsFunc(s.InitContainerStatuses, func(s v1.ContainerStatus) bool {
-			return s.Name == c.spec.Name && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+			return s.Name == c.spec.Name && s.State.Terminated != nil && p.finalExit(c, s.State.Terminated.ExitCode)
 		})
 	}
-	return c.role == sizes.Init && p.spec.Spec.RestartPolicy == v1.RestartPolicyOnFailure && (succeeded(&p.shown.status) || succeeded(p.desired.Reported))
+	return shows(&p.shown.status) || shows(p.desired.Reported)
+}
+
+// lostWithPod reports whether a container that never started is shown as killed,
+// now that its pod has stopped. One whose turn had not come stays waiting: a Job's
+// failure policy would take the exit code for its own.
+func (p *Pod) lostWithPod(c *container) bool {
+	switch c.role {
+	case sizes.Regular:
+		return p.end.initialised || p.reachedRegulars()
+	case sizes.Init, sizes.Sidecar:
+		return c.index == 0 || slices.ContainsFunc(p.sized()[c.index:], func(c *container) bool { return c.newest() != nil })
+	case sizes.Ephemeral:
+	}
+	return false
 }
 
 // waiting says why the container does not run, or is nil if its run speaks for it.
 func (p *Pod) waiting(c *container, shown *run) *v1.ContainerStateWaiting {
-	// Unless a pod always restarts, the apiserver may take an exit for the last,
-	// and refuse every status after it. One that the node has caused never shows.
-	replaced := c.restart != record.NoRestart && p.spec.Spec.RestartPolicy != v1.RestartPolicyAlways
-	ending := p.end.stopped || p.stage > roster.Active && !replaced // until then a start may yet land
-	if shown != nil && shown == c.newest() && (c.live != nil || c.waiting == nil && !replaced || ending || !p.due(c, p.sandbox())) {
-		return nil
+	if shown != nil && shown == c.newest() {
+		// An exit that the apiserver would take for the last never shows if another run follows.
+		hidden := c.live == nil && c.role != sizes.Ephemeral && p.finalExit(c, shown.ExitCode) && p.runsAgain(c)
+		ending := p.end.stopped || p.stage > roster.Active && !hidden // until then a start may yet land
+		if c.live != nil || c.waiting == nil && !hidden || ending || !p.due(c, p.sandbox()) {
+			return nil
+		}
 	}
-	// What never started is lost with its pod, but stays waiting behind an init
-	// container that failed.
-	if p.end.stopped && (p.initialised() || p.deleted() || p.end.decided.Reason != "") {
+	if p.end.stopped && p.lostWithPod(c) {
 		return nil
 	}
 	switch {

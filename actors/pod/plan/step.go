@@ -3,8 +3,6 @@ package plan
 import (
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -60,8 +58,9 @@ type RemoveSandbox struct{ ID string }
 // Pull makes sure that the node has a container's image.
 type Pull struct {
 	Container, Image string
-	Policy           v1.PullPolicy
-	Sandbox          Sandbox
+	// Reuse, if set, is the ID of an image to take without a pull, if the node still has it.
+	Reuse   string
+	Sandbox Sandbox
 }
 
 // Start creates and starts a run of a container, and reads it.
@@ -101,7 +100,10 @@ type Probe struct {
 }
 
 // Remove removes a run that is over, with its log.
-type Remove struct{ Container, ID string }
+type Remove struct {
+	Container, ID string
+	Unstarted     bool // it fails if the run has started after all
+}
 
 // Release takes down the volumes and the cgroup of a pod in which nothing runs.
 type Release struct{}

@@ -20,13 +20,26 @@ const (
 	defaultGrace = v1.DefaultTerminationGracePeriodSeconds * time.Second
 )
 
-// halt is the stopping of one run.
+// halt is the stopping of one run. Its grace period counts only while the runtime
+// answers, since the container can be neither hooked nor signalled otherwise.
 type halt struct {
 	grace    time.Duration
-	deadline time.Time
-	hooked   bool // its preStop hook has run
+	left     time.Duration // while the count is paused
+	deadline time.Time     // zero while the count is paused
+	hooked   bool          // its preStop hook has run
 	why      string
 }
+
+func (h *halt) remaining(now time.Time) time.Duration {
+	if h.deadline.IsZero() {
+		return h.left
+	}
+	return h.deadline.Sub(now)
+}
+
+func (h *halt) pause(now time.Time) { h.left, h.deadline = h.remaining(now), time.Time{} }
+
+func (h *halt) resume(now time.Time) { h.deadline = now.Add(h.remaining(now)) }
 
 // grace is how long the pod's containers get to stop.
 func (p *Pod) grace() time.Duration {
@@ -40,7 +53,7 @@ func (p *Pod) grace() time.Duration {
 
 // graceOf lets the probe that has failed a container set its grace period.
 func (p *Pod) graceOf(c *container) time.Duration {
-	if probe, _ := c.failedProbe(); c.restart == record.RestartUnhealthy && probe != nil && probe.TerminationGracePeriodSeconds != nil {
+	if probe, _ := c.failedProbe(); c.restart == record.RestartUnhealthy && !c.newest().Unknown && probe != nil && probe.TerminationGracePeriodSeconds != nil {
 		return seconds(*probe.TerminationGracePeriodSeconds)
 	}
 	return p.grace()
@@ -56,14 +69,14 @@ func (c *container) failedProbe() (*v1.Probe, string) {
 // halt begins to stop a running container, or brings its deadline forward.
 func (p *Pod) halt(c *container, grace time.Duration) *halt {
 	grace = max(grace, leastGrace)
-	l, deadline := c.live, p.now.Add(grace)
+	l := c.live
 	switch {
 	case l.halt == nil:
 		hooked := c.spec.Lifecycle == nil || c.spec.Lifecycle.PreStop == nil
-		l.halt = &halt{grace: grace, deadline: deadline, hooked: hooked, why: whyStopped(c)}
+		l.halt = &halt{grace: grace, left: grace, hooked: hooked, why: whyStopped(c)}
 		p.cancel(Lane{hookLane, l.id})
-	case grace < l.halt.grace && deadline.Before(l.halt.deadline):
-		l.halt.grace, l.halt.deadline = grace, deadline
+	case grace < l.halt.grace && grace < l.halt.remaining(p.now):
+		l.halt.grace, l.halt.left, l.halt.deadline = grace, grace, time.Time{}
 		p.cancel(Lane{stopLane, l.id})
 	}
 	return l.halt
@@ -78,6 +91,9 @@ func whyStopped(c *container) string {
 			return fmt.Sprintf("Container %s definition changed, will be restarted", c.spec.Name)
 		}
 	case record.RestartUnhealthy:
+		if c.newest().Unknown {
+			return fmt.Sprintf("Container %s is in the runtime's unknown state, will be stopped", c.spec.Name)
+		}
 		_, kind := c.failedProbe()
 		return fmt.Sprintf("Container %s failed %s probe, will be restarted", c.spec.Name, kind)
 	case record.NoRestart:
@@ -89,8 +105,10 @@ func whyStopped(c *container) string {
 // once, and its signal waits for its turn, but not past the deadline.
 func (p *Pod) stop(c *container, turn bool) {
 	h, target := c.live.halt, p.targetOf(c)
-	left := h.deadline.Sub(p.now)
+	left := h.remaining(p.now)
 	switch {
+	case h.deadline.IsZero():
+		p.try(Inspect{ID: target.ID}) // its answer resumes the count
 	case !h.hooked && left > 0:
 		p.try(PreStop{target, left})
 	case turn || p.reached(h.deadline):
@@ -112,13 +130,33 @@ func (p *Pod) stopAll(grace time.Duration) {
 	}
 }
 
-func (s PreStop) done(p *Pod, _ Outcome) {
-	if c := p.running(s.ID); c != nil {
+// noteRuntime pauses or resumes the grace periods by what a step about a running
+// container has shown of the runtime.
+func (p *Pod) noteRuntime(id string, o Outcome) {
+	for _, c := range p.containers {
+		switch l := c.live; {
+		case l == nil || l.halt == nil || o.is(Unknown):
+		case o.is(Unreachable):
+			l.halt.pause(p.now)
+		case l.id == id:
+			l.halt.resume(p.now)
+		}
+	}
+}
+
+func (s PreStop) done(p *Pod, o Outcome) {
+	p.noteRuntime("", o)
+	// A hook that the runtime never took, or dropped as it died, runs again.
+	l := p.lanes[s.Lane()]
+	again := l != nil && (o.is(Unreachable) || o.is(Unknown) && l.failures == 1)
+	if c := p.running(s.ID); c != nil && !again {
 		c.live.halt.hooked = true
+		p.spare(s.Lane())
 	}
 }
 
 func (s Stop) done(p *Pod, o Outcome) {
+	p.noteRuntime("", o)
 	if o.Failure != nil && !o.is(Gone) {
 		p.warnOnce(o, "FailedKillPod")
 	}

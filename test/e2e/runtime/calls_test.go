@@ -68,9 +68,6 @@ func (r rig) exec() {
 	if got := r.shell(id, "echo -n out; exit 3"); got.GetExitCode() != 3 || string(got.GetStdout()) != "out" {
 		r.t.Errorf("the command gave %v", got)
 	}
-	if _, err := r.client.ExecSync(r.Ctx, id, []string{"sleep", "1000"}, 1500*time.Millisecond); !errors.Is(err, cri.ErrExecTimeout) {
-		r.t.Errorf("a command that outstayed its time gave %v", err)
-	}
 }
 
 // A start that is cut off leaves a task that CRI does not know of, as ctr does here.

@@ -216,7 +216,8 @@ func (r rig) status(id string) *runtimeapi.ContainerStatus {
 
 func (r rig) shell(id, script string) *runtimeapi.ExecSyncResponse {
 	r.t.Helper()
-	result, err := r.client.ExecSync(r.Ctx, id, []string{"/bin/sh", "-c", script}, 0)
+	runtime, _ := r.client.Services()
+	result, err := runtime.ExecSync(r.Ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: []string{"/bin/sh", "-c", script}})
 	r.Must(err)
 	return result
 }

@@ -1,0 +1,41 @@
+package cgroup
+
+import (
+	"errors"
+	"os"
+	"strings"
+)
+
+// OOMKillsOfExited counts the OOM kills in a pod's group, less those in the groups
+// of its containers that still exist, other than the one with this ID. A group's
+// kills stay in its parent's count when it is removed, but only on cgroup v2: on
+// v1 the error is errors.ErrUnsupported.
+func (g Group) OOMKillsOfExited(id string) (uint64, error) {
+	if !g.tree.unified {
+		return 0, errors.ErrUnsupported
+	}
+	// The pod's is read first, so that a kill in between is never taken for an exited container's.
+	events, err := readAs(g, "memory.events", parseKeyed)
+	if err != nil {
+		return 0, err
+	}
+	children, err := os.ReadDir(g.dir(memory))
+	if err != nil {
+		return 0, g.orGone(err)
+	}
+	kills := events["oom_kill"]
+	for _, child := range children {
+		if !child.IsDir() || strings.Contains(child.Name(), id) {
+			continue
+		}
+		text, err := readFile(g.dir(memory) + "/" + child.Name() + "/memory.events")
+		if ignoreVanished(err) != nil {
+			return 0, err
+		}
+		if events, err = parseKeyed(text); err != nil {
+			return 0, err
+		}
+		kills -= events["oom_kill"]
+	}
+	return uint64(max(kills, 0)), nil
+}

@@ -1,0 +1,49 @@
+package sim
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// commit writes to the disk, which may fail before or after it has written.
+func (w *world) commit(d *daemon, f fault, changes []record.Change, done func(error)) {
+	w.diskTrouble = w.diskTrouble || f != none || w.diskFull || w.slow
+	d.after(w.delay(f), func() {
+		var err error
+		if w.diskFull || f != none && f != hangs {
+			err, w.diskTrouble = errDisk, true
+		}
+		if err == nil || f == appliesFails {
+			for _, c := range changes {
+				w.store(c)
+			}
+			w.checkStoredHolds()
+		}
+		d.after(w.latency(), func() { done(err) })
+	})
+}
+
+func (w *world) store(c record.Change) {
+	p := w.pods[slices.IndexFunc(w.pods, func(p *pod) bool { return p.uid == c.UID })]
+	w.log(p, "disk: %s", lazy(func() string { return showChange(c) }))
+	w.checkChange(p, c)
+	if c.Spec != nil {
+		p.record.Spec = &v1.Pod{ObjectMeta: c.Spec.ObjectMeta, Spec: c.Spec.Spec, Status: v1.PodStatus{QOSClass: c.Spec.Status.QOSClass}}
+	}
+	if c.Allocation != nil {
+		p.record.Allocation = c.Allocation
+	}
+	if c.Progress != nil && w.sabotage != forgetsProgress {
+		p.record.Progress = c.Progress
+	}
+	switch c.Drop {
+	case record.DropAll:
+		p.record = record.Pod{}
+	case record.DropAllocation:
+		p.record.Allocation = nil
+	case record.DropNothing:
+	}
+}

@@ -1,0 +1,127 @@
+package sim
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+// runHistory is what the checks remember of a run.
+type runHistory struct {
+	grant     int    // the index of the allocation under which it was started
+	excuse    string // why the daemon may stop it, if there is an outside cause
+	signalled bool
+	quit      bool // it exited of its own accord
+	unseen    bool // the daemon may never have heard how its start, or the run, ended
+
+	oom bool // the kernel has killed it
+	// postStarted and preStopped are true once the hook has run, or a fault has spoiled it.
+	postStarted, preStopped bool
+
+	unready, wasUnready, sick bool
+	probe                     func() // makes its prober look again
+}
+
+// checkStarting runs as a container is about to run.
+func (w *world) checkStarting(p *pod, r *run) {
+	if other := p.running(r.index); other != nil && !r.ephemeral() {
+		w.violate(startsAllocated, "%s starts while %s runs", r.ID, other.ID)
+	}
+	if r.ephemeral() && slices.ContainsFunc(p.ephemeral, func(before *run) bool {
+		return before.Container == r.Container && before.State != plan.Created && !before.unseen
+	}) {
+		w.violate(killsNothing, "the ephemeral container %s runs twice", r.Container)
+	}
+	if r.ephemeral() || p.shape.Containers[r.index].Role != sizes.Regular {
+		return
+	}
+	for _, before := range p.runs {
+		if before.index == r.index && before.quit && p.isLast(before) && !before.unseen && !before.owesRestart(p) {
+			w.violate(killsNothing, "%s runs again after %s exited for good", r.ID, before.ID)
+		}
+	}
+}
+
+// policy is the restart policy of the i'th container.
+func (p *pod) policy(i int) v1.RestartPolicy {
+	if own := sizes.Spec(p.spec(), i).RestartPolicy; own != nil {
+		return v1.RestartPolicy(*own)
+	}
+	return p.spec().Spec.RestartPolicy
+}
+
+// isLast reports whether a container's restart policy and rules let an exit stand.
+func (p *pod) isLast(r *run) bool {
+	ruled := sizes.Spec(p.spec(), r.index).RestartPolicyRules != nil && r.ExitCode == ruledExit
+	return !ruled && letsStand(p.policy(r.index), r.ExitCode)
+}
+
+func letsStand(policy v1.RestartPolicy, code int32) bool {
+	return policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure && code == 0
+}
+
+// checkSignal runs as a container is signalled.
+func (j *job) checkSignal(r *run) {
+	if hooks := podspec.Find(j.spec, r.Container).Lifecycle; hooks != nil && hooks.PreStop != nil && !r.preStopped {
+		j.violate(killsNothing, "%s is signalled before its preStop hook has run", r.ID)
+	}
+}
+
+// checkStop runs when the daemon goes to stop a container.
+func (w *world) checkStop(p *pod, r *run) {
+	if r.State == plan.Running && !p.doomed && !r.owesRestart(p) && !p.done() && !p.tampered {
+		w.violate(killsNothing, "%s is stopped for no reason", r.ID)
+	}
+}
+
+// owesRestart reports whether the daemon has had cause to replace the run.
+func (r *run) owesRestart(p *pod) bool {
+	if box := p.sandbox(r.SandboxID); r.excuse != "" || box == nil || !box.Ready {
+		return true
+	}
+	if r.ephemeral() {
+		return false
+	}
+	spec := sizes.Spec(p.spec(), r.index)
+	if r.Image != spec.Image {
+		return true
+	}
+	for _, res := range sizes.Resources {
+		if restartsOn(spec, res) && slices.ContainsFunc(p.grants[r.grant:], func(g sizes.Pod) bool { return !g.Effective(r.index)[res].Same(r.record[res]) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// over reports whether the i'th container has ended for good, by no doing of a resize.
+func (p *pod) over(i int) bool {
+	return p.running(i) == nil && slices.ContainsFunc(p.runs, func(r *run) bool {
+		// One that was lost, or stopped for failing or by an eviction that was never stored, is as good as one that quit.
+		lost := r.removed && p.policy(i) == v1.RestartPolicyNever
+		stranded := p.policy(i) == v1.RestartPolicyNever && p.lostSandbox
+		return r.index == i && r.State == plan.Exited && (r.quit || r.excuse != "" || p.doomed || stranded) && (p.isLast(r) || lost)
+	})
+}
+
+// done reports whether the pod has run its course.
+func (p *pod) done() bool {
+	never, all := p.spec().Spec.RestartPolicy == v1.RestartPolicyNever, true
+	for i, c := range p.shape.Containers {
+		all = all && (c.Role != sizes.Regular || p.over(i))
+	}
+	return all || never && p.lostSandbox || slices.ContainsFunc(p.runs, func(r *run) bool {
+		failed := r.State == plan.Exited && (r.ExitCode != 0 || r.removed || r.Unknown)
+		return p.shape.Containers[r.index].Role == sizes.Init && failed && p.policy(r.index) == v1.RestartPolicyNever
+	})
+}
+
+func (w *world) checkRemoval(p *pod) {
+	if p.api.DeletionTimestamp == nil || len(p.live()) > 0 {
+		w.violate(killsNothing, "%s is removed from the API before its time", p.uid)
+	}
+}
