@@ -31,7 +31,7 @@ import (
 // and status actor.
 func (d *daemon) connectPods(ctx context.Context) error {
 	cfg, name, view := d.cfg, d.cfg.Node.Name, d.node.Current()
-	cache := objects.New(objects.Options{Core: d.api.core, RuntimeClasses: d.api.classes, Log: d.log})
+	cache := objects.New(objects.Options{Core: d.api.objects, RuntimeClasses: d.api.classes, Log: d.log})
 	d.volumes = volume.New(volume.Options{
 		Layout: cfg.Layout, Objects: cache, NodeName: name,
 		NodeLabels: func() map[string]string { return d.node.Current().Node.Labels },
@@ -51,7 +51,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	}
 	d.mirrors = static.NewMirrors(static.MirrorOptions{Pods: d.api.core, NodeName: name, Log: d.log})
 	folder := static.NewFolder(static.FolderOptions{
-		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: known, Log: d.log,
+		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: known, DryRun: static.DryRun(d.api.core), Log: d.log,
 		OnChange: func(pods []*v1.Pod) {
 			d.router.SetStatic(pods)
 			d.mirrors.SetStatic(pods)
@@ -64,7 +64,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 			Config:  plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Own.DirectCgroupWrites, MaxBackOff: cfg.Pods.MaxRestartDelay},
 			Effects: effects, Allocator: d.allocator, Status: writer, Objects: cache, Roster: &d.roster, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
-		Records: d.records, Claims: claims, Node: d.podsView(view),
+		Records: d.records, Claims: claims, Node: d.podsView(view), NodeName: name,
 		Runtime: d.runtime, RelistPeriod: cfg.Own.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
 	})
 
