@@ -59,6 +59,16 @@ func (f *facts) capacity(published v1.ResourceList) v1.ResourceList {
 	return capacity
 }
 
+// Allocatable is what a daemon with these settings would offer of this machine.
+func (s Settings) Allocatable() (v1.ResourceList, error) {
+	m, err := readMachine(hostFS, s.RootDir)
+	if err != nil {
+		return nil, fmt.Errorf("read the machine's size: %w", err)
+	}
+	capacity := (&facts{Settings: s, machine: m}).capacity(nil)
+	return s.Reserved.allocatable(capacity), s.Reserved.Check(capacity)
+}
+
 func ownResource(name v1.ResourceName) bool {
 	switch name {
 	case v1.ResourceCPU, v1.ResourceMemory, v1.ResourcePods, v1.ResourceEphemeralStorage:

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/containerd/cgroups/v3"
 )
 
 // kernelSettings are the ones that the kubelet makes at each start, and so the
@@ -28,6 +30,23 @@ var kernelSettings = []struct {
 	{name: "kernel.keys.root_maxbytes", value: 25_000_000, orMore: true},
 }
 
+// CheckKernel lists the ways in which this machine is one that the settings forbid
+// running on. It changes nothing.
+func (s Settings) CheckKernel() error {
+	var faults []error
+	// The first line is a heading.
+	if s.FailSwapOn && strings.Contains(firstText(hostFS, "proc/swaps"), "\n") {
+		faults = append(faults, errors.New("swap is on, and failSwapOn is true: turn swap off, or set failSwapOn to false"))
+	}
+	if s.FailCgroupV1 && cgroups.Mode() != cgroups.Unified {
+		faults = append(faults, errors.New("the machine has cgroup v1, and failCgroupV1 is true: boot with cgroup v2, or set failCgroupV1 to false"))
+	}
+	if s.ProtectKernel {
+		faults = append(faults, tuneKernel("/proc/sys", true))
+	}
+	return errors.Join(faults...)
+}
+
 // tuneKernel makes the settings beneath procSys, or if protect is set only
 // reports those that differ.
 func tuneKernel(procSys string, protect bool) error {
@@ -41,7 +60,7 @@ func tuneKernel(procSys string, protect bool) error {
 			faults = append(faults, err)
 		case now == s.value || s.orMore && now > s.value:
 		case protect:
-			faults = append(faults, fmt.Errorf("%s is %d, not %d, and protectKernelDefaults is set", s.name, now, s.value))
+			faults = append(faults, fmt.Errorf("%s is %d, not %d, and protectKernelDefaults is true: set it with sysctl", s.name, now, s.value))
 		default:
 			faults = append(faults, os.WriteFile(file, fmt.Append(nil, s.value), 0o644))
 		}

@@ -47,6 +47,8 @@ type Settings struct {
 	ControllerAttaches bool
 	// ProtectKernel forbids changes to the kernel's settings.
 	ProtectKernel bool
+	// FailSwapOn and FailCgroupV1 forbid running on a machine with swap, or with cgroup v1.
+	FailSwapOn, FailCgroupV1 bool
 	// Port is the HTTPS API's.
 	Port int32
 

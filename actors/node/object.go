@@ -16,6 +16,8 @@ const (
 	// agentLabel lets a pod that needs the kubelet keep away.
 	agentLabel = "resizelet.io/agent"
 
+	readyMessage = "resizelet is posting ready status"
+
 	attachAnnotation     = "volumes.kubernetes.io/controller-managed-attach-detach"
 	providedIPAnnotation = "alpha.kubernetes.io/provided-node-ip"
 	uninitializedTaint   = "node.cloudprovider.kubernetes.io/uninitialized"
@@ -25,6 +27,16 @@ const (
 	// takes all of its pods out of their Services.
 	runtimeGrace = 30 * time.Second
 )
+
+// HasAgentLabel reports whether a Node is marked as resizelet's.
+func HasAgentLabel(node *v1.Node) bool { return node.Labels[agentLabel] != "" }
+
+// PostedReady reports whether a Node is Ready by resizelet's word, and not by that of
+// a kubelet before it.
+func PostedReady(node *v1.Node) bool {
+	ready := condition(node, v1.NodeReady)
+	return ready.Status == v1.ConditionTrue && ready.Message == readyMessage
+}
 
 // newNode is the Node to register.
 func (f *facts) newNode(now time.Time) *v1.Node {
@@ -147,7 +159,7 @@ func (f *facts) conditions(base *v1.Node, now time.Time) []v1.NodeCondition {
 	case !r.Network.Ready:
 		ready.Message = r.Network.Reason
 	default:
-		ready.Status, ready.Reason, ready.Message = v1.ConditionTrue, "KubeletReady", "resizelet is posting ready status"
+		ready.Status, ready.Reason, ready.Message = v1.ConditionTrue, "KubeletReady", readyMessage
 	}
 	return append(conditions, ready)
 }

@@ -20,7 +20,7 @@ func swapCommands() []*cobra.Command {
 		}
 		return s.Takeover(cmd.Context(), force, timeout)
 	})
-	takeover.Flags().BoolVar(&force, "force", false, "go on in spite of unsupported pods and untested versions")
+	takeover.Flags().BoolVar(&force, "force", false, "go on in spite of settings that would change, unsupported pods and untested versions")
 	takeover.Flags().BoolVar(&dryRun, "dry-run", false, "only check, with the flags that the unit would give the daemon")
 	takeover.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long the node has to turn Ready before the kubelet gets it back")
 	handback := swapCommand("handback", "Give this node back to the kubelet", func(cmd *cobra.Command, s *swap.Swapper) error {

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 
-	"github.com/resizelet/resizelet/actors/handover"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/check"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/systemd/swap"
@@ -25,16 +22,23 @@ func exitStatus(err error) int {
 
 // checkNode prints whether the node can be taken over. An error says that it cannot.
 func checkNode(command *config.Command, args []string) error {
-	if !command.HasKubeconfig() {
-		theirs, err := kubeletFlags(command.Layout().Root)
+	borrowed := !command.HasKubeconfig()
+	if borrowed {
+		kubelet, err := check.FindKubelet(command.Layout().Root)
 		if err != nil {
 			return fmt.Errorf("give --config and --kubeconfig: %w", err)
 		}
-		if command, err = config.Parse(slices.Concat(theirs, args)); err != nil {
+		if command, err = config.Parse(slices.Concat(kubelet.Args, args)); err != nil {
 			return fmt.Errorf("the kubelet's flags: %w", err)
 		}
 	}
 	report := check.Node(context.Background(), command)
+	if borrowed {
+		*report = append(*report, check.Finding{
+			Level: check.Note, Subject: "settings",
+			Found: "these were the running kubelet's flags; `resizectl takeover --dry-run` checks those of resizelet's unit",
+		})
+	}
 	fmt.Print(report)
 	switch report.Worst() {
 	case check.Stop:
@@ -45,16 +49,4 @@ func checkNode(command *config.Command, args []string) error {
 	}
 	fmt.Println("This node can be taken over.")
 	return nil
-}
-
-func kubeletFlags(rootDir string) ([]string, error) {
-	pid, running := handover.KubeletPID(rootDir)
-	if !running {
-		return nil, fmt.Errorf("no kubelet is running on %s", rootDir)
-	}
-	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	if err != nil {
-		return nil, fmt.Errorf("read the kubelet's flags: %w", err)
-	}
-	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")[1:], nil
 }

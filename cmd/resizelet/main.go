@@ -44,6 +44,9 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := cfg.Node.CheckKernel(); err != nil {
+		return err
+	}
 
 	s := &settings{command: command, hangUps: make(chan os.Signal, 1)}
 	s.inForce.Store(cfg)

@@ -57,7 +57,7 @@ func (d *daemon) apiConfig() *rest.Config {
 func (d *daemon) connectNode(context.Context) (err error) {
 	runtime, images := d.runtime.Services()
 	d.node, err = node.New(node.Options{
-		Settings: d.cfg.Node, Version: config.Version, DeclaredFeatures: config.DeclaredFeatures(),
+		Settings: d.cfg.Node, Version: d.cfg.Version, DeclaredFeatures: config.DeclaredFeatures(),
 		API: d.apiConfig(), Reconnect: d.identity.Reconnect, Runtime: runtime, Images: images,
 		Recorder: d.recorder, Log: d.log, OnChange: d.viewChanged,
 	})

@@ -6,10 +6,8 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
+	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/systemd"
 )
@@ -71,13 +69,8 @@ func (d *daemon) trouble() string {
 		return "the container runtime is not ready: " + view.Runtime.Health.Reason
 	case !view.Runtime.Network.Ready:
 		return "the pod network is not ready: " + view.Runtime.Network.Reason
-	case view.Node.Status.NodeInfo.KubeletVersion != config.Version:
+	case view.Node.Status.NodeInfo.KubeletVersion != d.cfg.Version || !node.PostedReady(view.Node):
 		return "the Node's status has not been written"
 	}
-	for _, c := range view.Node.Status.Conditions {
-		if c.Type == v1.NodeReady && c.Status == v1.ConditionTrue {
-			return ""
-		}
-	}
-	return "the Node is not Ready"
+	return ""
 }

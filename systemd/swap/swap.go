@@ -66,10 +66,10 @@ func (s *Swapper) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if kubelet.loaded && !kubelet.guarded {
-		return errors.New(theirs + " lacks the package's drop-in " + dropIn + ", so both agents could run at once")
-	}
-	switch status, err := s.units.check(ctx); {
+	status, err := s.units.check(ctx)
+	switch {
+	case kubelet.loaded && !kubelet.guarded:
+		return errors.Join(err, errors.New(theirs+" lacks the package's drop-in "+dropIn+", so both agents could run at once"))
 	case err != nil, status == 0:
 		return err
 	case status == StatusOnlyByForce:

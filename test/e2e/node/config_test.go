@@ -113,8 +113,8 @@ func TestRefusesWhatItCannotHonour(t *testing.T) {
 			t.Errorf("with %v it exited with %d and did not say %q:\n%s", config, status, want, e.AgentLog())
 		}
 	}
-	e.StartAgent(cluster.Settings{Config: cluster.Config{"hairpinMode": "none", "colour": "blue"}, Flags: []string{"--new-flag", "7"}})
-	for _, name := range []string{"hairpinMode", "colour", "--new-flag"} {
+	e.StartAgent(cluster.Settings{Config: cluster.Config{"hairpinMode": "none", "colour": "blue"}, Flags: []string{"--housekeeping-interval", "7s"}})
+	for _, name := range []string{"hairpinMode", "colour", "--housekeeping-interval"} {
 		equal(t, "warnings about "+name, strings.Count(e.AgentLog(), name), 1)
 	}
 }

@@ -90,14 +90,15 @@ func TestCheckAndUnsupportedPods(t *testing.T) {
 func checkBesideTheKubelet(r rig) {
 	empty := r.TempDir()
 	r.wantCommand(0, "This node can be taken over", "--check")
-	r.wantCommand(0, "no effect: readOnlyPort", flags("--check", "--read-only-port=10255", "--root-dir", empty, "--cert-dir", empty, "--rotate-certificates")...)
+	r.wantCommand(0, "no effect: readOnlyPort", flags("--check", "--read-only-port=10255")...)
+	r.wantCommand(1, "--root-dir would change", flags("--check", "--root-dir", empty, "--cert-dir", empty, "--rotate-certificates")...)
 	r.wantCommand(1, "cpuManagerPolicy", flags("--check", "--cpu-manager-policy=static")...)
 	r.wantCommand(1, "/absent.sock", flags("--check", "--container-runtime-endpoint=unix://"+empty+"/absent.sock")...)
 	r.wantCommand(1, "cgroupRoot is not the kubelet's", flags("--check", "--cgroup-root=/elsewhere")...)
 	r.wantCommand(1, "cannot read the Node other", flags("--check", "--hostname-override=other")...)
 	r.wantCommand(1, "/static-"+cluster.NodeName+" would be stopped", flags("--check", "--pod-manifest-path", empty)...)
 	later := r.WriteFile("allocated_pods_state", []byte(`{"version": "v2"}`))
-	r.wantCommand(3, later+": its format is unknown", flags("--check", "--root-dir", filepath.Dir(later))...)
+	r.wantCommand(1, later+": its format is unknown", flags("--check", "--root-dir", filepath.Dir(later))...)
 	if made, err := os.ReadDir(empty); err != nil || len(made) > 0 {
 		r.t.Errorf("the check has made %v (%v)", made, err)
 	}

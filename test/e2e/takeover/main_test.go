@@ -72,7 +72,7 @@ func (r rig) wantCommand(status int, says string, args ...string) {
 }
 
 func flags(more ...string) []string {
-	return append([]string{"--config", cluster.AgentConfigFile, "--kubeconfig", cluster.NodeKubeconfig, "--hostname-override", cluster.NodeName}, more...)
+	return append([]string{"--config", cluster.AgentConfigFile, "--kubeconfig", cluster.NodeKubeconfig, "--hostname-override", cluster.NodeName, "--node-ip", cluster.NodeIP}, more...)
 }
 
 // identity is what no swap may change about a pod.

@@ -36,20 +36,17 @@ type checker struct {
 // Node checks this machine as the command line would run it.
 func Node(ctx context.Context, command *config.Command) *Report {
 	c := &checker{}
-	var err error
-	if c.cfg, err = command.Load(); err != nil {
-		c.add(Stop, "settings", "%v", err)
+	if c.settings(command); c.cfg == nil {
 		return &c.Report
-	}
-	c.add(OK, "settings", "none would change what pods get")
-	for _, ignored := range c.cfg.Ignored {
-		c.add(Note, "settings", "no effect: %s", ignored)
 	}
 	// The runtime is listed before the API, so that a new pod is never taken for a stray.
 	c.runtime(ctx)
 	c.cgroups()
 	c.checkpoints()
-	if core, node := c.node(ctx); node != nil {
+	core, node := c.node(ctx)
+	c.allocatable(node)
+	c.kubelet(node)
+	if node != nil {
 		c.pods(ctx, core, node)
 	}
 	return &c.Report

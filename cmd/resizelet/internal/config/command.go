@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -28,6 +29,7 @@ const (
 // Command is a parsed command line.
 type Command struct {
 	Action Action
+	asked  []Action // in the order of their flags
 
 	configFile, configDir           string
 	kubeconfig, bootstrapKubeconfig string
@@ -40,42 +42,87 @@ type Command struct {
 	settingsFile                    string
 	ownFlags                        []func(*Own) error
 
-	overrides []override
-	ignored   []string
+	version string // to report, if not the daemon's own
+	// ofKubelet is true for the command line of a kubelet, some of whose defaults differ.
+	ofKubelet bool
+
+	overrides           []override
+	ignored, unhonoured []string
+	faults              []error
 }
 
-// Parse reads the arguments that follow the program's name. It opens no file.
+// Parse reads the arguments that follow the program's name. It opens no file. For a
+// Check it leaves their faults to Inspect, which lists them with all others.
 func Parse(args []string) (*Command, error) {
 	if c, err := parseRescue(args); c != nil || err != nil {
 		return c, err
 	}
-	c := &Command{nodeLabels: map[string]string{}}
-	flags := c.flags()
-	c.tolerateUnknown(flags, args)
-	if err := flags.Parse(args); err != nil {
-		return nil, err
-	}
+	c := parse(args)
 	switch {
-	case c.Action == ShowHelp || c.Action == ShowVersion:
-		return c, nil
-	case flags.NArg() > 0:
-		return nil, fmt.Errorf("%q is not a flag; a switch is turned off as --name=false", flags.Arg(0))
+	case slices.Contains(c.asked, Check) && slices.Contains(c.asked, ShowVersion):
+		c.Action = Check
+		c.faults = append(c.faults, errors.New("with --version the daemon would print its version and exit"))
 	case c.Action == Run && c.kubeconfig == "":
-		return nil, errors.New("--kubeconfig is required: resizelet does not run without a cluster")
-	case c.rootDir == "" || c.certDir == "":
-		return nil, errors.New("--root-dir and --cert-dir cannot be empty")
+		c.faults = append(c.faults, errors.New("--kubeconfig is required: resizelet does not run without a cluster"))
 	}
-	// These paths are handed to the runtime and written into files.
-	for _, path := range []*string{&c.rootDir, &c.certDir} {
-		var err error
-		if *path, err = filepath.Abs(*path); err != nil {
-			return nil, err
-		}
+	if c.Action == Run || c.Action == Check {
+		c.nameNode()
+		// These paths are handed to the runtime and written into files.
+		c.makeAbsolute("", &c.rootDir, &c.certDir)
 	}
-	if err := c.nameNode(); err != nil {
+	if err := errors.Join(c.faults...); err != nil && c.Action != Check {
 		return nil, err
 	}
 	return c, nil
+}
+
+// ParseKubelet reads the arguments of a kubelet whose working directory is dir. It leaves
+// their faults to Inspect.
+func ParseKubelet(args []string, dir string) *Command {
+	c := parse(args)
+	c.ofKubelet, c.settingsFile = true, ""
+	c.nameNode()
+	c.makeAbsolute(dir, &c.rootDir, &c.certDir, &c.configFile, &c.configDir, &c.kubeconfig)
+	return c
+}
+
+// parse goes on after a bad flag, so that one run shows them all.
+func parse(args []string) *Command {
+	c := &Command{nodeLabels: map[string]string{}}
+	flags := c.flags()
+	c.refuseUnknown(flags, args)
+	err := flags.ParseAll(args, func(flag *pflag.Flag, text string) error {
+		if err := flags.Set(flag.Name, text); err != nil {
+			c.faults = append(c.faults, err)
+		}
+		return nil
+	})
+	if err != nil {
+		c.faults = append(c.faults, err)
+	}
+	if flags.NArg() > 0 {
+		c.faults = append(c.faults, fmt.Errorf("%q is not a flag; a switch is turned off as --name=false", flags.Arg(0)))
+	}
+	if c.rootDir == "" || c.certDir == "" {
+		c.faults = append(c.faults, errors.New("--root-dir and --cert-dir cannot be empty"))
+	}
+	return c
+}
+
+// makeAbsolute starts relative paths from dir, or if that is empty from the working directory.
+func (c *Command) makeAbsolute(dir string, paths ...*string) {
+	for _, path := range paths {
+		if *path == "" {
+			continue
+		}
+		if !filepath.IsAbs(*path) {
+			*path = filepath.Join(dir, *path)
+		}
+		var err error
+		if *path, err = filepath.Abs(*path); err != nil {
+			c.faults = append(c.faults, err)
+		}
+	}
 }
 
 // StateDir is Config.Cgroups.StateDir. It needs no file, so that a bad one
@@ -117,7 +164,7 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.BoolFunc("check", "say whether this node can be taken over, change nothing, and exit with 0 (yes), 3 (only by force) or 1 (no); "+
 		"without --kubeconfig it takes the running kubelet's flags", c.choose(Check))
 	c.addRescueFlags(f)
-	f.BoolFunc("version", "print the version and exit", c.choose(ShowVersion))
+	f.BoolFunc("version", "print the version and exit; with a value such as v"+Kubernetes+".3-example.1, run and report that as the Node's", c.setVersion)
 	f.BoolFuncP("help", "h", "print this text and exit", c.choose(ShowHelp))
 
 	f.BoolVar(&c.allocatableIgnoresEviction, "experimental-allocatable-ignore-eviction", false, "")
@@ -127,45 +174,36 @@ func (c *Command) flags() *pflag.FlagSet {
 		}
 		return nil
 	})
+	c.addIgnoredFlags(f)
 	f.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Usage == "" })
 	return f
 }
 
 func (c *Command) choose(action Action) func(string) error {
 	return func(text string) error {
-		if text != "false" {
-			c.Action = action
+		on, err := strconv.ParseBool(text)
+		if err != nil {
+			return errors.New("it is neither true nor false")
+		}
+		if on {
+			c.Action, c.asked = action, append(c.asked, action)
 		}
 		return nil
 	}
 }
 
-// tolerateUnknown declares the flags in args that resizelet has no use for. The
-// daemon takes no other arguments, so a word that follows one is its value.
-func (c *Command) tolerateUnknown(f *pflag.FlagSet, args []string) {
-	for i, arg := range args {
-		name, long := strings.CutPrefix(arg, "--")
-		name, _, joined := strings.Cut(name, "=")
-		if !long || name == "" || f.Lookup(name) != nil {
-			continue
-		}
-		f.String(name, "", "")
-		next := slices.Concat(args[i+1:], []string{"--"})[0]
-		if joined || strings.HasPrefix(next, "--") || strings.HasPrefix(next, "-v") || next == "-h" {
-			f.Lookup(name).NoOptDefVal = "true"
-		}
-		c.ignored = append(c.ignored, "--"+name) // not its value, which may be a password
-	}
-}
-
-func (c *Command) nameNode() (err error) {
+func (c *Command) nameNode() {
 	if c.nodeName == "" {
+		var err error
 		if c.nodeName, err = os.Hostname(); err != nil {
-			return fmt.Errorf("read the machine's name (set one with --hostname-override): %w", err)
+			c.faults = append(c.faults, fmt.Errorf("read the machine's name (set one with --hostname-override): %w", err))
+			return
 		}
 	}
 	c.nodeName = strings.ToLower(strings.TrimSpace(c.nodeName))
-	return checkNodeName(c.nodeName)
+	if err := checkNodeName(c.nodeName); err != nil {
+		c.faults = append(c.faults, err)
+	}
 }
 
 func (c *Command) setNodeIPs(text string) (err error) {

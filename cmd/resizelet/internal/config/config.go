@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,13 +23,6 @@ import (
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/layout"
-)
-
-const (
-	// Kubernetes is the release whose kubelet resizelet stands in for.
-	Kubernetes = "1.34"
-	// Version is what the Node reports as its kubelet's version.
-	Version = "v" + Kubernetes + ".0+resizelet.0.1.0"
 )
 
 // DeclaredFeatures is the kinds of resize that an apiserver accepts only for a
@@ -44,6 +38,9 @@ func DeclaredFeatures() []string {
 // Config is every setting, checked and with its default filled in. Where a field
 // is another package's Options, only the settings in it are set.
 type Config struct {
+	// Version is what the Node reports as its kubelet's.
+	Version string
+
 	Node    node.Settings
 	Layout  layout.Layout
 	Client  identity.ClientOptions
@@ -66,8 +63,9 @@ type Config struct {
 
 	// Kubelet is the configuration in force, as /configz shows it.
 	Kubelet *kubeletconfig.KubeletConfiguration
-	// Ignored names each setting, flag and feature gate that has no effect.
-	Ignored []string
+	// Ignored names each setting, flag and feature gate that has no effect, and that pods
+	// do not miss. Unhonoured names those that they do.
+	Ignored, Unhonoured []string
 }
 
 // Pods is what the node gives every pod.
@@ -115,23 +113,36 @@ type Process struct {
 
 // Load reads the configuration files. It changes nothing.
 func (c *Command) Load() (*Config, error) {
-	s, err := readFiles(c.configFile, c.configDir)
+	config, err := c.Inspect()
 	if err != nil {
-		return nil, err
-	}
-	s.applyFlags(c.overrides)
-	s.ignored = append(s.ignored, c.ignored...)
-	s.checkSupport()
-	config := s.resolve(c)
-	config.Own, err = c.loadOwn(int(s.Logging.Verbosity))
-	if err := errors.Join(s.err(), err); err != nil {
 		return nil, err
 	}
 	return config, nil
 }
 
-// Warn logs the one warning about all that is ignored, if anything is.
+// Inspect is Load for a check. With the error, which has a line for each fault, it
+// returns what the sound settings amount to, unless a file cannot be read at all.
+func (c *Command) Inspect() (*Config, error) {
+	s, readErr := c.readFiles()
+	s.applyFlags(c.overrides)
+	s.ignored, s.unhonoured = append(s.ignored, c.ignored...), slices.Clone(c.unhonoured)
+	s.checkSupport()
+	config := s.resolve(c)
+	var ownErr error
+	if !c.ofKubelet {
+		config.Own, ownErr = c.loadOwn(int(s.Logging.Verbosity))
+	}
+	if readErr != nil {
+		config = nil
+	}
+	return config, errors.Join(errors.Join(c.faults...), readErr, s.err(), ownErr)
+}
+
+// Warn logs what has no effect, if anything has none.
 func (c *Config) Warn(log *slog.Logger) {
+	if len(c.Unhonoured) > 0 {
+		log.Warn("Pods do not get what some settings ask for", "ignored", strings.Join(c.Unhonoured, "; "))
+	}
 	if len(c.Ignored) > 0 {
 		log.Warn("Some settings have no effect", "ignored", strings.Join(c.Ignored, "; "))
 	}

@@ -70,7 +70,7 @@ func load(t *testing.T, flags string, files ...string) *Config {
 }
 
 func TestDefaults(t *testing.T) {
-	c := load(t, "")
+	c := load(t, "", header)
 	equal(t, "name", c.Node.Name, "lab")
 	equal(t, "root", c.Layout.Root, "/var/lib/kubelet")
 	equal(t, "resize", c.Own, Own{
@@ -78,6 +78,7 @@ func TestDefaults(t *testing.T) {
 		MetricsAddress: MetricsAddress{HostPort: "127.0.0.1:9257"}, AdminSocket: "/run/resizelet/admin.sock",
 	})
 	equal(t, "margins", c.Node.Reserved.Eviction, map[v1.ResourceName]node.Margin{"memory": {Amount: 100 << 20}, "ephemeral-storage": {Share: 0.1}})
+	c = load(t, "")
 	equal(t, "anonymous", *c.Kubelet.Authentication.Anonymous.Enabled, false)
 	equal(t, "authorization", c.Kubelet.Authorization.Mode, "Webhook")
 	equal(t, "ignored", c.Ignored, nil)
@@ -135,12 +136,14 @@ func TestEvictionDefaults(t *testing.T) {
 		files []string
 		want  int
 	}{
-		"none given":  {"", []string{header}, 5},
-		"an empty":    {"", []string{header + "evictionHard: {}"}, 0},
-		"one":         {"", []string{header + memory}, 1},
-		"one, merged": {"", []string{header + memory + "mergeDefaultEvictionSettings: true"}, 5},
-		"a drop-in":   {"", []string{header, header + memory}, 5},
-		"a flag":      {"--eviction-hard memory.available<1Gi", []string{header}, 1},
+		"none given":   {"", []string{header}, 5},
+		"an empty":     {"", []string{header + "evictionHard: {}"}, 0},
+		"one":          {"", []string{header + memory}, 1},
+		"one, merged":  {"", []string{header + memory + "mergeDefaultEvictionSettings: true"}, 5},
+		"a drop-in":    {"", []string{header, header + memory}, 5},
+		"no main file": {"--config=", []string{header, header + memory}, 1},
+		"no file":      {"", nil, 0},
+		"a flag":       {"--eviction-hard memory.available<1Gi", []string{header}, 1},
 	} {
 		equal(t, name, len(load(t, c.flags, c.files...).Kubelet.EvictionHard), c.want)
 	}
@@ -175,6 +178,33 @@ func TestIgnored(t *testing.T) {
 		"readOnlyPort (--read-only-port: nothing is served without authentication)",
 		"featureGates.Odd (k.yaml:8)",
 	})
+}
+
+func TestDifferences(t *testing.T) {
+	before := load(t, "--node-labels=pool=db --cloud-provider=external", header+
+		"maxPods: 1000000\nkubeReserved: {memory: 1Gi}\nclusterDNS: [10.0.0.1]\nauthentication: {anonymous: {enabled: true}}\nstaticPodURLHeader: {a: [secret]}")
+	after := load(t, "", header+"kubeReserved: {memory: 1024Mi}\nevictionSoft: {}\nmemorySwap: {swapBehavior: NoSwap}\nfeatureGates: {Odd: true}")
+	equal(t, "differences", Differences(before, after), []Difference{
+		{"--cloud-provider", "external", ""},
+		{"--node-labels pool", "pool=db", ""},
+		{"authentication.anonymous.enabled", "true", "false"},
+		{"clusterDNS", "[10.0.0.1]", ""},
+		{"maxPods", "1000000", "110"},
+	})
+}
+
+func TestAKubeletsPathsStartFromItsOwnDirectory(t *testing.T) {
+	c := ParseKubelet([]string{"--config=k.yaml", "--root-dir=root", "--config-dir=/etc/k.d"}, "/srv")
+	equal(t, "paths", append(c.Files(), c.Layout().Root), []string{"/srv/k.yaml", "/etc/k.d", "/srv/root"})
+}
+
+func TestEveryFileIsRead(t *testing.T) {
+	_, err := try(t, "--port=-1", "- a", header+"maxPods: many\ncgroupDriver: none", "kind: Pod")
+	for _, want := range []string{"k.yaml:1: expected settings", "d/0.conf:3: maxPods", "d/0.conf:4: cgroupDriver", "d/1.conf:1: the file must say", "--port: "} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q in %v", want, err)
+		}
+	}
 }
 
 func refuses(t *testing.T, want, flags string, files ...string) {
@@ -229,6 +259,9 @@ func TestBadFlags(t *testing.T) {
 		"--kubeconfig=":                              "--kubeconfig is required",
 		"--cpu-manager-policy=static":                "--cpu-manager-policy: cpuManagerPolicy: pinning",
 		"--image-credential-provider-config=/a":      "plugins are not supported",
+		"--max-pod 30":                               `"--max-pod" is not a flag of resizelet or of the 1.34 kubelet; the nearest is --max-pods`,
+		"--version=v1.33.1":                          "not a version of Kubernetes 1.34",
+		"--version=maybe":                            "neither true nor false",
 		"--max-pods=many":                            `"many" for "--max-pods"`,
 		"--rotate-certificates false":                `"false" is not a flag`,
 		"--hostname-override=a_b":                    "cannot name a Node",
@@ -247,7 +280,7 @@ func TestBadFlags(t *testing.T) {
 }
 
 func TestActionsNeedNoCluster(t *testing.T) {
-	for flag, want := range map[string]Action{"--version": ShowVersion, "-h": ShowHelp, "--thaw": Thaw} {
+	for flag, want := range map[string]Action{"--version": ShowVersion, "--version=raw": ShowVersion, "-h": ShowHelp, "--thaw": Thaw} {
 		if c, err := Parse([]string{"--hostname-override=lab", flag}); err != nil || c.Action != want {
 			t.Errorf("%s: %+v, %v", flag, c, err)
 		}
@@ -273,6 +306,12 @@ func TestManualListsEverySettingInItsPlace(t *testing.T) {
 	}
 	for path := range harmless {
 		put(path, "Ignored")
+	}
+	for path := range unhonoured {
+		put(path, "Not honoured")
+	}
+	for gate := range podGates {
+		put(gate, "Not honoured")
 	}
 	for _, r := range refusals(defaults()) {
 		put(r.path, "Refused")

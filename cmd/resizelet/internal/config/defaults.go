@@ -26,6 +26,24 @@ func fillDefaults(config *kubeletconfig.KubeletConfiguration) {
 	fillZero(reflect.ValueOf(config).Elem(), reflect.ValueOf(defaults()).Elem())
 }
 
+// fillReportFrequency comes before the drop-ins, whose nodeStatusUpdateFrequency the
+// kubelet does not take for the default of nodeStatusReportFrequency.
+func fillReportFrequency(main object) {
+	var config kubeletconfig.KubeletConfiguration
+	_, _ = decode(main, &config) // what does not decode has been reported and left out
+	fillDefaults(&config)
+	main["nodeStatusReportFrequency"] = config.NodeStatusReportFrequency.Duration.String()
+}
+
+// kubeletFlagDefaults is what a kubelet without --config starts from, and resizelet does not.
+func kubeletFlagDefaults() object {
+	return object{
+		"authentication": object{"anonymous": object{"enabled": true}, "webhook": object{"enabled": false}},
+		"authorization":  object{"mode": "AlwaysAllow"},
+		"readOnlyPort":   10255,
+	}
+}
+
 func fillZero(v, fallback reflect.Value) {
 	switch {
 	case fallback.IsZero():
@@ -39,7 +57,8 @@ func fillZero(v, fallback reflect.Value) {
 }
 
 // fillEvictionDefaults applies to the main file alone: a threshold there drops
-// all of the defaults, while one in a drop-in is laid over them.
+// all of the defaults, while one in a drop-in is laid over them. Without a main file
+// the kubelet has no default thresholds.
 func fillEvictionDefaults(main object) {
 	if main["evictionHard"] != nil && main["mergeDefaultEvictionSettings"] != true {
 		return

@@ -34,6 +34,8 @@ type file struct {
 	values  object
 	origins map[string]string
 	ignored []string
+	// faults are about the settings that were left out of values.
+	faults []error
 }
 
 func readFile(path string) (*file, error) {
@@ -45,9 +47,10 @@ func readFile(path string) (*file, error) {
 	if err := f.parse(data); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(f.checkKind(), f.checkTypes()); err != nil {
+	if err := f.checkKind(); err != nil {
 		return nil, err
 	}
+	f.checkTypes()
 	return f, f.anchorPaths()
 }
 
@@ -162,19 +165,18 @@ func (f *file) checkKind() error {
 
 // checkTypes decodes each setting alone, because a decoder names no field when
 // it is a duration or a quantity that is wrong.
-func (f *file) checkTypes() error {
-	var faults []error
+func (f *file) checkTypes() {
 	for _, key := range slices.Sorted(maps.Keys(f.values)) {
 		unknown, err := decode(object{key: f.values[key]}, &kubeletconfig.KubeletConfiguration{})
 		if err != nil {
 			path := culprit(key, f.values[key], func(v any) object { return object{key: v} })
-			faults = append(faults, fmt.Errorf("%s: %s: %w", f.where(path), path, plainCause(err)))
+			f.faults = append(f.faults, fmt.Errorf("%s: %s: %w", f.where(path), path, plainCause(err)))
+			delete(f.values, key)
 		}
 		for _, path := range unknown {
 			f.ignored = append(f.ignored, notice(path, f.where(path), "unknown"))
 		}
 	}
-	return errors.Join(faults...)
 }
 
 // culprit narrows a value that does not decode down to the member that does not.

@@ -53,6 +53,8 @@ var settingFlags = map[string]string{
 	"eviction-pressure-transition-period": "evictionPressureTransitionPeriod",
 	"eviction-soft":                       "evictionSoft",
 	"eviction-soft-grace-period":          "evictionSoftGracePeriod",
+	"fail-cgroupv1":                       "failCgroupV1",
+	"fail-swap-on":                        "failSwapOn",
 	"feature-gates":                       "featureGates",
 	"file-check-frequency":                "fileCheckFrequency",
 	"healthz-bind-address":                "healthzBindAddress",
@@ -119,8 +121,11 @@ func (c *Command) addSettingFlags(f *pflag.FlagSet) {
 	for _, name := range slices.Sorted(maps.Keys(settingFlags)) {
 		target := reflect.Indirect(allocate(setting(&scratch, settingFlags[name])))
 		set := func(text string) error {
-			c.overrides = append(c.overrides, override{name, text})
-			return assign(target, text)
+			err := assign(target, text)
+			if err == nil {
+				c.overrides = append(c.overrides, override{name, text})
+			}
+			return err
 		}
 		switch {
 		case target.Kind() == reflect.Bool:

@@ -113,8 +113,11 @@ func (c *Command) addOwnFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.settingsFile, "settings", DefaultSettingsFile, "the `file` with resizelet's own settings, which the next flags override; the default one need not exist")
 	for _, s := range ownSettings {
 		note := func(text string) error {
-			c.ownFlags = append(c.ownFlags, func(o *Own) error { return s.set(o, text) })
-			return s.set(new(Own), text)
+			err := s.set(new(Own), text)
+			if err == nil {
+				c.ownFlags = append(c.ownFlags, func(o *Own) error { return s.set(o, text) })
+			}
+			return err
 		}
 		if strings.Contains(s.usage, "`") {
 			f.Func(s.flag, s.usage, note)
@@ -185,10 +188,19 @@ func (o *Own) take(key string, values object) error {
 }
 
 func nearestKey(typed string) string {
+	var keys []string
+	for _, s := range ownSettings {
+		keys = append(keys, s.key)
+	}
+	return nearest(typed, keys)
+}
+
+// nearest is the name that was most likely meant.
+func nearest(typed string, names []string) string {
 	typed = strings.ToLower(typed[:min(len(typed), 60)])
-	return slices.MinFunc(ownSettings, func(a, b ownSetting) int {
-		return edits(typed, strings.ToLower(a.key)) - edits(typed, strings.ToLower(b.key))
-	}).key
+	return slices.MinFunc(names, func(a, b string) int {
+		return edits(typed, strings.ToLower(a)) - edits(typed, strings.ToLower(b))
+	})
 }
 
 // edits counts the bytes to add, drop or replace to make one text of the other.

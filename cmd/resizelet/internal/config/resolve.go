@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -22,15 +23,16 @@ import (
 	"github.com/resizelet/resizelet/cri/layout"
 )
 
-// resolve checks each setting where it takes it. The result is of no use if
-// s.err is then set.
+// resolve checks each setting where it takes it. If s.err is then set, the
+// result has bad values, and no daemon may run with it.
 func (s *settings) resolve(c *Command) *Config {
 	s.require(filepath.IsAbs(s.PodLogsDir), "podLogsDir", "it must be an absolute path")
 	s.checkServer()
 	paths := layout.Layout{Root: c.rootDir, PodLogs: filepath.Clean(s.PodLogsDir), ContainerLogs: "/var/log/containers"}
 	config := &Config{
-		Node:   s.node(c),
-		Layout: paths,
+		Version: cmp.Or(c.version, Version),
+		Node:    s.node(c),
+		Layout:  paths,
 		Client: identity.ClientOptions{
 			NodeName: c.nodeName, Kubeconfig: c.kubeconfig, BootstrapKubeconfig: c.bootstrapKubeconfig,
 			CertDir: c.certDir, Rotate: s.RotateCertificates,
@@ -64,7 +66,7 @@ func (s *settings) resolve(c *Command) *Config {
 		Kubelet:      s.KubeletConfiguration,
 	}
 	config.Kubelet.TypeMeta = metav1.TypeMeta{}
-	config.Ignored = s.ignored
+	config.Ignored, config.Unhonoured = s.ignored, s.unhonoured
 	return config
 }
 
@@ -82,6 +84,8 @@ func (s *settings) node(c *Command) node.Settings {
 		Register:           *s.RegisterNode,
 		ControllerAttaches: *s.EnableControllerAttachDetach,
 		ProtectKernel:      s.ProtectKernelDefaults,
+		FailSwapOn:         *s.FailSwapOn,
+		FailCgroupV1:       *s.FailCgroupV1,
 		Port:               between(s, "port", s.Port, 1, math.MaxUint16),
 		MaxPods:            atLeast(s, "maxPods", s.MaxPods, 0),
 		PodsPerCore:        atLeast(s, "podsPerCore", s.PodsPerCore, 0),

@@ -16,41 +16,39 @@ import (
 // came from, and gathers every fault so that one start shows them all.
 type settings struct {
 	*kubeletconfig.KubeletConfiguration
-	origins map[string]string // by dotted name: "file:line" or "--flag"
-	ignored []string
-	faults  []error
+	origins             map[string]string // by dotted name: "file:line" or "--flag"
+	ignored, unhonoured []string
+	faults              []error
 }
 
-func readFiles(mainFile, dropInDir string) (*settings, error) {
+// readFiles reads as much as it can. Its error is about files that it can make nothing of.
+func (c *Command) readFiles() (*settings, error) {
 	s := &settings{KubeletConfiguration: &kubeletconfig.KubeletConfiguration{}, origins: map[string]string{}}
 	all := object{}
-	if mainFile != "" {
-		if err := s.layFile(all, mainFile); err != nil {
-			return nil, err
-		}
+	var errs []error
+	switch {
+	case c.configFile != "":
+		errs = append(errs, s.layFile(all, c.configFile))
+		fillEvictionDefaults(all)
+	case c.ofKubelet:
+		all = kubeletFlagDefaults()
 	}
-	fillEvictionDefaults(all)
-	if dropInDir != "" {
+	fillReportFrequency(all)
+	if c.configDir != "" {
 		// With the slash, a link to a folder is followed.
-		err := filepath.WalkDir(dropInDir+string(os.PathSeparator), func(path string, entry fs.DirEntry, err error) error {
+		_ = filepath.WalkDir(c.configDir+string(os.PathSeparator), func(path string, entry fs.DirEntry, err error) error {
 			switch {
 			case err != nil:
-				return fmt.Errorf("read --config-dir: %w", err)
-			case entry.IsDir() || filepath.Ext(path) != ".conf":
-				return nil
-			default:
-				return s.layFile(all, path)
+				errs = append(errs, fmt.Errorf("read --config-dir: %w", err))
+			case !entry.IsDir() && filepath.Ext(path) == ".conf":
+				errs = append(errs, s.layFile(all, path))
 			}
+			return nil
 		})
-		if err != nil {
-			return nil, err
-		}
 	}
-	if _, err := decode(all, s.KubeletConfiguration); err != nil {
-		return nil, err
-	}
+	_, err := decode(all, s.KubeletConfiguration)
 	fillDefaults(s.KubeletConfiguration)
-	return s, nil
+	return s, errors.Join(append(errs, err)...)
 }
 
 func (s *settings) layFile(all object, path string) error {
@@ -60,7 +58,7 @@ func (s *settings) layFile(all object, path string) error {
 	}
 	merge(all, f.values)
 	maps.Copy(s.origins, f.origins)
-	s.ignored = append(s.ignored, f.ignored...)
+	s.ignored, s.faults = append(s.ignored, f.ignored...), append(s.faults, f.faults...)
 	return nil
 }
 
@@ -110,6 +108,10 @@ func (s *settings) require(ok bool, path, otherwise string) {
 
 func (s *settings) ignore(path, remark string) {
 	s.ignored = append(s.ignored, notice(path, origin(s.origins, path), remark))
+}
+
+func (s *settings) cannotHonour(path, remark string) {
+	s.unhonoured = append(s.unhonoured, notice(path, origin(s.origins, path), remark))
 }
 
 func notice(path, where, remark string) string {

@@ -24,8 +24,6 @@ var harmless = map[string]string{
 	"enableProfilingHandler":               "",
 	"enableSystemLogHandler":               "",
 	"enableSystemLogQuery":                 "the node's own logs are not served",
-	"failCgroupV1":                         "",
-	"failSwapOn":                           "",
 	"hairpinMode":                          "",
 	"httpCheckFrequency":                   "",
 	"iptablesDropBit":                      "",
@@ -43,9 +41,6 @@ var harmless = map[string]string{
 	"readOnlyPort":                         "nothing is served without authentication",
 	"reservedMemory":                       "",
 	"showHiddenMetricsForVersion":          "",
-	"shutdownGracePeriod":                  "pods are not stopped before a shutdown, so drain the node first",
-	"shutdownGracePeriodByPodPriority":     "pods are not stopped before a shutdown, so drain the node first",
-	"shutdownGracePeriodCriticalPods":      "",
 	"staticPodURLHeader":                   "",
 	"streamingConnectionIdleTimeout":       "the runtime ends idle streams",
 	"syncFrequency":                        "",
@@ -57,6 +52,16 @@ var harmless = map[string]string{
 	"userNamespaces":                       "",
 	"volumePluginDir":                      "",
 }
+
+// unhonoured has the settings that have no effect although pods would notice. The daemon
+// runs with them, and a takeover needs force.
+var unhonoured = map[string]string{
+	"shutdownGracePeriod":              noGracefulShutdown,
+	"shutdownGracePeriodByPodPriority": noGracefulShutdown,
+	"shutdownGracePeriodCriticalPods":  noGracefulShutdown,
+}
+
+const noGracefulShutdown = "pods are not stopped before a shutdown, so drain the node first"
 
 // refusal is a setting that would change what pods get, in a way that resizelet
 // cannot.
@@ -98,9 +103,12 @@ func (s *settings) checkSupport() {
 			s.ignore(path, harmless[path])
 		}
 	}
-	for _, gate := range slices.Sorted(maps.Keys(s.FeatureGates)) {
-		s.ignore("featureGates."+gate, "")
+	for _, path := range slices.Sorted(maps.Keys(unhonoured)) {
+		if differs(setting(s.KubeletConfiguration, path), setting(usual, path)) {
+			s.cannotHonour(path, unhonoured[path])
+		}
 	}
+	s.checkGates()
 }
 
 // differs takes an empty list, and a quantity of "0", for absent ones.

@@ -1,0 +1,59 @@
+package config
+
+import (
+	"maps"
+	"slices"
+)
+
+// podGates has the feature gates with which the kubelet changes what pods get, and the
+// value that resizelet's behaviour amounts to. Its other gates are about the control
+// plane or its own workings, or only unlock a setting that is judged by itself.
+var podGates = map[string]bool{
+	"AllAlpha": false,
+	"AllowOverwriteTerminationGracePeriodSeconds": false,
+	"CSIVolumeHealth":                                false,
+	"ClusterTrustBundleProjection":                   false,
+	"ContainerRestartRules":                          true,
+	"ContainerStopSignals":                           false,
+	"DRAExtendedResource":                            false,
+	"EnvFiles":                                       false,
+	"ExecProbeTimeout":                               true,
+	"GitRepoVolumeDriver":                            false,
+	"HostnameOverride":                               true,
+	"ImageVolume":                                    false,
+	"InPlacePodVerticalScaling":                      true,
+	"KubeletEnsureSecretPulledImages":                false,
+	"KubeletFineGrainedAuthz":                        true,
+	"KubeletSeparateDiskGC":                          true,
+	"LocalStorageCapacityIsolationFSQuotaMonitoring": false,
+	"PodCertificateRequest":                          false,
+	"PodLevelResources":                              true,
+	"PodLogsQuerySplitStreams":                       false,
+	"PodObservedGenerationTracking":                  true,
+	"PodReadyToStartContainersCondition":             true,
+	"PreventStaticPodAPIReferences":                  true,
+	"ReduceDefaultCrashLoopBackOffDecay":             false,
+	"ResourceHealthStatus":                           false,
+	"RuntimeClassInImageCriApi":                      false,
+	"SELinuxMount":                                   false,
+	"SupplementalGroupsPolicy":                       true,
+}
+
+// allBeta sets gates of both values above, so neither of its own matches resizelet.
+const allBeta = "AllBeta"
+
+func (s *settings) checkGates() {
+	for _, gate := range slices.Sorted(maps.Keys(s.FeatureGates)) {
+		path := "featureGates." + gate
+		switch fixed, matters := podGates[gate]; {
+		case gate == allBeta:
+			s.cannotHonour(path, "resizelet's features cannot be switched")
+		case !matters || fixed == s.FeatureGates[gate]:
+			s.ignore(path, "")
+		case fixed:
+			s.cannotHonour(path, "resizelet cannot turn it off")
+		default:
+			s.cannotHonour(path, "resizelet cannot turn it on")
+		}
+	}
+}
