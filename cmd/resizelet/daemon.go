@@ -98,6 +98,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 		}
 	}
 	defer d.cgroups.Close()
+	d.recordNode()
 	d.add(d.notifySystemd)
 	d.add(giveBackMemory)
 	d.parts = append(d.parts, d.store.Guard)

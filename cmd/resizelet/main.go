@@ -36,6 +36,8 @@ func run(args []string) error {
 		return cgroup.Recover(command.StateDir())
 	case config.WriteCheckpoints:
 		return writeCheckpoints(command.Layout())
+	case config.UnlabelNode:
+		return unlabelNode()
 	case config.Check:
 		return checkNode(command, args)
 	case config.Run:

@@ -16,6 +16,8 @@ contents:
     dst: /usr/bin/
   - src: usr/lib/systemd/system/resizelet.service
     dst: /usr/lib/systemd/system/resizelet.service
+  - src: usr/lib/systemd/system/resizelet-unlabel.service
+    dst: /usr/lib/systemd/system/resizelet-unlabel.service
   - src: usr/lib/systemd/system/kubelet.service.d/90-resizelet.conf
     dst: /usr/lib/systemd/system/kubelet.service.d/90-resizelet.conf
   - dst: /usr/share/doc/resizelet

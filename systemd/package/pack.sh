@@ -14,7 +14,7 @@ stage=$(mktemp -d)
 trap 'rm -r "$stage"' EXIT
 cd "$stage"
 install -D -t usr/bin "$programs"/{resizelet,resizectl,kubectl-resize}
-install -D -m 644 -t usr/lib/systemd/system "$recipe/../resizelet.service"
+install -D -m 644 -t usr/lib/systemd/system "$recipe"/../resizelet{,-unlabel}.service
 install -D -m 644 "$recipe/../kubelet-drop-in.conf" usr/lib/systemd/system/kubelet.service.d/90-resizelet.conf
 install -D -m 644 -t usr/share/doc/resizelet "$recipe"/../../docs/*.md
 cp "$recipe"/{postinstall,preremove,postremove}.sh .

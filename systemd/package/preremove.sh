@@ -15,3 +15,6 @@ elif systemctl is-enabled --quiet resizelet.service || [ -e /run/resizelet-activ
 		echo "This node has no agent now. Its containers go on running." >&2
 	fi
 fi
+# This is the last try, since the unit that repeats it goes with the package.
+[ ! -d /run/systemd/system ] || systemctl stop resizelet-unlabel.service || true
+resizelet --unlabel-node || echo "Remove the label yourself: kubectl label node NAME resizelet.io/agent-" >&2

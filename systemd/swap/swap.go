@@ -167,6 +167,10 @@ func (s *Swapper) Handback(ctx context.Context) error {
 	if !kubelet.active {
 		return errors.New("the kubelet has not started: see `systemctl status kubelet`")
 	}
+	// The unit does the same, but nobody waits for it.
+	if err := s.units.unlabel(ctx); err != nil {
+		s.say("The Node still has resizelet's label, and resizelet-unlabel.service will keep trying: " + err.Error())
+	}
 	s.say("The kubelet runs this node, also after a reboot.")
 	return nil
 }

@@ -2,6 +2,7 @@ package swap
 
 import (
 	"context"
+	"errors"
 	"io"
 	"strings"
 	"testing"
@@ -42,8 +43,13 @@ func (s *script) disableAndStop(ctx context.Context, name string) error {
 	return s.do(ctx, "stop", name)
 }
 
+// unlabel finds the apiserver away, which must not fail a handback.
+func (s *script) unlabel(ctx context.Context) error {
+	return errors.Join(s.do(ctx, "unlabel", "node"), errors.New("connection refused"))
+}
+
 func TestTakeover(t *testing.T) {
-	const wentBack = "start resizelet, stop resizelet, start kubelet"
+	const wentBack = "start resizelet, stop resizelet, start kubelet, unlabel node"
 	usual := unit{loaded: true, enabled: true, active: true, guarded: true}
 	for name, test := range map[string]struct {
 		kubelet, agent unit
@@ -57,7 +63,7 @@ func TestTakeover(t *testing.T) {
 		"never Ready":        {kubelet: usual, status: "no network", did: wentBack, says: "not Ready after 1m0s (no network)"},
 		"never started":      {kubelet: usual, did: wentBack, says: "has not started within 1m0s"},
 		"interrupted":        {kubelet: usual, interrupt: true, did: wentBack, says: "interrupted"},
-		"kubelet disabled":   {kubelet: unit{loaded: true, guarded: true}, did: "start resizelet, enable kubelet, stop resizelet, start kubelet", says: "again"},
+		"kubelet disabled":   {kubelet: unit{loaded: true, guarded: true}, did: "start resizelet, enable kubelet, stop resizelet, start kubelet, unlabel node", says: "again"},
 		"nowhere to go back": {did: "start resizelet", says: "going back has failed"},
 		"taken over already": {kubelet: usual, agent: unit{enabled: true}, did: "start resizelet", says: "keeps it"},
 		"beyond force":       {kubelet: usual, verdict: 1, says: "nothing was changed"},

@@ -35,6 +35,8 @@ type manager interface {
 	startAndWait(ctx context.Context, name string) error
 	enable(ctx context.Context, name string) error
 	disableAndStop(ctx context.Context, name string) error
+	// unlabel runs `resizelet --unlabel-node`.
+	unlabel(ctx context.Context) error
 }
 
 // machine reads over D-Bus, where values keep their types, and acts through
@@ -94,11 +96,17 @@ func (m *machine) disableAndStop(ctx context.Context, name string) error {
 	return nil
 }
 
-func systemctl(ctx context.Context, args ...string) error {
-	cmd := exec.CommandContext(ctx, "systemctl", args...)
+func (m *machine) unlabel(ctx context.Context) error {
+	return run(ctx, "/usr/bin/resizelet", "--unlabel-node")
+}
+
+func systemctl(ctx context.Context, args ...string) error { return run(ctx, "systemctl", args...) }
+
+func run(ctx context.Context, program string, args ...string) error {
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for ctx to pass on
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, bytes.TrimSpace(out))
+		return fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, bytes.TrimSpace(out))
 	}
 	return nil
 }

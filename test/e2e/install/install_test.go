@@ -14,6 +14,8 @@ import (
 
 const (
 	firstVersion, nextVersion = "0.0.1", "0.0.2"
+	apiServer                 = "10.96.0.1"
+	agentLabel                = "resizelet.io/agent"
 	// The emulator is slow, and so is a busy machine beneath it.
 	takeover = "resizectl takeover --timeout=4m"
 )
@@ -46,6 +48,7 @@ func TestANodesLife(t *testing.T) {
 	}{
 		{name: "installing starts nothing", run: l.install},
 		{name: "a dry run changes nothing", run: l.dryRun, long: true},
+		{name: "a flag in the kubelet's drop-in needs force", run: l.kubeletDropIn, long: true},
 		{name: "takeover", run: l.takeOver},
 		{name: "restarting the kubelet undoes nothing", run: l.restartKubelet},
 		{name: "the confined daemon sets up volumes", run: l.runPod},
@@ -57,6 +60,7 @@ func TestANodesLife(t *testing.T) {
 		{name: "handback after kill -9", run: l.killAndHandBack},
 		{name: "a takeover that fails goes back", run: l.failToTakeOver, long: true},
 		{name: "a takeover that is not Ready in time goes back", run: l.takeOverWithoutNetwork, long: true},
+		{name: "a handback by hand removes the label once it can", run: l.handBackByHand, long: true},
 		{name: "an unsupported pod needs force", run: l.takeOverByForce, long: true},
 		{name: "the takeover outlasts a reboot", run: func() { l.reboot(cluster.Resizelet) }, long: true},
 		{name: "removal hands back", run: l.remove, long: true},
@@ -102,7 +106,7 @@ func (l *life) install() {
 	kubelet := l.show("kubelet", "MainPID")
 	l.InGuest("dpkg --install /opt/" + deb(firstVersion))
 	l.wantProcess(cluster.Kubelet, kubelet)
-	if out := l.InGuest("systemd-analyze verify resizelet.service"); out != "" {
+	if out := l.InGuest("systemd-analyze verify resizelet.service resizelet-unlabel.service"); out != "" {
 		l.t.Errorf("systemd-analyze says:\n%s", out)
 	}
 }
@@ -111,6 +115,37 @@ func (l *life) dryRun() {
 	kubelet := l.show("kubelet", "MainPID")
 	l.InGuest("resizectl takeover --dry-run; [ ! -e /var/lib/kubelet/resizelet ]")
 	l.wantProcess(cluster.Kubelet, kubelet)
+}
+
+func (l *life) kubeletDropIn() {
+	const dropIn = "/etc/systemd/system/kubelet.service.d/20-pool.conf"
+	const restart = "systemctl daemon-reload; systemctl restart kubelet"
+	reserves := func(want int64) {
+		l.WaitNode("the kubelet's reservation", func(n *v1.Node) bool {
+			return n.Status.Capacity.Cpu().MilliValue()-n.Status.Allocatable.Cpu().MilliValue() == want
+		})
+	}
+	l.InGuest(`mkdir -p /etc/systemd/system/kubelet.service.d
+		{ echo '[Service]'; echo ExecStart=; sed -n '/^ExecStart=/s/$/ --kube-reserved=cpu=100m/p' /usr/lib/systemd/system/kubelet.service; } >` + dropIn + "\n" + restart)
+	reserves(100)
+	l.wantFailure(takeover, "kubeReserved.cpu would change from 100m to none", "nothing was changed")
+	l.InGuest("rm " + dropIn + "; " + restart)
+	reserves(0)
+}
+
+func (l *life) handBackByHand() {
+	l.takeOver()
+	l.InGuest("ip route add prohibit " + apiServer + "; systemctl disable --now resizelet && systemctl start kubelet")
+	l.Eventually("a try that fails", func() error {
+		if l.show("resizelet-unlabel", "NRestarts") == "0" {
+			return errors.New("there has been none")
+		}
+		return nil
+	})
+	l.InGuest("ip route delete prohibit " + apiServer)
+	l.WaitNode("to lose the label", func(n *v1.Node) bool { return n.Labels[agentLabel] == "" })
+	l.wantAgent(cluster.Kubelet)
+	l.resize()
 }
 
 func (l *life) takeOverWithoutNetwork() {
@@ -239,7 +274,6 @@ func (l *life) hang() {
 func (l *life) upgrade() {
 	daemon := l.show("resizelet", "MainPID")
 	copyPackage(l.Env, nextVersion)
-	const apiServer = "10.96.0.1"
 	l.InGuest("ip route add prohibit " + apiServer + "; dpkg --install /opt/" + deb(nextVersion))
 	l.wantAgent(cluster.Resizelet)
 	if l.show("resizelet", "MainPID") == daemon {

@@ -130,4 +130,7 @@ func (n node) wantAgent(agent cluster.Agent) {
 	if got := strings.Join(strings.Fields(out), " "); got != want {
 		n.t.Fatalf("the kubelet, resizelet and its unit file are %s; want %s", got, want)
 	}
+	if label := n.Node().Labels[agentLabel]; (label != "") != (agent == cluster.Resizelet) {
+		n.t.Errorf("under %s the Node has the label %s=%s", agent, agentLabel, label)
+	}
 }

@@ -23,6 +23,7 @@ const (
 	ShowVersion             // print Version
 	Thaw                    // thaw what a killed daemon left frozen, and exit
 	WriteCheckpoints        // bring the kubelet's checkpoint files up to date with the store, and exit
+	UnlabelNode             // remove the label and declared features of the last daemon from its Node, and exit
 	Check                   // say whether the node can be taken over, and exit
 )
 
