@@ -14,6 +14,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/mailbox"
+	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -29,7 +30,10 @@ type Options struct {
 	// Burstable is told the sum of the Burstable pods' millicores whenever it
 	// changes. It must not block.
 	Burstable func(millicores int64)
-	Log       *slog.Logger
+	// HeldMemory, if set, is told the sum of all pods' memory requests, at first
+	// and whenever it changes. It must not block.
+	HeldMemory func(bytes int64)
+	Log        *slog.Logger
 }
 
 // Store syncs changes to disk, all or none.
@@ -48,6 +52,7 @@ type Actor struct {
 	// Only the loop touches the rest.
 	replies   map[types.UID]func(ledger.Answer)
 	burstable int64
+	memory    int64
 	pause     time.Duration // after the last commit; 0 if it succeeded
 }
 
@@ -66,6 +71,7 @@ func New(opts Options) *Actor {
 		lookers:     make(chan chan View),
 		replies:     map[types.UID]func(ledger.Answer){},
 		burstable:   -1,
+		memory:      -1,
 	}
 }
 
@@ -104,6 +110,10 @@ func (a *Actor) Run(ctx context.Context) {
 		}
 		if again := book.Judge(now); !again.IsZero() {
 			alarm.Reset(again.Sub(now))
+		}
+		if _, held := book.Room(); held[sizes.Memory] != a.memory && a.opts.HeldMemory != nil {
+			a.memory = held[sizes.Memory]
+			a.opts.HeldMemory(a.memory)
 		}
 		if changes := book.Begin(); changes != nil {
 			pause := a.pause

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
@@ -70,7 +69,7 @@ func (d *daemon) connectNode(context.Context) (err error) {
 // viewChanged passes the node's state to the parts that follow it.
 func (d *daemon) viewChanged(view *node.View) {
 	d.allocator.SetAllocatable(view.Allocatable)
-	d.tiers.SetLimits(podsLimit(view.PodsLimit))
+	d.tiers.SetLimits(podsLimit(view))
 	d.router.SetNode(d.podsView(view))
 	d.serving.SetAddresses(view.Node.Status.Addresses)
 	d.mirrors.SetNode(view.Node.UID)
@@ -84,7 +83,8 @@ func (d *daemon) podsView(view *node.View) plan.Node {
 	}
 }
 
-func podsLimit(limit v1.ResourceList) cgroup.Spec {
+func podsLimit(view *node.View) allocator.Limits {
+	limit := view.PodsLimit
 	spec := cgroup.Spec{
 		Limits:    units.Limits{Shares: units.Shares(limit.Cpu().MilliValue()), Memory: limit.Memory().Value()},
 		HugePages: map[int64]int64{},
@@ -96,7 +96,7 @@ func podsLimit(limit v1.ResourceList) cgroup.Spec {
 			spec.PIDs = amount.Value()
 		}
 	}
-	return spec
+	return allocator.Limits{Spec: spec, AllocatableMemory: view.Allocatable.Memory().Value()}
 }
 
 func (d *daemon) connectCgroups(ctx context.Context) (err error) {
@@ -111,7 +111,7 @@ func (d *daemon) connectCgroups(ctx context.Context) (err error) {
 	if d.cgroups, err = cgroup.Open(options); err != nil {
 		return err
 	}
-	if d.tiers, err = allocator.NewTiers(ctx, d.cgroups, podsLimit(d.node.Current().PodsLimit), d.log); err != nil {
+	if d.tiers, err = allocator.NewTiers(ctx, d.cgroups, podsLimit(d.node.Current()), d.log); err != nil {
 		return err
 	}
 	d.add(d.tiers.Run)

@@ -7,7 +7,6 @@
 package cgroup
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,8 +21,6 @@ import (
 	"github.com/containerd/cgroups/v3/cgroup1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
 const mountPoint = "/sys/fs/cgroup"
@@ -109,35 +106,6 @@ func (t *Tree) Close() {
 
 // Unified reports whether the host runs cgroup v2.
 func (t *Tree) Unified() bool { return t.unified }
-
-// SetUp creates kubepods and its tiers, or brings them up to date. If pods use
-// more memory than allocatable allows, the rest is done all the same, the old
-// limit stays, and the error is an *InUseError: try again later.
-func (t *Tree) SetUp(ctx context.Context, allocatable Spec) error {
-	top := t.Kubepods()
-	lowest := Spec{Limits: units.Limits{Shares: units.MinShares}}
-	for _, g := range []Group{top, t.tier(v1.PodQOSBurstable), t.tier(v1.PodQOSBestEffort)} {
-		if err := g.create(ctx, lowest); err != nil {
-			return fmt.Errorf("create cgroup %s: %w", g.path, err)
-		}
-	}
-	if err := top.setCaps(ctx, allocatable); err != nil {
-		return err
-	}
-	if err := top.SetCPU(ctx, allocatable.Shares, units.None, 0); err != nil {
-		return err
-	}
-	if err := t.tier(v1.PodQOSBestEffort).SetCPU(ctx, units.MinShares, units.None, 0); err != nil {
-		return err
-	}
-	_, err := top.LowerMemory(ctx, allocatable.Memory)
-	return err
-}
-
-// SetBurstableShares gives the burstable tier its part of the node's CPU.
-func (t *Tree) SetBurstableShares(ctx context.Context, shares int64) error {
-	return t.tier(v1.PodQOSBurstable).SetCPU(ctx, shares, units.None, 0)
-}
 
 // Node is the root of the hierarchy: the whole machine. It is only for reading.
 func (t *Tree) Node() Group { return Group{tree: t, path: "/", level: nodeLevel} }

@@ -1,0 +1,57 @@
+package cgroup
+
+import (
+	"context"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+// SetUp creates kubepods and its tiers, or brings them up to date. Their CPU
+// quotas, and the tiers' other limits, are the operator's and stay as they are.
+// If pods use more memory than allocatable allows, the rest is done all the same,
+// the old limit stays, and the error is an *InUseError: try again later.
+func (t *Tree) SetUp(ctx context.Context, allocatable Spec) error {
+	top := t.Kubepods()
+	for _, g := range []Group{top, t.tier(v1.PodQOSBurstable), t.tier(v1.PodQOSBestEffort)} {
+		if err := g.createTier(ctx); err != nil {
+			return fmt.Errorf("create cgroup %s: %w", g.path, err)
+		}
+	}
+	if err := top.setCaps(ctx, allocatable); err != nil {
+		return err
+	}
+	if err := top.setShares(ctx, allocatable.Shares); err != nil {
+		return err
+	}
+	if err := t.tier(v1.PodQOSBestEffort).setShares(ctx, units.MinShares); err != nil {
+		return err
+	}
+	_, err := top.LowerMemory(ctx, allocatable.Memory)
+	return err
+}
+
+// SetBurstableShares gives the burstable tier its part of the node's CPU.
+func (t *Tree) SetBurstableShares(ctx context.Context, shares int64) error {
+	return t.tier(v1.PodQOSBurstable).setShares(ctx, shares)
+}
+
+// createTier gives a new group the lowest weight, and writes no limit.
+func (g Group) createTier(ctx context.Context) error {
+	isNew := !g.exists()
+	if isNew && g.isSlice() {
+		if err := g.tree.bus.start(ctx, g, units.Limits{Shares: units.MinShares}); err != nil {
+			return err
+		}
+	}
+	if err := g.makeFolders(); err != nil || !isNew {
+		return err
+	}
+	return g.setShares(ctx, units.MinShares)
+}
+
+func (g Group) setShares(ctx context.Context, shares int64) error {
+	return g.change(ctx, func() error { return g.writeNumber(g.weightFile(), g.weightFor(shares)) })
+}
