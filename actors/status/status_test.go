@@ -14,6 +14,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -189,6 +190,21 @@ func TestAPatchClearsWhatHasPassedAndLeavesOthersConditions(t *testing.T) {
 		s.actor.Publish(uid, second, false)
 		got := s.expect("2")
 		if len(got.Conditions) != 2 || !slices.Contains(got.Conditions, gate) || !slices.Contains(got.Conditions, inProgress) || !slices.Equal(got.PodIPs, second.PodIPs) {
+			t.Errorf("the status is %+v", got)
+		}
+	})
+}
+
+func TestAPatchClearsSizesButNotAnAddressThatIsNotKnownYet(t *testing.T) {
+	withServer(t, func(s *server) {
+		s.edit(func(pod *v1.Pod) {
+			pod.Status.HostIP = "10.0.0.1"
+			pod.Status.AllocatedResources = v1.ResourceList{v1.ResourceCPU: resource.MustParse("1"), v1.ResourceMemory: resource.MustParse("1")}
+		})
+		status := running(1)
+		status.ContainerStatuses, status.AllocatedResources = []v1.ContainerStatus{{Name: "main"}}, v1.ResourceList{v1.ResourceCPU: resource.MustParse("2")}
+		s.actor.Publish(uid, status, false)
+		if got := s.expect("1"); got.HostIP != "10.0.0.1" || len(got.AllocatedResources) != 1 || got.AllocatedResources.Cpu().Value() != 2 {
 			t.Errorf("the status is %+v", got)
 		}
 	})

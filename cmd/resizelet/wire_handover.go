@@ -12,9 +12,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/handover"
 	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/layout"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/checkpoint"
@@ -75,12 +77,16 @@ func writeCheckpoints(l layout.Layout) (err error) {
 // knownStatic is the static pods that this daemon or the kubelet has started before.
 func (d *daemon) knownStatic(ctx context.Context) ([]*v1.Pod, error) {
 	known := storedStatic(d.records)
-	if d.cfg.Static.Path == "" {
-		return known, nil
-	}
-	sandboxes, err := d.runtime.ListPodSandbox(ctx, nil)
-	if err != nil {
-		return nil, fmt.Errorf("look for static pods that are running: %w", err)
+	// By name, since a list of all sandboxes can be too large for the runtime to send.
+	var sandboxes []*runtimeapi.PodSandbox
+	for _, name := range static.Names(d.cfg.Static.Path, d.cfg.Node.Name) {
+		found, err := d.runtime.ListPodSandbox(ctx, &runtimeapi.PodSandboxFilter{
+			LabelSelector: map[string]string{cri.LabelPodNamespace: name.Namespace, cri.LabelPodName: name.Name},
+		})
+		if err != nil {
+			return nil, fmt.Errorf("look for the static pod %s in the runtime: %w", name, err)
+		}
+		sandboxes = append(sandboxes, found...)
 	}
 	ctx, cancel := context.WithTimeout(ctx, mirrorPatience)
 	defer cancel()

@@ -9,8 +9,10 @@ import (
 
 	"github.com/prometheus/procfs"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/admin/client"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
@@ -111,4 +113,51 @@ func TestContainerdHangsOnOneUpdate(t *testing.T) {
 	resume()
 	r.converged()
 	r.unharmed(stuck)
+}
+
+// Sandboxes of someone else's make a list of them all larger than the runtime will
+// send. Every call about one pod still works.
+func TestRuntimeCannotBeListed(t *testing.T) {
+	r := newRig(t)
+	pod := r.Run(idlePod("bystander", small))
+	var ids []string
+	remove := sync.OnceFunc(func() {
+		for _, id := range ids {
+			_, err := r.CRI.RemovePodSandbox(r.Ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
+			r.Must(err)
+		}
+	})
+	t.Cleanup(remove)
+	parent := "/"
+	if cluster.SystemdDriver() {
+		parent = "/system.slice"
+	}
+	for _, name := range []string{"first", "second"} {
+		made, err := r.CRI.RunPodSandbox(r.Ctx, &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{
+			Metadata:    &runtimeapi.PodSandboxMetadata{Name: name, Namespace: r.Namespace, Uid: name},
+			Annotations: map[string]string{"ballast": strings.Repeat("x", 9*mi)},
+			Linux:       &runtimeapi.LinuxPodSandboxConfig{CgroupParent: parent},
+		}})
+		r.Must(err)
+		ids = append(ids, made.GetPodSandboxId())
+	}
+	waitHealth := func(ok bool, says string) {
+		t.Helper()
+		r.Eventually("the runtime's health", func() error {
+			node, err := client.New(client.DefaultSocket).Node(r.Ctx)
+			return unless(err == nil && node.Runtime.OK == ok && strings.Contains(node.Runtime.Error, says), "it is %+v (%v)", node.Runtime, err)
+		})
+	}
+
+	r.relaunch(cluster.Settings{Config: cluster.Config{"staticPodPath": r.TempDir()}})
+	r.waitAgentLog("Listing the runtime failed")
+	r.WaitSettled(r.Resize(pod, cluster.Sizes{app: "cpu=:600m"}))
+	waitHealth(false, "larger than max")
+	r.Eventually("an event about the Node", func() error {
+		events, err := r.Admin.CoreV1().Events("").List(r.Ctx, metav1.ListOptions{FieldSelector: "reason=RelistFailed,involvedObject.name=" + cluster.NodeName})
+		return unless(err == nil && len(events.Items) > 0, "there is none (%v)", err)
+	})
+	remove()
+	waitHealth(true, "")
+	r.unharmed(pod)
 }

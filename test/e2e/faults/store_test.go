@@ -3,6 +3,7 @@ package faults_test
 import (
 	"bytes"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -138,4 +139,24 @@ func TestStoreIsFromANewerVersion(t *testing.T) {
 	r.Must(os.WriteFile(storeFile, own, 0o600))
 	r.LaunchAgent(cluster.Settings{})
 	r.converged()
+}
+
+// With the apiserver down, only the store can restart a container.
+func TestCheckpointIsDamaged(t *testing.T) {
+	const file = cluster.RootDir + "/allocated_pods_state"
+	r := newRig(t)
+	g := r.throughGate()
+	crasher := r.Run(obedientPod("crasher", small, v1.RestartPolicyAlways))
+	r.StopAgent()
+	r.Must(os.Truncate(file, 20))
+	g.set(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(http.StatusBadGateway) })
+	r.LaunchAgent(g.settings)
+	r.crash(crasher)
+	r.Eventually("the file to be written again", func() error {
+		text, err := os.ReadFile(file)
+		return unless(bytes.Contains(text, []byte(crasher.UID)), "it has %q (%v)", text, err)
+	})
+	if kept, _ := filepath.Glob(file + ".damaged-*"); len(kept) == 0 {
+		t.Error("the damaged file was not kept")
+	}
 }

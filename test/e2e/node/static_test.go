@@ -31,13 +31,16 @@ func newManifest(t *testing.T, e *cluster.Env) manifest {
 	return m
 }
 
-func (m manifest) write(script string) {
+func (m manifest) write(script string, edits ...func(*v1.PodSpec)) {
 	pod := hostPod("web", "cpu=10m:")
 	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
 	pod.Namespace, pod.Spec.NodeName = m.e.Namespace, ""
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(30))
 	pod.Spec.Containers[0].Command[2] = script
 	mountHost(&pod.Spec, m.data, "/data")
+	for _, edit := range edits {
+		edit(&pod.Spec)
+	}
 	text, err := yaml.Marshal(pod)
 	m.e.Must(err)
 	hidden := filepath.Join(manifests, "."+m.e.Namespace)
