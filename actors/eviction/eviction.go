@@ -11,7 +11,6 @@ package eviction
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,8 +35,6 @@ const (
 	// releaseTimeout is how long past its grace period an evicted pod may take to
 	// give up what it has before the next one is chosen.
 	releaseTimeout = 30 * time.Second
-	// surveyTimeout bounds each half of a survey: removing images, measuring pods.
-	surveyTimeout = 2 * time.Minute
 )
 
 // hard stands for any hard threshold. A pod's own limits are enforced like one.
@@ -47,7 +44,7 @@ var hard = Threshold{}
 type Stats interface {
 	Levels() (stats.Levels, error)
 	Consumption(pod *roster.Pod) stats.Consumption
-	Storage(ctx context.Context, pod *roster.Pod, freshness stats.Freshness) stats.Storage
+	Storage(ctx context.Context, pod *roster.Pod, since time.Time) stats.Storage
 }
 
 // Options configures an Actor.
@@ -65,12 +62,13 @@ type Options struct {
 	Stats  Stats
 	// ReclaimImages removes the unused images, and returns when they are gone.
 	ReclaimImages func(ctx context.Context)
-	// SetPressure and Evict must not block. Evict is called again for the same
-	// pod only to shorten its grace period.
-	SetPressure func(node.Pressure)
-	Evict       func(uid types.UID, message string, grace time.Duration)
-	Recorder    record.EventRecorder
-	Log         *slog.Logger
+	// RemoveDeadContainers, SetPressure and Evict must not block. Evict is called
+	// again for the same pod only to shorten its grace period.
+	RemoveDeadContainers func(types.UID)
+	SetPressure          func(node.Pressure)
+	Evict                func(uid types.UID, message string, grace time.Duration)
+	Recorder             record.EventRecorder
+	Log                  *slog.Logger
 }
 
 // Actor watches the node's levels and evicts pods.
@@ -89,6 +87,7 @@ type Actor struct {
 type order struct {
 	grace    time.Duration
 	deadline time.Time
+	left     stats.Consumption // what the pod still had before the last reading
 }
 
 // New returns an Actor that is under no pressure.
@@ -111,7 +110,7 @@ func (a *Actor) Admit(pod *v1.Pod) (message string, ok bool) {
 func (a *Actor) Run(ctx context.Context) {
 	var effects sync.WaitGroup
 	defer effects.Wait()
-	surveys := make(chan survey, 1)
+	surveys := make(chan *survey, 1)
 	// The first reading evicts nobody. The running pods are still being adopted,
 	// and the first to reach the roster is not the one that should give way.
 	a.observe()
@@ -124,9 +123,12 @@ func (a *Actor) Run(ctx context.Context) {
 		case <-due.C:
 			short, separateImageFS := a.observe()
 			a.relieveKernel(short)
-			if plan, needed := a.planSurvey(short, separateImageFS); needed {
+			if next, needed := a.planSurvey(short, separateImageFS); needed {
 				a.surveying = true
-				effects.Go(func() { surveys <- a.survey(ctx, plan) })
+				effects.Go(func() {
+					next.run(ctx)
+					surveys <- next
+				})
 			}
 		case found := <-surveys:
 			a.surveying = false
@@ -148,10 +150,14 @@ func (a *Actor) Run(ctx context.Context) {
 // observe reads the levels and publishes the pressure.
 func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 	// Before the reading, so that it counts what the finished pods have freed.
-	maps.DeleteFunc(a.evicted, func(uid types.UID, _ order) bool {
-		pod, known := a.opts.Roster.ByUID(uid)
-		return !known || pod.Stage == roster.Finished
-	})
+	for uid, o := range a.evicted {
+		if pod, known := a.opts.Roster.ByUID(uid); known && pod.Stage != roster.Finished {
+			o.left = a.opts.Stats.Consumption(pod)
+			a.evicted[uid] = o
+		} else {
+			delete(a.evicted, uid)
+		}
+	}
 	l, err := a.opts.Stats.Levels()
 	if err != nil && err.Error() != a.unread {
 		a.unread = err.Error()
@@ -173,7 +179,7 @@ func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 // relieveKernel evicts a pod for the first shortage of memory or process IDs.
 func (a *Actor) relieveKernel(short []shortage) {
 	i := slices.IndexFunc(short, func(s shortage) bool { return !s.signal.onDisk() })
-	if i < 0 || a.awaiting(short[i].Threshold) {
+	if i < 0 || a.awaiting(short[i].Threshold) && a.victimsMayEnd(short[i]) {
 		return
 	}
 	s := short[i]
@@ -201,13 +207,36 @@ func (a *Actor) awaiting(t Threshold) bool {
 	return false
 }
 
+// victimsMayEnd says whether the evicted pods could still end a shortage of memory
+// or process IDs. One whose processes are gone may be waiting for a slow disk.
+func (a *Actor) victimsMayEnd(s shortage) bool {
+	const sandbox = 1 // process
+	var left int64
+	for _, o := range a.evicted {
+		switch {
+		case !time.Now().Before(o.deadline):
+		case o.left.Processes > sandbox:
+			return true
+		case s.signal == processIDs:
+			left += o.left.Processes
+		default:
+			left += o.left.Memory
+		}
+	}
+	return left >= s.shortfall
+}
+
+func mayEvict(pod *roster.Pod) bool {
+	return pod.Stage != roster.Arriving && pod.Stage != roster.Finished && !admit.Critical(pod.Pod)
+}
+
 // evictable lists the pods that an eviction at this threshold would stop sooner.
 func (a *Actor) evictable(t Threshold) []*roster.Pod {
 	return slices.DeleteFunc(a.opts.Roster.All(), func(pod *roster.Pod) bool {
 		if o, ordered := a.evicted[pod.UID]; ordered && o.grace <= t.graceFor(pod.Pod, a.opts.MaxPodGrace) {
 			return true
 		}
-		return pod.Stage == roster.Arriving || pod.Stage == roster.Finished || admit.Critical(pod.Pod)
+		return !mayEvict(pod)
 	})
 }
 
@@ -217,16 +246,23 @@ func (a *Actor) announce(s shortage) {
 }
 
 func (a *Actor) evictOne(s shortage, candidates []candidate) {
-	if v, found := choose(s, candidates, a.opts.MaxPodGrace); found {
-		a.evict(v)
-	} else {
+	first, found := choose(s, candidates)
+	switch {
+	case !found:
 		a.opts.Log.Warn("The node is short of a resource, and has no pod that may be evicted", "resource", s.signal.resource())
+	case first.freshness == stats.Unanswered:
+		a.opts.Log.Warn("The node is short of a resource, and evicts no pod until the runtime reports this one's use",
+			"resource", s.signal.resource(), "pod", first.Namespace+"/"+first.Name)
+	default:
+		v := explain(s, first)
+		v.grace = s.graceFor(first.Pod, a.opts.MaxPodGrace)
+		a.evict(v)
 	}
 }
 
 func (a *Actor) evict(v verdict) {
 	a.evicted[v.pod.UID] = order{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
-	a.opts.Log.Warn("Evicting a pod", "pod", v.pod.Namespace+"/"+v.pod.Name, "why", v.message)
+	a.opts.Evict(v.pod.UID, v.message, v.grace) // before the log, which may be on a slow disk
 	a.opts.Recorder.AnnotatedEventf(podspec.Reference(v.pod, ""), v.annotations, v1.EventTypeWarning, "Evicted", "%s", v.message)
-	a.opts.Evict(v.pod.UID, v.message, v.grace)
+	a.opts.Log.Warn("Evicting a pod", "pod", v.pod.Namespace+"/"+v.pod.Name, "why", v.message)
 }

@@ -32,6 +32,9 @@ type machine struct {
 	memory, disk map[types.UID]int64
 	images       int64
 	diskHangs    bool
+	exited       map[types.UID]bool
+	layers       map[types.UID]stats.Storage // what the runtime reports in the place of disk
+	deletion     time.Duration               // how long the layers of removed containers stay
 	pressure     node.Pressure
 	orders       []string // "uid grace"
 }
@@ -42,12 +45,13 @@ func start(t *testing.T, hard, soft settings) *machine {
 	if err != nil {
 		t.Fatal(err)
 	}
-	m := &machine{memory: map[types.UID]int64{}, disk: map[types.UID]int64{}}
+	m := &machine{memory: map[types.UID]int64{}, disk: map[types.UID]int64{}, exited: map[types.UID]bool{}, layers: map[types.UID]stats.Storage{}}
 	m.actor = New(Options{
 		Thresholds: thresholds, TransitionPeriod: 5 * time.Minute, MaxPodGrace: 10 * time.Minute, StorageLimits: true,
 		Roster: &m.roster, Stats: m, Recorder: &record.FakeRecorder{}, Log: slog.New(slog.DiscardHandler),
-		ReclaimImages: func(context.Context) { m.with(func() { m.images = 0 }) },
-		SetPressure:   func(p node.Pressure) { m.with(func() { m.pressure = p }) },
+		RemoveDeadContainers: m.removeDeadContainers,
+		ReclaimImages:        func(context.Context) { m.with(func() { m.images = 0 }) },
+		SetPressure:          func(p node.Pressure) { m.with(func() { m.pressure = p }) },
 		Evict: func(uid types.UID, _ string, grace time.Duration) {
 			m.with(func() { m.orders = append(m.orders, string(uid)+" "+grace.String()) })
 		},
@@ -70,18 +74,29 @@ func (m *machine) Levels() (l stats.Levels, _ error) {
 		}
 		return stats.Level{Available: 1000 - more, Capacity: 1000}
 	}
-	m.with(func() { l = stats.Levels{Memory: left(m.memory, 0), NodeFSBytes: left(m.disk, m.images)} })
+	m.with(func() {
+		l = stats.Levels{Memory: left(m.memory, 0), DiskLevels: stats.DiskLevels{NodeFSBytes: left(m.disk, m.images)}}
+	})
 	return l, nil
 }
 
 func (m *machine) Consumption(pod *roster.Pod) (c stats.Consumption) {
-	m.with(func() { c.Memory = m.memory[pod.UID] })
+	m.with(func() {
+		if c.Memory, c.Processes = m.memory[pod.UID], 2; m.exited[pod.UID] {
+			c.Processes = 1
+		}
+	})
 	return c
 }
 
-func (m *machine) Storage(ctx context.Context, pod *roster.Pod, _ stats.Freshness) (s stats.Storage) {
+func (m *machine) Storage(ctx context.Context, pod *roster.Pod, _ time.Time) (s stats.Storage) {
 	var hangs bool
-	m.with(func() { hangs, s.Files.Bytes = m.diskHangs, m.disk[pod.UID] })
+	m.with(func() {
+		hangs, s.Files.Bytes = m.diskHangs, m.disk[pod.UID]
+		if reported, set := m.layers[pod.UID]; set {
+			s = reported
+		}
+	})
 	if hangs {
 		<-ctx.Done()
 	}
@@ -151,6 +166,20 @@ func TestEvictsInOrderOneAtATimeAndNoMoreThanNeeded(t *testing.T) {
 	})
 }
 
+func TestASlowCleanUpDelaysNoEvictionThatMustFollow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := start(t, memoryAt("500"), nil)
+		m.run(newPod("first", 0, nil), 300, 0)
+		m.run(newPod("second", 1, nil), 300, 0)
+		m.run(newPod("third", 2, nil), 300, 0)
+		m.after(t, calmPeriod, lowMemory, "first 1s")
+		m.with(func() { m.exited["first"], m.memory["first"] = true, 10 })
+		m.after(t, tensePeriod, lowMemory, "second 1s")
+		m.with(func() { m.exited["second"] = true }) // its memory is in a volume, and is enough
+		m.after(t, releaseTimeout/2, lowMemory)
+	})
+}
+
 func TestAStuckVictimDoesNotHoldUpTheNextForGood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := start(t, memoryAt("900"), nil)
@@ -186,7 +215,7 @@ func TestImagesGoBeforePods(t *testing.T) {
 		m.with(func() { m.images = 350 })
 		m.after(t, time.Minute, lowDisk)
 		m.run(newPod("large", 0, nil), 0, 850)
-		m.after(t, calmPeriod, lowDisk, "large 1s")
+		m.after(t, calmPeriod+layerPeriod, lowDisk, "large 1s")
 	})
 }
 

@@ -28,6 +28,8 @@ func (s signal) in(l stats.Levels) stats.Level {
 type shortage struct {
 	Threshold
 	stats.Level
+	since     time.Time // from when it has been met without a break
+	shortfall int64     // what must be freed to end it
 }
 
 func (s shortage) message() string {
@@ -68,12 +70,15 @@ func (g *gauge) read(readings stats.Levels, now time.Time) (pressures, []shortag
 	var short []shortage
 	for i, t := range g.thresholds {
 		l := t.signal.in(readings)
+		if l.Capacity == 0 { // not known
+			continue
+		}
 		since := &g.metSince[i]
 		floor := t.floor.of(l.Capacity).Value()
 		if !since.IsZero() && now.Sub(*since) >= t.after {
 			floor += t.margin.of(l.Capacity).Value()
 		}
-		if l.Capacity == 0 || l.Available >= floor {
+		if l.Available >= floor {
 			*since = time.Time{}
 			continue
 		}
@@ -82,7 +87,7 @@ func (g *gauge) read(readings stats.Levels, now time.Time) (pressures, []shortag
 		}
 		g.lastMet[conditionOf[t.signal.resource()]] = now
 		if now.Sub(*since) >= t.after {
-			short = append(short, shortage{t, l})
+			short = append(short, shortage{t, l, *since, floor - l.Available})
 		}
 	}
 

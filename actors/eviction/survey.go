@@ -3,89 +3,157 @@ package eviction
 import (
 	"context"
 	"slices"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/stats"
+	"github.com/resizelet/resizelet/cri/timing"
 )
 
-// surveyPlan says what disk work to do beside the loop.
-type surveyPlan struct {
-	pods          []*roster.Pod
-	shortOfDisk   bool
-	reclaimImages bool
-}
+const (
+	// imageTimeout bounds the removal of images, and measureTimeout the wait for pods' figures.
+	imageTimeout   = 2 * time.Minute
+	measureTimeout = time.Minute
+	// layerPeriod is the time between containerd's measurements of writable layers.
+	// It is also the time allowed for deleting the layers of removed containers,
+	// which containerd does in the background and does not report.
+	layerPeriod = 10 * time.Second
+	// podsAtOnce is how many pods are measured together, so that a slow one holds up few.
+	podsAtOnce = 8
+)
 
-// survey is the outcome of that work.
+// survey is the disk work that runs beside the loop, and its outcome. It reads
+// only the options.
 type survey struct {
-	storage     map[types.UID]stats.Storage
-	shortOfDisk bool // images are reclaimed, and every pod was measured afresh
+	*Options
+	// short is nil if only the pods' own limits are checked.
+	short           *shortage
+	began           time.Time
+	separateImageFS bool
+
+	storage map[types.UID]stats.Storage
 }
 
-// planSurvey measures only the pods that have limits, unless the disk is short.
-func (a *Actor) planSurvey(short []shortage, separateImageFS bool) (plan surveyPlan, needed bool) {
-	if a.surveying {
-		return plan, false
-	}
-	if s, found := firstOnDisk(short); found && !a.awaiting(s.Threshold) {
-		a.announce(s)
-		plan = surveyPlan{pods: a.evictable(hard), shortOfDisk: true}
-		plan.reclaimImages = !separateImageFS || s.signal.onImageFS()
-		return plan, true
-	}
-	if a.opts.StorageLimits {
-		plan.pods = slices.DeleteFunc(a.evictable(hard), func(pod *roster.Pod) bool { return !hasStorageLimit(pod.Pod) })
-	}
-	return plan, len(plan.pods) > 0
-}
-
-func firstOnDisk(short []shortage) (shortage, bool) {
-	if i := slices.IndexFunc(short, func(s shortage) bool { return s.signal.onDisk() }); i >= 0 {
-		return short[i], true
-	}
-	return shortage{}, false
-}
-
-// survey runs beside the loop, and reads only the options.
-func (a *Actor) survey(ctx context.Context, plan surveyPlan) survey {
-	if plan.reclaimImages {
-		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+func (s *survey) run(ctx context.Context) {
+	s.storage = map[types.UID]stats.Storage{}
+	if s.short == nil {
+		ctx, cancel := context.WithTimeout(ctx, measureTimeout)
 		defer cancel()
-		a.opts.ReclaimImages(ctx)
-	}
-	// An old figure would miss the very pod that has just filled the disk.
-	freshness := stats.Recent
-	if plan.shortOfDisk {
-		freshness = stats.Fresh
-	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
-	defer cancel()
-	found := survey{storage: map[types.UID]stats.Storage{}, shortOfDisk: plan.shortOfDisk}
-	for _, pod := range plan.pods {
-		found.storage[pod.UID] = a.opts.Stats.Storage(ctx, pod, freshness)
-	}
-	return found
-}
-
-// relieveDisk evicts the pods that are over their own limits. If there are none
-// and removing images was not enough, it evicts one for the node.
-func (a *Actor) relieveDisk(found survey) {
-	short, separateImageFS := a.observe()
-	if a.opts.StorageLimits {
-		for _, pod := range a.evictable(hard) {
-			if message, over := overLimit(pod.Pod, found.storage[pod.UID], separateImageFS); over {
-				a.evict(verdict{pod: pod.Pod, message: message, grace: shortestGrace})
-			}
-		}
-	}
-	s, stillShort := firstOnDisk(short)
-	if !stillShort || !found.shortOfDisk || a.awaiting(s.Threshold) {
+		s.measure(ctx, time.Time{}, func(pod *roster.Pod) bool { return mayEvict(pod) && hasStorageLimit(pod.Pod) })
 		return
 	}
-	var candidates []candidate
-	for _, pod := range a.evictable(s.Threshold) {
-		candidates = append(candidates, onDisk(pod.Pod, s.signal, found.storage[pod.UID], separateImageFS))
+	s.removeDeadContainers(ctx)
+	if s.short.signal.holdsLayers(s.separateImageFS) {
+		imageCtx, cancel := context.WithTimeout(ctx, imageTimeout)
+		defer cancel()
+		s.ReclaimImages(imageCtx)
+		s.awaitFreedSpace(ctx)
 	}
-	a.evictOne(s, candidates)
+
+	// An old figure would miss the very pod that has just filled the disk.
+	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
+	defer cancel()
+	unmeasured := func(pod *roster.Pod) bool {
+		return (pod.Stage != roster.Finished || len(deadContainers(pod)) > 0) && s.freshness(pod.UID) != stats.Fresh
+	}
+	for {
+		s.measure(ctx, s.began, unmeasured)
+		if !slices.ContainsFunc(s.Roster.All(), unmeasured) || !timing.Sleep(ctx, tensePeriod) {
+			return
+		}
+	}
+}
+
+// removeDeadContainers returns when they are gone, or after releaseTimeout.
+func (s *survey) removeDeadContainers(ctx context.Context) {
+	var ids []string
+	for _, pod := range s.Roster.All() {
+		if dead := deadContainers(pod); len(dead) > 0 {
+			ids = append(ids, dead...)
+			s.RemoveDeadContainers(pod.UID)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+	defer cancel()
+	for {
+		ids = slices.DeleteFunc(ids, func(id string) bool {
+			_, present := s.Roster.Owner(id)
+			return !present
+		})
+		if len(ids) == 0 || !timing.Sleep(ctx, tensePeriod) {
+			return
+		}
+	}
+}
+
+// deadContainers lists those kept only for their logs. A pod that has not finished
+// needs the newest run of each container, to know what it must not run again.
+func deadContainers(pod *roster.Pod) (ids []string) {
+	for _, c := range pod.Containers {
+		if c.Previous.ID != "" && !c.Previous.Running {
+			ids = append(ids, c.Previous.ID)
+		}
+		if c.Current.ID != "" && pod.Stage == roster.Finished {
+			ids = append(ids, c.Current.ID)
+		}
+	}
+	return ids
+}
+
+// awaitFreedSpace waits for layerPeriod, and then for as long as free space keeps growing.
+func (s *survey) awaitFreedSpace(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+	defer cancel()
+	available := func() int64 {
+		levels, _ := s.Stats.Levels() // the loop logs the error
+		return s.short.signal.in(levels).Available
+	}
+	timing.Sleep(ctx, layerPeriod-tensePeriod)
+	for {
+		before := available()
+		if !timing.Sleep(ctx, tensePeriod) || available() <= before {
+			return
+		}
+	}
+}
+
+// measure keeps no figure that the end of ctx has cut short.
+func (s *survey) measure(ctx context.Context, since time.Time, wanted func(*roster.Pod) bool) {
+	pods := slices.DeleteFunc(s.Roster.All(), func(pod *roster.Pod) bool { return !wanted(pod) })
+	found := make([]*stats.Storage, len(pods))
+	var readers errgroup.Group
+	readers.SetLimit(podsAtOnce)
+	for i, pod := range pods {
+		readers.Go(func() error {
+			if storage := s.Stats.Storage(ctx, pod, since); ctx.Err() == nil {
+				found[i] = &storage
+			}
+			return nil
+		})
+	}
+	_ = readers.Wait()
+	for i, storage := range found {
+		if storage != nil {
+			s.storage[pods[i].UID] = *storage
+		}
+	}
+}
+
+// freshness is that of the pod's figures for the filesystem that is short.
+func (s *survey) freshness(uid types.UID) stats.Freshness {
+	storage, measured := s.storage[uid]
+	if !measured {
+		return stats.Unanswered
+	}
+	worst := stats.Fresh
+	if s.short.signal.holdsLayers(s.separateImageFS) {
+		worst = storage.Layers
+	}
+	if s.short.signal.holdsPodFiles(s.separateImageFS) {
+		worst = max(worst, storage.Rest)
+	}
+	return worst
 }

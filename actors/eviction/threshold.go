@@ -64,6 +64,11 @@ func (s signal) resource() v1.ResourceName {
 func (s signal) onDisk() bool    { return s >= nodeFSBytes }
 func (s signal) onImageFS() bool { return s == imageFSBytes || s == imageFSInodes }
 
+// Where images have a filesystem of their own, writable layers are there and a
+// pod's other files are not.
+func (s signal) holdsLayers(separateImageFS bool) bool   { return !separateImageFS || s.onImageFS() }
+func (s signal) holdsPodFiles(separateImageFS bool) bool { return !separateImageFS || !s.onImageFS() }
+
 // amount is a quantity, or a share of a capacity.
 type amount struct {
 	quantity *resource.Quantity

@@ -24,7 +24,8 @@ type candidate struct {
 	// used is how much it has of the resource that is short.
 	used int64
 	// usedBy is the containers' part of that, where it can be told.
-	usedBy map[string]int64
+	usedBy    map[string]int64
+	freshness stats.Freshness
 }
 
 // verdict is the decision to evict one pod.
@@ -36,30 +37,31 @@ type verdict struct {
 }
 
 // choose picks the pod to give way: first those that use more than they asked
-// for, then by rising priority, then the one that is furthest over.
-func choose(s shortage, candidates []candidate, maxGrace time.Duration) (verdict, bool) {
+// for, then by rising priority, then the one that is furthest over. A pod
+// without fresh figures is taken to be over by at least what the node lacks.
+func choose(s shortage, candidates []candidate) (candidate, bool) {
 	if len(candidates) == 0 {
-		return verdict{}, false
+		return candidate{}, false
 	}
 	name := s.signal.resource()
 	excess := make(map[*v1.Pod]int64, len(candidates))
 	for _, c := range candidates {
 		request := resourcehelper.PodRequests(c.Pod, resourcehelper.PodResourcesOptions{})[name]
 		excess[c.Pod] = c.used - request.Value()
+		if c.freshness != stats.Fresh {
+			excess[c.Pod] = max(excess[c.Pod], s.shortfall)
+		}
 	}
 	// Nobody can ask for process IDs, so there priority comes first.
 	within := func(c candidate) bool { return name != resourcePIDs && excess[c.Pod] <= 0 }
-	first := slices.MinFunc(candidates, func(a, b candidate) int {
+	return slices.MinFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(
 			falseFirst(within(a), within(b)),
 			cmp.Compare(ptr.Deref(a.Spec.Priority, 0), ptr.Deref(b.Spec.Priority, 0)),
 			cmp.Compare(excess[b.Pod], excess[a.Pod]),
 			cmp.Compare(a.UID, b.UID),
 		)
-	})
-	v := explain(s, first)
-	v.grace = s.graceFor(first.Pod, maxGrace)
-	return v, true
+	}), true
 }
 
 // graceFor is how long the pod may take to stop. A negative maxGrace leaves a
@@ -95,11 +97,10 @@ func explain(s shortage, c candidate) verdict {
 	}}
 }
 
-// onDisk weighs a pod by what it keeps on the filesystem that is short. Where
-// images have a disk of their own, writable layers are there and all else is not.
+// onDisk weighs a pod by what it keeps on the filesystem that is short.
 func onDisk(pod *v1.Pod, s signal, storage stats.Storage, separateImageFS bool) candidate {
 	c := candidate{Pod: pod, usedBy: map[string]int64{}}
-	layers, rest := !separateImageFS || s.onImageFS(), !separateImageFS || !s.onImageFS()
+	layers, rest := s.holdsLayers(separateImageFS), s.holdsPodFiles(separateImageFS)
 	count := func(u stats.DiskUsage, counts bool) int64 {
 		switch {
 		case !counts:
@@ -112,7 +113,7 @@ func onDisk(pod *v1.Pod, s signal, storage stats.Storage, separateImageFS bool) 
 	}
 	for name, container := range storage.Containers {
 		used := count(container.Layer, layers) + count(container.Logs, rest)
-		c.used += used
+		c.used += used + count(container.PreviousLayer, layers)
 		if s.resource() != resourceInodes {
 			c.usedBy[name] = used
 		}

@@ -68,7 +68,7 @@ func (r *Reader) Counters(ctx context.Context, pod *roster.Pod) (PodCounters, bo
 			continue
 		}
 		if hidden == nil {
-			hidden = r.askRuntime(ctx, &runtimeapi.ContainerStatsFilter{PodSandboxId: pod.SandboxID})
+			hidden, _ = r.askRuntime(ctx, &runtimeapi.ContainerStatsFilter{PodSandboxId: pod.SandboxID})
 		}
 		if s := hidden[c.Current.ID]; s.GetCpu() != nil {
 			counters.Containers[name] = fromRuntime(s)

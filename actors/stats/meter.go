@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// patience is how long a reader who can do with an older figure waits for a
-	// new one, so that one huge or hung volume does not hold up the others.
+	// patience is how long a reader waits for a new figure, so that one huge or
+	// hung volume does not hold up the others.
 	patience = 2 * time.Second
 	// longestMeasurement ends a walk that nobody would wait for.
 	longestMeasurement = 10 * time.Minute
@@ -20,6 +20,7 @@ const (
 type measurement struct {
 	DiskUsage
 	on filesystem
+	at time.Time // when it began
 }
 
 type measureFunc func(context.Context) (measurement, error)
@@ -42,7 +43,8 @@ type metered struct {
 }
 
 // read returns the newest measurement of path, which is zero if none has ended.
-func (m *meter) read(ctx context.Context, path string, freshness Freshness, measure measureFunc) measurement {
+// It begins another if that one is from before since, or older than the period.
+func (m *meter) read(ctx context.Context, path string, since time.Time, measure measureFunc) measurement {
 	m.mu.Lock()
 	m.sweep()
 	entry := m.byPath[path]
@@ -50,19 +52,15 @@ func (m *meter) read(ctx context.Context, path string, freshness Freshness, meas
 		entry = &metered{}
 		m.byPath[path] = entry
 		m.start(ctx, entry, measure)
-	} else if !entry.ended.IsZero() && (freshness == Fresh || time.Since(entry.ended) >= m.period) {
+	} else if !entry.ended.IsZero() && (entry.started.Before(since) || time.Since(entry.ended) >= m.period) {
 		m.start(ctx, entry, measure)
 	}
 	done, started := entry.done, entry.started
 	m.mu.Unlock()
 
-	var giveUp <-chan time.Time
-	if freshness != Fresh {
-		giveUp = time.After(time.Until(started.Add(patience)))
-	}
 	select {
 	case <-done:
-	case <-giveUp:
+	case <-time.After(time.Until(started.Add(patience))):
 	case <-ctx.Done():
 	}
 	m.mu.Lock()
@@ -84,6 +82,7 @@ func (m *meter) start(ctx context.Context, entry *metered, measure measureFunc) 
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		result.at = entry.started
 		entry.last, entry.ended = result, time.Now()
 	}()
 }

@@ -57,6 +57,7 @@ type Reader struct {
 	opts    Options
 	volumes meter
 	rates   rates
+	disks   diskReader
 
 	imageDir atomic.Pointer[string] // nil until the runtime has named it
 	asking   sync.Mutex             // held by a background question about imageDir
@@ -72,16 +73,21 @@ func New(opts Options) *Reader {
 
 // Levels is what the node has left of everything that it can run out of.
 type Levels struct {
-	Memory, PodsMemory          Level
-	PIDs                        Level
+	Memory, PodsMemory Level
+	PIDs               Level
+	DiskLevels
+}
+
+// DiskLevels is what is left on the node's filesystems.
+type DiskLevels struct {
 	NodeFSBytes, NodeFSInodes   Level
 	ImageFSBytes, ImageFSInodes Level
 	// SeparateImageFS says that images and writable layers have a filesystem of their own.
 	SeparateImageFS bool
 }
 
-// Levels never waits for the runtime or walks a folder. With an error come the
-// levels that could be read.
+// Levels never waits for the runtime or walks a folder, and waits only a moment
+// for a filesystem. With an error come the levels that could be read.
 func (r *Reader) Levels() (Levels, error) {
 	var l Levels
 	host, errHost := readHost()
@@ -93,8 +99,14 @@ func (r *Reader) Levels() (Levels, error) {
 	if errHost == nil && errPods == nil {
 		l.PodsMemory = memoryLevel(pods, host.memory)
 	}
-	var errPIDs, errImages error
+	var errPIDs, errDisks error
 	l.PIDs, errPIDs = readPIDs()
+	l.DiskLevels, errDisks = r.disks.read(r.readDisks)
+	return l, errors.Join(errHost, errNode, errPods, errPIDs, errDisks)
+}
+
+func (r *Reader) readDisks() (l DiskLevels, _ error) {
+	var errImages error
 	root, errRoot := readFilesystem(r.opts.Layout.Root)
 	l.NodeFSBytes, l.NodeFSInodes = root.bytes, root.inodes
 	if dir := r.imageDir.Load(); dir != nil {
@@ -108,7 +120,7 @@ func (r *Reader) Levels() (Levels, error) {
 			_, _ = r.imageFilesystem(context.Background()) // the next reading asks again
 		}()
 	}
-	return l, errors.Join(errHost, errNode, errPods, errPIDs, errRoot, errImages)
+	return l, errors.Join(errRoot, errImages)
 }
 
 // memoryLevel is what a group has left of its limit, or of the machine.
@@ -150,16 +162,16 @@ func usageOf(u *runtimeapi.FilesystemUsage) DiskUsage {
 }
 
 // askRuntime returns the runtime's figures by container ID, or none if it fails.
-func (r *Reader) askRuntime(ctx context.Context, filter *runtimeapi.ContainerStatsFilter) map[string]*runtimeapi.ContainerStats {
+func (r *Reader) askRuntime(ctx context.Context, filter *runtimeapi.ContainerStatsFilter) (byID map[string]*runtimeapi.ContainerStats, answered bool) {
 	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
 	list, err := r.opts.Runtime.ListContainerStats(ctx, filter)
 	r.note("The runtime gave no figures for its containers", err)
-	byID := make(map[string]*runtimeapi.ContainerStats, len(list))
+	byID = make(map[string]*runtimeapi.ContainerStats, len(list))
 	for _, s := range list {
 		byID[s.GetAttributes().GetId()] = s
 	}
-	return byID
+	return byID, err == nil
 }
 
 // note logs why a reading has a gap.

@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/test/cluster/isolate"
 )
@@ -62,10 +64,10 @@ func TestMeterCachesAndOutwaitsNoHungVolume(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := meter{period: time.Minute, log: slog.New(slog.DiscardHandler), byPath: map[string]*metered{}}
 		var walks, takes atomic.Int64
-		expect := func(freshness Freshness, want int64, wait time.Duration) {
+		expect := func(since time.Time, want int64, wait time.Duration) {
 			t.Helper()
 			began := time.Now()
-			got := m.read(t.Context(), "volume", freshness, func(context.Context) (measurement, error) {
+			got := m.read(t.Context(), "volume", since, func(context.Context) (measurement, error) {
 				time.Sleep(time.Duration(takes.Load()))
 				return measurement{DiskUsage: DiskUsage{Bytes: walks.Add(1)}}, nil
 			})
@@ -73,14 +75,66 @@ func TestMeterCachesAndOutwaitsNoHungVolume(t *testing.T) {
 				t.Fatalf("got walk %d after %s, want %d after %s", got.Bytes, time.Since(began), want, wait)
 			}
 		}
-		expect(Recent, 1, 0)
-		expect(Recent, 1, 0)
-		expect(Fresh, 2, 0)
+		var ever time.Time
+		expect(ever, 1, 0)
+		expect(ever, 1, 0)
+		time.Sleep(time.Second)
+		expect(time.Now(), 2, 0)
 		time.Sleep(time.Minute)
 		takes.Store(int64(time.Minute))
-		expect(Recent, 2, patience)
-		expect(Recent, 2, 0)
-		expect(Fresh, 3, time.Minute-patience)
+		expect(ever, 2, patience)
+		expect(ever, 2, 0)
+
+		// The walk under way began too early, so another follows it.
+		since := time.Now()
+		expect(since, 2, 0)
+		takes.Store(0)
+		time.Sleep(time.Minute)
+		expect(since, 4, 0)
+		expect(since, 4, 0)
+	})
+}
+
+func TestALayerWithoutANewFigureIsStale(t *testing.T) {
+	since := time.Unix(1000, 0)
+	measured := func(at int64) *runtimeapi.ContainerStats {
+		return &runtimeapi.ContainerStats{WritableLayer: &runtimeapi.FilesystemUsage{Timestamp: at}}
+	}
+	layers := map[string]*runtimeapi.ContainerStats{
+		"new": measured(since.UnixNano() + 1), "old": measured(since.UnixNano() - 1), "never": measured(0), "bare": {},
+	}
+	for run, want := range map[roster.Run]Freshness{
+		{ID: "new", Running: true}: Fresh, {ID: "old", Running: true}: Stale, {ID: "old"}: Stale,
+		{ID: "never", Running: true}: Stale, {ID: "bare", Running: true}: Stale,
+		{ID: "unlisted", Running: true}: Stale, {ID: "unlisted"}: Fresh, {}: Fresh,
+	} {
+		if _, got := layerOf(run, layers, since); got != want {
+			t.Errorf("%+v has the freshness %d, want %d", run, got, want)
+		}
+	}
+}
+
+func TestAHungFilesystemHoldsUpNoReading(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d diskReader
+		var calls atomic.Int64
+		answer := make(chan struct{})
+		take := func() (DiskLevels, error) {
+			n := calls.Add(1)
+			<-answer
+			return DiskLevels{NodeFSBytes: Level{Capacity: n}}, nil
+		}
+		for range 3 {
+			if got, err := d.read(take); !errors.Is(err, errSlowDisk) || got != (DiskLevels{}) || calls.Load() != 1 {
+				t.Fatalf("got %+v, %v after %d calls", got, err, calls.Load())
+			}
+		}
+		close(answer)
+		for want := range int64(2) {
+			if got, err := d.read(take); err != nil || got.NodeFSBytes.Capacity != want+1 {
+				t.Errorf("got %+v, %v; want reading %d", got, err, want+1)
+			}
+		}
 	})
 }
 

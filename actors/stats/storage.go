@@ -3,20 +3,13 @@ package stats
 import (
 	"context"
 	"path/filepath"
+	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/roster"
-)
-
-// Freshness says how old the measurement of a volume may be.
-type Freshness uint8
-
-// The choices.
-const (
-	Recent Freshness = iota // up to Options.VolumePeriod, and older if a new one is slow
-	Fresh                   // measured now, however long that takes
+	"github.com/resizelet/resizelet/cri"
 )
 
 // Storage is what a pod keeps on disk.
@@ -26,10 +19,23 @@ type Storage struct {
 	// Files are those that the node mounts into containers, which can write to
 	// them: /etc/hosts and the termination messages.
 	Files DiskUsage
+	// Layers and Rest say how far the figures of writable layers, and all others, can be trusted.
+	Layers, Rest Freshness
 }
 
-// ContainerStorage is a container's writable layer, and the logs of all its runs.
-type ContainerStorage struct{ Layer, Logs DiskUsage }
+// Freshness says whether figures are as new as they were asked to be. Those that
+// are not may be far too low.
+type Freshness uint8
+
+// The degrees, from the best.
+const (
+	Fresh      Freshness = iota
+	Stale                // some are older, or have never been taken
+	Unanswered           // the runtime could not be asked
+)
+
+// ContainerStorage is the writable layers of a container's last two runs, and the logs of all.
+type ContainerStorage struct{ Layer, PreviousLayer, Logs DiskUsage }
 
 // VolumeStorage is the room that a volume takes.
 type VolumeStorage struct {
@@ -55,16 +61,33 @@ func (s Storage) Ephemeral() DiskUsage {
 	return total
 }
 
-// Storage measures a pod. What cannot be measured counts as nothing.
-func (r *Reader) Storage(ctx context.Context, pod *roster.Pod, freshness Freshness) Storage {
-	var layers map[string]*runtimeapi.ContainerStats
-	if pod.SandboxID != "" {
-		layers = r.askRuntime(ctx, &runtimeapi.ContainerStatsFilter{PodSandboxId: pod.SandboxID})
+// Storage measures a pod. It begins a new walk of each volume last measured before
+// since, and does not wait long for it. Nor can it hurry the runtime, which
+// measures writable layers on a schedule of its own: ask again until they are Fresh.
+func (r *Reader) Storage(ctx context.Context, pod *roster.Pod, since time.Time) Storage {
+	if pod.SandboxID == "" {
+		return r.storage(ctx, pod, since, nil)
 	}
-	return r.storage(ctx, pod, freshness, layers)
+	layers, answered := r.askRuntime(ctx, &runtimeapi.ContainerStatsFilter{LabelSelector: map[string]string{cri.LabelPodUID: string(pod.UID)}})
+	s := r.storage(ctx, pod, since, layers)
+	if !answered {
+		s.Layers = Unanswered
+	}
+	return s
 }
 
-func (r *Reader) storage(ctx context.Context, pod *roster.Pod, freshness Freshness, layers map[string]*runtimeapi.ContainerStats) Storage {
+// layerOf finds the size of a run's writable layer. A runtime need not list a
+// container that has exited, and gives no time for a layer that it has yet to measure.
+func layerOf(run roster.Run, layers map[string]*runtimeapi.ContainerStats, since time.Time) (DiskUsage, Freshness) {
+	s, listed := layers[run.ID]
+	layer := s.GetWritableLayer()
+	if at := layer.GetTimestamp(); (listed || run.Running) && (at <= 0 || time.Unix(0, at).Before(since)) {
+		return usageOf(layer), Stale
+	}
+	return usageOf(layer), Fresh
+}
+
+func (r *Reader) storage(ctx context.Context, pod *roster.Pod, since time.Time, layers map[string]*runtimeapi.ContainerStats) Storage {
 	size := func(path ...string) DiskUsage {
 		used, err := walk(ctx, filepath.Join(path...))
 		r.note("A pod's disk usage is incomplete", err)
@@ -77,16 +100,20 @@ func (r *Reader) storage(ctx context.Context, pod *roster.Pod, freshness Freshne
 		Files:      size(own, "etc-hosts").plus(size(own, "containers")),
 	}
 	for name, c := range pod.Containers {
-		s.Containers[name] = ContainerStorage{Layer: usageOf(layers[c.Current.ID].GetWritableLayer()), Logs: size(logs, name)}
+		current, currentAge := layerOf(c.Current, layers, since)
+		previous, previousAge := layerOf(c.Previous, layers, since)
+		s.Containers[name] = ContainerStorage{Layer: current, PreviousLayer: previous, Logs: size(logs, name)}
+		s.Layers = max(s.Layers, currentAge, previousAge)
 	}
 	for _, v := range r.opts.Volumes.List(pod.Pod) {
 		if v.Kind == volume.HostPath {
 			continue
 		}
-		m := r.volumes.read(ctx, v.Path, freshness, func(ctx context.Context) (measurement, error) { return measure(ctx, v) })
-		s.Volumes[v.Name] = VolumeStorage{
-			DiskUsage: m.DiskUsage, on: m.on, claim: v.Claim,
-			Ephemeral: v.Kind == volume.EmptyDirDisk || v.Kind == volume.ConfigMap,
+		m := r.volumes.read(ctx, v.Path, since, func(ctx context.Context) (measurement, error) { return measure(ctx, v) })
+		ephemeral := v.Kind == volume.EmptyDirDisk || v.Kind == volume.ConfigMap
+		s.Volumes[v.Name] = VolumeStorage{DiskUsage: m.DiskUsage, Ephemeral: ephemeral, on: m.on, claim: v.Claim}
+		if ephemeral && (m.at.IsZero() || m.at.Before(since)) {
+			s.Rest = Stale
 		}
 	}
 	return s
@@ -96,8 +123,8 @@ func (r *Reader) storage(ctx context.Context, pod *roster.Pod, freshness Freshne
 func measure(ctx context.Context, v volume.Volume) (measurement, error) {
 	on, err := readFilesystem(v.Path)
 	if err != nil || v.Kind == volume.Local {
-		return measurement{on.used, on}, err
+		return measurement{DiskUsage: on.used, on: on}, err
 	}
 	used, err := walk(ctx, v.Path)
-	return measurement{used, on}, err
+	return measurement{DiskUsage: used, on: on}, err
 }

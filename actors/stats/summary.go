@@ -49,10 +49,10 @@ func (r *Reader) Summary(ctx context.Context) (*statsapi.Summary, error) {
 		node.Rlimit = &statsapi.RlimitStats{Time: metav1.Now(), MaxPID: &pids.Capacity, NumOfRunningProcesses: new(pids.Capacity - pids.Available)}
 	}
 
-	layers := r.askRuntime(ctx, nil)
+	layers, _ := r.askRuntime(ctx, nil)
 	pods := r.pods(ctx, func(pod *roster.Pod, into *statsapi.PodStats) {
 		into.Network = r.Network(pod)
-		addStorage(into, r.storage(ctx, pod, Recent, layers), root, images)
+		addStorage(into, r.storage(ctx, pod, time.Time{}, layers), root, images)
 	})
 	return &statsapi.Summary{Node: node, Pods: pods}, ctx.Err()
 }

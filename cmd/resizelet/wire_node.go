@@ -152,6 +152,7 @@ func (d *daemon) connectUpkeep(context.Context) error {
 	relief := cfg.Eviction
 	relief.NodeName, relief.Roster, relief.Stats, relief.Recorder, relief.Log = name, &d.roster, usage, d.recorder, d.log
 	relief.ReclaimImages, relief.SetPressure, relief.Evict = chores.ReclaimImages, d.node.SetPressure, d.router.Evict
+	relief.RemoveDeadContainers = d.router.RemoveDeadContainers
 	d.eviction = eviction.New(relief)
 	d.add(d.eviction.Run)
 

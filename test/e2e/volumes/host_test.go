@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -88,6 +89,16 @@ func TestClaims(t *testing.T) {
 	reader := e.Run(newPod("reader", "name: local, persistentVolumeClaim: {claimName: local, readOnly: true}"))
 	e.expect(reader, "cat /local/db/table", "rows")
 	e.expectReadOnly(reader, "/local")
+}
+
+func TestPersistentVolumeGivesItsGroup(t *testing.T) {
+	e := parallel(t)
+	dir := e.persistent("data", "local: {path: %s}")
+	e.Kubectl("annotate", "pv", e.Namespace+"-data", "pv.beta.kubernetes.io/gid=4321")
+	e.Must(errors.Join(os.Chown(dir, 0, 4321), os.Chmod(dir, 0o770)))
+	pod := newPod("member", "name: data, persistentVolumeClaim: {claimName: data}")
+	pod.Spec.SecurityContext = new(parse[v1.PodSecurityContext]("runAsUser: 1000, runAsGroup: 1000, supplementalGroups: [7]"))
+	e.expect(e.Run(pod), "id -G; echo rows >/data/table && cat /data/table", "1000 7 4321 rows")
 }
 
 func TestFSGroupOnAReadOnlyFileSystem(t *testing.T) {

@@ -1,0 +1,69 @@
+package eviction
+
+import (
+	"slices"
+	"time"
+
+	"github.com/resizelet/resizelet/actors/roster"
+)
+
+// planSurvey measures only the pods that have limits, unless the disk is short.
+func (a *Actor) planSurvey(short []shortage, separateImageFS bool) (next *survey, needed bool) {
+	if a.surveying {
+		return nil, false
+	}
+	next = &survey{Options: &a.opts, began: time.Now(), separateImageFS: separateImageFS}
+	if s, found := firstOnDisk(short); found && !a.awaiting(s.Threshold) {
+		a.announce(s)
+		next.short = &s
+		return next, true
+	}
+	return next, a.opts.StorageLimits && slices.ContainsFunc(a.evictable(hard), func(pod *roster.Pod) bool { return hasStorageLimit(pod.Pod) })
+}
+
+func firstOnDisk(short []shortage) (shortage, bool) {
+	if i := slices.IndexFunc(short, func(s shortage) bool { return s.signal.onDisk() }); i >= 0 {
+		return short[i], true
+	}
+	return shortage{}, false
+}
+
+// relieveDisk evicts the pods that are over their own limits. If there are none
+// and removing containers and images was not enough, it evicts one for the node.
+func (a *Actor) relieveDisk(found *survey) {
+	short, separateImageFS := a.observe()
+	if a.opts.StorageLimits {
+		for _, pod := range a.evictable(hard) {
+			if message, over := overLimit(pod.Pod, found.storage[pod.UID], separateImageFS); over {
+				a.evict(verdict{pod: pod.Pod, message: message, grace: shortestGrace})
+			}
+		}
+	}
+	s, stillShort := firstOnDisk(short)
+	if !stillShort || !found.covers(s) || a.awaiting(s.Threshold) || found.usedByEnded() >= s.shortfall {
+		return
+	}
+	var candidates []candidate
+	for _, pod := range a.evictable(s.Threshold) {
+		c := onDisk(pod.Pod, s.signal, found.storage[pod.UID], separateImageFS)
+		c.freshness = found.freshness(pod.UID)
+		candidates = append(candidates, c)
+	}
+	a.evictOne(s, candidates)
+}
+
+// covers says whether the survey was made for this shortage, and not an earlier one.
+func (s *survey) covers(now shortage) bool {
+	return s.short != nil && s.short.signal == now.signal && !now.since.After(s.began)
+}
+
+// usedByEnded is the use of the pods that ended during the survey, or whose
+// containers cannot be removed yet. It will be freed without an eviction.
+func (s *survey) usedByEnded() (used int64) {
+	for uid, storage := range s.storage {
+		if pod, known := s.Roster.ByUID(uid); !known || pod.Stage == roster.Finished {
+			used += onDisk(nil, s.short.signal, storage, s.separateImageFS).used
+		}
+	}
+	return used
+}
