@@ -148,13 +148,32 @@ func TestForcedDeletionAndANamesake(t *testing.T) {
 func TestDeletionDuringInit(t *testing.T) {
 	s := parallelScene(t)
 	pod := s.furnished("early", container("main", "note main"))
-	pod.Spec.InitContainers = []v1.Container{container("wait", "serve wait")}
+	pod.Spec.InitContainers = []v1.Container{container("wait", "serve wait"), container("next", "note next")}
 	pod = s.Create(pod)
 	s.awaitLine("wait up", 1)
 	pod = s.Wait(pod, "an address", func(p *v1.Pod) bool { return p.Status.PodIP != "" })
+	history := s.Record(pod)
 	s.Delete(pod)
 	s.wantNoTrace(pod)
 	s.wantJournal("wait up", "wait down") // its exit with 0 starts nothing
+
+	// A Job's failure policy would take an exit code of theirs for the program's.
+	last := history.Wait("a final phase", func(p *v1.Pod) bool { return p.Status.Phase == v1.PodFailed })
+	for _, name := range []string{"next", "main"} {
+		if got := cluster.Status(last.Pod, name); waitingFor(got) != "PodInitializing" {
+			t.Errorf("a container whose turn never came has the status %s", &got)
+		}
+	}
+}
+
+func TestPodWithTheLongestName(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet cannot make the pod's log folder")
+	s := parallelScene(t)
+	pod := s.Run(s.furnished(strings.Repeat("n", 253), container("main", "echo hello; "+cluster.Idle)))
+	s.WaitLog(pod, "main", "hello")
+	s.Delete(pod)
+	pod.Name = "gone" // no file could have the whole name
+	s.wantNoTrace(pod)
 }
 
 func TestDeletionDuringPostStartHook(t *testing.T) {

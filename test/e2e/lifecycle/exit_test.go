@@ -134,12 +134,15 @@ func TestTerminationMessages(t *testing.T) {
 func TestActiveDeadline(t *testing.T) {
 	s := parallelScene(t)
 	pod := s.pod("late", v1.RestartPolicyAlways, container("main", "serve main"))
+	pod.Spec.Containers[0].Lifecycle = &v1.Lifecycle{PreStop: hook("await drained")}
 	pod.Spec.ActiveDeadlineSeconds = new(int64(longGrace))
 	pod = s.Run(pod)
 	s.awaitLine("main up", 1)
 	// A deadline that lies ahead, so that only a timer can notice it.
 	deadline := int64(time.Since(pod.Status.StartTime.Time)/time.Second) + 3
 	s.patch(pod, fmt.Sprintf(`{"spec": {"activeDeadlineSeconds": %d}}`, deadline))
+	s.wantCondition(s.Wait(pod, "not Ready while it stops", func(p *v1.Pod) bool { return !ready(p) }), v1.PodReady, v1.ConditionFalse, "PodFailed")
+	s.raise("drained")
 	pod = s.WaitPhase(pod, v1.PodFailed)
 	if pod.Status.Reason != "DeadlineExceeded" || time.Since(pod.Status.StartTime.Time) < time.Duration(deadline)*time.Second {
 		t.Errorf("with a deadline of %d s the pod has the status %s", deadline, &pod.Status)

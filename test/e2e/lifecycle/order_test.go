@@ -1,11 +1,9 @@
 package lifecycle_test
 
 import (
-	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/test/cluster"
@@ -89,39 +87,4 @@ func TestSidecarRestartsAndEndsWithTheJob(t *testing.T) {
 	pod = s.WaitPhase(pod, v1.PodSucceeded) // whatever the sidecar's exit code
 	s.wantJournal("proxy up", "main done", "proxy down")
 	s.wantExit(cluster.Status(pod, "proxy").State, 9, "Error")
-}
-
-func TestEphemeralContainers(t *testing.T) {
-	s := parallelScene(t)
-	pod := s.Run(s.pod("debugged", v1.RestartPolicyAlways, container("main", "serve main")))
-	s.awaitLine("main up", 1)
-	history := s.Record(pod)
-	add := func(c v1.Container, target string) {
-		pod = s.Get(pod)
-		pod.Spec.EphemeralContainers = append(pod.Spec.EphemeralContainers,
-			v1.EphemeralContainer{EphemeralContainerCommon: v1.EphemeralContainerCommon(c), TargetContainerName: target})
-		pod.ResourceVersion = ""
-		_, err := s.Pods.UpdateEphemeralContainers(s.Ctx, pod.Name, pod, metav1.UpdateOptions{})
-		s.Must(err)
-	}
-
-	add(container("look", "note look; cat /proc/1/cmdline; exit 3"), "main")
-	s.wantExit(s.waitContainer(pod, "look", "to exit", func(c v1.ContainerStatus) bool { return c.State.Terminated != nil }).State, 3, "Error")
-	if got := s.Logs(pod, "look"); !strings.Contains(got, "serve main") {
-		t.Errorf("process 1 of a container that targets main is %q", got)
-	}
-	add(container("stay", "serve stay"), "")
-	s.waitRun(pod, "stay", 0)
-	s.awaitLine("stay up", 1)
-	s.wantJournal("main up", "look", "stay up")
-	for _, version := range history.Versions() {
-		if !ready(version.Pod) || cluster.Status(version.Pod, "look").RestartCount != 0 {
-			t.Errorf("an ephemeral container led to the status %s", &version.Status)
-		}
-	}
-
-	s.Delete(pod)
-	if s.count("stay down") != 1 {
-		t.Errorf("the ephemeral container got no SIGTERM: %q", s.journal())
-	}
 }

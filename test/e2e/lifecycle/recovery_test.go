@@ -183,12 +183,7 @@ func TestKilledAgentDisturbsNothing(t *testing.T) {
 	s.raise("exit")
 	s.deleteWithin(deleted, longGrace)
 	s.deleteWithin(forced, 0)
-	s.Eventually("a container to exit unseen", func() error {
-		if state := s.Container(exits, "main").GetState(); state != runtimeapi.ContainerState_CONTAINER_EXITED {
-			return errors.New(state.String())
-		}
-		return nil
-	})
+	s.awaitState(exits, "main", runtimeapi.ContainerState_CONTAINER_EXITED)
 	startups := s.count("probe startup")
 	s.StartAgent(cluster.Settings{})
 

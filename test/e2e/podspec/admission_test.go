@@ -17,6 +17,9 @@ func (e env) refused(pod *v1.Pod, reason, text string) {
 		e.t.Errorf("%s failed with %s: %q, want %s and %q", pod.Name, status.Reason, status.Message, reason, text)
 	}
 	e.told(pod, reason, text)
+	if row := strings.Fields(e.Kubectl("get", "pod", pod.Name, "--no-headers")); row[2] != reason {
+		e.t.Errorf("kubectl shows %q, want the status %s", row, reason)
+	}
 	if n := len(e.Sandboxes(pod)); n > 0 {
 		e.t.Errorf("%s was refused, and has %d sandboxes", pod.Name, n)
 	}

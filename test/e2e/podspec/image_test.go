@@ -182,3 +182,49 @@ func TestSlowPullDelaysNoDelete(t *testing.T) {
 		}
 	}
 }
+
+// With the policy Always, only a pull shows that a pod may run an image.
+func TestRestartingResizeReusesOnlyItsOwnImage(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet pulls for every restart")
+	e := parallel(t)
+	public, private := e.StartRegistry(cluster.Login{}), e.StartRegistry(cluster.Login{User: "me", Password: "mine"})
+	own, others := public.Push(version("app:1", "own")), private.Push(version("private:1", "private"))
+	e.Kubectl("create", "secret", "docker-registry", "login", "--docker-server="+private.Host, "--docker-username=me", "--docker-password=mine")
+	owner := e.pulling("owner", others, "Always")
+	owner.Spec.ImagePullSecrets = []v1.LocalObjectReference{{Name: "login"}}
+	owner = e.Create(owner)
+	pod := e.Run(e.pod("resized", fmt.Sprintf(`
+terminationGracePeriodSeconds: 3600
+containers:
+- image: %s
+  imagePullPolicy: Always
+  resources: {limits: {memory: 32Mi}}
+  resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]
+  lifecycle: {preStop: {exec: {command: [sh, -c, 'touch /stopping; until [ -e /go ]; do sleep 0.1; done']}}}`, own)))
+	e.WaitReady(owner)
+
+	// Another pod moves the tag on the node.
+	public.Push(version("app:1", "newer"))
+	e.Run(e.pulling("newer", own, "Always"))
+	pulls := public.Pulls()
+	e.Exec(pod, "main", "touch /go")
+	pod = e.WaitSettled(e.Resize(pod, cluster.Sizes{"main": "memory=48Mi"}))
+	e.prints(pod, "main", "cat /version", "own")
+	if got := public.Pulls(); got != pulls {
+		t.Errorf("the resize made %d pulls", got-pulls)
+	}
+
+	e.Resize(pod, cluster.Sizes{"main": "memory=64Mi"})
+	e.Exec(pod, "main", "until [ -e /stopping ]; do sleep 0.1; done")
+	e.Kubectl("set", "image", "pod/resized", "main="+others)
+	pod = e.Get(pod)
+	e.Wait(pod, "the node to see the new image", func(p *v1.Pod) bool { return p.Status.ObservedGeneration == pod.Generation })
+	_, _ = e.TryExec(pod, "main", "touch /go") // the container may end before the command does
+	got := cluster.Status(e.Wait(pod, "a pull or a run", func(p *v1.Pod) bool {
+		c := cluster.Status(p, "main")
+		return c.RestartCount > 1 || c.State.Waiting != nil && strings.Contains(c.State.Waiting.Reason, "ImagePull")
+	}), "main")
+	if got.State.Waiting == nil {
+		t.Errorf("a pod with no login has the status %s", &got)
+	}
+}

@@ -1,0 +1,58 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/pod/plan"
+)
+
+func TestEvictionDoesNotWaitForASlowDisk(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.spoil("Save", hangs)
+		s.evict(p)
+		s.pass(400 * time.Millisecond)
+		s.expect(p.runs[0].signalled, "the container has not been told to stop")
+	})
+}
+
+func TestContainersThatRunOutOfMemoryTogether(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi", "b cpu=100m memory=64Mi", "c cpu=100m memory=64Mi")
+		for _, r := range p.runs[:2] {
+			r.oom = true
+			s.quit(p, r, 137)
+		}
+		s.settle(converges)
+		s.restartDaemon()
+		s.quit(p, p.runs[2], 137)
+		s.settle(converges)
+		for i, shown := range p.api.Status.ContainerStatuses {
+			reason := shown.LastTerminationState.Terminated.Reason
+			s.expect((reason == "OOMKilled") == (i < 2 && s.config.Kernel.Unified), "%s ended as %s", shown.Name, reason)
+		}
+	})
+}
+
+func TestAStopOutlastsARuntimeThatHangs(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.edit(p, func(pod *v1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(5)) })
+		p.cursed = true
+		s.deleteGracefully(p)
+		s.pass(20 * time.Second)
+		var grace time.Duration
+		s.script = func(_ *pod, step plan.Step) fault {
+			if stop, ok := step.(plan.Stop); ok {
+				grace = max(grace, stop.Grace)
+			}
+			return none
+		}
+		p.cursed = false
+		s.settle(converges)
+		s.expect(grace == 5*time.Second, "the container got %s of its 5 s", grace)
+	})
+}
