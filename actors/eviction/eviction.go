@@ -86,7 +86,7 @@ type Actor struct {
 // order is an eviction that has been asked for.
 type order struct {
 	grace    time.Duration
-	deadline time.Time
+	deadline time.Time         // zero once it has passed
 	left     stats.Consumption // what the pod still had before the last reading
 }
 
@@ -153,6 +153,10 @@ func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 	for uid, o := range a.evicted {
 		if pod, known := a.opts.Roster.ByUID(uid); known && pod.Stage != roster.Finished {
 			o.left = a.opts.Stats.Consumption(pod)
+			if !o.deadline.IsZero() && !time.Now().Before(o.deadline) {
+				a.opts.Log.Warn("An evicted pod has not stopped in time, and is no longer waited for", "pod", pod.Namespace+"/"+pod.Name)
+				o.deadline = time.Time{}
+			}
 			a.evicted[uid] = o
 		} else {
 			delete(a.evicted, uid)
@@ -210,12 +214,11 @@ func (a *Actor) awaiting(t Threshold) bool {
 // victimsMayEnd says whether the evicted pods could still end a shortage of memory
 // or process IDs. One whose processes are gone may be waiting for a slow disk.
 func (a *Actor) victimsMayEnd(s shortage) bool {
-	const sandbox = 1 // process
 	var left int64
 	for _, o := range a.evicted {
 		switch {
 		case !time.Now().Before(o.deadline):
-		case o.left.Processes > sandbox:
+		case o.left.Processes > o.left.SandboxProcesses:
 			return true
 		case s.signal == processIDs:
 			left += o.left.Processes

@@ -82,8 +82,9 @@ func (m *machine) Levels() (l stats.Levels, _ error) {
 
 func (m *machine) Consumption(pod *roster.Pod) (c stats.Consumption) {
 	m.with(func() {
-		if c.Memory, c.Processes = m.memory[pod.UID], 2; m.exited[pod.UID] {
-			c.Processes = 1
+		c = stats.Consumption{Memory: m.memory[pod.UID], Processes: 4, SandboxProcesses: 3}
+		if m.exited[pod.UID] {
+			c.Processes = c.SandboxProcesses
 		}
 	})
 	return c

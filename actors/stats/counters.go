@@ -116,6 +116,7 @@ type Consumption struct {
 	Memory            int64 // the working set
 	MemoryByContainer map[string]int64
 	Processes         int64 // threads count
+	SandboxProcesses  int64 // those of them that are in no container
 }
 
 // Consumption never waits for the runtime. It is zero for a pod without a cgroup.
@@ -124,6 +125,10 @@ func (r *Reader) Consumption(pod *roster.Pod) Consumption {
 	use := Consumption{Memory: int64(counters.WorkingSet), Processes: int64(counters.PIDs), MemoryByContainer: map[string]int64{}}
 	for name, c := range counters.Containers {
 		use.MemoryByContainer[name] = int64(c.WorkingSet)
+	}
+	if sandbox, found := r.opts.Cgroups.Container(r.groupOf(pod), pod.SandboxID); found {
+		own, _ := r.read(sandbox)
+		use.SandboxProcesses = int64(own.PIDs)
 	}
 	return use
 }

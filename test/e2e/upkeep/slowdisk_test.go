@@ -129,6 +129,9 @@ func TestHungSyncsDelayNoEvictionForMemory(t *testing.T) {
 	if gate.waiting.Load() == 0 {
 		t.Error("no sync was held up")
 	}
+	if strings.Contains(e.AgentLog(), "has not stopped in time") {
+		t.Error("the second eviction waited for the first pod's clean-up")
+	}
 	open()
 	for _, pod := range victims {
 		waitEvicted(t, e, pod, "The node was low on resource: memory")

@@ -1,10 +1,13 @@
 package volumes
 
 import (
+	"errors"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
 )
@@ -57,4 +60,31 @@ func TestSubPathOverAKeyIsOneContainersOwn(t *testing.T) {
 	e.expectReadOnly(pod, "/config")
 	e.remove(pod)
 	e.expectFile(file, "own")
+}
+
+func TestStartsWhileAConfigMapKeepsChanging(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet's subPath is a file of the version that an update deletes")
+	e := parallel(t)
+	e.configure("app", map[string]string{"a": "kept\n"})
+	pod := newPod("many", "name: config, configMap: {name: app}")
+	mount(pod, "name: config, mountPath: /file, subPath: a")
+	pod.Spec.RestartPolicy = v1.RestartPolicyNever
+	for i := range 5 {
+		c := *pod.Spec.Containers[0].DeepCopy()
+		c.Name, c.Command, c.Args = "init-"+strconv.Itoa(i), []string{"grep", "kept", "/file"}, nil
+		pod.Spec.InitContainers = append(pod.Spec.InitContainers, c)
+	}
+	pod = e.Create(pod)
+	updates := 0
+	e.Eventually("the pod to start or fail", func() error {
+		updates++
+		e.configure("app", map[string]string{"a": "kept\n", "count": strconv.Itoa(updates)})
+		if pod = e.Get(pod); pod.Status.Phase == v1.PodPending {
+			return errors.New("it is Pending")
+		}
+		return nil
+	})
+	if pod.Status.Phase != v1.PodRunning {
+		t.Errorf("the pod is %s: %+v", pod.Status.Phase, pod.Status.InitContainerStatuses)
+	}
 }
