@@ -35,7 +35,7 @@ func (m manifest) unharmed(t *testing.T, before *v1.Pod) *v1.Pod {
 	return after
 }
 
-func TestInvalidEditStopsNothing(t *testing.T) {
+func TestBadManifestStopsNothing(t *testing.T) {
 	cluster.ResizeletOnly(t, "the kubelet stops a pod whose file has gone bad")
 	e := cluster.New(t)
 	m := newManifest(t, e)
@@ -53,6 +53,13 @@ func TestInvalidEditStopsNothing(t *testing.T) {
 	e.KillAgent()
 	e.StartAgent(cluster.Settings{})
 	m.awaitComplaint("maxSkew")
+	mirror = m.unharmed(t, mirror)
+
+	e.Must(os.WriteFile(m.path, []byte("kind: Pod\n  spec: ["), 0o600))
+	m.awaitComplaint("yaml: line")
+	e.KillAgent()
+	e.StartAgent(cluster.Settings{})
+	m.awaitComplaint("yaml: line")
 	m.unharmed(t, mirror)
 }
 

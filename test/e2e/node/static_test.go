@@ -3,7 +3,6 @@ package node_test
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -96,22 +95,6 @@ func TestStaticPod(t *testing.T) {
 		}
 		return nil
 	})
-}
-
-func TestBadManifestStopsNothing(t *testing.T) {
-	cluster.ResizeletOnly(t, "the kubelet stops a pod whose file has gone bad")
-	e := cluster.New(t)
-	m := newManifest(t, e)
-	m.write(cluster.Idle)
-	before := m.awaitMirror("")
-	e.Must(os.WriteFile(m.path, []byte("kind: Pod\n  spec: ["), 0o600))
-	complaint := func() error { return unless(strings.Contains(e.AgentLog(), m.path), "the log does not name the file") }
-	e.Eventually("a complaint", complaint)
-	e.KillAgent()
-	e.StartAgent(cluster.Settings{})
-	e.Eventually("a complaint after the restart", complaint)
-	e.Must(e.Pods.Delete(e.Ctx, before.Name, metav1.DeleteOptions{}))
-	equal(t, "container", containerID(m.awaitMirror(before.UID)), containerID(before))
 }
 
 // On a control-plane node, static pods are what starts the apiserver.
