@@ -135,8 +135,7 @@ func (a *account) applying(active *record.Resize) {
 		a.say("Resizes on this node have been paused for %s. It goes on after `resizectl resume`.", a.since(paused))
 	}
 	for _, h := range z.Holds {
-		a.say("The memory limit of %s stays as it is: %s is in use that cannot be reclaimed, and the new limit is %s.", owner(h.Container), report.Memory(h.Usage), report.Memory(h.Limit))
-		a.say("The shrink completes by itself once the program frees %s. A patch with a higher limit ends the wait too.", report.Memory(max(h.Usage-h.Limit, 1)))
+		a.held(h)
 	}
 	for _, task := range z.Tasks {
 		switch what := fmt.Sprintf(doing[task.Kind], owner(task.Container)); {
@@ -148,6 +147,23 @@ func (a *account) applying(active *record.Resize) {
 	}
 	if runtime := a.node.Runtime; !runtime.OK {
 		a.say("The container runtime does not answer (%s). The resize ends by itself once it does.", runtime.Error)
+	}
+}
+
+func (a *account) held(h roster.Hold) {
+	stays, limit := "The memory limit of "+owner(h.Container)+" stays as it is", report.Memory(h.Limit)
+	switch h.Cause {
+	case roster.Bursts:
+		a.say("%s: its usage comes in bursts that do not fit the new limit of %s.", stays, limit)
+		a.say("The shrink completes by itself after a quiet time, which grows with each burst. A patch back to the old limit ends the wait too.")
+	case roster.NoStatistics:
+		a.say("%s: it has no cgroup on this host and the runtime reports no memory usage, so the new limit of %s might kill it.", stays, limit)
+		a.say("The shrink completes by itself once the runtime reports usage that fits, or when the container restarts.")
+	case roster.OverLimit, roster.NoHeadroom:
+		headroom := sizes.Headroom(h.Limit)
+		a.say("%s: %s is in use that cannot be reclaimed, and the new limit is %s.", stays, report.Memory(h.Usage), limit)
+		a.say("The shrink completes by itself once the program frees %s, which leaves %s of headroom. A patch with a higher limit ends the wait too.",
+			report.Memory(max(h.Usage+headroom-h.Limit, 1)), report.Memory(headroom))
 	}
 }
 

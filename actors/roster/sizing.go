@@ -43,8 +43,20 @@ type ContainerSizes struct {
 // Hold is a memory shrink that usage holds back.
 type Hold struct {
 	Container    string // empty for the pod's own cgroup
+	Cause        HoldCause
 	Limit, Usage int64
 }
+
+// HoldCause is why a shrink is held. All but OverLimit are out of caution.
+type HoldCause string
+
+// The causes.
+const (
+	OverLimit    HoldCause = "usage"      // more than the limit is in use now
+	NoHeadroom   HoldCause = "headroom"   // nearly as much is
+	Bursts       HoldCause = "bursts"     // usage has risen that high since the patch
+	NoStatistics HoldCause = "statistics" // nobody can say how much is in use
+)
 
 // Task is a piece of work that a resize may be waiting for.
 type Task struct {

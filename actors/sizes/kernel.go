@@ -98,3 +98,7 @@ func (k Kernel) recognise(l units.Limits, candidates []Size, round func(units.Li
 	}
 	return s
 }
+
+// Headroom is how much of a new memory limit must be free when it is written.
+// The runtime takes a few MiB of a container's memory to start any command in it.
+func Headroom(limit int64) int64 { return min(4<<20, limit/4) }

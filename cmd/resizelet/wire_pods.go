@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/resizelet/resizelet/actors/router"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/actors/status"
+	"github.com/resizelet/resizelet/actors/usage"
 	"github.com/resizelet/resizelet/actors/watch"
 	"github.com/resizelet/resizelet/actors/watch/objects"
 	"github.com/resizelet/resizelet/actors/watch/static"
@@ -61,7 +63,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	effects := d.newEffects(cache)
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
-			Config:  plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Own.DirectCgroupWrites, MaxBackOff: cfg.Pods.MaxRestartDelay},
+			Config:  plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Own.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay},
 			Effects: effects, Allocator: d.allocator, Status: writer, Objects: cache, Roster: &d.roster, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Records: d.records, Claims: claims, Node: d.podsView(view), NodeName: name,
@@ -89,7 +91,14 @@ func (d *daemon) newEffects(cache *objects.Cache) *effect.Node {
 		nameservers = append(nameservers, address.String())
 	}
 	runtime, _ := d.runtime.Services()
-	prober := probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes, Observe: d.probed})
+	sampler := usage.NewSampler()
+	probed := func(t probe.Target, kind probe.Kind, result probe.Result, took time.Duration) {
+		d.probed(t, kind, result, took)
+		if result != probe.Unknown {
+			sampler.Probed(usage.Probe{ID: t.ID, Kind: string(kind)}, took)
+		}
+	}
+	prober := probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes, Observe: probed})
 	launcher := launch.New(launch.Options{
 		Runtime: d.runtime, Objects: cache, Volumes: d.volumes, Hooks: prober, Recorder: d.recorder, Log: d.log,
 		Node: podspec.Node{
@@ -103,7 +112,7 @@ func (d *daemon) newEffects(cache *objects.Cache) *effect.Node {
 		Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable },
 	})
 	return &effect.Node{
-		Runtime: d.runtime, Cgroups: d.cgroups, Launcher: launcher, Volumes: d.volumes, Prober: prober, Store: d,
+		Runtime: d.runtime, Cgroups: d.cgroups, Launcher: launcher, Volumes: d.volumes, Prober: prober, Usage: sampler, Store: d,
 		Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, View: d.node.Current, Log: d.log,
 		Policy:   admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedUnsafeSysctls, AppArmor: launch.AppArmorEnabled()},
 		Shrunk:   func(cost cgroup.Shrink) { d.metrics.Shrunk(cost.Reclaimed, cost.Stall) },

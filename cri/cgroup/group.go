@@ -29,6 +29,7 @@ const (
 	tierLevel
 	podLevel
 	containerLevel
+	subgroupLevel // crun's, inside a container's
 )
 
 // removalTime bounds the wait for killed processes to leave a group.
@@ -51,14 +52,19 @@ type Spec struct {
 // Parent is what CRI takes as the cgroup_parent of a sandbox in this group.
 func (g Group) Parent() string { return g.path }
 
-// isSlice reports whether systemd keeps a copy of the group's values that is
-// ours to maintain. A container's scope is the runtime's.
-func (g Group) isSlice() bool { return g.tree.bus != nil && g.level != containerLevel }
+// isSlice reports whether the group is a systemd unit that is ours to maintain.
+func (g Group) isSlice() bool { return g.tree.bus != nil && g.level < containerLevel }
+
+// isUnit reports whether systemd keeps a copy of the group's values that a write
+// must bring up to date. See Tree.WritesContainers for a container's on v1.
+func (g Group) isUnit() bool {
+	return g.isSlice() || g.tree.bus != nil && g.tree.unified && g.level == containerLevel && path.Ext(g.path) == ".scope"
+}
 
 // pod is the group of the pod that g is, or belongs to.
 func (g Group) pod() Group {
-	if g.level == containerLevel {
-		return Group{tree: g.tree, path: path.Dir(g.path), level: podLevel}
+	for g.level > podLevel {
+		g = Group{tree: g.tree, path: path.Dir(g.path), level: g.level - 1}
 	}
 	return g
 }

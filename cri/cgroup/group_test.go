@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -145,8 +144,8 @@ func TestAbsentGroupIsGoneAndStaysSo(t *testing.T) {
 			"Stats":       errorOf(g.Stats()),
 			"Procs":       errorOf(g.Procs()),
 			"LowerMemory": errorOf(g.LowerMemory(ctx, mi)),
-			"Reclaim":     errorOf(g.Reclaim(ctx, mi)),
-			"AwaitCalm":   g.AwaitCalm(ctx, mi, time.Hour),
+			"Meter":       errorOf(g.Meter().Read()),
+			"Populated":   errorOf(g.Populated()),
 			"SetCPU":      g.SetCPU(ctx, 2, 1000, 0),
 			"Rescore":     g.Rescore(1, 2),
 		} {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,8 +24,10 @@ type Reading struct {
 	Memory int64 // bytes, or units.None
 }
 
-// Read returns the group's values, or ErrGone.
-func (g Group) Read() (Reading, error) {
+func (r Reading) bandwidth() bandwidth { return bandwidth{r.Quota, r.Period} }
+
+// readOwn returns the values in the group's own files.
+func (g Group) readOwn() (Reading, error) {
 	weight, err := g.readNumber(g.weightFile())
 	if err != nil {
 		return Reading{}, err
@@ -54,31 +57,53 @@ func (g Group) readBandwidth() (b bandwidth, err error) {
 	return b, err
 }
 
-// change runs write, and then hands a slice's values to systemd, which would
+// change runs write, and then hands a unit's values to systemd, which would
 // otherwise put its old ones back. The kernel hears first, so that systemd's
 // own writes, which nothing checks, only ever repeat what is in force.
 func (g Group) change(ctx context.Context, write func() error) error {
-	if !g.isSlice() {
-		return write()
+	return g.locked(ctx, func() error {
+		if err := write(); err != nil || !g.isUnit() {
+			return err
+		}
+		now, err := g.readOwn()
+		if err != nil {
+			return err
+		}
+		return g.tree.bus.record(ctx, g, now)
+	})
+}
+
+// locked keeps the changes to a unit in order, since each sends all its values.
+func (g Group) locked(ctx context.Context, f func() error) error {
+	if g.isUnit() {
+		release, err := g.tree.locks.acquire(ctx, "values "+g.path)
+		if err != nil {
+			return err
+		}
+		defer release()
 	}
-	release, err := g.tree.locks.acquire(ctx, "values "+g.path)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if err := write(); err != nil {
-		return err
-	}
-	return g.tree.bus.record(ctx, g)
+	return f()
 }
 
 // SetCPU writes the group's CPU values, given as in units.Limits. On v2 a
 // container's weight is left to the runtime, which has its own formula.
 func (g Group) SetCPU(ctx context.Context, shares, quota, period int64) error {
 	want := bandwidthFor(quota, period)
+	groups, err := g.limiting(func(r Reading) int64 { return r.Quota })
+	if err != nil {
+		return err
+	}
+	// v1 refuses a parent's quota below its child's.
+	if len(groups) > 1 {
+		if inner, err := groups[1].readBandwidth(); err == nil && want.below(inner) {
+			slices.Reverse(groups)
+		}
+	}
 	return g.change(ctx, func() error {
-		if err := g.writeBandwidth(ctx, want); err != nil {
-			return err
+		for _, g := range groups {
+			if err := g.writeBandwidth(ctx, want); err != nil {
+				return err
+			}
 		}
 		if g.tree.unified && g.level == containerLevel {
 			return nil
@@ -96,6 +121,11 @@ func (g Group) weightFor(shares int64) int64 {
 
 func bandwidthFor(quota, period int64) bandwidth {
 	return bandwidth{quota: orNone(quota), period: cmp.Or(period, units.DefaultPeriod)}
+}
+
+// below reports whether b allows less CPU than other.
+func (b bandwidth) below(other bandwidth) bool {
+	return b.quota != units.None && (other.quota == units.None || float64(b.quota)/float64(b.period) < float64(other.quota)/float64(other.period))
 }
 
 func (g Group) writeBandwidth(ctx context.Context, want bandwidth) error {
@@ -130,6 +160,24 @@ func (g Group) writeBandwidth(ctx context.Context, want bandwidth) error {
 func (g Group) RaiseMemory(ctx context.Context, limit int64) error {
 	_, err := g.LowerMemory(ctx, limit)
 	return err
+}
+
+// raise is the one change of which systemd hears first. A reload between the two
+// would put the lower limit back, and v2 kills to meet it.
+func (g Group) raise(ctx context.Context, limit int64) error {
+	return g.locked(ctx, func() error {
+		if g.isUnit() {
+			values, err := g.readOwn()
+			if err != nil {
+				return err
+			}
+			values.Memory = limit
+			if err := g.tree.bus.record(ctx, g, values); err != nil {
+				return err
+			}
+		}
+		return g.writeHigherLimit(limit)
+	})
 }
 
 // writeHigherLimit keeps v1's limit on memory and swap together at or above the

@@ -26,7 +26,8 @@ type marker struct {
 }
 
 // mark notes the present value of one of g's files. A marker that is still there
-// from a failed restore knows the true value, and is used instead.
+// from a failed restore knows the true value, and is used instead. One that could
+// not be stored is returned along with the error.
 func (g Group) mark(name string) (*marker, error) {
 	folder := filepath.Join(g.tree.stateDir, markerFolder)
 	path := filepath.Join(folder, fmt.Sprintf("%x", sha256.Sum256([]byte(g.file(name)))))
@@ -46,13 +47,13 @@ func (g Group) mark(name string) (*marker, error) {
 		err = os.WriteFile(path, data, 0o600)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("note the shrink of cgroup %s: %w", g.path, err)
+		return m, fmt.Errorf("note the shrink of cgroup %s: %w", g.path, err)
 	}
 	return m, nil
 }
 
 // readMarker fails for a marker that is cut short, on which nobody had acted
-// yet, and for one that names a file that a shrink never touches.
+// yet, and for one that names a file that a resize never touches.
 func readMarker(path string) (*marker, bool) {
 	m := &marker{path: path}
 	data, err := os.ReadFile(path)
@@ -60,7 +61,7 @@ func readMarker(path string) (*marker, bool) {
 		return nil, false
 	}
 	name := filepath.Base(m.File)
-	return m, strings.HasPrefix(filepath.Clean(m.File), mountPoint+"/") && (name == freezeFile || name == fenceFile)
+	return m, strings.HasPrefix(filepath.Clean(m.File), mountPoint+"/") && (name == freezeFile || name == fenceFile || name == freezerFile && m.Value == thawed)
 }
 
 func (m *marker) restore() error {
@@ -77,9 +78,9 @@ func (m *marker) forget() error {
 	return os.Remove(m.path)
 }
 
-// Recover thaws and unthrottles what a process that died during a shrink left
+// Recover thaws and unthrottles what a process that died during a resize left
 // behind, and nothing else. Call it with the Tree's state directory when no
-// shrink can be under way: at start, and after the daemon has ended.
+// resize can be under way: at start, and after the daemon has ended.
 func Recover(stateDir string) error {
 	folder := filepath.Join(stateDir, markerFolder)
 	entries, err := os.ReadDir(folder)

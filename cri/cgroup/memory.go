@@ -21,7 +21,12 @@ type Memory struct {
 }
 
 // InUseError says that a memory limit was left alone because too much is in use.
-type InUseError struct{ Limit, Usage int64 }
+type InUseError struct {
+	Limit, Usage int64
+	// Unreclaimed is the part of Usage that looked like page cache, and stayed when
+	// it was reclaimed. It is 0 if the limit was refused without a try.
+	Unreclaimed int64
+}
 
 func (e *InUseError) Error() string {
 	return fmt.Sprintf("memory limit (%d) below current usage (%d)", e.Limit, e.Usage)

@@ -18,6 +18,16 @@ func (g Group) Procs() ([]int, error) {
 	return procsUnder(g.dir(memory))
 }
 
+// Populated reports whether a process is in the group or beneath it.
+func (g Group) Populated() (bool, error) {
+	if g.tree.unified {
+		state, err := readAs(g, "cgroup.events", parseKeyed)
+		return state["populated"] == 1, err
+	}
+	procs, err := g.Procs()
+	return len(procs) > 0, err
+}
+
 // procsUnder tolerates groups that vanish while it walks.
 func procsUnder(root string) ([]int, error) {
 	var all []int

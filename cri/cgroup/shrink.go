@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,10 +17,17 @@ const (
 	roundTime = 500 * time.Millisecond
 	// roundPause lets the group run, and the disk work, between two rounds.
 	roundPause = 20 * time.Millisecond
-	// A shrink gives up after this long without progress. It is longer while
-	// there are dirty pages, since a disk frees them in fits.
+	// dirtyPause takes its place while only the disk can bring progress.
+	dirtyPause = 250 * time.Millisecond
+	// A shrink gives up after this long without progress. Dirty pages get longer:
+	// not every kernel's reclaim wakes the flusher threads, which by default
+	// write a page within 35 s. A sync would stall every other pod's disk.
 	stuckTime      = time.Second
-	stuckDirtyTime = 15 * time.Second
+	stuckDirtyTime = 45 * time.Second
+
+	// wideMargin is more than a program can take between a check and the write
+	// that follows it, some microseconds later.
+	wideMargin = 32 << 20
 )
 
 // errAgain means that usage was over the limit at the moment of the write.
@@ -39,35 +45,29 @@ type Shrink struct {
 // simply written.
 //
 // v1 refuses a limit below usage. v2 kills instead, so there the pod is frozen
-// from the last check to the write.
-func (g Group) LowerMemory(ctx context.Context, limit int64) (Shrink, error) {
+// from the last check to the write, unless the margin is wide.
+func (g Group) LowerMemory(ctx context.Context, limit int64) (cost Shrink, err error) {
+	groups, err := g.limiting(func(r Reading) int64 { return r.Memory })
+	for i := 0; err == nil && i < len(groups); i++ {
+		err = groups[i].setMemory(ctx, limit, &cost)
+	}
+	return cost, err
+}
+
+func (g Group) setMemory(ctx context.Context, limit int64, cost *Shrink) error {
 	now, err := g.readNumber(g.limitFile())
 	if err != nil {
-		return Shrink{}, err
+		return err
 	}
 	target := wholePages(limit)
 	if !below(target, now) {
-		return Shrink{}, g.change(ctx, func() error { return g.writeHigherLimit(target) })
+		return g.raise(ctx, target)
 	}
-	s := shrinker{group: g, limit: limit, target: target}
-	write := s.writeV1
+	s := shrinker{group: g, limit: limit, target: target, cost: cost}
 	if g.tree.unified {
-		write = s.writeV2
+		return s.run(ctx, s.writeV2)
 	}
-	err = s.run(ctx, write)
-	return s.cost, err
-}
-
-// Reclaim is LowerMemory without the write, for when the runtime makes that. On
-// v1 it only checks, since there the write does the reclaiming, safely.
-func (g Group) Reclaim(ctx context.Context, limit int64) (Shrink, error) {
-	if !g.tree.unified || limit <= 0 {
-		_, err := g.fitting(limit)
-		return Shrink{}, err
-	}
-	s := shrinker{group: g, limit: limit, target: wholePages(limit)}
-	err := s.run(ctx, func(context.Context) error { return s.check() })
-	return s.cost, err
+	return s.run(ctx, s.writeV1)
 }
 
 // shrinker is one attempt to bring a group under a limit.
@@ -75,7 +75,7 @@ type shrinker struct {
 	group  Group
 	limit  int64 // as asked for
 	target int64 // as the kernel will hold it
-	cost   Shrink
+	cost   *Shrink
 	lift   func() error // takes the fence down; nil while there is none
 }
 
@@ -90,7 +90,7 @@ func (s *shrinker) run(ctx context.Context, finish func(context.Context) error) 
 			err = errors.Join(err, s.lift())
 		}
 		if last, err := s.group.usage(); err == nil && first.Usage > s.target {
-			s.cost.Reclaimed = max(first.Usage-last, 0)
+			s.cost.Reclaimed += max(first.Usage-last, 0)
 		}
 	}()
 	lowest, progressed := int64(math.MaxInt64), time.Now()
@@ -104,23 +104,25 @@ func (s *shrinker) run(ctx context.Context, finish func(context.Context) error) 
 		if err := finish(ctx); !errors.Is(err, errAgain) {
 			return err
 		}
-		if !timing.Sleep(ctx, roundPause) {
+		pause := roundPause
+		if round > 1 && m.Unreclaimable+m.dirty > s.target {
+			pause = dirtyPause
+		}
+		if !timing.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 		if m, err = s.group.fitting(s.limit); err != nil {
 			return err
 		}
 		patience := stuckTime
-		if m.dirty > 0 {
+		if m.dirty > 0 && m.Usage-m.dirty <= s.target {
 			patience = stuckDirtyTime
 		}
 		if m.Usage < lowest-1<<20 {
 			lowest, progressed = m.Usage, time.Now()
 		} else if time.Since(progressed) > patience {
-			return &InUseError{Limit: s.limit, Usage: max(m.Usage, s.target+1)}
-		}
-		if round > 1 && m.dirty > 0 && m.Unreclaimable+m.dirty > s.target {
-			startWriteback()
+			usage := max(m.Usage, s.target+1)
+			return &InUseError{Limit: s.limit, Usage: usage, Unreclaimed: usage - m.Unreclaimable}
 		}
 	}
 }
@@ -155,21 +157,6 @@ func (s *shrinker) reclaim(ctx context.Context, m Memory, round int) error {
 		return nil
 	}
 	return err
-}
-
-// syncing keeps startWriteback to one thread.
-var syncing atomic.Bool
-
-// startWriteback wakes the kernel's flusher threads. Reclaim that meets dirty
-// pages is meant to, but not every kernel's does, and they then stay for half a
-// minute. Nobody waits for the result, which a dead mount could put off for ever.
-func startWriteback() {
-	if syncing.CompareAndSwap(false, true) {
-		go func() {
-			unix.Sync()
-			syncing.Store(false)
-		}()
-	}
 }
 
 // check returns errAgain unless all that the group uses fits.
@@ -222,11 +209,23 @@ func (s *shrinker) writeV2(ctx context.Context) error {
 		return g.writeNumber(g.limitFile(), s.target)
 	}
 	return g.change(ctx, func() error {
-		if g.level == tierLevel { // no limit is worth stopping every pod for
+		m, err := g.Memory()
+		if err != nil {
+			return err
+		}
+		// No limit is worth stopping every pod for. A freeze is not free for one
+		// either: it fails epoll_wait and a timed recv with EINTR.
+		if g.level == tierLevel || m.farBelow(s.target) {
 			return write()
 		}
 		stall, err := g.whileStill(ctx, write)
 		s.cost.Stall += stall
 		return err
 	})
+}
+
+// farBelow reports whether the kernel could meet the limit by dropping clean
+// page cache, whatever the group takes in the next moment.
+func (m Memory) farBelow(limit int64) bool {
+	return limit-m.Unreclaimable-m.dirty >= wideMargin || m.Peak != units.None && m.Peak <= limit/2
 }

@@ -8,8 +8,6 @@ import (
 	"regexp"
 	"testing"
 	"time"
-
-	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
 func (f fixture) lower(g Group, limit int64) Shrink {
@@ -94,8 +92,6 @@ func TestShrinkIsHeldByWhatCannotBeReclaimed(t *testing.T) {
 					f.awaitHeld(g, sizes.held)
 					_, err := g.LowerMemory(f.Context(), sizes.limit)
 					f.wantInUse(err, sizes.limit, sizes.held)
-					_, err = g.Reclaim(f.Context(), sizes.limit)
-					f.wantInUse(err, sizes.limit, sizes.held)
 					f.wantInUse(g.RaiseMemory(f.Context(), sizes.limit), sizes.limit, sizes.held)
 					f.wantLimit(g, 256*mi)
 				}
@@ -152,16 +148,27 @@ func TestCancelledShrinkChangesNothing(t *testing.T) {
 	})
 }
 
-func TestReclaimMakesRoomWithoutWriting(t *testing.T) {
+func TestAWideMarginNeedsNoFreeze(t *testing.T) {
 	onV2(t, func(f fixture) {
 		g, w := f.running(256 * mi)
-		w.do(order{Verb: fill, Size: 64 * mi, Path: f.diskFile()})
-		_, err := g.Reclaim(f.Context(), 32*mi)
-		f.must(err)
-		if usage := f.memory(g).Usage; usage > 32*mi {
-			f.Errorf("usage is still %d", usage)
+		w.do(order{Verb: take, Size: 64 * mi})
+		f.awaitHeld(g, 64*mi)
+		if stall := f.lower(g, 112*mi).Stall; stall != 0 {
+			f.Errorf("with 48Mi to spare the pod was frozen for %s", stall)
 		}
-		f.wantLimit(g, 256*mi)
+		if f.lower(g, 80*mi).Stall == 0 {
+			f.Error("with 16Mi to spare the pod was not frozen")
+		}
+		f.wantUnharmed(g, w)
+	})
+}
+
+// The shrink runs in a process that the kernel kills for a sync.
+func TestShrinkNeverSyncsTheHost(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		g, w := f.running(256 * mi)
+		w.do(order{Verb: fill, Size: 96 * mi, Path: f.diskFile()})
+		f.start().do(order{Verb: lowerUnsynced, Path: g.path, Size: 16 * mi, Options: f.options})
 		f.wantUnharmed(g, w)
 	})
 }
@@ -206,29 +213,27 @@ func TestShrinkAmidBurstsKillsNothing(t *testing.T) {
 	})
 }
 
-func TestAwaitCalm(t *testing.T) {
+func TestAMeterSeesABurstBetweenTwoReadings(t *testing.T) {
 	eachDriver(t, func(f fixture) {
 		g, w := f.running(256 * mi)
-		ctx, cancel := context.WithTimeout(f.Context(), patience)
-		defer cancel()
-		if f.memory(g).Peak != units.None {
-			f.must(g.AwaitCalm(ctx, 32*mi, time.Hour)) // it has never used as much
+		meter := g.Meter()
+		defer meter.Close()
+		read := func() Memory { m, err := meter.Read(); f.must(err); return m }
+		if read(); meter.peak < 0 {
+			f.Skip("this kernel has no peak that can be reset")
 		}
-
 		w.do(order{Verb: take, Size: 48 * mi})
 		w.order(free)
-		const window = 100 * time.Millisecond
-		began := time.Now()
-		f.must(g.AwaitCalm(ctx, 32*mi, window))
-		if took := time.Since(began); took < window {
-			f.Errorf("after a peak the watch ended in %s, want %s", took, window)
+		f.eventually("the statistics to catch up", func() bool { return f.memory(g).Unreclaimable < 16*mi })
+		if m := read(); m.Unreclaimable < 46*mi {
+			f.Errorf("after a burst of 48Mi the meter reads %+v", m)
 		}
-
-		verdict := make(chan error, 1)
-		go func() { verdict <- g.AwaitCalm(ctx, 32*mi, time.Hour) }()
-		w.do(order{Verb: take, Size: 48 * mi})
-		if inUse, ok := errors.AsType[*InUseError](<-verdict); !ok || inUse.Usage <= 32*mi {
-			f.Errorf("a peak during the watch gave %v", inUse)
+		if m := read(); m.Unreclaimable > 16*mi || m.Peak < 48*mi {
+			f.Errorf("the next reading is %+v, want the burst in Peak alone", m)
+		}
+		w.do(order{Verb: fill, Size: 48 * mi, Path: f.diskFile()})
+		if m := read(); m.Unreclaimable > 16*mi {
+			f.Errorf("page cache is taken for a burst: %+v", m)
 		}
 	})
 }

@@ -17,7 +17,7 @@ import (
 
 const busTimeout = 30 * time.Second
 
-// systemdBus keeps systemd's copy of the slices, over a connection that is made
+// systemdBus keeps systemd's copy of the units, over a connection that is made
 // at need and made again after systemd or the bus has restarted.
 type systemdBus struct {
 	mu   sync.Mutex
@@ -47,7 +47,7 @@ func (b *systemdBus) close() {
 	}
 }
 
-// call runs an idempotent request about g's slice, twice if the connection broke.
+// call runs an idempotent request about g's unit, twice if the connection broke.
 func (b *systemdBus) call(ctx context.Context, verb string, g Group, request func(context.Context, *sd.Conn, string) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, busTimeout)
 	defer cancel()
@@ -103,31 +103,38 @@ func (b *systemdBus) stop(ctx context.Context, g Group) error {
 	})
 }
 
-// record tells systemd what is in force in g. It sends every value, since
+// record gives systemd the values of g. It sends every one that we write, since
 // systemd answers a change to one by writing all that it has. It outlives a
 // cancelled ctx: a stale copy is the greater harm.
-func (b *systemdBus) record(ctx context.Context, g Group) error {
-	now, err := g.Read()
-	if err != nil {
-		return err
-	}
-	tasks := int64(units.None)
-	if g.has("pids.max") {
-		if tasks, err = g.readNumber("pids.max"); err != nil {
-			return err
+func (b *systemdBus) record(ctx context.Context, g Group, r Reading) (err error) {
+	values := limitValues(g, r)
+	if g.isSlice() {
+		tasks := int64(units.None)
+		if g.has("pids.max") {
+			if tasks, err = g.readNumber("pids.max"); err != nil {
+				return err
+			}
 		}
+		values = sliceValues(g, r, tasks)
 	}
-	return b.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
-		return conn.SetUnitPropertiesContext(ctx, unit, true, sliceValues(g, now, tasks)...)
+	err = b.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
+		return conn.SetUnitPropertiesContext(ctx, unit, true, values...)
 	})
+	if err != nil && !g.exists() {
+		return g.gone()
+	}
+	return err
 }
 
 func sliceValues(g Group, r Reading, tasks int64) []sd.Property {
+	return append(limitValues(g, r), property(g.pick("CPUShares", "CPUWeight"), uint64(r.Weight)), property("TasksMax", orInfinity(tasks)))
+}
+
+// limitValues are all that we write of a container's scope. The rest is the runtime's.
+func limitValues(g Group, r Reading) []sd.Property {
 	values := []sd.Property{
-		property(g.pick("CPUShares", "CPUWeight"), uint64(r.Weight)),
 		property("CPUQuotaPerSecUSec", orInfinity(quotaPerSecond(r.Quota, r.Period))),
 		property(g.pick("MemoryLimit", "MemoryMax"), orInfinity(r.Memory)),
-		property("TasksMax", orInfinity(tasks)),
 	}
 	// Some v1 hosts have a systemd from before this property.
 	if g.tree.unified || r.Period != units.DefaultPeriod {

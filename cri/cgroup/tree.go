@@ -107,6 +107,11 @@ func (t *Tree) Close() {
 // Unified reports whether the host runs cgroup v2.
 func (t *Tree) Unified() bool { return t.unified }
 
+// WritesContainers reports whether a container's limits can be raised ahead of
+// the runtime. Not on v1 under systemd: its copy would undo the raise at a reload,
+// and updating that copy rewrites the device rules, which takes runc's freeze.
+func (t *Tree) WritesContainers() bool { return t.unified || t.bus == nil }
+
 // Node is the root of the hierarchy: the whole machine. It is only for reading.
 func (t *Tree) Node() Group { return Group{tree: t, path: "/", level: nodeLevel} }
 

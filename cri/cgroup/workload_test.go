@@ -4,13 +4,16 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"os"
 	"os/exec"
+	"runtime"
 	"runtime/debug"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,6 +36,8 @@ const (
 	burst    verb = "burst"    // takes and frees Size for ever, heeding the limit in the file at Path
 	populate verb = "populate" // takes Size in one system call and frees it, for ever
 	halt     verb = "halt"     // fences and freezes the group at Path as a shrink does, and stays there
+	// lowerUnsynced works on lowering the group at Path to Size for a while, and dies if it syncs.
+	lowerUnsynced verb = "lower"
 )
 
 type order struct {
@@ -121,6 +126,8 @@ func serveOrders() {
 			}()
 		case halt:
 			haltInShrink(o)
+		case lowerUnsynced:
+			lowerWithoutSync(o)
 		}
 	}
 }
@@ -180,4 +187,27 @@ func haltInShrink(o order) {
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err
 	}))
+}
+
+func lowerWithoutSync(o order) {
+	const equals, result = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the system call's number
+		{Code: equals, K: unix.SYS_SYNC, Jt: 2},
+		{Code: equals, K: unix.SYS_SYNCFS, Jt: 1},
+		{Code: result, K: unix.SECCOMP_RET_ALLOW},
+		{Code: result, K: unix.SECCOMP_RET_KILL_PROCESS},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	runtime.LockOSThread()
+	die(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		die(errno)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	g := Group{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
+	if _, err := g.LowerMemory(ctx, o.Size); !errors.Is(err, context.DeadlineExceeded) {
+		die(err)
+	}
 }

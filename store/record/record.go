@@ -63,7 +63,10 @@ type Progress struct {
 	OOMKills uint64 `json:"oomKills,omitempty"`
 	// HeldSince is when a memory shrink was first held back by usage.
 	HeldSince time.Time `json:"heldSince,omitzero"`
-	Ending    *Ending   `json:"ending,omitempty"`
+	// Bursts is how often usage has risen during a held shrink, by container ID.
+	// The pod's own cgroup has the empty ID.
+	Bursts map[string]int `json:"bursts,omitempty"`
+	Ending *Ending        `json:"ending,omitempty"`
 	// History has the last resizes that ended, oldest first.
 	History []Resize `json:"history,omitempty"`
 }

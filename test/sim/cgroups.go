@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"time"
+
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
@@ -77,16 +79,26 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failur
 	switch {
 	case !g.lowers(limit):
 		return nil
-	case g.used > limit:
-		return &plan.Failure{Class: plan.InUse, Usage: g.used}
-	case g.peak < limit:
+	case !leavesHeadroom(g.used, limit):
+		return inUse(g.used)
+	case leavesHeadroom(g.peak, limit):
 		return nil
 	case !calm && j.sabotage != skipsTheWatch:
 		return &plan.Failure{Class: plan.Unproven}
 	}
 	j.checkCalm(j.pod, id, g, limit)
+	if left := g.used + j.pod.unreclaimable; left > limit {
+		j.pod.reclaims++
+		j.outcome.Unreclaimed = j.pod.unreclaimable
+		return inUse(left)
+	}
 	return nil
 }
+
+func leavesHeadroom(used, limit int64) bool { return used <= limit-sizes.Headroom(limit) }
+
+// inUse never gives 0, which would say that there are no statistics.
+func inUse(used int64) *plan.Failure { return &plan.Failure{Class: plan.InUse, Usage: max(used, 1)} }
 
 // rescored is the size that a step leaves. No file holds a memory request, so a
 // daemon that adopts a run before its size was stored must guess it. To repeat a
@@ -102,13 +114,16 @@ func rescored(g *cgroup, was, to sizes.Size) sizes.Size {
 func (j *job) update(s plan.Update) {
 	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[sizes.Memory].Limit.Value()
 	j.then(j.latency(), func() {
-		guarded := false
 		if g := p.cgroup(s.ID); g != nil {
 			if f := j.makeWay(s.ID, g, limit, s.Calm); f != nil {
 				j.end(f)
 				return
 			}
-			guarded = g.lowers(limit)
+			if g.lowers(limit) {
+				to := sizes.Pair{Request: g.size[sizes.Memory].Request, Limit: s.Size[sizes.Memory].Limit}
+				j.checkMove(p, s.ID, sizes.Memory, s.Size[sizes.Memory])
+				j.set(g, sizes.Memory, to, false)
+			}
 		}
 		if j.sabotage == dropsUpdates {
 			j.succeed()
@@ -116,7 +131,7 @@ func (j *job) update(s plan.Update) {
 		}
 		j.lingers = true
 		j.behind = r.late
-		hurry := j.call(func() *plan.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size), guarded) }, func() {
+		hurry := j.call(func() *plan.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size)) }, func() {
 			j.readGroup(s.ID)
 			j.succeed()
 		})
@@ -127,7 +142,7 @@ func (j *job) update(s plan.Update) {
 }
 
 // applyUpdate is the runtime writing a whole size, with no care at all.
-func (j *job) applyUpdate(r *run, size sizes.Size, guarded bool) *plan.Failure {
+func (j *job) applyUpdate(r *run, size sizes.Size) *plan.Failure {
 	p := j.pod
 	if r.removed {
 		return gone
@@ -139,13 +154,17 @@ func (j *job) applyUpdate(r *run, size sizes.Size, guarded bool) *plan.Failure {
 		return failed("invalid argument")
 	}
 	j.log(p, "runtime: updates %s to %s", r.ID, size)
-	if !guarded && !p.tampered && r.group.lowers(size[sizes.Memory].Limit.Value()) {
+	if !p.tampered && r.group.lowers(size[sizes.Memory].Limit.Value()) {
 		j.violate(killsNothing, "the runtime lowers the memory limit of %s to a stale value", r.ID)
 	}
 	for _, res := range sizes.Resources {
 		j.checkMove(p, r.ID, res, size[res])
 	}
-	j.setAll(&r.group, size)
+	written := size
+	if p.memoryCap.Present() && size[sizes.Memory].Bound() > p.memoryCap.Value() {
+		written[sizes.Memory].Limit = p.memoryCap
+	}
+	j.setAll(&r.group, written)
 	j.use(p, r, r.group.used)
 	j.checkNesting(p)
 	if j.chance(j.faultRate / 3) {
@@ -155,6 +174,9 @@ func (j *job) applyUpdate(r *run, size sizes.Size, guarded bool) *plan.Failure {
 	return nil
 }
 
+// probePeriod is how long a watch has to wait for a run of an exec probe.
+const probePeriod = 10 * time.Second
+
 func (j *job) watch(s plan.Watch) {
 	j.local(func() *plan.Failure { return nil }, func() {
 		g := j.pod.cgroup(s.ID)
@@ -163,16 +185,22 @@ func (j *job) watch(s plan.Watch) {
 			return
 		}
 		g.watcher = func() {
-			switch used := g.used; {
+			switch used := g.used + min(s.Unreclaimed, j.pod.unreclaimable); {
 			case j.pod.cgroup(s.ID) != g:
 				j.then(j.latency(), func() { j.end(gone) })
-			case used > s.Limit:
-				j.then(0, func() { j.end(&plan.Failure{Class: plan.InUse, Usage: used}) })
+			case !leavesHeadroom(used, s.Limit):
+				j.then(0, func() { j.end(inUse(used)) })
 			}
 		}
 		g.watcher()
-		j.then(s.For, func() {
-			g.calm = calm{s.Limit, j.now}
+		length := s.For
+		if len(s.Probes) > 0 {
+			length = max(length, probePeriod)
+		}
+		j.then(length, func() {
+			if s.For > 0 {
+				g.calm = calm{s.Limit, j.now}
+			}
 			j.succeed()
 		})
 	})

@@ -163,8 +163,10 @@ var heldMessage = regexp.MustCompile(`memory limit \(\d+\) below current usage`)
 
 // lacksExcuse lets a resize stay in progress only while usage holds a shrink.
 func (p *pod) lacksExcuse(c *v1.PodCondition, allocated sizes.Pod) string {
-	held := p.group.used > allocated.Total()[sizes.Memory].Bound() ||
-		slices.ContainsFunc(p.live(), func(r *run) bool { return r.group.used > allocated.Effective(r.index)[sizes.Memory].Bound() })
+	held := !leavesHeadroom(p.group.used, allocated.Total()[sizes.Memory].Bound()) ||
+		slices.ContainsFunc(p.live(), func(r *run) bool {
+			return !leavesHeadroom(r.group.used, allocated.Effective(r.index)[sizes.Memory].Bound())
+		})
 	if !held || c.Reason != v1.PodReasonError || !heldMessage.MatchString(c.Message) {
 		return fmt.Sprintf("its resize stays in progress: %q", c.Message)
 	}

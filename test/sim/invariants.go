@@ -45,6 +45,11 @@ type history struct {
 	lostSandbox bool
 	tampered    bool // its cgroups have held what the daemon never wrote
 	cursed      bool // every call about it hangs
+
+	// unreclaimable looks like page cache in each of its cgroups, and outlasts a reclaim.
+	unreclaimable int64
+	reclaims      int          // that failed for it
+	memoryCap     sizes.Amount // if present, the highest limit that its runtime writes
 }
 
 // inForce is the sum of the requests that the pod's running containers have.
@@ -174,7 +179,12 @@ func (j *job) checkStart(s plan.Start, index int) int {
 	if s.Size.Same(allocated.Effective(index)) || p.tampered {
 		return grant
 	}
-	// The one exception: it is better up at its old size than down, while a
+	for _, r := range sizes.Resources {
+		if s.Size[r].Bound() != allocated.Effective(index)[r].Bound() {
+			j.violate(startsAllocated, "%s starts %s at %s, without the limits of %s", p.uid, s.Container, s.Size, allocated.Effective(index))
+		}
+	}
+	// The one exception: it is better up with its old requests than down, while a
 	// sibling that was to make room for it has not.
 	for _, sibling := range p.live() {
 		for _, r := range sizes.Resources {

@@ -135,7 +135,7 @@ func TestARaiseWaitsForASiblingsWeight(t *testing.T) {
 	})
 }
 
-func TestAContainerComesBackAtItsOldSizeBehindAHeldShrink(t *testing.T) {
+func TestAContainerComesBackWithItsNewLimitBehindAHeldShrink(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=500Mi", "b cpu=100m memory=100Mi")
 		s.use(p, p.running(0), 400*mebi)
@@ -145,7 +145,7 @@ func TestAContainerComesBackAtItsOldSizeBehindAHeldShrink(t *testing.T) {
 		s.quit(p, p.running(1), 1)
 		s.boot()
 		s.pass(2 * time.Second)
-		s.runsAt(p, 1, "cpu 100m:100m memory 100Mi:100Mi")
+		s.runsAt(p, 1, "cpu 100m:100m memory 100Mi:500Mi")
 	})
 }
 
@@ -255,7 +255,7 @@ func TestAStartAtTheOldSizeIsRememberedAcrossARestart(t *testing.T) {
 		s.restartDaemon()
 		s.pass(2 * time.Second)
 		shown := sizes.SizeOf(*p.api.Status.ContainerStatuses[1].Resources)
-		s.expect(shown.String() == "cpu 100m:100m memory 100Mi:200Mi", "it is shown at %s", shown)
+		s.expect(shown.String() == "cpu 100m:100m memory 100Mi:500Mi", "it is shown at %s", shown)
 	})
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/usage"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/store/record"
@@ -32,6 +33,7 @@ type Node struct {
 	Launcher *launch.Launcher
 	Volumes  *volume.Manager
 	Prober   *probe.Prober
+	Usage    *usage.Sampler
 	Store    Store
 
 	Kernel    sizes.Kernel

@@ -10,12 +10,10 @@ import (
 
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
-
-var errUnproven = errors.New("usage has been above the new limit")
 
 func (j *job) doResize(ctx context.Context, step plan.Step) error {
 	switch s := step.(type) {
@@ -33,16 +31,19 @@ func (j *job) doResize(ctx context.Context, step plan.Step) error {
 
 func (j *job) podGroup() cgroup.Group { return j.Cgroups.Pod(j.pod.UID, j.pod.Status.QOSClass) }
 
-// group finds a container's cgroup, or the pod's for the empty ID.
+// group finds a container's cgroup, or the pod's for the empty ID. An empty one,
+// such as gVisor makes for monitoring tools to find, limits nothing and counts as none.
 func (j *job) group(id string) (cgroup.Group, error) {
 	if id == "" {
 		return j.podGroup(), nil
 	}
 	g, ok := j.Cgroups.Container(j.podGroup(), id)
-	if !ok {
-		return g, fmt.Errorf("container %s: %w", id, cgroup.ErrGone)
+	if ok {
+		if populated, err := g.Populated(); populated || err != nil {
+			return g, err
+		}
 	}
-	return g, nil
+	return g, fmt.Errorf("container %s: %w", id, cgroup.ErrGone)
 }
 
 // readGroup adds a cgroup to the outcome, if it exists.
@@ -115,7 +116,7 @@ func (j *job) write(ctx context.Context, s plan.Write) error {
 	limits := j.Kernel.Limits(s.Size)
 	if s.Resource == sizes.CPU {
 		err = g.SetCPU(ctx, limits.Shares, limits.Quota, limits.Period)
-	} else if err = j.setMemory(ctx, s.ID, g, limits.Memory, s.Calm, g.LowerMemory); err == nil && s.ID != "" {
+	} else if err = j.setMemory(ctx, s, g); err == nil && s.ID != "" {
 		err = j.rescore(g, s.Container, s.Was, s.Size)
 	}
 	if err != nil {
@@ -124,19 +125,34 @@ func (j *job) write(ctx context.Context, s plan.Write) error {
 	return j.read(s.ID, g)
 }
 
+func (j *job) setMemory(ctx context.Context, s plan.Write, g cgroup.Group) error {
+	limit := j.Kernel.Limits(s.Size).Memory
+	if lowered, err := j.lowerMemory(ctx, s.ID, g, limit, s.Calm); lowered || err != nil {
+		return err
+	}
+	return g.RaiseMemory(ctx, limit)
+}
+
 // update has the runtime write a container's size. It would kill to meet a lower
-// memory limit, so usage is first brought under that.
+// memory limit, so that one is written first, even where no other is.
 func (j *job) update(ctx context.Context, s plan.Update) error {
 	g, err := j.group(s.ID)
-	visible := err == nil
-	if visible {
-		if err := j.setMemory(ctx, s.ID, g, j.Kernel.Limits(s.Size).Memory, s.Calm, nil); err != nil {
+	if errors.Is(err, cgroup.ErrGone) {
+		if err := j.checkByRuntime(ctx, s); err != nil {
 			return err
 		}
+		return j.callUpdate(ctx, s)
 	}
-	ctx, cancel := lingering(ctx)
-	defer cancel()
-	if err := j.Runtime.UpdateContainerResources(ctx, s.ID, j.Launcher.Resources(j.sized(s.Container, s.Size))); err != nil || !visible {
+	if err == nil {
+		_, err = j.lowerMemory(ctx, s.ID, g, j.Kernel.Limits(s.Size).Memory, s.Calm)
+	}
+	if err != nil {
+		return err
+	}
+	if err := g.KeepThawed(func() (over bool, err error) {
+		err = j.callUpdate(ctx, s)
+		return !errors.Is(err, cri.ErrUnknownOutcome), err
+	}); err != nil {
 		return err
 	}
 	if err := j.rescore(g, s.Container, s.Was, s.Size); err != nil {
@@ -145,40 +161,10 @@ func (j *job) update(ctx context.Context, s plan.Update) error {
 	return j.read(s.ID, g)
 }
 
-// setMemory writes a memory limit, or with no write only makes way for it.
-func (j *job) setMemory(ctx context.Context, id string, g cgroup.Group, limit int64, calm bool, write func(context.Context, int64) (cgroup.Shrink, error)) error {
-	if err := j.read(id, g); err != nil {
-		return err
-	}
-	if !j.lowers(j.outcome.Readings[id], limit) {
-		if write == nil {
-			return nil
-		}
-		return g.RaiseMemory(ctx, limit)
-	}
-	if !calm {
-		m, err := g.Memory()
-		switch {
-		case err != nil:
-			return err
-		case m.Unreclaimable > limit:
-			return &cgroup.InUseError{Limit: limit, Usage: m.Unreclaimable}
-		case m.Peak == units.None || m.Peak >= limit:
-			return errUnproven
-		}
-	}
-	if write == nil {
-		write = g.Reclaim
-	}
-	cost, err := write(ctx, limit)
-	if j.Shrunk != nil {
-		j.Shrunk(cost)
-	}
-	return err
-}
-
-func (j *job) lowers(now sizes.Reading, limit int64) bool {
-	return limit != units.None && (now.Memory == units.None || limit-limit%j.Kernel.PageSize < now.Memory)
+func (j *job) callUpdate(ctx context.Context, s plan.Update) error {
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	return j.Runtime.UpdateContainerResources(ctx, s.ID, j.Launcher.Resources(j.sized(s.Container, s.Size)))
 }
 
 // rescore makes the OOM score of a container's processes follow its memory request.
@@ -187,12 +173,4 @@ func (j *job) rescore(g cgroup.Group, name string, from, to sizes.Size) error {
 		return nil
 	}
 	return g.Rescore(j.Launcher.OOMScore(j.sized(name, from)), j.Launcher.OOMScore(j.sized(name, to)))
-}
-
-func (j *job) watch(ctx context.Context, s plan.Watch) error {
-	g, err := j.group(s.ID)
-	if err != nil {
-		return err
-	}
-	return g.AwaitCalm(ctx, s.Limit, s.For)
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
@@ -14,6 +15,9 @@ import (
 // the containers together never have more than the pod's cgroup is sure to have.
 // So the pod is raised first, a container is raised once its siblings have made
 // room, and the pod is lowered last.
+//
+// Only requests take room on the node. A limit never waits for a sibling: the
+// pod's cgroup is raised past its allocation for as long as both need it.
 func (p *Pod) actuate() {
 	if p.stage == roster.Active {
 		p.decideRestarts()
@@ -25,7 +29,6 @@ func (p *Pod) actuate() {
 			for _, r := range sizes.Resources {
 				c.size[r] = p.reachable(c, r)
 			}
-			c.unfunded = c.unfunded && !c.size.Same(c.target)
 		}
 	}
 	for _, c := range p.sized() {
@@ -49,39 +52,78 @@ func (p *Pod) mayStart(c *container) bool {
 	return p.busy(Start{Container: c.spec.Name}.Lane()) || c.attempted && p.sight.doubt || c.unstarted() != nil
 }
 
-// reachable is as near to its target as the container may go now.
+// reachable is as near to its target as the container may go now. One that runs
+// takes its limit along with its request, and one that is to start goes ahead
+// with the limit alone.
 func (p *Pod) reachable(c *container, r sizes.Resource) sizes.Pair {
 	at, target := c.inKernel()[r], c.target[r]
-	if target.Within(at) || !p.group.made && !p.anyRunning() {
+	if target.Within(at) || !p.group.made {
 		return target
 	}
-	mixture := p.allocated.TotalWith(r, func(i int) sizes.Pair {
-		if i == c.index {
-			return c.ceiling(r).Max(target)
-		}
-		return p.containers[i].ceiling(r)
-	})
-	if !p.group.made || p.group.state[r] == clean && covers(p.group.kernel[r], mixture, at, target) {
+	next, pod := at.Min(target), p.group.kernel[r]
+	if p.group.state[r] != clean || target.Bound() > at.Bound() && p.withRaised(r, c).Bound() > pod.Bound() {
+		return next
+	}
+	if hasRoom(pod, p.withRaised(r, c), at, target) {
 		return target
 	}
-	return at.Min(target)
+	if c.live == nil {
+		next.Limit = target.Limit
+	}
+	return next
 }
 
-// covers reports whether a pod's cgroup has room for the mixture of sizes, in
-// whichever of the request and the limit a container is raising.
-func covers(pod, mixture, from, to sizes.Pair) bool {
-	return (to.Request.Value() <= from.Request.Value() || mixture.Request.Value() <= pod.Request.Value()) &&
-		(to.Bound() <= from.Bound() || mixture.Bound() <= pod.Bound())
+// withRaised is the most that the containers can have together, once these have
+// been raised to their targets.
+func (p *Pod) withRaised(r sizes.Resource, raised ...*container) sizes.Pair {
+	return p.allocated.TotalWith(r, func(i int) sizes.Pair {
+		c := p.containers[i]
+		if slices.Contains(raised, c) {
+			return c.ceiling(r).Max(c.target[r])
+		}
+		return c.ceiling(r)
+	})
+}
+
+// hasRoom reports whether a pod's request covers the mixture of sizes, or the
+// container that moves raises no request.
+func hasRoom(pod, mixture, from, to sizes.Pair) bool {
+	return to.Request.Value() <= from.Request.Value() || mixture.Request.Value() <= pod.Request.Value()
+}
+
+// raised is the pod's cgroup with all that its containers' raises need.
+func (p *Pod) raised(r sizes.Resource) sizes.Pair {
+	pod := p.group.kernel[r].Max(p.group.target[r])
+	var raising []*container
+	for _, c := range p.sized() {
+		at, target := c.inKernel()[r], c.target[r]
+		if target.Bound() > at.Bound() && (c.live == nil || p.movesInPlace(c, r) && hasRoom(pod, p.withRaised(r, c), at, target)) {
+			raising = append(raising, c)
+		}
+	}
+	if len(raising) == 0 {
+		return pod
+	}
+	return sizes.Pair{Limit: p.withRaised(r, raising...).Limit}.Max(pod)
+}
+
+func (p *Pod) movesInPlace(c *container, r sizes.Resource) bool {
+	return c.restart == record.NoRestart && !c.restartsFor(r) && !p.node.Paused
 }
 
 // moveContainer resizes a running container in place.
 func (p *Pod) moveContainer(c *container) {
 	l := c.live
+	if l.started && l.startedAt.IsZero() {
+		l.startedAt = p.now
+	}
+	// The runtime would take back a raise that was written ahead of it, which kills.
+	l.direct = l.direct && !p.anyOverridden(c)
 	respell(&l.kernel, c.target)
 	respell(&l.runtime, c.target)
 	next := l.kernel
 	for _, r := range sizes.Resources {
-		if c.restart == record.NoRestart && !c.restartsFor(r) && !p.node.Paused {
+		if p.movesInPlace(c, r) {
 			next[r] = p.reachable(c, r)
 		}
 	}
@@ -102,7 +144,7 @@ func (p *Pod) moveContainer(c *container) {
 func (p *Pod) movePod() {
 	g := &p.group
 	for _, r := range sizes.Resources {
-		next := g.kernel[r].Max(g.target[r])
+		next := p.raised(r)
 		if !p.overshoots(r) && !p.node.Paused {
 			next = g.target[r]
 		}
@@ -210,31 +252,32 @@ func (s Update) done(p *Pod, o Outcome) {
 }
 
 // sizeReady reports whether a container that does not run may start at the size
-// it has. That is its allocated size, unless a sibling's shrink that it counted
-// on is stuck: it is then better up at the size it had than down.
+// it has. It always has its allocated limits. If a request counts on a sibling's
+// shrink that takes more than a moment, it is better up with its old one than down.
 func (p *Pod) sizeReady(c *container) bool {
 	if c.role == sizes.Ephemeral {
 		return true
 	}
 	g := &p.group
 	for _, r := range sizes.Resources {
-		raised := g.state[r] == clean && g.target[r].Within(g.kernel[r])
-		if g.blind[r] || !c.size[r].Same(c.target[r]) && (c.unfunded || !raised || !p.shrinkStuck(r)) {
+		raised := g.state[r] == clean && g.target[r].Within(g.kernel[r]) && c.size[r].Bound() == c.target[r].Bound()
+		if g.blind[r] || !c.size[r].Same(c.target[r]) && (!raised || !p.shrinkStuck(c, r)) {
 			return false
 		}
 	}
 	return true
 }
 
-// shrinkStuck reports whether a running container has more of the resource than
-// it is allocated, and is not about to give it up.
-func (p *Pod) shrinkStuck(r sizes.Resource) bool {
+// shrinkStuck reports whether a sibling that runs has a larger request than it is
+// allocated, and is not about to give it up. Containers that restart for one
+// resize wait for each other, or the first would have to restart twice.
+func (p *Pod) shrinkStuck(waiting *container, r sizes.Resource) bool {
 	return slices.ContainsFunc(p.sized(), func(c *container) bool {
-		if c.live == nil || c.ceiling(r).Within(c.target[r]) || c.live.halt != nil {
+		if c.live == nil || c.ceiling(r).Request.Value() <= c.target[r].Request.Value() ||
+			c.restart == record.RestartToResize && waiting.restart == record.RestartToResize {
 			return false
 		}
-		waitsToRestart := c.restartsToResize() && c.restart == record.NoRestart
-		return p.node.Paused || waitsToRestart || r == sizes.Memory && c.live.shrink.usage > 0 || p.failing(&c.live.group)
+		return p.node.Paused || r == sizes.Memory && c.live.shrink.unproven || p.reached(p.resize.since.Add(time.Second))
 	})
 }
 

@@ -73,12 +73,12 @@ func (p *Pod) adoptIdle(c *container) {
 }
 
 // fundIdle takes back the guesses that would count room twice, because a sibling
-// has yet to give it up. Those containers wait for their allocated size.
+// has yet to give it up. Those containers get their request once it has.
 func (p *Pod) fundIdle() {
 	for _, r := range sizes.Resources {
 		for _, c := range slices.Backward(p.sized()) {
 			if c.live == nil && c.unstarted() == nil && p.ceiling(r).Request.Value() > p.account.held[r] {
-				c.size[r].Request, c.unfunded = sizes.Amount{}, true
+				c.size[r].Request = sizes.Amount{}
 			}
 		}
 	}

@@ -29,7 +29,6 @@ type container struct {
 	// size is what the next run would start at.
 	size      sizes.Size
 	short     bool // it is to start at that size, which is not its allocation
-	unfunded  bool // that size is a guess, which the pod's hold does not cover
 	attempted bool // a start at that size may have taken effect
 
 	image   image

@@ -33,6 +33,7 @@ func (p *Pod) auditGroups() {
 			step.IDs = append(step.IDs, g.id)
 		}
 	}
+	p.retryOverridden()
 	p.audit.due = p.now.Add(auditPeriod)
 	p.reached(p.audit.due)
 	if len(step.IDs) > 0 {

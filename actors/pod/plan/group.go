@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"github.com/resizelet/resizelet/actors/sizes"
 )
@@ -15,6 +16,8 @@ type group struct {
 	// blind is set from when a resource is suspect until a write has settled it.
 	blind  [len(sizes.Resources)]bool
 	shrink shrink
+	// startedAt is when the container was first seen to have passed its startup probe.
+	startedAt time.Time
 
 	// yardstick is what was read back after the last write. Drift is measured
 	// against it, since the runtime and systemd round values in their own ways.
@@ -129,12 +132,17 @@ func (p *Pod) ceiling(r sizes.Resource) sizes.Pair {
 // inForce is the size that a running container is known to have.
 func (p *Pod) inForce(c *container) sizes.Size {
 	l := c.live
-	if !l.direct {
-		return l.runtime
+	size := l.runtime
+	if l.direct {
+		size = l.kernel
+		if p.config.Kernel.Unified { // there the weight is the runtime's to write
+			size[sizes.CPU].Request = l.runtime[sizes.CPU].Request
+		}
 	}
-	size := l.kernel
-	if p.config.Kernel.Unified { // there the weight is the runtime's to write
-		size[sizes.CPU].Request = l.runtime[sizes.CPU].Request
+	for _, r := range sizes.Resources {
+		if has, ok := p.overridden(c, r); ok {
+			size[r] = has
+		}
 	}
 	return size
 }

@@ -16,6 +16,8 @@ type Outcome struct {
 	Sandboxes []Sandbox
 	// Readings has the cgroups that were read, by ID; the pod's under "".
 	Readings map[string]sizes.Reading
+	// Unreclaimed is the part of a Failure's Usage that a reclaim was expected to free.
+	Unreclaimed int64
 
 	ImageRef     string    // from Pull
 	VolumesReady bool      // from SyncVolumes
@@ -27,7 +29,7 @@ type Failure struct {
 	Class   Class
 	Reason  string // as a waiting container or a refused pod shows it, if any does
 	Message string
-	Usage   int64 // with InUse, the bytes that cannot be reclaimed
+	Usage   int64 // with InUse, the bytes that cannot be reclaimed; 0 if nobody can say
 }
 
 // Class says what a Failure leaves behind.

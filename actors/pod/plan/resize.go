@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/roster"
 	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -40,7 +41,7 @@ type resize struct {
 	since  time.Time      // when this daemon began to work on active
 
 	heldSince  time.Time
-	holds      []Hold
+	holds      []roster.Hold
 	heldTold   bool
 	pauseTold  bool
 	fault      string   // why active is not getting anywhere, once that is worth saying
@@ -193,17 +194,21 @@ func (p *Pod) followResize() {
 func (p *Pod) findFault() string {
 	z := &p.resize
 	z.holds = p.holds()
-	var held, faults []string
+	var faults []string
 	for _, h := range z.holds {
-		held = append(held, h.String())
+		patience := p.node.ShrinkPatience
+		if h.Cause == roster.OverLimit {
+			patience = 0
+		}
+		faults = append(faults, p.heldFault(holdMessage(h), patience)...)
 	}
 	if f := p.failure(VolumeSizes{}.Lane()); f != nil && f.Class == InUse {
-		held = append(held, f.Message)
+		faults = append(faults, p.heldFault(f.Message, 0)...)
 	} else if f := p.lastingFailure(VolumeSizes{}.Lane()); f != "" {
 		faults = append(faults, f)
 	}
-	if len(held) > 0 {
-		faults = append(p.heldFaults(held), faults...)
+	if z.active != nil { // a new pod has no resize condition
+		faults = append(faults, p.overrideFaults()...)
 	}
 	for _, g := range p.groups() {
 		for _, lane := range g.lanes() {
@@ -222,8 +227,9 @@ func (p *Pod) findFault() string {
 	return strings.Join(faults, "; ")
 }
 
-// heldFaults returns the held shrinks once the pod's patience with them is over.
-func (p *Pod) heldFaults(held []string) []string {
+// heldFault returns the message of a held shrink once the patience with it, or the
+// pod's own, is over. Until then it is only an event.
+func (p *Pod) heldFault(message string, patience time.Duration) []string {
 	z := &p.resize
 	if z.heldSince.IsZero() || z.heldSince.After(p.now) {
 		z.heldSince = p.now
@@ -233,12 +239,12 @@ func (p *Pod) heldFaults(held []string) []string {
 		z.active.Held = true
 		p.tell(record.WasHeld, z.active)
 	}
-	if p.reached(z.heldSince.Add(p.annotatedDuration(PatienceAnnotation, 0))) {
-		return held
+	if p.reached(z.heldSince.Add(p.annotatedDuration(PatienceAnnotation, patience))) {
+		return []string{message}
 	}
 	if !z.heldTold {
 		z.heldTold = true
-		p.event(v1.EventTypeWarning, ReasonHeld, resizeMessage("held", p.spec, z.active.Generation, strings.Join(held, "; ")), nil)
+		p.event(v1.EventTypeWarning, ReasonHeld, resizeMessage("held", p.spec, z.active.Generation, message), nil)
 	}
 	return nil
 }

@@ -20,7 +20,8 @@ type Write struct {
 }
 
 // Update gives a container's whole size to the runtime, which writes all of it.
-// It takes the same care over a memory limit as Write, and reads the group.
+// It would kill to meet a lower memory limit, so that is written first, as by Write.
+// It reads the group.
 type Update struct {
 	Container, ID string
 	Size, Was     sizes.Size
@@ -28,12 +29,26 @@ type Update struct {
 	weight        sizes.Amount // the run's before the call
 }
 
-// Watch fails with InUse as soon as a cgroup could not live under Limit, and
+// Watch fails with InUse as soon as usage leaves no headroom under Limit, and
 // succeeds if that has not happened For so long, or longer while usage closes in.
 type Watch struct {
 	ID    string
 	Limit int64
 	For   time.Duration
+	// Vouches is false for the single sample that is taken while a shrink is held.
+	Vouches bool
+	// Probes must each run once during the watch.
+	Probes []ExecProbe
+	// TrustPeak lets it succeed at once if usage has never been as high.
+	TrustPeak bool
+	// Unreclaimed bytes of page cache count as in use.
+	Unreclaimed int64
+}
+
+// ExecProbe is a probe that runs inside a container, and so in its memory.
+type ExecProbe struct {
+	ID   string
+	Kind string // Startup, Liveness or Readiness
 }
 
 // Audit reads the cgroups with these IDs, the empty one being the pod's.

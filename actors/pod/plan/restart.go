@@ -152,7 +152,7 @@ func (p *Pod) decideRestarts() {
 	}
 }
 
-// fitsOnceRestarted reports whether the container's new size needs nothing from
+// fitsOnceRestarted reports whether the container's new size needs no room from
 // a sibling that is shrinking in place. If it does, it is better left running.
 func (p *Pod) fitsOnceRestarted(c *container) bool {
 	for _, r := range sizes.Resources {
@@ -162,7 +162,7 @@ func (p *Pod) fitsOnceRestarted(c *container) bool {
 			}
 			return p.containers[i].target[r]
 		})
-		if !covers(p.group.kernel[r].Max(p.group.target[r]), mixture, c.ceiling(r), c.target[r]) {
+		if !hasRoom(p.group.kernel[r].Max(p.group.target[r]), mixture, c.ceiling(r), c.target[r]) {
 			return false
 		}
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"time"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
@@ -47,7 +48,7 @@ func (p *Pod) unsaved() bool {
 	if !p.saved.HeldSince.Equal(p.resize.heldSince) || p.saved.Ending == nil && p.end.decided != nil || !sameHistory(p.saved.History, p.resize.history) {
 		return true
 	}
-	if p.saved.OOMKills != p.oom.kills {
+	if p.saved.OOMKills != p.oom.kills || !maps.Equal(p.saved.Bursts, p.bursts()) {
 		return true
 	}
 	for _, c := range p.sized() {
@@ -97,7 +98,7 @@ func (p *Pod) postStartSaved(c *container) bool {
 func (p *Pod) progress() record.Progress {
 	progress := record.Progress{
 		Containers: map[string]record.Container{}, PostStart: map[string]uint32{},
-		OOMKills: p.oom.kills, Ending: p.end.decided, History: p.resize.history,
+		Bursts: p.bursts(), OOMKills: p.oom.kills, Ending: p.end.decided, History: p.resize.history,
 	}
 	if !p.resize.heldSince.IsZero() {
 		progress.HeldSince = p.resize.heldSince.In(time.UTC)

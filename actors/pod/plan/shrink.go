@@ -15,30 +15,28 @@ import (
 const (
 	// WatchAnnotation replaces the node's watch before a shrink.
 	WatchAnnotation = "resizelet.io/shrink-watch"
-	// PatienceAnnotation is how long a held shrink shows no Error.
+	// PatienceAnnotation is how long a held shrink shows no Error, whatever holds it.
 	PatienceAnnotation = "resizelet.io/shrink-patience"
 )
 
 const (
-	// holdRetry is the pause before a held shrink is watched again.
-	holdRetry = 500 * time.Millisecond
 	// calmLasts is how long a watch that saw no peak vouches for a write.
-	calmLasts = 3 * time.Second
-	// A held shrink's usage is published anew at most this often, and only once
-	// it has moved by more than a twentieth.
-	usageRefresh = 10 * time.Second
+	calmLasts    = 3 * time.Second
 	longestWatch = 24 * time.Hour
+
+	// Each burst that a shrink has seen makes its watch last burstWatches times
+	// the usual length, up to longestQuiet in all.
+	burstWatches = 12
+	longestQuiet = 30 * time.Minute
 )
 
 // shrink is the lowering of one cgroup's memory limit.
 type shrink struct {
 	limit     int64 // 0 if none is wanted
-	unproven  bool  // usage has been above the limit, so it takes a watch
+	unproven  bool  // usage may have been above the limit, so it takes a watch
 	calmUntil time.Time
 	watchAt   time.Time
-
-	usage   int64 // what holds it back; 0 if nothing has
-	usageAt time.Time
+	hold
 }
 
 // guardShrink returns as much of a move as may be written now, and whether a
@@ -54,11 +52,18 @@ func (p *Pod) guardShrink(g *group, next, target sizes.Pair) (_ sizes.Pair, calm
 			p.cancel(w.Lane()) // it may be reclaiming towards a limit that nobody wants
 		}
 		p.cancel(Watch{ID: g.id}.Lane())
-		*s = shrink{limit: wanted}
+		p.aimShrink(g, wanted)
+	}
+	if w, ok := p.inFlight(Watch{ID: g.id}.Lane()).(Watch); ok {
+		probes, _ := p.execProbes(g)
+		if slices.ContainsFunc(w.Probes, func(awaited ExecProbe) bool { return !slices.Contains(probes, awaited) }) {
+			p.cancel(w.Lane()) // it waits for a probe that will not run again
+		}
 	}
 	if next.Bound() >= at.Bound() {
 		return next, false
 	}
+	s.unproven = s.unproven || p.shrinkWatch() > 0 && !p.peakCoversProbes(g)
 	if calm = p.now.Before(s.calmUntil); calm || !s.unproven {
 		return next, calm || p.shrinkWatch() == 0
 	}
@@ -69,10 +74,82 @@ func (p *Pod) guardShrink(g *group, next, target sizes.Pair) (_ sizes.Pair, calm
 	return at.Max(next), false
 }
 
-func (p *Pod) watch(g *group) {
-	if !p.busy(Watch{ID: g.id}.Lane()) && p.reached(g.shrink.watchAt) {
-		p.try(Watch{g.id, g.shrink.limit, p.shrinkWatch()})
+// aimShrink begins a shrink to another limit, or with 0 ends it. Bursts outlast
+// both a new patch and the daemon. A watch ends as a burst begins and never sees
+// its top, so a limit above all that was seen still counts one.
+func (p *Pod) aimShrink(g *group, limit int64) {
+	was := g.shrink
+	g.shrink = shrink{limit: limit}
+	switch s := &g.shrink; {
+	case limit == 0:
+	case was.limit == 0:
+		s.bursts = min(max(p.saved.Bursts[g.id], 0), mostBursts)
+	case limit > max(was.highest, was.limit):
+		s.bursts = min(was.bursts, 1)
+	default:
+		s.bursts, s.highest = was.bursts, was.highest
 	}
+}
+
+// watch takes one sample while usage is not known to fit, and watches once it is.
+func (p *Pod) watch(g *group) {
+	s := &g.shrink
+	step := Watch{ID: g.id, Limit: s.limit}
+	if p.busy(step.Lane()) || !p.reached(s.watchAt) {
+		return
+	}
+	reclaimAgain := s.unreclaimed > 0 && !p.now.Before(s.reclaimAt)
+	if !reclaimAgain {
+		step.Unreclaimed = s.unreclaimed
+	}
+	if step.Vouches = s.level == fits || reclaimAgain; step.Vouches && p.shrinkWatch() > 0 {
+		step.For, step.TrustPeak = p.quietTime(s), p.peakCoversProbes(g)
+		step.Probes, _ = p.execProbes(g)
+	}
+	p.try(step)
+}
+
+// quietTime is for how long usage must fit before the limit is written.
+func (p *Pod) quietTime(s *shrink) time.Duration {
+	watch := p.shrinkWatch()
+	if s.bursts == 0 {
+		return watch
+	}
+	first := burstWatches * watch
+	return min(time.Duration(s.bursts)*first, max(first, longestQuiet))
+}
+
+// execProbes lists the probes that run in the cgroup, and reports whether each
+// has had the time to run once.
+func (p *Pod) execProbes(g *group) (probes []ExecProbe, ran bool) {
+	ran = true
+	for _, c := range p.sized() {
+		l := c.live
+		if l == nil || g.id != "" && g.id != l.id {
+			continue
+		}
+		for i, probe := range []*v1.Probe{c.spec.StartupProbe, c.spec.LivenessProbe, c.spec.ReadinessProbe} {
+			if probe == nil || probe.Exec == nil || i == 0 && l.started {
+				continue
+			}
+			probes = append(probes, ExecProbe{l.id, [...]string{"Startup", "Liveness", "Readiness"}[i]})
+			first := c.newest().Started.Add(seconds(int64(probe.InitialDelaySeconds)))
+			if c.spec.StartupProbe != nil && first.Before(l.startedAt) {
+				first = l.startedAt
+			}
+			// Twice the period, since a probe may be late.
+			ran = ran && l.started && p.now.Sub(first) > seconds(2*int64(probe.PeriodSeconds)+int64(probe.TimeoutSeconds))
+		}
+	}
+	return probes, ran
+}
+
+// peakCoversProbes reports whether the cgroup's recorded peak takes in a run of
+// each exec probe. A container's own limit bounds its probes, so the pod's cgroup
+// has to care only if they share its limit.
+func (p *Pod) peakCoversProbes(g *group) bool {
+	_, ran := p.execProbes(g)
+	return ran || g.id == "" && !p.allocated.Level[sizes.Memory].Limit.Present()
 }
 
 // watchAfresh ends the watches under way, whose length is no longer the one wanted.
@@ -97,12 +174,14 @@ func (s Watch) done(p *Pod, o Outcome) {
 	g := p.groupOf(s.ID)
 	switch {
 	case g == nil || g.shrink.limit != s.Limit:
-	case o.Failure == nil:
+	case o.Failure == nil && s.Vouches:
 		g.shrink.calmUntil = p.now.Add(calmLasts)
+	case o.Failure == nil:
+		g.shrink.sawFit()
 	case o.is(InUse):
-		p.hold(g, o.Failure.Usage)
+		p.holdShrink(g, o)
 	case o.is(Gone):
-		g.shrink.unproven = false // the write will find out what has become of it
+		g.shrink.unproven, g.shrink.calmUntil = false, time.Time{} // the write will find out what has become of it
 	}
 }
 
@@ -116,56 +195,14 @@ func (p *Pod) shrinkRefused(g *group, limit int64, o Outcome) {
 	}
 	g.assume(sizes.Memory, at, clean)
 	if g.shrink.limit != limit {
-		g.shrink = shrink{limit: limit}
+		p.aimShrink(g, limit)
 	}
 	g.shrink.unproven, g.shrink.calmUntil = true, time.Time{}
 	if o.is(InUse) {
-		p.hold(g, o.Failure.Usage)
+		p.holdShrink(g, o)
+	} else {
+		g.shrink.sawFit()
 	}
-}
-
-func (p *Pod) hold(g *group, usage int64) {
-	s := &g.shrink
-	s.watchAt, s.calmUntil = p.now.Add(holdRetry), time.Time{}
-	if s.usage == 0 || max(usage-s.usage, s.usage-usage) > s.usage/20 && p.now.Sub(s.usageAt) >= usageRefresh {
-		s.usage, s.usageAt = usage, p.now
-	}
-}
-
-// Hold is a memory shrink that usage holds back.
-type Hold struct {
-	Container    string // empty for the pod's own cgroup
-	Limit, Usage int64
-}
-
-func (h Hold) String() string {
-	subject := "pod"
-	if h.Container != "" {
-		subject = fmt.Sprintf("container %q", h.Container)
-	}
-	return fmt.Sprintf("%s memory limit (%d) below current usage (%d)", subject, h.Limit, h.Usage)
-}
-
-// holds lists the held shrinks. The pod's own counts only once its containers
-// are out of the way, since until then its usage is theirs.
-func (p *Pod) holds() (holds []Hold) {
-	shrinking := false
-	for _, c := range p.sized() {
-		if l := c.live; l != nil && l.shrink.limit != 0 {
-			shrinking = true
-			if l.shrink.usage > 0 {
-				holds = append(holds, Hold{c.spec.Name, l.shrink.limit, l.shrink.usage})
-			}
-		}
-	}
-	s := &p.group.shrink
-	if shrinking {
-		s.usage = 0
-	}
-	if s.usage > 0 && p.group.made {
-		holds = append(holds, Hold{Limit: s.limit, Usage: s.usage})
-	}
-	return holds
 }
 
 func (p *Pod) shrinkWatch() time.Duration {

@@ -19,7 +19,7 @@ func (p *Pod) sizing() roster.Sizing {
 	}
 	s := roster.Sizing{
 		State: p.sizingState(), Desired: desired.Total(), Unsupported: p.desired.Unsupported,
-		Waiting: clone(z.asked), Active: clone(z.active), Fault: z.fault, History: z.history,
+		Waiting: clone(z.asked), Active: clone(z.active), Holds: z.holds, Fault: z.fault, History: z.history,
 		Containers: make([]roster.ContainerSizes, len(p.sized())),
 	}
 	admitted := p.account.grant != nil && !p.end.stopped
@@ -38,9 +38,6 @@ func (p *Pod) sizing() roster.Sizing {
 	}
 	if p.account.answer.Verdict != ledger.Granted {
 		s.Answer = p.account.answer.Message
-	}
-	for _, h := range z.holds {
-		s.Holds = append(s.Holds, roster.Hold(h))
 	}
 	if z.active != nil {
 		s.Tasks = p.tasks()

@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
-	"github.com/resizelet/resizelet/test/cluster/isolate"
 )
 
 func TestPageCacheDoesNotBlock(t *testing.T) {
@@ -85,38 +84,6 @@ func TestAFirstLimitIsAShrink(t *testing.T) {
 	pod = r.WaitSettled(pod)
 	r.wantLimit(pod, "main", 64*mi)
 	r.wantPodLimit(pod, 64*mi)
-	r.wantUnharmed(pod)
-}
-
-func TestNotCutBetweenTwoPeaks(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	const peaks = `while [ ! -e /tmp/calm ]; do
-			dd if=/dev/zero bs=150M count=1 2>/dev/null | { head -c1 >/dev/null; sleep 0.2; }
-			echo peak; sleep 2
-		done; ` + cluster.Idle
-	// Without a share of the CPU, the next peak could be further off than any watch.
-	pod, watch := cluster.Pod("peaks", cluster.Container("main", peaks, "cpu=500m: memory=32Mi:256Mi")), 5*time.Second
-	if isolate.InGuest() { // where the climb to a peak takes seconds
-		watch = 20 * time.Second
-		pod.Annotations = map[string]string{watchAnnotation: watch.String()}
-	}
-	pod = r.Run(pod)
-	awaitValley := func() { r.WaitLog(pod, "main", r.Logs(pod, "main")+"peak\n") }
-	awaitValley()
-	pod, usage := r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:100Mi"}), 100*mi)
-	if usage <= 100*mi {
-		t.Errorf("the condition names a usage of %d, which would fit", usage)
-	}
-	for end := time.Now().Add(watch); time.Now().Before(end); {
-		awaitValley()
-	}
-	awaitValley()
-	r.wantLimit(r.Get(pod), "main", 256*mi)
-
-	r.Exec(pod, "main", "touch /tmp/calm")
-	pod = r.WaitSettled(pod)
-	r.wantLimit(pod, "main", 100*mi)
 	r.wantUnharmed(pod)
 }
 

@@ -2,6 +2,7 @@ package shrink_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -106,5 +107,37 @@ func TestOOMScoreFollowsTheRequest(t *testing.T) {
 		if got := r.Exec(pod, "main", "echo $(for pid in 1 $(cat /tmp/child /tmp/own); do cat /proc/$pid/oom_score_adj; done)"); got != want {
 			t.Errorf("the main process, its child and one with a score of its own have %s, want %s", got, want)
 		}
+	}
+}
+
+func TestAStarvedSiblingGetsItsLimitBesideAHeldShrink(t *testing.T) {
+	t.Parallel()
+	// In the second, the sibling's request has to wait for room.
+	for name, size := range map[string]string{"limits": "memory=16Mi:%s", "guaranteed": "cpu=500m memory=%s"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			pod := idlePod(name, fmt.Sprintf(size, "1Gi"))
+			const hungry = "dd if=/dev/zero of=/dev/null bs=64M count=1 || exit 1; echo fed; " + cluster.Idle
+			pod.Spec.Containers = append(pod.Spec.Containers, cluster.Container("other", hungry, fmt.Sprintf(size, "32Mi")))
+			pod = r.Wait(r.Create(pod), "the sibling to run out of memory", func(p *v1.Pod) bool {
+				return cluster.Status(p, "main").Ready && cluster.Status(p, "other").RestartCount > 0
+			})
+			free := r.hold(pod, "main", 100*mi)
+			pod, _ = r.held(r.Resize(pod, cluster.Sizes{"main": fmt.Sprintf(size, "64Mi"), "other": fmt.Sprintf(size, "128Mi")}), 64*mi)
+			r.Eventually("the sibling to run", func() error {
+				if logs, _ := r.TryKubectl("logs", pod.Name, "other"); !strings.Contains(logs, "fed") {
+					return fmt.Errorf("its log is %q", logs)
+				}
+				return nil
+			})
+			pod = r.Wait(pod, "the sibling to be ready", func(p *v1.Pod) bool { return cluster.Status(p, "other").Ready })
+			r.wantLimit(pod, "other", 128*mi)
+			r.wantLimit(pod, "main", 1024*mi)
+			r.wantPodLimit(pod, 1152*mi)
+
+			free()
+			r.wantPodLimit(r.WaitSettled(pod), 192*mi)
+		})
 	}
 }

@@ -1,0 +1,58 @@
+package cgroup
+
+import (
+	"errors"
+	"path"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+// subgroup finds the child named "container" in which crun keeps a container's
+// processes. Depending on its version it puts limits on the child, the scope or
+// both, and the lower one counts.
+func (g Group) subgroup() (Group, bool) {
+	sub := Group{tree: g.tree, path: path.Join(g.path, "container"), level: subgroupLevel}
+	return sub, g.level == containerLevel && sub.has(sub.limitFile()) && sub.has(sub.pick("cpu.cfs_quota_us", "cpu.max"))
+}
+
+// Read returns the values in force for the group's processes, or ErrGone.
+func (g Group) Read() (Reading, error) {
+	r, err := g.readOwn()
+	sub, ok := g.subgroup()
+	if err != nil || !ok {
+		return r, err
+	}
+	inner, err := sub.readOwn()
+	if errors.Is(err, ErrGone) {
+		return r, nil
+	} else if err != nil {
+		return Reading{}, err
+	}
+	if below(inner.Memory, r.Memory) {
+		r.Memory = inner.Memory
+	}
+	if inner.bandwidth().below(r.bandwidth()) {
+		r.Quota, r.Period = inner.Quota, inner.Period
+	}
+	return r, nil
+}
+
+// limiting returns the groups that hold one of g's limits, outermost first. A
+// limit goes only where the runtime keeps it, or the runtime could not raise it.
+func (g Group) limiting(limit func(Reading) int64) ([]Group, error) {
+	sub, ok := g.subgroup()
+	if !ok {
+		return []Group{g}, nil
+	}
+	outer, outerErr := g.readOwn()
+	inner, innerErr := sub.readOwn()
+	switch err := errors.Join(outerErr, innerErr); {
+	case err != nil:
+		return nil, err
+	case limit(outer) == units.None:
+		return []Group{sub}, nil
+	case limit(inner) == units.None:
+		return []Group{g}, nil
+	}
+	return []Group{g, sub}, nil
+}
