@@ -5,6 +5,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
@@ -20,6 +21,7 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/store/checkpoint"
 )
 
 // patience bounds each question to the runtime or the apiserver.
@@ -111,11 +113,14 @@ func (c *checker) cgroups() {
 }
 
 func (c *checker) checkpoints() {
-	if err := handover.Inspect(c.cfg.Layout.Root); err != nil {
+	switch err := handover.Inspect(c.cfg.Layout.Root); {
+	case errors.Is(err, checkpoint.ErrUnknown):
 		c.add(Force, "checkpoints", "%v\nsizes would come from the pods' status, and the node must be drained before it is handed back", err)
-		return
+	case err != nil:
+		c.add(Force, "checkpoints", "%v\nsizes would come from resizelet's store or the pods' status", err)
+	default:
+		c.add(OK, "checkpoints", "they can be read, and kept current for the way back")
 	}
-	c.add(OK, "checkpoints", "they can be read, and kept current for the way back")
 }
 
 // node returns a client and the Node, if the apiserver has it.
