@@ -4,6 +4,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/watch/static"
 )
 
@@ -45,4 +46,24 @@ func (r *Router) mirrorGone(key staticKey, mirror *v1.Pod) {
 func (r *Router) hasStaticRoute(key staticKey) bool {
 	route := r.routes[key.uid]
 	return route != nil && static.IsStatic(route.desired.Pod) && staticKeyOf(route.desired.Pod) == key
+}
+
+// updateMirrors has mirror pods follow the actors rather than the files, so that a
+// static pod stays in the API until it has stopped.
+func (r *Router) updateMirrors() {
+	if r.static == nil {
+		return
+	}
+	var pods static.Pods
+	for uid, route := range r.routes {
+		switch d := route.desired; {
+		case !static.IsStatic(d.Pod):
+		case d.Source != plan.Removed:
+			pods.Active = append(pods.Active, d.Pod)
+		case r.static[uid] == nil:
+			// Not if the same file is back: its new pod would take the old one's status for its own.
+			pods.Terminating = append(pods.Terminating, d.Pod)
+		}
+	}
+	r.opts.Mirrors.SetStatic(pods)
 }

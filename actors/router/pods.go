@@ -111,6 +111,7 @@ func (r *Router) SetStatic(pods []*v1.Pod) {
 			}
 		}
 		r.routeStatic()
+		r.updateMirrors()
 		if first {
 			r.checkSynced()
 		}

@@ -49,6 +49,7 @@ type Status interface {
 
 // Mirrors keeps the mirror pods of static pods.
 type Mirrors interface {
+	SetStatic(static.Pods)
 	Seen(*v1.Pod)
 	Gone(types.UID)
 }
@@ -180,6 +181,7 @@ func (r *Router) retire(uid types.UID) {
 	}
 	if static.IsStatic(r.routes[uid].desired.Pod) {
 		r.opts.Status.Seen(uid, nil)
+		defer r.updateMirrors()
 	}
 	delete(r.routes, uid)
 	r.opts.Pods.Roster.Remove(uid)

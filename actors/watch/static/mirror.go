@@ -34,7 +34,7 @@ type MirrorOptions struct {
 // methods but Run blocks.
 type Mirrors struct {
 	opts    MirrorOptions
-	static  *mailbox.Latest[[]*v1.Pod]
+	static  *mailbox.Latest[Pods]
 	node    *mailbox.Latest[types.UID]
 	mirrors *mailbox.Keyed[types.UID, *v1.Pod] // nil: gone
 }
@@ -44,14 +44,20 @@ type Mirrors struct {
 func NewMirrors(opts MirrorOptions) *Mirrors {
 	return &Mirrors{
 		opts:    opts,
-		static:  mailbox.NewLatest[[]*v1.Pod](),
+		static:  mailbox.NewLatest[Pods](),
 		node:    mailbox.NewLatest[types.UID](),
 		mirrors: mailbox.NewKeyed[types.UID, *v1.Pod](),
 	}
 }
 
+// Pods are the static pods that the node has.
+type Pods struct {
+	// Active ones are given a mirror pod. Terminating ones only keep theirs.
+	Active, Terminating []*v1.Pod
+}
+
 // SetStatic says which static pods there are.
-func (m *Mirrors) SetStatic(pods []*v1.Pod) { m.static.Put(pods) }
+func (m *Mirrors) SetStatic(pods Pods) { m.static.Put(pods) }
 
 // SetNode gives the UID of the Node, which owns the mirror pods. It is empty
 // while the Node is not registered.
@@ -76,7 +82,7 @@ type retry struct {
 
 // Run keeps the mirror pods until ctx ends.
 func (m *Mirrors) Run(ctx context.Context) {
-	var static []*v1.Pod
+	var static Pods
 	select {
 	case <-ctx.Done():
 		return
@@ -110,7 +116,7 @@ func (m *Mirrors) Run(ctx context.Context) {
 
 // plan removes the mirror pods that show no present static pod, and creates a
 // missing one once its name is free.
-func plan(static []*v1.Pod, mirrors map[types.UID]*v1.Pod, node types.UID) []step {
+func plan(static Pods, mirrors map[types.UID]*v1.Pod, node types.UID) []step {
 	if node == "" {
 		return nil
 	}
@@ -119,13 +125,14 @@ func plan(static []*v1.Pod, mirrors map[types.UID]*v1.Pod, node types.UID) []ste
 	for _, mirror := range mirrors {
 		taken[nameOf(mirror)] = true
 		shown, _ := MirrorOf(mirror)
-		wanted := slices.ContainsFunc(static, func(pod *v1.Pod) bool { return pod.UID == shown && nameOf(pod) == nameOf(mirror) })
+		shows := func(pod *v1.Pod) bool { return pod.UID == shown && nameOf(pod) == nameOf(mirror) }
+		wanted := slices.ContainsFunc(static.Active, shows) || slices.ContainsFunc(static.Terminating, shows)
 		owner := metav1.GetControllerOfNoCopy(mirror)
 		if !wanted || mirror.DeletionTimestamp != nil || owner != nil && owner.UID != node {
 			steps = append(steps, step{pod: mirror, remove: true})
 		}
 	}
-	for _, pod := range static {
+	for _, pod := range static.Active {
 		if !taken[nameOf(pod)] {
 			steps = append(steps, step{pod: pod})
 		}

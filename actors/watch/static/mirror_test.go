@@ -28,12 +28,15 @@ func TestPlan(t *testing.T) {
 	} {
 		mirror := mirrorFor(pod, "lab", "node")
 		c.change(mirror)
-		steps := plan([]*v1.Pod{pod}, map[types.UID]*v1.Pod{"m": mirror}, "node")
+		steps := plan(Pods{Active: []*v1.Pod{pod}}, map[types.UID]*v1.Pod{"m": mirror}, "node")
 		if c.remove && (len(steps) != 1 || steps[0] != step{pod: mirror, remove: true}) || !c.remove && len(steps) > 0 {
 			t.Errorf("a mirror pod that is %s: %+v", name, steps)
 		}
 	}
-	equal(t, "steps with no Node", len(plan([]*v1.Pod{pod}, nil, "")), 0)
+	terminating := Pods{Terminating: []*v1.Pod{pod}}
+	equal(t, "steps for a terminating pod", len(plan(terminating, map[types.UID]*v1.Pod{"m": mirrorFor(pod, "lab", "node")}, "node")), 0)
+	equal(t, "steps for one that has no mirror pod", len(plan(terminating, nil, "node")), 0)
+	equal(t, "steps with no Node", len(plan(Pods{Active: []*v1.Pod{pod}}, nil, "")), 0)
 }
 
 // refusingAPI reports each creation, and fails it.
@@ -54,7 +57,7 @@ func TestMirrorsTryUntilTheWatchShowsOne(t *testing.T) {
 		api := refusingAPI{tried: make(chan *v1.Pod, 100)}
 		m := NewMirrors(MirrorOptions{Pods: api, NodeName: "lab", Log: slog.New(slog.DiscardHandler)})
 		go m.Run(t.Context())
-		m.SetStatic([]*v1.Pod{parse(t, web, "lab")})
+		m.SetStatic(Pods{Active: []*v1.Pod{parse(t, web, "lab")}})
 		m.SetNode("node")
 		time.Sleep(70 * time.Second)
 		equal(t, "tries", len(api.tried), 7) // at 0, 1, 3, 7, 15, 31 and 61 s

@@ -77,3 +77,30 @@ func TestPodCannotCallItselfStaticLater(t *testing.T) {
 		}
 	}
 }
+
+func TestMirrorPodStaysUntilItsPodHasStopped(t *testing.T) {
+	t.Parallel()
+	e := cluster.New(t)
+	m, later := newManifest(t, e), newManifest(t, cluster.New(t))
+	// slow stops only once it is released.
+	slow := func(name string) {
+		m.write(fmt.Sprintf("trap 'echo stopping; until test -e /data/%s; do sleep 0.1; done; exit 0' TERM; echo up; sleep 2147483647 & wait", name),
+			func(spec *v1.PodSpec) { spec.TerminationGracePeriodSeconds = new(int64(600)) })
+	}
+	var mirror, marker v1.Pod
+	stays := func(name string, change func()) {
+		mirror = *m.awaitMirror(mirror.UID)
+		release := func() { e.Must(os.WriteFile(filepath.Join(m.data, name), nil, 0o600)) }
+		defer release()
+		e.WaitLog(shown(&mirror), "main", "up")
+		change()
+		e.WaitLog(shown(&mirror), "main", "stopping")
+		later.write(cluster.Idle + " # " + name) // once this shows, the node has dealt with the change before it
+		marker = *later.awaitMirror(marker.UID)
+		equal(t, "the mirror pod after "+name, e.Get(&mirror).UID, mirror.UID)
+	}
+	slow("edit")
+	stays("edit", func() { slow("removal") })
+	stays("removal", func() { e.Must(os.Remove(m.path)) })
+	e.WaitGone(&mirror)
+}
