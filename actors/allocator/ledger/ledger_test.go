@@ -215,6 +215,8 @@ func TestATerminatingPodGetsNoMore(t *testing.T) {
 	d.reach("a", ledger.Leaving)
 	d.ask("a", 200)
 	d.expect("a", ledger.Deferred, 100)
+	d.ask("a", 2000)
+	d.expect("a", ledger.Infeasible, 100)
 }
 
 func TestANewPodWaitsOnlyForRoomThatIsOnItsWay(t *testing.T) {

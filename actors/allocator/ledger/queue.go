@@ -128,10 +128,6 @@ func (l *Ledger) Judge(now time.Time) (again time.Time) {
 }
 
 func (l *Ledger) judgeResize(e *entry) {
-	if e.claim.Stage == Leaving {
-		l.postpone(e, Deferred, func() string { return "The pod is terminating, so it is granted no more than it has" })
-		return
-	}
 	for _, r := range []sizes.Resource{sizes.Memory, sizes.CPU} {
 		if e.want[r] > e.hold[r] && e.want[r] > l.room[r] {
 			l.postpone(e, Infeasible, func() string {
@@ -139,6 +135,10 @@ func (l *Ledger) judgeResize(e *entry) {
 			})
 			return
 		}
+	}
+	if e.claim.Stage == Leaving {
+		l.postpone(e, Deferred, func() string { return "The pod is terminating, so it is granted no more than it has" })
+		return
 	}
 	lacks := l.lacks(e)
 	for _, r := range sizes.Resources {

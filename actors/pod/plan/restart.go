@@ -171,14 +171,14 @@ func (p *Pod) fitsOnceRestarted(c *container) bool {
 
 // replace stops a running container that is marked for a restart. The mark goes
 // to disk first, so that a daemon killed after the stop knows to start it.
-func (p *Pod) replace(c *container) {
+func (p *Pod) replace(c *container, turn bool) {
 	if c.live.halt == nil {
 		if !p.restartSaved(c) && !p.mayStopUnsaved(c) {
 			return
 		}
 		p.halt(c, p.graceOf(c))
 	}
-	p.stop(c, true)
+	p.stop(c, turn)
 }
 
 func (p *Pod) restartSaved(c *container) bool {

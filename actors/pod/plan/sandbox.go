@@ -42,7 +42,7 @@ func (p *Pod) run() {
 		case c.live == nil:
 			p.launch(c, s)
 		case c.restart != record.NoRestart:
-			p.replace(c)
+			p.replace(c, true)
 		case c.live.halt != nil:
 			p.stop(c, true)
 		case c.live.hook == hookDue:
@@ -61,7 +61,7 @@ func (p *Pod) renewSandbox() {
 		if c.restart == record.NoRestart && c.role != sizes.Ephemeral && p.restartPolicy(c) != v1.RestartPolicyNever {
 			c.restart = record.RestartToUpdate
 		}
-		p.replace(c)
+		p.replace(c, p.turnToStop(c))
 	}
 	if p.anyRunning() || p.anyBusy(startLane) || p.sight.doubt || !p.stopSandboxes() {
 		return

@@ -158,6 +158,10 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 		s.State, s.LastTerminationState = s.LastTerminationState, v1.ContainerState{}
 	}
 
+	if c.role == sizes.Ephemeral {
+		s.Started = nil // it has no probes to say so
+	}
+
 	s.Resources = c.spec.Resources.DeepCopy()
 	s.Resources.Claims = nil
 	if c.role != sizes.Ephemeral && p.account.grant != nil {

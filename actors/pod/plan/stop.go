@@ -116,9 +116,14 @@ func (p *Pod) stop(c *container, turn bool) {
 	}
 }
 
-// stopAll stops every container: sidecars last, in the reverse of their order.
+// turnToStop gives the order in which a whole pod stops: sidecars last, in the
+// reverse of their order.
+func (p *Pod) turnToStop(c *container) bool {
+	return c.role != sizes.Sidecar || !slices.ContainsFunc(p.sized()[c.index+1:], func(c *container) bool { return c.live != nil })
+}
+
 func (p *Pod) stopAll(grace time.Duration) {
-	for i, c := range p.containers {
+	for _, c := range p.containers {
 		if c.live == nil {
 			continue
 		}
@@ -126,7 +131,7 @@ func (p *Pod) stopAll(grace time.Duration) {
 			c.restart = record.NoRestart
 		}
 		p.halt(c, grace)
-		p.stop(c, c.role != sizes.Sidecar || !slices.ContainsFunc(p.sized()[i+1:], func(c *container) bool { return c.live != nil }))
+		p.stop(c, p.turnToStop(c))
 	}
 }
 

@@ -3,11 +3,14 @@ package lifecycle_test
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httputil"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -184,13 +187,21 @@ func TestAgentRestartsWithoutTheAPIServer(t *testing.T) {
 	s.awaitLine("probe hook", 1)
 	s.awaitLine("probe liveness", 2)
 
-	s.KillAPIServer()
+	var reachable atomic.Bool
+	proxy := s.ProxyAPI(func(next *httputil.ReverseProxy) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if !reachable.Load() {
+				panic(http.ErrAbortHandler)
+			}
+			next.ServeHTTP(w, r)
+		})
+	})
 	s.KillAgent()
 	probes := s.count("probe liveness")
-	s.LaunchAgent(cluster.Settings{})
+	s.LaunchAgent(cluster.Settings{Flags: []string{proxy}})
 	s.awaitLine("probe liveness", probes+2)
 	s.awaitLine("probe hook", 2)
-	s.StartAPIServer()
+	reachable.Store(true)
 
 	if got := cluster.Status(s.Get(starting), "hooked"); got.Ready {
 		t.Errorf("during its postStart hook the container has the status %s", &got)

@@ -37,7 +37,9 @@ func (s *scene) sandboxPID(pod *v1.Pod) int {
 func TestSandboxDies(t *testing.T) {
 	s := parallelScene(t)
 	pod := s.pod("lasting", v1.RestartPolicyAlways, container("main", "serve main"))
-	pod.Spec.InitContainers = []v1.Container{container("prepare", "note prepare")}
+	pod.Spec.InitContainers = []v1.Container{container("prepare", "note prepare"), sidecar("proxy", "serve proxy")}
+	pod.Spec.InitContainers[1].StartupProbe = patientProbe("test $(grep -c 'proxy up' /journal/lines) = $(grep -c prepare /journal/lines)")
+	pod.Spec.Containers[0].Lifecycle = &v1.Lifecycle{PreStop: hook("sleep 1")} // which a sidecar that does not wait overtakes
 	pod = s.Create(pod)
 	once := s.Run(s.pod("once", v1.RestartPolicyNever, container("main", "trap 'exit 5' TERM; touch /journal/trapped; sleep 2147483647 & wait")))
 	s.WaitReady(pod)
@@ -49,7 +51,7 @@ func TestSandboxDies(t *testing.T) {
 	s.waitRun(pod, "main", 1)
 	pod = s.WaitReady(pod)
 	s.awaitLine("main up", 2)
-	s.wantJournal("prepare", "main up", "main down", "prepare", "main up")
+	s.wantJournal("prepare", "proxy up", "main up", "main down", "proxy down", "prepare", "proxy up", "main up")
 	if got := s.Exec(pod, "main", "ip -o -4 addr show eth0"); !strings.Contains(got, " "+pod.Status.PodIP+"/") {
 		t.Errorf("the status has the address %s, and the pod has %s", pod.Status.PodIP, got)
 	}
