@@ -58,6 +58,7 @@ func (w *world) boot() {
 	d := &daemon{world: w, records: map[*pod]record.Pod{}, routes: map[*pod]*actor{}, outboxes: map[*pod]*writer{}, api: map[*pod]*v1.Pod{}}
 	w.daemon, d.allocator = d, newAllocator(d)
 	for _, p := range w.pods {
+		p.forgetUnstoredRequests()
 		rec := p.record
 		if rec.Spec == nil || rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Ending == nil) {
 			if rec != (record.Pod{}) {

@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -45,5 +46,21 @@ func (w *world) store(c record.Change) {
 	case record.DropAllocation:
 		p.record.Allocation = nil
 	case record.DropNothing:
+	}
+}
+
+// forgetUnstoredRequests runs as a daemon starts. Neither the kernel nor the runtime
+// has a memory request, so one that never reached the disk died with the last daemon.
+func (p *pod) forgetUnstoredRequests() {
+	if p.record.Allocation == nil || p.record.Progress == nil {
+		return
+	}
+	allocated := sizes.Stored(p.spec(), p.record.Allocation.Sizes)
+	for _, r := range p.live() {
+		has, stored := &r.group.size[sizes.Memory], p.record.Progress.Containers[r.Container]
+		actuated, granted := sizes.StoredSize(stored.Actuated)[sizes.Memory], allocated.Effective(r.index)[sizes.Memory]
+		if stored.ID == r.ID && has.Request.Value() > max(actuated.Request.Value(), granted.Request.Value()) {
+			has.Request = actuated.Max(granted).Request
+		}
 	}
 }
