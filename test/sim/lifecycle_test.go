@@ -37,6 +37,25 @@ func TestContainersThatRunOutOfMemoryTogether(t *testing.T) {
 	})
 }
 
+func TestBackOffAfterFailedProbes(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi probed")
+		for i, c := range []struct {
+			lives   time.Duration
+			backOff bool
+		}{{0, false}, {0, false}, {15 * time.Second, false}, {0, true}} {
+			s.pass(c.lives)
+			r := p.running(0)
+			r.sick, r.excuse = true, "its probe failed"
+			r.probe()
+			s.until("it runs again", func() bool { return p.running(0) != nil && p.running(0) != r })
+			waited := p.running(0).Started.Sub(r.Finished)
+			s.expect(waited > 5*time.Second == c.backOff, "after kill %d it waited %s", i+1, waited)
+			s.settle(converges)
+		}
+	})
+}
+
 func TestAStopOutlastsARuntimeThatHangs(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")

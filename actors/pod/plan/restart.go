@@ -44,7 +44,16 @@ func (p *Pod) noteExits() {
 			c.forgive()
 			continue
 		}
-		c.startAt = p.now.Add(p.backOff(c))
+		// After a failed probe the kubelet counts from the exit before, so a program
+		// that has lived longer than its back-off starts again at once.
+		switch before := c.back(1); {
+		case c.restart != record.RestartUnhealthy:
+			c.startAt = p.now.Add(p.backOff(c))
+		case before == nil:
+			continue
+		case p.now.Sub(before.Finished) < p.backOff(c):
+			c.startAt = p.now.Add(p.backOff(c))
+		}
 		c.crashes++
 	}
 }
@@ -109,10 +118,11 @@ func (p *Pod) over(c *container) bool {
 	return c.live == nil && c.newest() != nil && !p.runsAgain(c)
 }
 
-// outdated reports whether a running container was made from another image.
+// outdated reports whether a running container was made from another image. An
+// init container, which may be in the middle of a migration, is left to finish.
 func (c *container) outdated() bool {
 	hash := c.newest().Hash
-	return hash != 0 && c.role != sizes.Ephemeral && hash != c.hash()
+	return hash != 0 && (c.role == sizes.Regular || c.role == sizes.Sidecar) && hash != c.hash()
 }
 
 func (c *container) hash() uint64 {

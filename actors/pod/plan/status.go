@@ -155,7 +155,7 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 		s.LastTerminationState.Terminated = p.terminated(before)
 	}
 	if s.State.Terminated == nil && s.LastTerminationState.Terminated != nil && p.sealed(c) {
-		s.State, s.LastTerminationState = s.LastTerminationState, v1.ContainerState{}
+		s.State, s.LastTerminationState, s.Started = s.LastTerminationState, v1.ContainerState{}, new(false)
 	}
 
 	if c.role == sizes.Ephemeral {

@@ -180,3 +180,16 @@ func TestImageChangeInAPodThatNeverRestarts(t *testing.T) {
 	s.patch(pod, `{"spec": {"containers": [{"name": "main", "image": "`+otherImage+`"}]}}`)
 	s.wantExit(s.waitRun(pod, "main", 1).LastTerminationState, 0, "Completed")
 }
+
+func TestImageChangeLetsAnInitContainerFinish(t *testing.T) {
+	s := parallelScene(t)
+	pod := s.pod("migrating", v1.RestartPolicyAlways, container("main", "serve main"))
+	pod.Spec.InitContainers = []v1.Container{container("migrate", "trap 'note cut off' TERM; note migrating; await done")}
+	pod = s.Create(pod)
+	s.awaitLine("migrating", 1)
+	patched := s.patch(pod, `{"spec": {"initContainers": [{"name": "migrate", "image": "`+otherImage+`"}]}}`)
+	s.Wait(pod, "the node to see the image", func(p *v1.Pod) bool { return p.Status.ObservedGeneration >= patched.Generation })
+	s.raise("done")
+	s.awaitLine("main up", 1)
+	s.wantJournal("migrating", "main up")
+}
