@@ -97,6 +97,7 @@ func (w *world) put(p *pod, version *v1.Pod) {
 
 // send makes one of the node's writes.
 func (w *world) send(d *daemon, p *pod, write outbox.Write, done func(*v1.Pod, error)) {
+	w.record(p, "api", write.Status)
 	f := w.fault()
 	switch {
 	case w.apiDown || f == fails:

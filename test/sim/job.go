@@ -81,6 +81,7 @@ func (j *job) draw() (f fault) {
 
 // local is work in the daemon's own process, which dies with it.
 func (j *job) local(apply func() *plan.Failure, next func()) {
+	j.record(j.pod, "local", lazy(j.pod.show))
 	f := j.draw()
 	j.then(j.delay(f), func() {
 		failure := failed("input/output error")
@@ -100,6 +101,7 @@ func (j *job) local(apply func() *plan.Failure, next func()) {
 // call is a request to the runtime, which goes on whatever becomes of the daemon.
 // It returns a function that makes the request land at once, if it has yet to.
 func (j *job) call(apply func() *plan.Failure, next func()) (hurry func()) {
+	j.record(j.pod, "call", lazy(j.pod.show))
 	if j.runtimeDown {
 		j.then(j.latency(), func() { j.end(&plan.Failure{Class: plan.Unreachable, Message: "connection refused"}) })
 		return nil

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"hash/fnv"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -76,4 +77,25 @@ func TestASeedAlwaysRunsTheSame(t *testing.T) {
 			t.Fatalf("seed %d ran in two ways, so a failure could not be replayed", seed)
 		}
 	}
+}
+
+// TestDigest guards a change that should alter no behaviour: the digest that it
+// prints must be the same before and after.
+func TestDigest(t *testing.T) {
+	digest := func(seeds uint64) (sum uint64) {
+		for seed := range seeds {
+			w := newWorld(seed+1, false)
+			w.digest = fnv.New64a()
+			if v := w.attempt(randomStory); v != nil {
+				t.Fatalf("seed %d breaks %s", seed+1, v)
+			}
+			sum += w.digest.Sum64()
+		}
+		return sum
+	}
+	if first, again := digest(5), digest(5); first != again || first == digest(6) {
+		t.Fatal("the digest does not follow the seeds")
+	}
+	seeds := setting(t, "DIGEST", 5)
+	t.Logf("the digest of %d seeds is %016x", seeds, digest(seeds))
 }

@@ -9,6 +9,7 @@ package sim
 import (
 	"cmp"
 	"fmt"
+	"hash"
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
@@ -25,6 +26,7 @@ type world struct {
 	now    time.Time
 	events []event // latest first
 	trace  *strings.Builder
+	digest hash.Hash64
 
 	config      plan.Config
 	node        plan.Node
