@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
+	grpcbackoff "google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/peer"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -101,7 +101,7 @@ func (c *Client) dial(endpoint string) (*grpc.ClientConn, error) {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageSize)),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: firstRetry, Multiplier: 1.5, MaxDelay: lastRetry},
+			Backoff:           grpcbackoff.Config{BaseDelay: firstRetry, Multiplier: 1.5, MaxDelay: lastRetry},
 			MinConnectTimeout: 10 * time.Second,
 		}),
 		grpc.WithUnaryInterceptor(c.intercept),

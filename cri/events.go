@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 // EventKind says what an Event is about.
@@ -69,7 +69,7 @@ func (c *Client) Watch(ctx context.Context, handle func(Event)) {
 			handle(Event{Kind: Resync})
 			delay = eventlessInterval
 		}
-		if !timing.Sleep(ctx, delay) {
+		if !backoff.Sleep(ctx, delay) {
 			return
 		}
 		delay = min(2*delay, lastRetry)

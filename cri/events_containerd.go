@@ -11,7 +11,7 @@ import (
 	eventsapi "github.com/containerd/containerd/api/services/events/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -66,7 +66,7 @@ func (c *Client) openContainerdFeed(ctx context.Context, topics ...string) (feed
 func (c *Client) awaitExit(ctx context.Context, id string) {
 	ctx, cancel := context.WithTimeout(ctx, exitLag)
 	defer cancel()
-	for delay := 2 * time.Millisecond; !c.hasExited(ctx, id) && timing.Sleep(ctx, delay); {
+	for delay := 2 * time.Millisecond; !c.hasExited(ctx, id) && backoff.Sleep(ctx, delay); {
 		delay = min(delay*3/2, lastRetry)
 	}
 }

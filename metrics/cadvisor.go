@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/procfs"
 
+	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/metrics/report"
 )
 
 // Machine is one reading of the node's cgroups.

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -22,8 +22,8 @@ type Resizes struct {
 
 // retryTriggers has the kubelet's word for each relief. It finds that the node
 // has grown only on its periodic retry.
-var retryTriggers = map[record.Relief]string{
-	record.ReliefShrink: "pod_resized", record.ReliefExit: "pods_removed", record.ReliefPatch: "pod_updated", record.ReliefAllocatable: "periodic_retry",
+var retryTriggers = map[record.RetryTrigger]string{
+	record.RetryOnShrink: "pod_resized", record.RetryOnExit: "pods_removed", record.RetryOnPatch: "pod_updated", record.RetryOnAllocatable: "periodic_retry",
 }
 
 const tooLarge = "insufficient_node_allocatable"
@@ -68,8 +68,8 @@ func newResizes(f promauto.Factory) Resizes {
 }
 
 // Resized counts one turn of a resize, which took place now.
-func (r *Resizes) Resized(news record.News, now time.Time) {
-	switch news.Turn {
+func (r *Resizes) Resized(news record.ResizeEvent, now time.Time) {
+	switch news.Transition {
 	case record.Patched:
 		for _, c := range report.Changes(news.From, news.To) {
 			if c.Container != "" {
@@ -79,10 +79,10 @@ func (r *Resizes) Resized(news record.News, now time.Time) {
 	case record.WasInfeasible:
 		r.infeasible.WithLabelValues(tooLarge).Inc()
 	case record.WasGranted:
-		if trigger, ok := retryTriggers[news.Relief]; ok {
+		if trigger, ok := retryTriggers[news.RetryTrigger]; ok {
 			r.accepted.WithLabelValues(trigger).Inc()
 		}
-	case record.WasHeld:
+	case record.WasBlocked:
 		r.held.Inc()
 	case record.Failing:
 		r.took(news.Granted, now, false)

@@ -35,9 +35,9 @@ func newSpecimen(t testing.TB) specimen {
 	for i := range 30 {
 		uid := types.UID(fmt.Sprintf("pod-%02d", i))
 		spec := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid, Name: strings.Repeat("x", 100+i/29*9000)}}
-		changes = append(changes, record.Change{UID: uid, Pod: record.Pod{Spec: spec, Allocation: &record.Allocation{Generation: int64(i), HeldCPU: 100}}})
+		changes = append(changes, record.Change{UID: uid, Pod: record.Pod{Spec: spec, Allocation: &record.Allocation{Generation: int64(i), ReservedCPU: 100}}})
 	}
-	changes[0].Progress = &record.Progress{Ending: &record.Ending{Phase: v1.PodSucceeded}}
+	changes[0].Progress = &record.Progress{Termination: &record.Termination{Phase: v1.PodSucceeded}}
 	err = db.Commit(changes...)
 	records, bad := db.Load()
 	file, readErr := os.ReadFile(path)

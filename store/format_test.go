@@ -47,20 +47,20 @@ func sample() map[types.UID]record.Pod {
 	return map[types.UID]record.Pod{
 		"resizing": {
 			Spec:       spec("resizing"),
-			Allocation: &record.Allocation{Generation: 3, Sizes: to, HeldCPU: 2000, HeldMemory: 1 << 30, DeferredSince: at(1), CostProbe: "probe"},
+			Allocation: &record.Allocation{Generation: 3, Sizes: to, ReservedCPU: 2000, ReservedMemory: 1 << 30, DeferredSince: at(1), CostProbe: "probe"},
 			Progress: &record.Progress{
-				Containers: map[string]record.Container{"main": {ID: "abc", Actuated: small, Restart: record.RestartToResize}},
-				Short:      map[string]record.Size{"main": small},
-				HeldSince:  at(2),
+				Containers:   map[string]record.Container{"main": {ID: "abc", Actuated: small, Restart: record.RestartToResize}},
+				Short:        map[string]record.Size{"main": small},
+				BlockedSince: at(2),
 				History: []record.Resize{{
 					Generation: 2, From: from, To: to, Seen: at(3), Granted: at(4), InKernel: at(5), Ended: at(6),
-					Result: record.Completed, Waited: record.WaitedDeferred, Relief: record.ReliefShrink, Held: true, Restarted: true, Error: "held",
+					Result: record.Completed, Waited: record.WaitedDeferred, RetryTrigger: record.RetryOnShrink, Blocked: true, Restarted: true, Error: "held",
 				}},
 			},
 		},
 		"ended": {
 			Spec:     spec("ended"),
-			Progress: &record.Progress{Ending: &record.Ending{Phase: v1.PodFailed, Reason: "Evicted", Message: "why", Disruption: "pressure", Refused: true}},
+			Progress: &record.Progress{Termination: &record.Termination{Phase: v1.PodFailed, Reason: "Evicted", Message: "why", Disruption: "pressure", Rejected: true}},
 		},
 	}
 }

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/mailbox"
-	"github.com/resizelet/resizelet/actors/sizes"
-	"github.com/resizelet/resizelet/cri/timing"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -30,10 +30,10 @@ type Options struct {
 	// Burstable is told the sum of the Burstable pods' millicores whenever it
 	// changes. It must not block.
 	Burstable func(millicores int64)
-	// HeldMemory, if set, is told the sum of all pods' memory requests, at first
+	// ReservedMemory, if set, is told the sum of all pods' memory requests, at first
 	// and whenever it changes. It must not block.
-	HeldMemory func(bytes int64)
-	Log        *slog.Logger
+	ReservedMemory func(bytes int64)
+	Log            *slog.Logger
 }
 
 // Store syncs changes to disk, all or none.
@@ -50,15 +50,15 @@ type Actor struct {
 	lookers     chan chan View
 
 	// Only the loop touches the rest.
-	replies   map[types.UID]func(ledger.Answer)
+	replies   map[types.UID]func(ledger.Decision)
 	burstable int64
 	memory    int64
 	pause     time.Duration // after the last commit; 0 if it succeeded
 }
 
 type request struct {
-	claim ledger.Claim
-	reply func(ledger.Answer)
+	claim ledger.Request
+	reply func(ledger.Decision)
 }
 
 // New returns an Actor that has not begun.
@@ -69,14 +69,14 @@ func New(opts Options) *Actor {
 		allocatable: mailbox.NewLatest[v1.ResourceList](),
 		committed:   make(chan error, 1),
 		lookers:     make(chan chan View),
-		replies:     map[types.UID]func(ledger.Answer){},
+		replies:     map[types.UID]func(ledger.Decision){},
 		burstable:   -1,
 		memory:      -1,
 	}
 }
 
-// Claim replaces a pod's claim. Its answers go to reply, which must not block.
-func (a *Actor) Claim(uid types.UID, claim ledger.Claim, reply func(ledger.Answer)) {
+// Submit replaces a pod's claim. Its answers go to reply, which must not block.
+func (a *Actor) Submit(uid types.UID, claim ledger.Request, reply func(ledger.Decision)) {
 	a.claims.Put(uid, request{claim, reply})
 }
 
@@ -108,12 +108,12 @@ func (a *Actor) Run(ctx context.Context) {
 		for _, item := range a.claims.Take() {
 			a.take(item.Key, item.Value, now)
 		}
-		if again := book.Judge(now); !again.IsZero() {
+		if again := book.Decide(now); !again.IsZero() {
 			alarm.Reset(again.Sub(now))
 		}
-		if _, held := book.Room(); held[sizes.Memory] != a.memory && a.opts.HeldMemory != nil {
-			a.memory = held[sizes.Memory]
-			a.opts.HeldMemory(a.memory)
+		if _, held := book.Totals(); held[resources.Memory] != a.memory && a.opts.ReservedMemory != nil {
+			a.memory = held[resources.Memory]
+			a.opts.ReservedMemory(a.memory)
 		}
 		if changes := book.Begin(); changes != nil {
 			pause := a.pause
@@ -123,7 +123,7 @@ func (a *Actor) Run(ctx context.Context) {
 }
 
 func (a *Actor) take(uid types.UID, r request, now time.Time) {
-	a.opts.Ledger.Claim(uid, r.claim, now)
+	a.opts.Ledger.Submit(uid, r.claim, now)
 	if r.reply == nil || r.claim.Stage >= ledger.Finished {
 		delete(a.replies, uid)
 	} else {
@@ -132,7 +132,7 @@ func (a *Actor) take(uid types.UID, r request, now time.Time) {
 }
 
 func (a *Actor) commit(ctx context.Context, changes []record.Change, pause time.Duration) {
-	timing.Sleep(ctx, pause)
+	backoff.Sleep(ctx, pause)
 	a.committed <- a.opts.Store.Commit(changes...)
 }
 
@@ -140,7 +140,7 @@ func (a *Actor) answer(err error) {
 	book := a.opts.Ledger
 	for _, notice := range book.End(err) {
 		if reply := a.replies[notice.UID]; reply != nil {
-			reply(notice.Answer)
+			reply(notice.Decision)
 		}
 	}
 	if err != nil {

@@ -48,8 +48,8 @@ func NewTiers(ctx context.Context, tree *cgroup.Tree, limits Limits, log *slog.L
 // SetLimits changes the limits of kubepods.
 func (t *Tiers) SetLimits(limits Limits) { t.limits.Put(limits) }
 
-// SetHeldMemory gives the sum of the memory requests that pods hold.
-func (t *Tiers) SetHeldMemory(bytes int64) { t.requests.Put(bytes) }
+// SetReservedMemory gives the sum of the memory requests that pods hold.
+func (t *Tiers) SetReservedMemory(bytes int64) { t.requests.Put(bytes) }
 
 // SetBurstable gives the sum of the Burstable pods' CPU requests.
 func (t *Tiers) SetBurstable(millicores int64) { t.burstable.Put(millicores) }

@@ -5,13 +5,13 @@ import (
 	"fmt"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // View is the node's room at one moment.
 type View struct {
-	Allocatable, Held sizes.Room
-	Queue             []ledger.Waiting
+	Allocatable, Reserved resources.Requests
+	Queue                 []ledger.Waiting
 }
 
 // Look waits for the loop, which itself waits for nothing.
@@ -27,6 +27,6 @@ func (a *Actor) Look(ctx context.Context) (View, error) {
 
 func (a *Actor) view() View {
 	v := View{Queue: a.opts.Ledger.Queue()}
-	v.Allocatable, v.Held = a.opts.Ledger.Room()
+	v.Allocatable, v.Reserved = a.opts.Ledger.Totals()
 	return v
 }

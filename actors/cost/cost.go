@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/actors/pod/probe"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -36,7 +36,7 @@ type Prober interface {
 
 // Options are what a Meter needs.
 type Options struct {
-	Roster   *roster.Roster
+	Roster   *podcache.Cache
 	Prober   Prober
 	Pods     func(namespace string) Pods
 	Recorder record.EventRecorder
@@ -78,7 +78,7 @@ func (m *Meter) read(ctx context.Context, name types.NamespacedName) costapi.Rea
 	return r
 }
 
-func (m *Meter) ask(ctx context.Context, pod *roster.Pod) (int32, error) {
+func (m *Meter) ask(ctx context.Context, pod *podcache.Pod) (int32, error) {
 	s, err := probeOf(pod)
 	if err != nil {
 		return 0, err
@@ -94,7 +94,7 @@ func (m *Meter) ask(ctx context.Context, pod *roster.Pod) (int32, error) {
 }
 
 // measure takes no longer than the probe's time-out allows.
-func (m *Meter) measure(ctx context.Context, pod *roster.Pod, s spec) (int32, error) {
+func (m *Meter) measure(ctx context.Context, pod *podcache.Pod, s spec) (int32, error) {
 	cost, err, _ := m.running.Do(string(pod.UID), func() (any, error) {
 		target := probe.Target{
 			Pod: pod.Pod, Container: podspec.Find(pod.Pod, s.Container),
@@ -110,11 +110,11 @@ func (m *Meter) measure(ctx context.Context, pod *roster.Pod, s spec) (int32, er
 	return cost.(int32), err
 }
 
-func (m *Meter) failed(pod *roster.Pod, s spec, err error) {
+func (m *Meter) failed(pod *podcache.Pod, s spec, err error) {
 	m.warn(pod, s.Container, reasonFailed, "The cost probe gave no cost: "+err.Error())
 }
 
-func (m *Meter) warn(pod *roster.Pod, container, reason, message string) {
+func (m *Meter) warn(pod *podcache.Pod, container, reason, message string) {
 	about := podspec.Reference(pod.Pod, container)
 	if container == "" {
 		about.FieldPath = ""

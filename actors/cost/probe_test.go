@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 func twoContainers() *v1.Pod {
@@ -99,7 +99,7 @@ func TestProbeFromVariable(t *testing.T) {
 		"junk":                 {app: variables{literal("cat /cost")}, says: "the variable RESIZELET_DELETION_COST_PROBE is invalid: it is not a probe"},
 		"a command in a store": {annotation: "{exec: {command: [a]}, container: app}", says: "only httpGet"},
 	} {
-		s, err := probeOf(&roster.Pod{CostProbe: c.annotation, Pod: &v1.Pod{Spec: v1.PodSpec{
+		s, err := probeOf(&podcache.Pod{CostProbe: c.annotation, Pod: &v1.Pod{Spec: v1.PodSpec{
 			InitContainers:      []v1.Container{{Name: "init", Env: c.init}, {Name: "sidecar", Env: c.sidecar, RestartPolicy: new(v1.ContainerRestartPolicyAlways)}},
 			Containers:          []v1.Container{{Name: "app", Env: c.app}},
 			EphemeralContainers: []v1.EphemeralContainer{{EphemeralContainerCommon: v1.EphemeralContainerCommon{Name: "debug", Env: c.debug}}},

@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/watch/static"
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/actors/source/static"
 )
 
 const (
@@ -42,7 +42,7 @@ func (m *Meter) Run(ctx context.Context) {
 	defer publishers.Wait()
 	writes := rate.NewLimiter(nodeRate, nodeBurst)
 	seen := map[types.UID]string{} // each pod's annotation at the last scan
-	for changes := m.opts.Roster.Changes(); timing.Sleep(ctx, scanPeriod); {
+	for changes := m.opts.Roster.Changes(); backoff.Sleep(ctx, scanPeriod); {
 		select {
 		case <-ctx.Done():
 			return
@@ -52,7 +52,7 @@ func (m *Meter) Run(ctx context.Context) {
 		seen = map[types.UID]string{}
 		for _, pod := range m.opts.Roster.All() {
 			written := pod.Annotations[costapi.Probe]
-			if pod.Stage != roster.Active || pod.CostProbe == "" && !costapi.HasProbe(pod.Annotations, &pod.Spec) {
+			if pod.Stage != podcache.Active || pod.CostProbe == "" && !costapi.HasProbe(pod.Annotations, &pod.Spec) {
 				continue
 			}
 			seen[pod.UID] = written
@@ -87,9 +87,9 @@ type publisher struct {
 }
 
 func (p *publisher) run(ctx context.Context) {
-	for pause := time.Duration(0); timing.Sleep(ctx, pause); {
+	for pause := time.Duration(0); backoff.Sleep(ctx, pause); {
 		pod, ok := p.opts.Roster.ByUID(p.uid)
-		if !ok || pod.Stage > roster.Active {
+		if !ok || pod.Stage > podcache.Active {
 			return
 		}
 		pause = p.step(ctx, pod)
@@ -97,7 +97,7 @@ func (p *publisher) run(ctx context.Context) {
 }
 
 // step returns how long to wait before the next.
-func (p *publisher) step(ctx context.Context, pod *roster.Pod) time.Duration {
+func (p *publisher) step(ctx context.Context, pod *podcache.Pod) time.Duration {
 	period, turn := seconds(p.spec.PeriodSeconds), p.turn
 	p.turn = false
 	if !p.due(pod, time.Now()) {
@@ -131,7 +131,7 @@ func (p *publisher) step(ctx context.Context, pod *roster.Pod) time.Duration {
 
 // due is false for a container that is not ready, whose pod goes first whatever
 // it costs, and for a pod whose cost could not be published.
-func (p *publisher) due(pod *roster.Pod, now time.Time) bool {
+func (p *publisher) due(pod *podcache.Pod, now time.Time) bool {
 	for _, statuses := range [][]v1.ContainerStatus{pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses} {
 		for _, c := range statuses {
 			if c.Name == p.spec.Container && c.Ready && c.State.Running != nil {
@@ -143,7 +143,7 @@ func (p *publisher) due(pod *roster.Pod, now time.Time) bool {
 }
 
 // write decides again on the API's own copy, since the roster's may lag.
-func (p *publisher) write(ctx context.Context, pod *roster.Pod, want string) error {
+func (p *publisher) write(ctx context.Context, pod *podcache.Pod, want string) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	pods := p.opts.Pods(pod.Namespace)

@@ -17,15 +17,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/actors/pod/probe"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // node is pods whose probes take a while and never say the same twice, and an
 // apiserver that notes each write.
 type node struct {
-	roster roster.Roster
+	roster podcache.Cache
 	runs   atomic.Int64
 	// apiCost is a user's cost that the roster has not heard of.
 	apiCost string
@@ -65,8 +65,8 @@ func newNode(pods int) (*node, *Meter) {
 	n := &node{writes: map[string][]time.Time{}}
 	for i := range pods {
 		name := fmt.Sprint("pod", i)
-		n.roster.Post(&roster.Pod{
-			Stage: roster.Active, Containers: map[string]roster.Container{"main": {Current: roster.Run{ID: name, Running: true}}},
+		n.roster.Set(&podcache.Pod{
+			Stage: podcache.Active, Containers: map[string]podcache.Container{"main": {Current: podcache.ContainerInstance{ID: name, Running: true}}},
 			Pod: &v1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), ResourceVersion: "1"},
 				Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "main", Env: []v1.EnvVar{{Name: costapi.ProbeVariable, Value: text}}}}},

@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 const useVariable = "move the probe's text to the container's environment variable " + costapi.ProbeVariable + " in the pod template"
@@ -18,7 +18,7 @@ var errNoProbe = errors.New("the pod was not admitted with a cost probe")
 
 // probeOf returns the probe of a container's variable, or else that of the
 // annotation with which the pod was admitted.
-func probeOf(pod *roster.Pod) (s spec, err error) {
+func probeOf(pod *podcache.Pod) (s spec, err error) {
 	source := "annotation " + costapi.Probe
 	switch {
 	case costapi.HasVariable(&pod.Spec):
@@ -83,7 +83,7 @@ func fromAnnotation(text string, pod *v1.Pod) (spec, error) {
 
 // whyIgnored says why a pod's annotation is not its probe. It is empty if it is, or
 // if there is nothing to tell.
-func whyIgnored(pod *roster.Pod) string {
+func whyIgnored(pod *podcache.Pod) string {
 	switch written, variable := pod.Annotations[costapi.Probe], costapi.HasVariable(&pod.Spec); {
 	case variable && written != "":
 		return "the variable " + costapi.ProbeVariable + " holds this pod's probe"

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // planSurvey measures only the pods that have limits, unless the disk is short.
@@ -18,7 +18,7 @@ func (a *Actor) planSurvey(short []shortage, separateImageFS bool) (next *survey
 		next.short = &s
 		return next, true
 	}
-	return next, a.opts.StorageLimits && slices.ContainsFunc(a.evictable(hard), func(pod *roster.Pod) bool { return hasStorageLimit(pod.Pod) })
+	return next, a.opts.StorageLimits && slices.ContainsFunc(a.evictable(hard), func(pod *podcache.Pod) bool { return hasStorageLimit(pod.Pod) })
 }
 
 func firstOnDisk(short []shortage) (shortage, bool) {
@@ -61,7 +61,7 @@ func (s *survey) covers(now shortage) bool {
 // containers cannot be removed yet. It will be freed without an eviction.
 func (s *survey) usedByEnded() (used int64) {
 	for uid, storage := range s.storage {
-		if pod, known := s.Roster.ByUID(uid); !known || pod.Stage == roster.Finished {
+		if pod, known := s.Roster.ByUID(uid); !known || pod.Stage == podcache.Finished {
 			used += onDisk(nil, s.short.signal, storage, s.separateImageFS).used
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 )
 
@@ -21,8 +21,8 @@ func startWithIdlePods(t *testing.T) *machine {
 }
 
 // post gives a pod one container with these runs.
-func (m *machine) post(uid types.UID, stage roster.Stage, c roster.Container) {
-	m.roster.Post(&roster.Pod{Pod: newPod(string(uid), 0, nil), Stage: stage, Containers: map[string]roster.Container{"main": c}})
+func (m *machine) post(uid types.UID, stage podcache.Stage, c podcache.Container) {
+	m.roster.Set(&podcache.Pod{Pod: newPod(string(uid), 0, nil), Stage: stage, Containers: map[string]podcache.Container{"main": c}})
 }
 
 // removeDeadContainers takes all of the pod's disk use to be in them. It fails for the pod "stuck".
@@ -31,8 +31,8 @@ func (m *machine) removeDeadContainers(uid types.UID) {
 		return
 	}
 	pod, _ := m.roster.ByUID(uid)
-	var left roster.Container
-	if pod.Stage != roster.Finished {
+	var left podcache.Container
+	if pod.Stage != podcache.Finished {
 		left.Current = pod.Containers["main"].Current
 	}
 	m.post(uid, pod.Stage, left)
@@ -46,9 +46,11 @@ func (m *machine) report(uid types.UID, bytes int64, freshness stats.Freshness) 
 
 func TestDeadContainersGoBeforePods(t *testing.T) {
 	for name, post := range map[string]func(*machine){
-		"of a finished pod": func(m *machine) { m.post("writer", roster.Finished, roster.Container{Current: roster.Run{ID: "a"}}) },
+		"of a finished pod": func(m *machine) {
+			m.post("writer", podcache.Finished, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
+		},
 		"a previous run": func(m *machine) {
-			m.post("writer", roster.Active, roster.Container{Current: roster.Run{ID: "b", Running: true}, Previous: roster.Run{ID: "a"}})
+			m.post("writer", podcache.Active, podcache.Container{Current: podcache.ContainerInstance{ID: "b", Running: true}, Previous: podcache.ContainerInstance{ID: "a"}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -68,7 +70,7 @@ func TestAWriterThatEndsDuringTheSurveyCostsNoOtherPod(t *testing.T) {
 		m := startWithIdlePods(t)
 		m.run(newPod("writer", 0, nil), 0, 900)
 		m.after(t, calmPeriod+layerPeriod/2, lowDisk)
-		m.post("writer", roster.Finished, roster.Container{Current: roster.Run{ID: "a"}})
+		m.post("writer", podcache.Finished, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
 		m.after(t, 10*time.Minute, calm)
 	})
 }
@@ -77,7 +79,7 @@ func TestDeadContainersThatStayCostNoOtherPod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := startWithIdlePods(t)
 		m.with(func() { m.disk["stuck"] = 500 })
-		m.post("stuck", roster.Finished, roster.Container{Current: roster.Run{ID: "a"}})
+		m.post("stuck", podcache.Finished, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
 		m.run(newPod("writer", 0, nil), 0, 400)
 		m.after(t, 10*time.Minute, lowDisk)
 		m.run(newPod("writer", 0, nil), 0, 900) // now it is too much by itself

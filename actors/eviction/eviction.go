@@ -22,7 +22,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/pod/admit"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
@@ -43,8 +43,8 @@ var hard = Threshold{}
 // Stats reads the node's and the pods' figures. *stats.Reader is one.
 type Stats interface {
 	Levels() (stats.Levels, error)
-	Consumption(pod *roster.Pod) stats.Consumption
-	Storage(ctx context.Context, pod *roster.Pod, since time.Time) stats.Storage
+	Consumption(pod *podcache.Pod) stats.Consumption
+	Storage(ctx context.Context, pod *podcache.Pod, since time.Time) stats.Storage
 }
 
 // Options configures an Actor.
@@ -58,7 +58,7 @@ type Options struct {
 	// StorageLimits enforces emptyDir sizeLimit and ephemeral-storage limits.
 	StorageLimits bool
 
-	Roster *roster.Roster
+	Roster *podcache.Cache
 	Stats  Stats
 	// ReclaimImages removes the unused images, and returns when they are gone.
 	ReclaimImages func(ctx context.Context)
@@ -151,7 +151,7 @@ func (a *Actor) Run(ctx context.Context) {
 func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 	// Before the reading, so that it counts what the finished pods have freed.
 	for uid, o := range a.evicted {
-		if pod, known := a.opts.Roster.ByUID(uid); known && pod.Stage != roster.Finished {
+		if pod, known := a.opts.Roster.ByUID(uid); known && pod.Stage != podcache.Finished {
 			o.left = a.opts.Stats.Consumption(pod)
 			if !o.deadline.IsZero() && !time.Now().Before(o.deadline) {
 				a.opts.Log.Warn("An evicted pod has not stopped in time, and is no longer waited for", "pod", pod.Namespace+"/"+pod.Name)
@@ -229,13 +229,13 @@ func (a *Actor) victimsMayEnd(s shortage) bool {
 	return left >= s.shortfall
 }
 
-func mayEvict(pod *roster.Pod) bool {
-	return pod.Stage != roster.Arriving && pod.Stage != roster.Finished && !admit.Critical(pod.Pod)
+func mayEvict(pod *podcache.Pod) bool {
+	return pod.Stage != podcache.Arriving && pod.Stage != podcache.Finished && !admit.Critical(pod.Pod)
 }
 
 // evictable lists the pods that an eviction at this threshold would stop sooner.
-func (a *Actor) evictable(t Threshold) []*roster.Pod {
-	return slices.DeleteFunc(a.opts.Roster.All(), func(pod *roster.Pod) bool {
+func (a *Actor) evictable(t Threshold) []*podcache.Pod {
+	return slices.DeleteFunc(a.opts.Roster.All(), func(pod *podcache.Pod) bool {
 		if o, ordered := a.evicted[pod.UID]; ordered && o.grace <= t.graceFor(pod.Pod, a.opts.MaxPodGrace) {
 			return true
 		}

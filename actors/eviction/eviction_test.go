@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/node"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 )
 
@@ -25,7 +25,7 @@ type settings = map[string]string
 
 // machine has 1000 bytes each of memory and disk. Its pods stop only when told to.
 type machine struct {
-	roster roster.Roster
+	roster podcache.Cache
 	actor  *Actor
 
 	mu           sync.Mutex
@@ -80,7 +80,7 @@ func (m *machine) Levels() (l stats.Levels, _ error) {
 	return l, nil
 }
 
-func (m *machine) Consumption(pod *roster.Pod) (c stats.Consumption) {
+func (m *machine) Consumption(pod *podcache.Pod) (c stats.Consumption) {
 	m.with(func() {
 		c = stats.Consumption{Memory: m.memory[pod.UID], Processes: 4, SandboxProcesses: 3}
 		if m.exited[pod.UID] {
@@ -90,7 +90,7 @@ func (m *machine) Consumption(pod *roster.Pod) (c stats.Consumption) {
 	return c
 }
 
-func (m *machine) Storage(ctx context.Context, pod *roster.Pod, _ time.Time) (s stats.Storage) {
+func (m *machine) Storage(ctx context.Context, pod *podcache.Pod, _ time.Time) (s stats.Storage) {
 	var hangs bool
 	m.with(func() {
 		hangs, s.Files.Bytes = m.diskHangs, m.disk[pod.UID]
@@ -115,14 +115,14 @@ func newPod(name string, priority int32, requests v1.ResourceList) *v1.Pod {
 }
 
 func (m *machine) run(pod *v1.Pod, memory, disk int64) {
-	m.roster.Post(&roster.Pod{Pod: pod, Stage: roster.Active})
+	m.roster.Set(&podcache.Pod{Pod: pod, Stage: podcache.Active})
 	m.with(func() { m.memory[pod.UID], m.disk[pod.UID] = memory, disk })
 }
 
 func (m *machine) finish(uid types.UID) {
 	m.with(func() { m.memory[uid], m.disk[uid] = 0, 0 })
 	pod, _ := m.roster.ByUID(uid)
-	m.roster.Post(&roster.Pod{Pod: pod.Pod, Stage: roster.Finished})
+	m.roster.Set(&podcache.Pod{Pod: pod.Pod, Stage: podcache.Finished})
 }
 
 // after lets time pass, and checks the pressure and the orders given meanwhile.

@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/stats"
 )
 
@@ -107,7 +107,7 @@ func (p pressures) admit(pod *v1.Pod) (message string, ok bool) {
 	if len(p) == 0 {
 		return "", true
 	}
-	bestEffort := sizes.QOS(pod) == v1.PodQOSBestEffort
+	bestEffort := resources.QOS(pod) == v1.PodQOSBestEffort
 	if slices.Equal(p, pressures{v1.NodeMemoryPressure}) &&
 		(!bestEffort || slices.ContainsFunc(pod.Spec.Tolerations, toleratesMemoryPressure)) {
 		return "", true

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -42,7 +42,7 @@ func (s *survey) run(ctx context.Context) {
 	if s.short == nil {
 		ctx, cancel := context.WithTimeout(ctx, measureTimeout)
 		defer cancel()
-		s.measure(ctx, time.Time{}, func(pod *roster.Pod) bool { return mayEvict(pod) && hasStorageLimit(pod.Pod) })
+		s.measure(ctx, time.Time{}, func(pod *podcache.Pod) bool { return mayEvict(pod) && hasStorageLimit(pod.Pod) })
 		return
 	}
 	s.removeDeadContainers(ctx)
@@ -56,12 +56,12 @@ func (s *survey) run(ctx context.Context) {
 	// An old figure would miss the very pod that has just filled the disk.
 	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
 	defer cancel()
-	unmeasured := func(pod *roster.Pod) bool {
-		return (pod.Stage != roster.Finished || len(deadContainers(pod)) > 0) && s.freshness(pod.UID) != stats.Fresh
+	unmeasured := func(pod *podcache.Pod) bool {
+		return (pod.Stage != podcache.Finished || len(deadContainers(pod)) > 0) && s.freshness(pod.UID) != stats.Fresh
 	}
 	for {
 		s.measure(ctx, s.began, unmeasured)
-		if !slices.ContainsFunc(s.Roster.All(), unmeasured) || !timing.Sleep(ctx, tensePeriod) {
+		if !slices.ContainsFunc(s.Roster.All(), unmeasured) || !backoff.Sleep(ctx, tensePeriod) {
 			return
 		}
 	}
@@ -83,7 +83,7 @@ func (s *survey) removeDeadContainers(ctx context.Context) {
 			_, present := s.Roster.Owner(id)
 			return !present
 		})
-		if len(ids) == 0 || !timing.Sleep(ctx, tensePeriod) {
+		if len(ids) == 0 || !backoff.Sleep(ctx, tensePeriod) {
 			return
 		}
 	}
@@ -91,12 +91,12 @@ func (s *survey) removeDeadContainers(ctx context.Context) {
 
 // deadContainers lists those kept only for their logs. A pod that has not finished
 // needs the newest run of each container, to know what it must not run again.
-func deadContainers(pod *roster.Pod) (ids []string) {
+func deadContainers(pod *podcache.Pod) (ids []string) {
 	for _, c := range pod.Containers {
 		if c.Previous.ID != "" && !c.Previous.Running {
 			ids = append(ids, c.Previous.ID)
 		}
-		if c.Current.ID != "" && pod.Stage == roster.Finished {
+		if c.Current.ID != "" && pod.Stage == podcache.Finished {
 			ids = append(ids, c.Current.ID)
 		}
 	}
@@ -111,18 +111,18 @@ func (s *survey) awaitFreedSpace(ctx context.Context) {
 		levels, _ := s.Stats.Levels() // the loop logs the error
 		return s.short.signal.in(levels).Available
 	}
-	timing.Sleep(ctx, layerPeriod-tensePeriod)
+	backoff.Sleep(ctx, layerPeriod-tensePeriod)
 	for {
 		before := available()
-		if !timing.Sleep(ctx, tensePeriod) || available() <= before {
+		if !backoff.Sleep(ctx, tensePeriod) || available() <= before {
 			return
 		}
 	}
 }
 
 // measure keeps no figure that the end of ctx has cut short.
-func (s *survey) measure(ctx context.Context, since time.Time, wanted func(*roster.Pod) bool) {
-	pods := slices.DeleteFunc(s.Roster.All(), func(pod *roster.Pod) bool { return !wanted(pod) })
+func (s *survey) measure(ctx context.Context, since time.Time, wanted func(*podcache.Pod) bool) {
+	pods := slices.DeleteFunc(s.Roster.All(), func(pod *podcache.Pod) bool { return !wanted(pod) })
 	found := make([]*stats.Storage, len(pods))
 	var readers errgroup.Group
 	readers.SetLimit(podsAtOnce)

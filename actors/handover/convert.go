@@ -5,7 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/checkpoint"
 	"github.com/resizelet/resizelet/store/record"
@@ -24,13 +24,13 @@ func toRecords(allocated, actuated checkpoint.Entries, running []*runtimeapi.Con
 		if progress[owner.UID] == nil {
 			progress[owner.UID] = &record.Progress{Containers: map[string]record.Container{}}
 		}
-		progress[owner.UID].Containers[owner.Container] = record.Container{ID: c.GetId(), Actuated: sizes.SizeOf(size).Record()}
+		progress[owner.UID].Containers[owner.Container] = record.Container{ID: c.GetId(), Actuated: resources.SizeOf(size).Record()}
 	}
 	var changes []record.Change
 	for uid, entry := range allocated {
 		granted := record.Sizes{Containers: map[string]record.Size{}}
 		for name, size := range entry.ContainerResources {
-			granted.Containers[name] = sizes.SizeOf(size).Record()
+			granted.Containers[name] = resources.SizeOf(size).Record()
 		}
 		changes = append(changes, record.Change{UID: uid, Pod: record.Pod{Allocation: &record.Allocation{Sizes: granted}, Progress: progress[uid]}})
 	}
@@ -61,11 +61,11 @@ func keep(into, from checkpoint.Entries, wanted func(types.UID) bool) {
 // perhaps restart, a running one that has none.
 func entriesOf(rec record.Pod) (allocated, actuated checkpoint.Entry) {
 	allocated.ContainerResources, actuated.ContainerResources = map[string]v1.ResourceRequirements{}, map[string]v1.ResourceRequirements{}
-	for i, c := range sizes.Stored(rec.Spec, rec.Allocation.Sizes).Containers {
-		written, inForce := sizes.Spec(rec.Spec, i).Resources, c.Size
+	for i, c := range resources.Stored(rec.Spec, rec.Allocation.Sizes).Containers {
+		written, inForce := resources.Spec(rec.Spec, i).Resources, c.Size
 		if rec.Progress != nil {
 			if run, ok := rec.Progress.Containers[c.Name]; ok {
-				inForce = sizes.StoredSize(run.Actuated).Only(c.Size)
+				inForce = resources.StoredSize(run.Actuated).Only(c.Size)
 			}
 		}
 		allocated.ContainerResources[c.Name], actuated.ContainerResources[c.Name] = c.Size.Onto(written), inForce.Onto(written)

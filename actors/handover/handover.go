@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/layout"
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/checkpoint"
 )
@@ -169,7 +169,7 @@ func (k *Keeper) Export() error {
 	allocated, actuated := toEntries(records)
 	// A pod that has yet to be adopted keeps the entries that it has.
 	unadopted := func(uid types.UID) bool {
-		_, err := os.Lstat(layout.Layout{Root: k.opts.RootDir}.Pod(uid))
+		_, err := os.Lstat(paths.Layout{Root: k.opts.RootDir}.Pod(uid))
 		return records[uid].Spec == nil && (err == nil || records[uid].Allocation != nil)
 	}
 	keep(allocated, f.allocated.Entries, unadopted)
@@ -203,7 +203,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		case <-again:
 		case <-k.opts.Store.Changed():
 		}
-		if !timing.Sleep(ctx, lag) {
+		if !backoff.Sleep(ctx, lag) {
 			return
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/checkpoint"
@@ -68,8 +68,8 @@ func (n node) daemonStores(allocated, actuated string) {
 	spec := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "p"}, Spec: v1.PodSpec{Containers: []v1.Container{{Name: "main", Resources: limit("9")}}}}
 	n.must(n.opts.Store.Commit(record.Change{UID: "p", Pod: record.Pod{
 		Spec:       spec,
-		Allocation: &record.Allocation{Sizes: record.Sizes{Containers: map[string]record.Size{"main": sizes.SizeOf(limit(allocated)).Record()}}},
-		Progress:   &record.Progress{Containers: map[string]record.Container{"main": {ID: "r1", Actuated: sizes.SizeOf(limit(actuated)).Record()}}},
+		Allocation: &record.Allocation{Sizes: record.Sizes{Containers: map[string]record.Size{"main": resources.SizeOf(limit(allocated)).Record()}}},
+		Progress:   &record.Progress{Containers: map[string]record.Container{"main": {ID: "r1", Actuated: resources.SizeOf(limit(actuated)).Record()}}},
 	}}))
 }
 

@@ -2,12 +2,12 @@ package mailbox
 
 import "context"
 
-// Pulse shows that an actor's loop still turns. The loop receives from it and
+// Wakeup shows that an actor's loop still turns. The loop receives from it and
 // does nothing. It must have no buffer.
-type Pulse chan struct{}
+type Wakeup chan struct{}
 
 // Ping returns once the loop has come round, or with an error when ctx ends.
-func (p Pulse) Ping(ctx context.Context) error {
+func (p Wakeup) Ping(ctx context.Context) error {
 	select {
 	case p <- struct{}{}:
 		return nil

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 // surveyPeriod is how often the slow-moving facts are read again: the machine's
@@ -46,7 +46,7 @@ func (a *Actor) watchMachine(ctx context.Context) {
 		if !hasAddress {
 			period = a.opts.CheckPeriod // at boot the network may come up after the daemon
 		}
-		if !timing.Sleep(ctx, period) {
+		if !backoff.Sleep(ctx, period) {
 			return
 		}
 		m, err := readMachine(hostFS, a.opts.RootDir)

@@ -101,7 +101,7 @@ type Actor struct {
 	images   *mailbox.Latest[[]v1.ContainerImage]
 	watched  *mailbox.Latest[*v1.Node] // nil: the Node was deleted
 	written  *mailbox.Latest[outcome]
-	pulse    mailbox.Pulse
+	pulse    mailbox.Wakeup
 	podCIDRs *mailbox.Latest[string] // read by the runtime's goroutine
 
 	// Only the loop touches the rest.
@@ -134,7 +134,7 @@ func New(opts Options) (*Actor, error) {
 		images:   mailbox.NewLatest[[]v1.ContainerImage](),
 		watched:  mailbox.NewLatest[*v1.Node](),
 		written:  mailbox.NewLatest[outcome](),
-		pulse:    make(mailbox.Pulse),
+		pulse:    make(mailbox.Wakeup),
 		podCIDRs: mailbox.NewLatest[string](),
 		facts:    facts{Settings: opts.Settings, version: opts.Version, features: opts.DeclaredFeatures, machine: m},
 	}

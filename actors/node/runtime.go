@@ -11,7 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -150,7 +150,7 @@ func (a *Actor) watchImages(ctx context.Context) {
 		} else {
 			a.images.Put(largestImages(list.GetImages(), a.opts.MaxImages))
 		}
-		if !timing.Sleep(ctx, period) {
+		if !backoff.Sleep(ctx, period) {
 			return
 		}
 	}

@@ -18,22 +18,22 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/podspec"
-	"github.com/resizelet/resizelet/cri/timing"
 	stored "github.com/resizelet/resizelet/store/record"
 )
 
 // Options are what all of a node's pod actors share. Only Effects.Do may block.
 type Options struct {
 	Config    plan.Config
-	Effects   Effects
+	Executor  Executor
 	Allocator Allocator
 	Status    Status
 	Objects   Objects
-	Roster    *roster.Roster
+	PodCache  *podcache.Cache
 	Recorder  record.EventRecorder
 	Observer  Observer // may be nil
 	Log       *slog.Logger
@@ -41,19 +41,19 @@ type Options struct {
 
 // Observer keeps figures about the pods. Many actors call it at once.
 type Observer interface {
-	Resized(*v1.Pod, stored.News)
+	Resized(*v1.Pod, stored.ResizeEvent)
 	DriftRepaired()
 	Retired(*v1.Pod)
 }
 
-// Effects carries out steps.
-type Effects interface {
-	Do(ctx context.Context, pod *v1.Pod, step plan.Step, probed func(plan.Verdict)) plan.Outcome
+// Executor carries out steps.
+type Executor interface {
+	Do(ctx context.Context, pod *v1.Pod, step plan.Step, probed func(plan.ProbeResult)) plan.Outcome
 }
 
 // Allocator judges claims, and calls reply with each answer.
 type Allocator interface {
-	Claim(uid types.UID, claim ledger.Claim, reply func(ledger.Answer))
+	Submit(uid types.UID, claim ledger.Request, reply func(ledger.Decision))
 }
 
 // Status writes a pod's status to the API, and then removes the pod if told to.
@@ -63,7 +63,7 @@ type Status interface {
 
 // Objects keeps current the ConfigMaps and Secrets that a pod names.
 type Objects interface {
-	Hold(pod *v1.Pod, changed func())
+	Acquire(pod *v1.Pod, changed func())
 	Release(uid types.UID)
 }
 
@@ -78,7 +78,7 @@ type Actor struct {
 	origin  plan.Origin
 	node    plan.Node
 	unread  []mailbox.Item[subject, letter]
-	cancels map[plan.Lane]context.CancelFunc
+	cancels map[plan.Key]context.CancelFunc
 	effects sync.WaitGroup
 	holding int // the containers for which objects are held; 0 if none are
 }
@@ -86,7 +86,7 @@ type Actor struct {
 // New returns an actor that has not begun. Its pod is on the roster from now on.
 func New(opts *Options, node plan.Node, origin plan.Origin) *Actor {
 	pod := origin.Pod
-	opts.Roster.Post(&roster.Pod{Pod: pod})
+	opts.PodCache.Set(&podcache.Pod{Pod: pod})
 	return &Actor{
 		opts: opts, uid: pod.UID, log: opts.Log.With("pod", pod.Namespace+"/"+pod.Name),
 		inbox: mailbox.NewKeyed[subject, letter](), origin: origin, node: node,
@@ -108,7 +108,7 @@ func (a *Actor) Run(ctx context.Context) {
 		}
 		a.log.Error("The pod's actor failed, and starts over", "err", err)
 		a.origin.Fresh = false
-		if !timing.Sleep(ctx, pause) {
+		if !backoff.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -123,7 +123,7 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		cancel()
 		a.effects.Wait()
 	}()
-	a.cancels = map[plan.Lane]context.CancelFunc{}
+	a.cancels = map[plan.Key]context.CancelFunc{}
 	state := plan.New(a.opts.Config, a.node, a.origin, time.Now())
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
@@ -136,7 +136,7 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		}
 		var report plan.Report
 		if !onlyAudits(work) {
-			if work.Claim != nil || len(work.Steps) > 0 {
+			if work.Request != nil || len(work.Steps) > 0 {
 				runtime.Gosched() // on a busy node, the work would wait for the report
 			}
 			report = state.Report()
@@ -144,7 +144,7 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		a.tell(work, report)
 
 		alarm.Stop()
-		if wake := timing.Earlier(work.Wake, report.Wake); !wake.IsZero() {
+		if wake := backoff.Earlier(work.Wake, report.Wake); !wake.IsZero() {
 			alarm.Reset(time.Until(wake))
 		}
 		select {
@@ -169,17 +169,17 @@ func (a *Actor) read(state *plan.Pod) {
 
 // carryOut begins what the planner has asked for.
 func (a *Actor) carryOut(ctx context.Context, state *plan.Pod, work plan.Work) {
-	if work.Claim != nil {
-		a.origin.Claim = *work.Claim
-		a.opts.Allocator.Claim(a.uid, *work.Claim, a.answered)
+	if work.Request != nil {
+		a.origin.Request = *work.Request
+		a.opts.Allocator.Submit(a.uid, *work.Request, a.answered)
 	}
 	a.holdObjects(work.Pod)
 	for _, step := range work.Steps {
 		stepCtx, cancel := context.WithCancel(ctx)
-		a.cancels[step.Lane()] = cancel
+		a.cancels[step.Key()] = cancel
 		a.effects.Go(func() {
 			defer cancel()
-			a.done(state, a.opts.Effects.Do(stepCtx, work.Pod, step, func(v plan.Verdict) { a.probed(step.Lane().Of, v) }))
+			a.done(state, a.opts.Executor.Do(stepCtx, work.Pod, step, func(v plan.ProbeResult) { a.probed(step.Key().Of, v) }))
 		})
 	}
 	for _, lane := range work.Cancel {
@@ -190,7 +190,7 @@ func (a *Actor) carryOut(ctx context.Context, state *plan.Pod, work plan.Work) {
 // holdObjects watches what the pod refers to for as long as it may start a container.
 func (a *Actor) holdObjects(pod *v1.Pod) {
 	want := len(pod.Spec.Containers) + len(pod.Spec.EphemeralContainers)
-	if claim := a.origin.Claim; claim.Stage >= ledger.Finished || claim.Ask == 0 && claim.Grant == nil {
+	if claim := a.origin.Request; claim.Stage >= ledger.Finished || claim.ID == 0 && claim.Grant == nil {
 		want = 0
 	}
 	switch want {
@@ -198,7 +198,7 @@ func (a *Actor) holdObjects(pod *v1.Pod) {
 	case 0:
 		a.opts.Objects.Release(a.uid)
 	default:
-		a.opts.Objects.Hold(pod, a.objectsChanged)
+		a.opts.Objects.Acquire(pod, a.objectsChanged)
 	}
 	a.holding = want
 }
@@ -207,7 +207,7 @@ func (a *Actor) holdObjects(pod *v1.Pod) {
 // status finds the node's API no older.
 func (a *Actor) tell(work plan.Work, report plan.Report) {
 	if report.Snapshot != nil {
-		a.opts.Roster.Post(report.Snapshot)
+		a.opts.PodCache.Set(report.Snapshot)
 	}
 	if report.Status != nil {
 		a.origin.Published = report.Status
@@ -223,8 +223,8 @@ func (a *Actor) tell(work plan.Work, report plan.Report) {
 			a.opts.Observer.DriftRepaired()
 		}
 	}
-	for _, news := range work.News {
-		a.log.Debug("Resize", "turn", news.Turn, "generation", news.Generation, "result", news.Result, "after", time.Since(news.Seen))
+	for _, news := range work.ResizeEvents {
+		a.log.Debug("Resize", "turn", news.Transition, "generation", news.Generation, "result", news.Result, "after", time.Since(news.Seen))
 		if a.opts.Observer != nil {
 			a.opts.Observer.Resized(work.Pod, news)
 		}
@@ -237,6 +237,6 @@ func onlyAudits(work plan.Work) bool {
 	if len(work.Steps) != 1 {
 		return false
 	}
-	_, audit := work.Steps[0].(plan.Audit)
+	_, audit := work.Steps[0].(plan.ReadCgroups)
 	return audit
 }

@@ -18,8 +18,8 @@ type letter func(state *plan.Pod, now time.Time)
 // an unread one, so the inbox cannot grow with the rate of patches or events.
 type subject struct {
 	topic topic
-	lane  plan.Lane // of an outcome
-	id    string    // of the run that a hint or a verdict is about
+	lane  plan.Key // of an outcome
+	id    string   // of the run that a hint or a verdict is about
 }
 
 type topic uint8
@@ -76,7 +76,7 @@ func (a *Actor) Resync() {
 // Evict fails the pod to relieve the node.
 func (a *Actor) Evict(message string, grace time.Duration) {
 	a.inbox.Put(subject{topic: evictionTopic}, func(state *plan.Pod, now time.Time) {
-		state.Evict(stored.Ending{Reason: plan.ReasonEvicted, Message: message, Disruption: message}, grace, now)
+		state.Evict(stored.Termination{Reason: plan.ReasonEvicted, Message: message, Disruption: message}, grace, now)
 	})
 }
 
@@ -85,15 +85,15 @@ func (a *Actor) RemoveDeadContainers() {
 	a.inbox.Put(subject{topic: deadContainersTopic}, func(state *plan.Pod, _ time.Time) { state.RemoveDeadContainers() })
 }
 
-func (a *Actor) answered(answer ledger.Answer) {
-	a.inbox.Put(subject{topic: answerTopic}, func(state *plan.Pod, now time.Time) { state.Answered(answer, now) })
+func (a *Actor) answered(answer ledger.Decision) {
+	a.inbox.Put(subject{topic: answerTopic}, func(state *plan.Pod, now time.Time) { state.Decided(answer, now) })
 }
 
 func (a *Actor) objectsChanged() {
 	a.inbox.Put(subject{topic: objectsTopic}, func(state *plan.Pod, _ time.Time) { state.ObjectsChanged() })
 }
 
-func (a *Actor) probed(id string, verdict plan.Verdict) {
+func (a *Actor) probed(id string, verdict plan.ProbeResult) {
 	about := subject{topic: readinessTopic, id: id}
 	switch verdict {
 	case plan.Started:
@@ -108,16 +108,16 @@ func (a *Actor) probed(id string, verdict plan.Verdict) {
 // done posts the outcome of a step, for the state that began it and no other.
 func (a *Actor) done(began *plan.Pod, o plan.Outcome) {
 	if a.log.Enabled(context.Background(), slog.LevelDebug) {
-		a.log.Debug("Step ended", "step", fmt.Sprintf("%T", o.Step), "of", o.Step.Lane().Of, "failure", o.Failure)
+		a.log.Debug("Step ended", "step", fmt.Sprintf("%T", o.Step), "of", o.Step.Key().Of, "failure", o.Failure)
 	}
-	a.inbox.Put(subject{topic: outcomeTopic, lane: o.Step.Lane()}, func(state *plan.Pod, now time.Time) {
+	a.inbox.Put(subject{topic: outcomeTopic, lane: o.Step.Key()}, func(state *plan.Pod, now time.Time) {
 		if state != began {
 			return
 		}
 		if save, ok := o.Step.(plan.Save); ok && o.Failure == nil {
 			a.origin.Progress = &save.Progress
 		}
-		delete(a.cancels, o.Step.Lane())
+		delete(a.cancels, o.Step.Key())
 		state.Done(o, now)
 	})
 }

@@ -5,7 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/actors/source/static"
 )
 
 // staticKey pairs a static pod with its mirror pod. The UID alone would not do:

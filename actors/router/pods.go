@@ -11,14 +11,14 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/actors/source/static"
 )
 
 // restore starts the actors of the stored pods, which need no apiserver.
 func (r *Router) restore() {
 	for uid, rec := range r.opts.Records {
 		if rec.Spec != nil {
-			r.start(plan.Origin{Desired: describe(rec.Spec, plan.Stored, nil, nil), Claim: r.opts.Claims[uid], Progress: rec.Progress})
+			r.start(plan.Origin{Desired: describe(rec.Spec, plan.Stored, nil, nil), Request: r.opts.Claims[uid], Progress: rec.Progress})
 			delete(r.opts.Records, uid)
 		}
 	}
@@ -132,7 +132,7 @@ func (r *Router) checkSynced() {
 	}
 	for uid := range r.opts.Records { // those that had lost their spec
 		if r.routes[uid] == nil {
-			r.opts.Pods.Allocator.Claim(uid, ledger.Claim{Stage: ledger.Gone}, nil)
+			r.opts.Pods.Allocator.Submit(uid, ledger.Request{Stage: ledger.Gone}, nil)
 		}
 	}
 	r.opts.Records = nil
@@ -157,7 +157,7 @@ func (r *Router) route(uid types.UID, fresh bool) {
 		}
 	case pod == nil, r.api[uid] != nil && !r.listed, r.api[uid] == nil && r.nameTaken(pod):
 	default:
-		r.start(plan.Origin{Desired: describe(pod, plan.Live, reported, nil), Claim: r.recoverClaim(pod), Progress: r.opts.Records[uid].Progress, Fresh: fresh})
+		r.start(plan.Origin{Desired: describe(pod, plan.Live, reported, nil), Request: r.recoverClaim(pod), Progress: r.opts.Records[uid].Progress, Fresh: fresh})
 	}
 }
 
@@ -180,10 +180,10 @@ func (r *Router) nameTaken(pod *v1.Pod) bool {
 
 // recoverClaim adopts a pod that has no stored spec, if there is a sign that some
 // agent admitted it. Its room is taken at once, ahead of any new pod's.
-func (r *Router) recoverClaim(pod *v1.Pod) ledger.Claim {
+func (r *Router) recoverClaim(pod *v1.Pod) ledger.Request {
 	allocated, held, ok := r.recoverSizes(pod)
 	if !ok || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed || pod.Status.Reason == plan.ReasonUnsupported {
-		return ledger.Claim{}
+		return ledger.Request{}
 	}
 	if name := pod.Namespace + "/" + pod.Name; r.opts.Records[pod.UID].Allocation != nil {
 		r.opts.Log.Info("Adopting a pod that was admitted before", "pod", name)
@@ -191,7 +191,7 @@ func (r *Router) recoverClaim(pod *v1.Pod) ledger.Claim {
 		r.opts.Log.Warn("Adopting a pod that has no stored allocation. Its requests come from the API and its limits from the kernel; "+
 			"its cost probe, its place among waiting resizes and any restart that was under way are lost", "pod", name)
 	}
-	claim := ledger.Claim{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, InForce: held}
-	r.opts.Pods.Allocator.Claim(pod.UID, claim, nil)
+	claim := ledger.Request{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, Actuated: held}
+	r.opts.Pods.Allocator.Submit(pod.UID, claim, nil)
 	return claim
 }

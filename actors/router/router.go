@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/watch/static"
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -27,7 +27,7 @@ type Options struct {
 	Pods *pod.Options
 	// Records is what the store held at start, and Claims what the ledger made of it.
 	Records map[types.UID]record.Pod
-	Claims  map[types.UID]ledger.Claim
+	Claims  map[types.UID]ledger.Request
 	Node    plan.Node
 	// NodeName is the subject of events about the runtime.
 	NodeName string
@@ -59,7 +59,7 @@ type Router struct {
 	opts   Options
 	inbox  *mailbox.Keyed[subject, func()]
 	synced chan struct{}
-	pulse  mailbox.Pulse
+	pulse  mailbox.Wakeup
 	// relistFailure is written by the one list that is running.
 	relistFailure atomic.Pointer[report.Health]
 
@@ -107,7 +107,7 @@ const (
 // New returns a Router that has not begun.
 func New(opts Options) *Router {
 	return &Router{
-		opts: opts, inbox: mailbox.NewKeyed[subject, func()](), synced: make(chan struct{}), pulse: make(mailbox.Pulse), node: opts.Node,
+		opts: opts, inbox: mailbox.NewKeyed[subject, func()](), synced: make(chan struct{}), pulse: make(mailbox.Wakeup), node: opts.Node,
 		routes: map[types.UID]*route{}, api: map[types.UID]*v1.Pod{}, mirrors: map[staticKey]*v1.Pod{},
 	}
 }
@@ -184,7 +184,7 @@ func (r *Router) retire(uid types.UID) {
 		defer r.updateMirrors()
 	}
 	delete(r.routes, uid)
-	r.opts.Pods.Roster.Remove(uid)
+	r.opts.Pods.PodCache.Remove(uid)
 	r.opts.Status.Forget(uid)
 	r.route(uid, false)
 	r.routeStatic() // one may have waited for this name

@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
-	"github.com/resizelet/resizelet/cri/timing"
-	"github.com/resizelet/resizelet/metrics/report"
 )
 
 const (
@@ -41,7 +41,7 @@ func (r *Router) Event(e cri.Event) {
 		return
 	}
 	r.inbox.Put(subject{eventTopic, e.ID}, func() {
-		if uid, ok := r.opts.Pods.Roster.Owner(e.ID); ok {
+		if uid, ok := r.opts.Pods.PodCache.Owner(e.ID); ok {
 			r.hint(uid, e.ID)
 		} else {
 			r.running.Go(func() { r.findOwner(e.ID) })
@@ -117,7 +117,7 @@ func (r *Router) list() map[types.UID]*presence {
 			r.listFailed(err, failures)
 			pause = min(time.Duration(failures)*relistRetry, lastRelistRetry)
 		}
-		if !timing.Sleep(r.life, pause) {
+		if !backoff.Sleep(r.life, pause) {
 			return nil
 		}
 	}
@@ -186,7 +186,7 @@ func (r *Router) relisted(found map[types.UID]*presence, condemn bool) {
 		if p := found[uid]; p != nil {
 			alive = p.alive
 		}
-		if posted, ok := r.opts.Pods.Roster.ByUID(uid); !ok || !posted.Runs(alive) { // an idle node wakes no pod
+		if posted, ok := r.opts.Pods.PodCache.ByUID(uid); !ok || !posted.IsRunning(alive) { // an idle node wakes no pod
 			route.actor.Relisted(alive)
 		}
 	}

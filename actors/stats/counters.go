@@ -8,8 +8,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/cgroup"
 )
 
@@ -27,18 +27,18 @@ type PodCounters struct {
 	Containers map[string]Counters
 }
 
-func (r *Reader) read(group cgroup.Group) (Counters, bool) {
+func (r *Reader) read(group cgroup.Cgroup) (Counters, bool) {
 	s, err := group.Stats()
 	r.note("A cgroup cannot be read", err)
 	return Counters{Stats: s, ID: group.Parent(), At: time.Now()}, err == nil
 }
 
-func (r *Reader) groupOf(pod *roster.Pod) cgroup.Group {
-	return r.opts.Cgroups.Pod(pod.UID, sizes.QOS(pod.Pod))
+func (r *Reader) groupOf(pod *podcache.Pod) cgroup.Cgroup {
+	return r.opts.Cgroups.Pod(pod.UID, resources.QOS(pod.Pod))
 }
 
 // fromKernel reads those of the pod's cgroups that exist.
-func (r *Reader) fromKernel(pod *roster.Pod) (PodCounters, bool) {
+func (r *Reader) fromKernel(pod *podcache.Pod) (PodCounters, bool) {
 	group := r.groupOf(pod)
 	whole, ok := r.read(group)
 	if !ok {
@@ -57,7 +57,7 @@ func (r *Reader) fromKernel(pod *roster.Pod) (PodCounters, bool) {
 
 // Counters reads a pod, or reports false if it has no cgroup. The runtime is asked
 // only about the containers that it may keep in a virtual machine.
-func (r *Reader) Counters(ctx context.Context, pod *roster.Pod) (PodCounters, bool) {
+func (r *Reader) Counters(ctx context.Context, pod *podcache.Pod) (PodCounters, bool) {
 	counters, ok := r.fromKernel(pod)
 	if !ok || pod.Spec.RuntimeClassName == nil {
 		return counters, ok
@@ -94,7 +94,7 @@ func fromRuntime(s *runtimeapi.ContainerStats) Counters {
 }
 
 // Network reads the interfaces of the pod's sandbox, or returns nil if none runs.
-func (r *Reader) Network(pod *roster.Pod) *statsapi.NetworkStats {
+func (r *Reader) Network(pod *podcache.Pod) *statsapi.NetworkStats {
 	sandbox, found := r.opts.Cgroups.Container(r.groupOf(pod), pod.SandboxID)
 	if !found {
 		return nil
@@ -102,7 +102,7 @@ func (r *Reader) Network(pod *roster.Pod) *statsapi.NetworkStats {
 	return describeNetwork(r.devices(sandbox))
 }
 
-func (r *Reader) devices(sandbox cgroup.Group) (devices procfs.NetDev) {
+func (r *Reader) devices(sandbox cgroup.Cgroup) (devices procfs.NetDev) {
 	procs, err := sandbox.Procs()
 	if len(procs) > 0 {
 		devices, err = readDevices(procs[0])
@@ -120,7 +120,7 @@ type Consumption struct {
 }
 
 // Consumption never waits for the runtime. It is zero for a pod without a cgroup.
-func (r *Reader) Consumption(pod *roster.Pod) Consumption {
+func (r *Reader) Consumption(pod *podcache.Pod) Consumption {
 	counters, _ := r.fromKernel(pod)
 	use := Consumption{Memory: int64(counters.WorkingSet), Processes: int64(counters.PIDs), MemoryByContainer: map[string]int64{}}
 	for name, c := range counters.Containers {

@@ -9,13 +9,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/metrics"
-	"github.com/resizelet/resizelet/metrics/report"
 )
 
 // sandboxImage stands for an image that only the runtime knows. Queries tell a
@@ -33,20 +33,20 @@ func (r *Reader) Groups(ctx context.Context) (groups []metrics.Group) {
 		groups = append(groups, r.present(r.opts.Cgroups.Kubepods(), pods, 0))
 	}
 	for _, pod := range r.opts.Roster.All() {
-		if pod.Stage != roster.Finished {
+		if pod.Stage != podcache.Finished {
 			groups = append(groups, r.groupsOf(ctx, pod)...)
 		}
 	}
 	return groups
 }
 
-func (r *Reader) groupsOf(ctx context.Context, pod *roster.Pod) []metrics.Group {
+func (r *Reader) groupsOf(ctx context.Context, pod *podcache.Pod) []metrics.Group {
 	counters, ok := r.Counters(ctx, pod)
 	if !ok {
 		return nil
 	}
 	parent := r.groupOf(pod)
-	whole := r.present(parent, counters.Counters, pod.Sizing.Allocated.Requests()[sizes.CPU])
+	whole := r.present(parent, counters.Counters, pod.Sizing.Allocated.Requests()[resources.CPU])
 	whole.Started = ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Time
 	groups := []metrics.Group{whole}
 
@@ -75,7 +75,7 @@ func (r *Reader) groupsOf(ctx context.Context, pod *roster.Pod) []metrics.Group 
 
 // present adds a group's settings to its counters. A v2 weight cannot be turned
 // back into shares, so there they come from the request.
-func (r *Reader) present(group cgroup.Group, counters Counters, millicores int64) metrics.Group {
+func (r *Reader) present(group cgroup.Cgroup, counters Counters, millicores int64) metrics.Group {
 	g := metrics.Group{Path: group.Parent(), Stats: counters.Stats}
 	if values, err := group.Read(); err == nil {
 		g.Shares, g.Quota, g.Period = values.Weight, max(values.Quota, 0), values.Period

@@ -17,10 +17,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/cri/layout"
 )
 
 // runtimeTimeout is short because a reading can do without the runtime's part,
@@ -41,11 +41,11 @@ type Volumes interface {
 // Options configures a Reader.
 type Options struct {
 	NodeName string
-	Layout   layout.Layout
+	Layout   paths.Layout
 	// VolumePeriod is how long the measurement of a volume stays good.
 	VolumePeriod time.Duration
 
-	Roster  *roster.Roster
+	Roster  *podcache.Cache
 	Cgroups *cgroup.Tree
 	Runtime Runtime
 	Volumes Volumes

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/test/cluster/isolate"
 )
@@ -103,7 +103,7 @@ func TestALayerWithoutANewFigureIsStale(t *testing.T) {
 	layers := map[string]*runtimeapi.ContainerStats{
 		"new": measured(since.UnixNano() + 1), "old": measured(since.UnixNano() - 1), "never": measured(0), "bare": {},
 	}
-	for run, want := range map[roster.Run]Freshness{
+	for run, want := range map[podcache.ContainerInstance]Freshness{
 		{ID: "new", Running: true}: Fresh, {ID: "old", Running: true}: Stale, {ID: "old"}: Stale,
 		{ID: "never", Running: true}: Stale, {ID: "bare", Running: true}: Stale,
 		{ID: "unlisted", Running: true}: Stale, {ID: "unlisted"}: Fresh, {}: Fresh,

@@ -8,7 +8,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri"
 )
 
@@ -64,7 +64,7 @@ func (s Storage) Ephemeral() DiskUsage {
 // Storage measures a pod. It begins a new walk of each volume last measured before
 // since, and does not wait long for it. Nor can it hurry the runtime, which
 // measures writable layers on a schedule of its own: ask again until they are Fresh.
-func (r *Reader) Storage(ctx context.Context, pod *roster.Pod, since time.Time) Storage {
+func (r *Reader) Storage(ctx context.Context, pod *podcache.Pod, since time.Time) Storage {
 	if pod.SandboxID == "" {
 		return r.storage(ctx, pod, since, nil)
 	}
@@ -78,7 +78,7 @@ func (r *Reader) Storage(ctx context.Context, pod *roster.Pod, since time.Time) 
 
 // layerOf finds the size of a run's writable layer. A runtime need not list a
 // container that has exited, and gives no time for a layer that it has yet to measure.
-func layerOf(run roster.Run, layers map[string]*runtimeapi.ContainerStats, since time.Time) (DiskUsage, Freshness) {
+func layerOf(run podcache.ContainerInstance, layers map[string]*runtimeapi.ContainerStats, since time.Time) (DiskUsage, Freshness) {
 	s, listed := layers[run.ID]
 	layer := s.GetWritableLayer()
 	if at := layer.GetTimestamp(); (listed || run.Running) && (at <= 0 || time.Unix(0, at).Before(since)) {
@@ -87,7 +87,7 @@ func layerOf(run roster.Run, layers map[string]*runtimeapi.ContainerStats, since
 	return usageOf(layer), Fresh
 }
 
-func (r *Reader) storage(ctx context.Context, pod *roster.Pod, since time.Time, layers map[string]*runtimeapi.ContainerStats) Storage {
+func (r *Reader) storage(ctx context.Context, pod *podcache.Pod, since time.Time, layers map[string]*runtimeapi.ContainerStats) Storage {
 	size := func(path ...string) DiskUsage {
 		used, err := walk(ctx, filepath.Join(path...))
 		r.note("A pod's disk usage is incomplete", err)
@@ -111,7 +111,7 @@ func (r *Reader) storage(ctx context.Context, pod *roster.Pod, since time.Time, 
 		}
 		m := r.volumes.read(ctx, v.Path, since, func(ctx context.Context) (measurement, error) { return measure(ctx, v) })
 		ephemeral := v.Kind == volume.EmptyDirDisk || v.Kind == volume.ConfigMap
-		s.Volumes[v.Name] = VolumeStorage{DiskUsage: m.DiskUsage, Ephemeral: ephemeral, on: m.on, claim: v.Claim}
+		s.Volumes[v.Name] = VolumeStorage{DiskUsage: m.DiskUsage, Ephemeral: ephemeral, on: m.on, claim: v.PersistentVolumeClaim}
 		if ephemeral && (m.at.IsZero() || m.at.Before(since)) {
 			s.Rest = Stale
 		}

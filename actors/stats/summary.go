@@ -14,7 +14,7 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // podsAtOnce is how many pods are read together, so that a slow one holds up few.
@@ -26,7 +26,7 @@ func (r *Reader) CPUAndMemory(ctx context.Context) (*statsapi.Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &statsapi.Summary{Node: node, Pods: r.pods(ctx, func(*roster.Pod, *statsapi.PodStats) {})}, ctx.Err()
+	return &statsapi.Summary{Node: node, Pods: r.pods(ctx, func(*podcache.Pod, *statsapi.PodStats) {})}, ctx.Err()
 }
 
 // Summary is the answer to /stats/summary. It fails only if the node's own CPU
@@ -50,7 +50,7 @@ func (r *Reader) Summary(ctx context.Context) (*statsapi.Summary, error) {
 	}
 
 	layers, _ := r.askRuntime(ctx, nil)
-	pods := r.pods(ctx, func(pod *roster.Pod, into *statsapi.PodStats) {
+	pods := r.pods(ctx, func(pod *podcache.Pod, into *statsapi.PodStats) {
 		into.Network = r.Network(pod)
 		addStorage(into, r.storage(ctx, pod, time.Time{}, layers), root, images)
 	})
@@ -81,9 +81,9 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 }
 
 // pods reads the CPU and memory of every pod that has a cgroup, and lets more add to each.
-func (r *Reader) pods(ctx context.Context, more func(*roster.Pod, *statsapi.PodStats)) []statsapi.PodStats {
-	pods := slices.DeleteFunc(r.opts.Roster.All(), func(pod *roster.Pod) bool { return pod.Stage == roster.Finished })
-	slices.SortFunc(pods, func(a, b *roster.Pod) int {
+func (r *Reader) pods(ctx context.Context, more func(*podcache.Pod, *statsapi.PodStats)) []statsapi.PodStats {
+	pods := slices.DeleteFunc(r.opts.Roster.All(), func(pod *podcache.Pod) bool { return pod.Stage == podcache.Finished })
+	slices.SortFunc(pods, func(a, b *podcache.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	all := make([]statsapi.PodStats, len(pods))
@@ -102,7 +102,7 @@ func (r *Reader) pods(ctx context.Context, more func(*roster.Pod, *statsapi.PodS
 	return slices.DeleteFunc(all, func(s statsapi.PodStats) bool { return s.CPU == nil })
 }
 
-func (r *Reader) describePod(pod *roster.Pod, counters PodCounters) statsapi.PodStats {
+func (r *Reader) describePod(pod *podcache.Pod, counters PodCounters) statsapi.PodStats {
 	whole := r.describe("", counters.Counters, ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Time)
 	s := statsapi.PodStats{
 		PodRef:    statsapi.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)},

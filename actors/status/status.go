@@ -49,7 +49,7 @@ type Actor struct {
 	opts    Options
 	wants   *mailbox.Keyed[types.UID, want]
 	copies  *mailbox.Keyed[types.UID, *v1.Pod]
-	pulse   mailbox.Pulse
+	pulse   mailbox.Wakeup
 	results chan result // has room for every write in flight
 
 	// Only the loop touches the rest.
@@ -85,7 +85,7 @@ type result struct {
 func New(opts Options) *Actor {
 	return &Actor{
 		opts: opts, wants: mailbox.NewKeyed[types.UID, want](), copies: mailbox.NewKeyed[types.UID, *v1.Pod](),
-		pulse: make(mailbox.Pulse), results: make(chan result, writers), pods: map[types.UID]*entry{},
+		pulse: make(mailbox.Wakeup), results: make(chan result, writers), pods: map[types.UID]*entry{},
 		interims: rate.NewLimiter(interimRate, interimBurst),
 	}
 }

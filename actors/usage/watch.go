@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 // under the limit. Up to unreclaimed bytes of page cache count as in use.
 func Check(m cgroup.Memory, limit, unreclaimed int64) error {
 	used := m.Unreclaimable + min(unreclaimed, max(m.Usage-m.Unreclaimable, 0))
-	if used > limit-sizes.Headroom(limit) {
+	if used > limit-resources.Headroom(limit) {
 		return &cgroup.InUseError{Limit: limit, Usage: used}
 	}
 	return nil
@@ -31,7 +31,7 @@ func Check(m cgroup.Memory, limit, unreclaimed int64) error {
 
 // PeakFits reports whether usage has always left headroom under the limit.
 func PeakFits(m cgroup.Memory, limit int64) bool {
-	return m.Peak != units.None && m.Peak <= limit-sizes.Headroom(limit)
+	return m.Peak != units.None && m.Peak <= limit-resources.Headroom(limit)
 }
 
 // Watch says what usage must stay under, and for how long.
@@ -70,7 +70,7 @@ func (s *Sampler) Watch(ctx context.Context, source Source, w Watch) error {
 		if last.Sub(began) >= slowAfter {
 			interval = max(interval, slowInterval)
 		}
-		if !timing.Sleep(ctx, interval) {
+		if !backoff.Sleep(ctx, interval) {
 			return ctx.Err()
 		}
 		probed = s.ran(probes) // first, so that a sample follows the last probe

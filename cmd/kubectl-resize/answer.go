@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // outcome is where one pod's resize stands.
@@ -59,7 +59,7 @@ type question struct {
 // judge reads the node's answer out of a version of the pod. A status may still
 // be about an earlier size, and says nothing then.
 func (q question) judge(pod *v1.Pod) answer {
-	want := sizes.SizeOf(findContainer(q.asked, q.container).Resources)
+	want := resources.SizeOf(findContainer(q.asked, q.container).Resources)
 	switch {
 	case pod.UID != q.asked.UID:
 		return answer{gone, "the pod was deleted, and another has its name"}
@@ -67,7 +67,7 @@ func (q question) judge(pod *v1.Pod) answer {
 		return answer{waiting, "the apiserver does not show the patch yet"}
 	case finished(pod):
 		return answer{gone, "the pod has finished"}
-	case !sizes.SizeOf(findContainer(pod, q.container).Resources).Same(want):
+	case !resources.SizeOf(findContainer(pod, q.container).Resources).Same(want):
 		return answer{failed, "someone else has given the container another size since"}
 	case pod.Spec.NodeName == "":
 		return answer{patched, "it has no node yet, and will be scheduled at the new size"}
@@ -91,12 +91,12 @@ func (q question) judge(pod *v1.Pod) answer {
 	return q.judgeContainer(pod, want)
 }
 
-func (q question) judgeContainer(pod *v1.Pod, want sizes.Size) answer {
+func (q question) judgeContainer(pod *v1.Pod, want resources.Size) answer {
 	was, is := containerStatus(q.asked, q.container), containerStatus(pod, q.container)
 	switch {
 	case is.Resources == nil && is.State.Waiting != nil && pod.Status.ObservedGeneration > 0:
 		return answer{done, "the container will start at the new size"}
-	case is.Resources == nil || !sizes.SizeOf(*is.Resources).Same(want):
+	case is.Resources == nil || !resources.SizeOf(*is.Resources).Same(want):
 		return q.unanswered()
 	case q.restarts && was.Ready && (!is.Ready || is.RestartCount == was.RestartCount):
 		// The next pod must not restart before this one serves again.

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
@@ -41,7 +41,7 @@ func planChange(pod *v1.Pod, container string, wishes []wish) (*change, error) {
 	own := pod.Spec.Resources
 	classed := own == nil || len(own.Requests)+len(own.Limits) == 0
 	for _, w := range wishes {
-		if err := c.apply(w, classed && sizes.QOS(pod) == v1.PodQOSGuaranteed); err != nil {
+		if err := c.apply(w, classed && resources.QOS(pod) == v1.PodQOSGuaranteed); err != nil {
 			return nil, err
 		}
 	}
@@ -116,7 +116,7 @@ func put(list *v1.ResourceList, name v1.ResourceName, q *resource.Quantity) {
 func (c *change) checkClass() error {
 	resized := &v1.Pod{Spec: *c.pod.Spec.DeepCopy()}
 	findContainer(resized, c.container.Name).Resources = c.after
-	from, to := sizes.QOS(c.pod), sizes.QOS(resized)
+	from, to := resources.QOS(c.pod), resources.QOS(resized)
 	var advice string
 	switch {
 	case from == to:
@@ -153,8 +153,8 @@ func (c *change) patch() ([]byte, error) {
 
 // changed lists the resources whose request or limit is new.
 func (c *change) changed() (names []v1.ResourceName) {
-	before, after := sizes.SizeOf(c.container.Resources), sizes.SizeOf(c.after)
-	for _, r := range sizes.Resources {
+	before, after := resources.SizeOf(c.container.Resources), resources.SizeOf(c.after)
+	for _, r := range resources.All {
 		if !before[r].Same(after[r]) {
 			names = append(names, r.Name())
 		}

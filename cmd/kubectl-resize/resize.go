@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 // lookAgain is the pause between reads of what is not being watched.
@@ -67,7 +67,7 @@ func (c *client) explain(ctx context.Context, pod *v1.Pod, failure error) answer
 func (c *client) await(ctx context.Context, q question) answer {
 	last := q.judge(q.asked)
 	for last.outcome == waiting {
-		if last = c.follow(ctx, q, last); last.outcome == waiting && !timing.Sleep(ctx, lookAgain) {
+		if last = c.follow(ctx, q, last); last.outcome == waiting && !backoff.Sleep(ctx, lookAgain) {
 			last.outcome = timedOut
 		}
 	}

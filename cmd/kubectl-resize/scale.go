@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 // removeNextAnnotation tells resizelet-webhook which pods a scale-down is to take.
@@ -132,7 +132,7 @@ func (c *client) awaitRemoval(ctx context.Context, w workload, s scaling) answer
 			return answer{failed, fmt.Sprintf("other pods were removed in place of %s. Pods that are not ready go first; "+
 				"otherwise check that resizelet-webhook is installed, and see its events", strings.Join(left, ", "))}
 		}
-		if !timing.Sleep(ctx, lookAgain) {
+		if !backoff.Sleep(ctx, lookAgain) {
 			return late
 		}
 	}

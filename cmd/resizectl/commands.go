@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/resizelet/resizelet/actors/admin/client"
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 )
 
 func (o *options) lookCommands() []*cobra.Command {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/resizelet/resizelet/actors/admin/client"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 )
 
 func main() {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -186,7 +186,7 @@ func printEvent(w io.Writer, e report.Event) {
 		word, detail = string(e.Result), stages(e.Timeline)
 	case record.Failing:
 		detail = e.Error
-	case record.WasDeferred, record.WasInfeasible, record.WasGranted, record.WasHeld:
+	case record.WasDeferred, record.WasInfeasible, record.WasGranted, record.WasBlocked:
 	}
 	row(w, e.Time.Local().Format("15:04:05.000"), e.String(), fmt.Sprintf("generation %d", e.Generation), fmt.Sprintf("%-10s", word), detail)
 }

@@ -9,19 +9,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	events "k8s.io/client-go/tools/record"
 
-	"github.com/resizelet/resizelet/actors/admin"
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/cost"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/router"
+	"github.com/resizelet/resizelet/actors/server/admin"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/actors/status"
-	"github.com/resizelet/resizelet/actors/watch/static"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/metrics"
@@ -51,7 +51,7 @@ type daemon struct {
 	allocator *allocator.Actor
 	router    *router.Router
 	status    *status.Actor
-	roster    roster.Roster
+	roster    podcache.Cache
 	mirrors   *static.Mirrors
 	volumes   *volume.Manager
 	eviction  *eviction.Actor

@@ -11,18 +11,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/watch/static"
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/record"
 )
 
-func storePath(l layout.Layout) string { return filepath.Join(l.Own(), "store.db") }
+func storePath(l paths.Layout) string { return filepath.Join(l.Own(), "store.db") }
 
 // openStore opens the node's store and reads all that can be read of it. A
 // damaged one is kept aside, and the node goes on from what the API and the
 // kernel know.
-func openStore(l layout.Layout, log *slog.Logger) (*store.Store, map[types.UID]record.Pod, error) {
+func openStore(l paths.Layout, log *slog.Logger) (*store.Store, map[types.UID]record.Pod, error) {
 	path := storePath(l)
 	db, err := store.Open(path)
 	if errors.Is(err, store.ErrDamaged) {
@@ -56,7 +56,7 @@ func loadRecords(db *store.Store, log *slog.Logger) map[types.UID]record.Pod {
 		}
 	}
 	for uid, rec := range records {
-		if rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Ending == nil) {
+		if rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Termination == nil) {
 			rec.Spec = nil // with nothing granted or decided, the pod is the API's to bring
 			records[uid] = rec
 		}
@@ -65,8 +65,8 @@ func loadRecords(db *store.Store, log *slog.Logger) map[types.UID]record.Pod {
 }
 
 // restoreLedger gives running pods their stored allocations, before anything is judged.
-func restoreLedger(book *ledger.Ledger, records map[types.UID]record.Pod) map[types.UID]ledger.Claim {
-	claims := map[types.UID]ledger.Claim{}
+func restoreLedger(book *ledger.Ledger, records map[types.UID]record.Pod) map[types.UID]ledger.Request {
+	claims := map[types.UID]ledger.Request{}
 	rewindQueue(records, time.Now())
 	for uid, rec := range records {
 		if rec.Spec != nil && rec.Allocation != nil {

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
 )
 
 // recordNode comes before the first write to the Node. A full disk is no reason to keep a node down.

@@ -5,11 +5,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/resizelet/resizelet/actors/admin"
+	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/actors/pod/probe"
+	"github.com/resizelet/resizelet/actors/server/admin"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/metrics"
-	"github.com/resizelet/resizelet/metrics/report"
 	"github.com/resizelet/resizelet/store/record"
 )
 

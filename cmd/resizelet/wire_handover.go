@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/handover"
-	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/cri"
-	"github.com/resizelet/resizelet/cri/layout"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/checkpoint"
 )
@@ -25,7 +25,7 @@ import (
 // mirrorPatience bounds the one wait for the apiserver that a start can have.
 const mirrorPatience = 5 * time.Second
 
-func refuseKubelet(l layout.Layout) error {
+func refuseKubelet(l paths.Layout) error {
 	if pid, running := handover.KubeletPID(l.Root); running {
 		return fmt.Errorf("the kubelet (process %d) is running on %s: stop it first, or let `resizectl takeover` do so", pid, l.Root)
 	}
@@ -55,7 +55,7 @@ func (d *daemon) lastCheckpoints() {
 }
 
 // writeCheckpoints does for a daemon that was killed what it does itself as it stops.
-func writeCheckpoints(l layout.Layout) (err error) {
+func writeCheckpoints(l paths.Layout) (err error) {
 	if _, err := os.Stat(storePath(l)); errors.Is(err, fs.ErrNotExist) {
 		return nil // no daemon has run here
 	}

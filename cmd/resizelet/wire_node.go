@@ -9,20 +9,20 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/eviction"
+	"github.com/resizelet/resizelet/actors/gc"
 	"github.com/resizelet/resizelet/actors/node"
-	"github.com/resizelet/resizelet/actors/nodeapi"
+	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/server/nodeapi"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/actors/status"
-	"github.com/resizelet/resizelet/actors/upkeep"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/cri/podspec"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 func (d *daemon) newRuntime() (*cri.Client, error) {
@@ -78,7 +78,7 @@ func (d *daemon) viewChanged(view *node.View) {
 func (d *daemon) podsView(view *node.View) plan.Node {
 	return plan.Node{
 		Runtime: view.Runtime.Name, HostIPs: view.HostIPs,
-		NetworkReady: view.Runtime.Network.Ready, NetworkFault: view.Runtime.Network.Reason,
+		NetworkReady: view.Runtime.Network.Ready, NetworkError: view.Runtime.Network.Reason,
 		ShrinkWatch: d.cfg.Own.ShrinkWatch, ShrinkPatience: d.cfg.Own.ShrinkPatience, Paused: d.admin.Paused(),
 	}
 }
@@ -128,7 +128,7 @@ func (d *daemon) runtimeDriver(ctx context.Context) (string, error) {
 		if !told {
 			d.log.Warn("Waiting for the container runtime", "endpoint", d.cfg.Runtime.Endpoint, "err", err)
 		}
-		if !timing.Sleep(ctx, 100*time.Millisecond) {
+		if !backoff.Sleep(ctx, 100*time.Millisecond) {
 			return "", errors.Join(ctx.Err(), err)
 		}
 	}
@@ -143,7 +143,7 @@ func (d *daemon) connectUpkeep(context.Context) error {
 		Roster: &d.roster, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Log: d.log,
 	})
 	d.usage = usage
-	chores := upkeep.New(upkeep.Options{
+	chores := gc.New(gc.Options{
 		NodeName: name, Layout: cfg.Layout, Logs: cfg.Logs, Images: cfg.Images, Synced: d.router.Synced(), Roster: &d.roster,
 		Runtime: d.runtime, Stats: usage, Volumes: d.volumes, Cgroups: d.cgroups, Recorder: d.recorder, Log: d.log,
 	})

@@ -10,20 +10,20 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/admit"
-	"github.com/resizelet/resizelet/actors/pod/effect"
+	"github.com/resizelet/resizelet/actors/pod/executor"
 	"github.com/resizelet/resizelet/actors/pod/launch"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/router"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/source/apiserver"
+	"github.com/resizelet/resizelet/actors/source/objects"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/actors/status"
 	"github.com/resizelet/resizelet/actors/usage"
-	"github.com/resizelet/resizelet/actors/watch"
-	"github.com/resizelet/resizelet/actors/watch/objects"
-	"github.com/resizelet/resizelet/actors/watch/static"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/podspec"
@@ -44,7 +44,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 
 	book := ledger.New(view.Allocatable, admit.Critical)
 	claims := restoreLedger(book, d.records)
-	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.tiers.SetBurstable, HeldMemory: d.tiers.SetHeldMemory, Log: d.log})
+	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.tiers.SetBurstable, ReservedMemory: d.tiers.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
 	known, err := d.knownStatic(ctx)
@@ -60,8 +60,8 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	effects := d.newEffects(cache)
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
-			Config:  plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Own.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay},
-			Effects: effects, Allocator: d.allocator, Status: writer, Objects: cache, Roster: &d.roster, Recorder: d.recorder, Observer: d.admin, Log: d.log,
+			Config:   plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Own.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay},
+			Executor: effects, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.roster, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Records: d.records, Claims: claims, Node: d.podsView(view), NodeName: name,
 		Runtime: d.runtime, RelistPeriod: cfg.Own.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
@@ -73,14 +73,14 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	d.add(d.router.Run)
 	d.add(d.mirrors.Run)
 	d.add(folder.Run)
-	d.add(func(ctx context.Context) { watch.Pods(ctx, d.api.core, name, d.router) })
+	d.add(func(ctx context.Context) { apiserver.Pods(ctx, d.api.core, name, d.router) })
 	d.add(func(ctx context.Context) { d.runtime.Watch(ctx, d.router.Event) })
 	return nil
 }
 
-func (d *daemon) newEffects(cache *objects.Cache) *effect.Node {
+func (d *daemon) newEffects(cache *objects.Cache) *executor.Executor {
 	cfg := d.cfg
-	kernel := sizes.Kernel{
+	kernel := resources.Kernel{
 		Unified: d.cgroups.Unified(), NoQuotas: !cfg.Pods.CPUQuota, Period: cfg.Pods.CPUPeriod.Microseconds(), PageSize: int64(os.Getpagesize()),
 	}
 	var nameservers []string
@@ -108,7 +108,7 @@ func (d *daemon) newEffects(cache *objects.Cache) *effect.Node {
 		NodeIPs:     func() []string { return d.node.Current().HostIPs },
 		Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable },
 	})
-	return &effect.Node{
+	return &executor.Executor{
 		Runtime: d.runtime, Cgroups: d.cgroups, Launcher: launcher, Volumes: d.volumes, Prober: prober, Usage: sampler, Store: d,
 		Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, View: d.node.Current, Log: d.log,
 		Policy:   admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedUnsafeSysctls, AppArmor: launch.AppArmorEnabled()},

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/node"
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/systemd"
 )
 
@@ -41,9 +41,11 @@ func (d *daemon) awaitAdoption(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, adoptionPatience)
 	defer cancel()
-	unfound := func(p *roster.Pod) bool { return p.Containers == nil || p.Stage == roster.Active && p.SandboxID == "" }
+	unfound := func(p *podcache.Pod) bool {
+		return p.Containers == nil || p.Stage == podcache.Active && p.SandboxID == ""
+	}
 	for !d.synced() || slices.ContainsFunc(d.roster.All(), unfound) {
-		if !timing.Sleep(ctx, 20*time.Millisecond) {
+		if !backoff.Sleep(ctx, 20*time.Millisecond) {
 			return
 		}
 	}

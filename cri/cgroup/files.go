@@ -33,7 +33,7 @@ const (
 	memory controller = "memory"
 )
 
-func (g Group) dir(c controller) string {
+func (g Cgroup) dir(c controller) string {
 	if g.tree.unified {
 		return filepath.Join(mountPoint, g.path)
 	}
@@ -41,7 +41,7 @@ func (g Group) dir(c controller) string {
 }
 
 // dirs lists the group's folder in every hierarchy.
-func (g Group) dirs() []string {
+func (g Cgroup) dirs() []string {
 	if g.tree.unified {
 		return []string{g.dir(memory)}
 	}
@@ -53,42 +53,42 @@ func (g Group) dirs() []string {
 }
 
 // file finds an interface file by its name, which starts with its controller's.
-func (g Group) file(name string) string {
+func (g Cgroup) file(name string) string {
 	c, _, _ := strings.Cut(name, ".")
 	return filepath.Join(g.dir(controller(c)), name)
 }
 
 // pick returns whichever of two spellings the host's cgroup version uses.
-func (g Group) pick(v1, v2 string) string {
+func (g Cgroup) pick(v1, v2 string) string {
 	if g.tree.unified {
 		return v2
 	}
 	return v1
 }
 
-func (g Group) exists() bool { return exists(g.dir(memory)) }
+func (g Cgroup) exists() bool { return exists(g.dir(memory)) }
 
-func (g Group) has(name string) bool { return exists(g.file(name)) }
+func (g Cgroup) has(name string) bool { return exists(g.file(name)) }
 
 func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
 
 // orGone tells a missing group from a file that this kernel lacks.
-func (g Group) orGone(err error) error {
+func (g Cgroup) orGone(err error) error {
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, fs.ErrNotExist) && (!g.exists() || !exists(g.dir(cpu))) {
 		return g.gone()
 	}
 	return err
 }
 
-func (g Group) gone() error { return fmt.Errorf("%w: %s", ErrGone, g.path) }
+func (g Cgroup) gone() error { return fmt.Errorf("%w: %s", ErrGone, g.path) }
 
-func (g Group) read(name string) (string, error) {
+func (g Cgroup) read(name string) (string, error) {
 	text, err := readFile(g.file(name))
 	return text, g.orGone(err)
 }
 
 // readAs reads a file through one of the parsers below.
-func readAs[T any](g Group, name string, parse func(string) (T, error)) (value T, err error) {
+func readAs[T any](g Cgroup, name string, parse func(string) (T, error)) (value T, err error) {
 	text, err := g.read(name)
 	if err != nil {
 		return value, err
@@ -99,14 +99,14 @@ func readAs[T any](g Group, name string, parse func(string) (T, error)) (value T
 	return value, nil
 }
 
-func (g Group) readNumber(name string) (int64, error) { return readAs(g, name, parseNumber) }
+func (g Cgroup) readNumber(name string) (int64, error) { return readAs(g, name, parseNumber) }
 
-func (g Group) write(name, value string) error { return g.orGone(writeFile(g.file(name), value)) }
+func (g Cgroup) write(name, value string) error { return g.orGone(writeFile(g.file(name), value)) }
 
-func (g Group) writeNumber(name string, n int64) error { return g.write(name, g.spell(name, n)) }
+func (g Cgroup) writeNumber(name string, n int64) error { return g.write(name, g.spell(name, n)) }
 
 // spell writes a number, or "no limit", the way that a file wants it.
-func (g Group) spell(name string, n int64) string {
+func (g Cgroup) spell(name string, n int64) string {
 	if n == units.None && (g.tree.unified || name == "pids.max") {
 		return "max"
 	}
@@ -115,7 +115,7 @@ func (g Group) spell(name string, n int64) string {
 
 // writeReclaiming writes to a file behind which the kernel reclaims memory for
 // as long as that takes. Only a signal stops it, so one is sent when ctx ends.
-func (g Group) writeReclaiming(ctx context.Context, name string, n int64) error {
+func (g Cgroup) writeReclaiming(ctx context.Context, name string, n int64) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	thread, done := unix.Gettid(), make(chan struct{})

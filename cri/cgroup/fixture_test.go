@@ -72,7 +72,7 @@ func newFixture(t *testing.T, driver Driver) fixture {
 	f.must(err)
 	t.Cleanup(func() {
 		defer f.tree.Close()
-		root := Group{tree: f.tree, path: path.Dir(f.tree.Kubepods().path), level: podLevel}
+		root := Cgroup{tree: f.tree, path: path.Dir(f.tree.Kubepods().path), level: podLevel}
 		f.must(root.Remove(context.Background()))
 	})
 	f.must(f.tree.SetUp(t.Context(), Spec{Limits: units.Limits{Shares: 2048, Memory: 2048 * mi}}))
@@ -116,7 +116,7 @@ func (f fixture) diskFile() string {
 	return filepath.Join(dir, "file")
 }
 
-func (f fixture) pod(limits units.Limits) Group {
+func (f fixture) pod(limits units.Limits) Cgroup {
 	f.Helper()
 	pod := f.tree.Pod(types.UID(unique("a-b-")), v1.PodQOSBurstable)
 	f.must(pod.Ensure(f.Context(), Spec{Limits: limits}))
@@ -124,13 +124,13 @@ func (f fixture) pod(limits units.Limits) Group {
 }
 
 // container starts a workload in a group beneath pod, made as runc would make it.
-func (f fixture) container(pod Group, limit int64) (Group, *workload) {
+func (f fixture) container(pod Cgroup, limit int64) (Cgroup, *workload) {
 	f.Helper()
 	id, w := unique("c"), f.start()
 	if f.tree.bus != nil {
 		f.startScope(pod, "cri-containerd-"+id+".scope", w.pid)
 	} else {
-		g := Group{tree: f.tree, path: path.Join(pod.path, id), level: containerLevel}
+		g := Cgroup{tree: f.tree, path: path.Join(pod.path, id), level: containerLevel}
 		f.must(g.makeFolders())
 		for _, dir := range g.dirs() {
 			f.must(writeFile(filepath.Join(dir, "cgroup.procs"), strconv.Itoa(w.pid)))
@@ -149,12 +149,12 @@ func (f fixture) container(pod Group, limit int64) (Group, *workload) {
 }
 
 // running is one container, alone in a pod with the same memory limit.
-func (f fixture) running(limit int64) (Group, *workload) {
+func (f fixture) running(limit int64) (Cgroup, *workload) {
 	f.Helper()
 	return f.container(f.pod(units.Limits{Shares: 512, Memory: limit}), limit)
 }
 
-func (f fixture) startScope(pod Group, unit string, pid int) {
+func (f fixture) startScope(pod Cgroup, unit string, pid int) {
 	conn, err := f.tree.bus.connect()
 	f.must(err)
 	done := make(chan string, 1)
@@ -164,28 +164,28 @@ func (f fixture) startScope(pod Group, unit string, pid int) {
 	f.must(awaitJob(f.Context(), done, err))
 }
 
-func (f fixture) read(g Group) Reading {
+func (f fixture) read(g Cgroup) Reading {
 	f.Helper()
 	r, err := g.Read()
 	f.must(err)
 	return r
 }
 
-func (f fixture) memory(g Group) Memory {
+func (f fixture) memory(g Cgroup) Memory {
 	f.Helper()
 	m, err := g.Memory()
 	f.must(err)
 	return m
 }
 
-func (f fixture) wantLimit(g Group, want int64) {
+func (f fixture) wantLimit(g Cgroup, want int64) {
 	f.Helper()
 	if got := f.read(g).Memory; got != want {
 		f.Fatalf("the memory limit is %d, want %d", got, want)
 	}
 }
 
-func (f fixture) wantFile(g Group, name, want string) {
+func (f fixture) wantFile(g Cgroup, name, want string) {
 	f.Helper()
 	if got, err := g.read(name); got != want || err != nil {
 		f.Fatalf("%s holds %q (%v), want %q", g.file(name), got, err, want)
@@ -193,7 +193,7 @@ func (f fixture) wantFile(g Group, name, want string) {
 }
 
 // wantUnharmed checks that the workload answers, and that a shrink has left nothing behind.
-func (f fixture) wantUnharmed(g Group, w *workload) {
+func (f fixture) wantUnharmed(g Cgroup, w *workload) {
 	f.Helper()
 	w.order(ping)
 	stats, err := g.Stats()
@@ -202,7 +202,7 @@ func (f fixture) wantUnharmed(g Group, w *workload) {
 		f.Fatalf("%d processes were killed", stats.OOMKills)
 	}
 	if f.tree.unified {
-		for _, g := range []Group{g, g.pod()} {
+		for _, g := range []Cgroup{g, g.pod()} {
 			f.wantFile(g, freezeFile, "0")
 			f.wantFile(g, fenceFile, "max")
 		}

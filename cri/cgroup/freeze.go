@@ -22,7 +22,7 @@ const (
 // It freezes the whole pod even for one container. The runtime refuses to exec
 // in a container whose own group is frozen, and would call it paused. Under a
 // frozen parent it notices nothing, and a probe or an exec just waits.
-func (g Group) whileStill(ctx context.Context, f func() error) (stall time.Duration, err error) {
+func (g Cgroup) whileStill(ctx context.Context, f func() error) (stall time.Duration, err error) {
 	pod := g.pod()
 	release, err := g.tree.locks.acquire(ctx, "freeze "+pod.path)
 	if err != nil {
@@ -59,7 +59,7 @@ func (g Group) whileStill(ctx context.Context, f func() error) (stall time.Durat
 // CPU quota may not get there by the deadline, but cannot return to its program
 // either. That will do, unless usage shows a system call that is still
 // allocating: then the answer is errAgain.
-func (g Group) awaitStill(deadline time.Time) error {
+func (g Cgroup) awaitStill(deadline time.Time) error {
 	before := int64(-1)
 	for {
 		state, err := readAs(g, "cgroup.events", parseKeyed)
@@ -85,7 +85,7 @@ func (g Group) awaitStill(deadline time.Time) error {
 }
 
 // prepareFence lets the caller write memory.high until it calls lift.
-func (g Group) prepareFence(ctx context.Context) (lift func() error, err error) {
+func (g Cgroup) prepareFence(ctx context.Context) (lift func() error, err error) {
 	release, err := g.tree.locks.acquire(ctx, "fence "+g.path)
 	if err != nil {
 		return nil, err

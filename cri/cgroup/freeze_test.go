@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-func (f fixture) frozen(g Group) bool {
+func (f fixture) frozen(g Cgroup) bool {
 	f.Helper()
 	state, err := readAs(g, "cgroup.events", parseKeyed)
 	f.must(err)

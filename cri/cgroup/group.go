@@ -17,8 +17,8 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // level is a group's place in the tree.
@@ -35,8 +35,8 @@ const (
 // removalTime bounds the wait for killed processes to leave a group.
 const removalTime = 10 * time.Second
 
-// Group names one cgroup. It is a comparable value that holds nothing open.
-type Group struct {
+// Cgroup names one cgroup. It is a comparable value that holds nothing open.
+type Cgroup struct {
 	tree  *Tree
 	path  string // from the root of the hierarchy
 	level level
@@ -50,28 +50,28 @@ type Spec struct {
 }
 
 // Parent is what CRI takes as the cgroup_parent of a sandbox in this group.
-func (g Group) Parent() string { return g.path }
+func (g Cgroup) Parent() string { return g.path }
 
 // isSlice reports whether the group is a systemd unit that is ours to maintain.
-func (g Group) isSlice() bool { return g.tree.bus != nil && g.level < containerLevel }
+func (g Cgroup) isSlice() bool { return g.tree.bus != nil && g.level < containerLevel }
 
 // isUnit reports whether systemd keeps a copy of the group's values that a write
 // must bring up to date. See Tree.WritesContainers for a container's on v1.
-func (g Group) isUnit() bool {
+func (g Cgroup) isUnit() bool {
 	return g.isSlice() || g.tree.bus != nil && g.tree.unified && g.level == containerLevel && path.Ext(g.path) == ".scope"
 }
 
 // pod is the group of the pod that g is, or belongs to.
-func (g Group) pod() Group {
+func (g Cgroup) pod() Cgroup {
 	for g.level > podLevel {
-		g = Group{tree: g.tree, path: path.Dir(g.path), level: g.level - 1}
+		g = Cgroup{tree: g.tree, path: path.Dir(g.path), level: g.level - 1}
 	}
 	return g
 }
 
 // Ensure creates a pod's group. One that exists keeps its CPU and memory
 // values, since changing those under running containers takes an order.
-func (g Group) Ensure(ctx context.Context, spec Spec) error {
+func (g Cgroup) Ensure(ctx context.Context, spec Spec) error {
 	if err := g.create(ctx, spec); err != nil {
 		return fmt.Errorf("create cgroup %s: %w", g.path, err)
 	}
@@ -79,7 +79,7 @@ func (g Group) Ensure(ctx context.Context, spec Spec) error {
 }
 
 // create makes the group, or completes one that a crash left half made.
-func (g Group) create(ctx context.Context, spec Spec) error {
+func (g Cgroup) create(ctx context.Context, spec Spec) error {
 	if g.isSlice() && !g.exists() {
 		if err := g.tree.bus.start(ctx, g, spec.Limits); err != nil {
 			return err
@@ -100,7 +100,7 @@ func (g Group) create(ctx context.Context, spec Spec) error {
 	return g.SetCPU(ctx, spec.Shares, spec.Quota, spec.Period)
 }
 
-func (g Group) makeFolders() error {
+func (g Cgroup) makeFolders() error {
 	if !g.tree.unified {
 		_, err := cgroup1.New(cgroup1.StaticPath(g.path), &specs.LinuxResources{}, hierarchy(g.tree.subsystems))
 		return err
@@ -129,7 +129,7 @@ func hierarchy(subsystems []cgroup1.Subsystem) cgroup1.InitOpts {
 
 // isBlank reports whether the group holds no other and still has the kernel's
 // CPU values, which create writes last.
-func (g Group) isBlank(now Reading) bool {
+func (g Cgroup) isBlank(now Reading) bool {
 	defaultWeight := int64(1024)
 	if g.tree.unified {
 		defaultWeight = 100
@@ -143,7 +143,7 @@ func (g Group) isBlank(now Reading) bool {
 
 // setCaps writes the limits that no resize touches. A controller that the host
 // lacks is skipped.
-func (g Group) setCaps(ctx context.Context, spec Spec) error {
+func (g Cgroup) setCaps(ctx context.Context, spec Spec) error {
 	for _, size := range hugePageSizes() {
 		for _, kind := range []string{".", ".rsvd."} {
 			name := "hugetlb." + hugePageName(size) + kind + g.pick("limit_in_bytes", "max")
@@ -195,7 +195,7 @@ func hugePageName(size int64) string {
 
 // Remove deletes a pod's group with all beneath it, and kills what still runs
 // there. An absent group is no error.
-func (g Group) Remove(ctx context.Context) error {
+func (g Cgroup) Remove(ctx context.Context) error {
 	if g.level != podLevel {
 		return fmt.Errorf("remove cgroup %s: it is not a pod's", g.path)
 	}
@@ -206,13 +206,13 @@ func (g Group) Remove(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if !timing.Sleep(ctx, 20*time.Millisecond) {
+		if !backoff.Sleep(ctx, 20*time.Millisecond) {
 			return fmt.Errorf("remove cgroup %s: %w", g.path, err)
 		}
 	}
 }
 
-func (g Group) tryRemove(ctx context.Context) error {
+func (g Cgroup) tryRemove(ctx context.Context) error {
 	if err := g.killAll(); err != nil {
 		return err
 	}
@@ -238,7 +238,7 @@ func (g Group) tryRemove(ctx context.Context) error {
 	return m.Delete()
 }
 
-func (g Group) killAll() error {
+func (g Cgroup) killAll() error {
 	if g.tree.unified && g.write("cgroup.kill", "1") == nil {
 		return nil
 	}

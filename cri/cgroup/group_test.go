@@ -19,7 +19,7 @@ import (
 	"github.com/resizelet/resizelet/test/cluster/isolate"
 )
 
-func (f fixture) want(g Group, want Reading) {
+func (f fixture) want(g Cgroup, want Reading) {
 	f.Helper()
 	if got := f.read(g); got != want {
 		f.Fatalf("%s has %+v, want %+v", g.path, got, want)
@@ -37,7 +37,7 @@ func (f fixture) weight(v1, v2 int64) int64 {
 func TestPathsAreTheKubelets(t *testing.T) {
 	plain, slices := &Tree{}, &Tree{bus: new(systemdBus)}
 	rooted := &Tree{bus: new(systemdBus), root: []string{"my-node"}}
-	for want, g := range map[string]Group{
+	for want, g := range map[string]Cgroup{
 		"/kubepods/pod1-a":            plain.Pod("1-a", v1.PodQOSGuaranteed),
 		"/kubepods/besteffort/pod1-a": plain.Pod("1-a", v1.PodQOSBestEffort),
 		"/kubepods/pod..%2F..%2Fx":    plain.Pod("../../x", v1.PodQOSGuaranteed),
@@ -238,7 +238,7 @@ func TestStats(t *testing.T) {
 		w.do(order{Verb: take, Size: 32 * mi})
 		file := f.diskFile()
 		// cached reads the statistics once they show the file, which is written again if the machine has dropped it.
-		cached := func(of Group) (s Stats) {
+		cached := func(of Cgroup) (s Stats) {
 			f.eventually("the cache to be counted", func() bool {
 				if f.memory(g).Usage < 48*mi {
 					w.do(order{Verb: fill, Size: 16 * mi, Path: file})
@@ -250,7 +250,7 @@ func TestStats(t *testing.T) {
 			})
 			return s
 		}
-		for _, g := range []Group{g, g.pod()} {
+		for _, g := range []Cgroup{g, g.pod()} {
 			if s := cached(g); !near(s.Cache, 16*mi) || !near(s.RSS, 32*mi) || !near(s.Usage, 48*mi) || !near(s.WorkingSet, 32*mi) ||
 				s.MemoryLimit != uint64(256*mi) || s.CPU <= 0 || s.PIDs == 0 || s.Swap != 0 {
 				f.Errorf("%s has %+v", g.path, s)

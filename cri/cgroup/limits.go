@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // Reading is what the kernel holds for a group, after everyone's rounding.
@@ -27,7 +27,7 @@ type Reading struct {
 func (r Reading) bandwidth() bandwidth { return bandwidth{r.Quota, r.Period} }
 
 // readOwn returns the values in the group's own files.
-func (g Group) readOwn() (Reading, error) {
+func (g Cgroup) readOwn() (Reading, error) {
 	weight, err := g.readNumber(g.weightFile())
 	if err != nil {
 		return Reading{}, err
@@ -43,10 +43,10 @@ func (g Group) readOwn() (Reading, error) {
 	return Reading{Weight: weight, Quota: b.quota, Period: b.period, Memory: limit}, nil
 }
 
-func (g Group) weightFile() string { return g.pick("cpu.shares", "cpu.weight") }
-func (g Group) limitFile() string  { return g.pick("memory.limit_in_bytes", "memory.max") }
+func (g Cgroup) weightFile() string { return g.pick("cpu.shares", "cpu.weight") }
+func (g Cgroup) limitFile() string  { return g.pick("memory.limit_in_bytes", "memory.max") }
 
-func (g Group) readBandwidth() (b bandwidth, err error) {
+func (g Cgroup) readBandwidth() (b bandwidth, err error) {
 	if g.tree.unified {
 		return readAs(g, "cpu.max", parseBandwidth)
 	}
@@ -60,7 +60,7 @@ func (g Group) readBandwidth() (b bandwidth, err error) {
 // change runs write, and then hands a unit's values to systemd, which would
 // otherwise put its old ones back. The kernel hears first, so that systemd's
 // own writes, which nothing checks, only ever repeat what is in force.
-func (g Group) change(ctx context.Context, write func() error) error {
+func (g Cgroup) change(ctx context.Context, write func() error) error {
 	return g.locked(ctx, func() error {
 		if err := write(); err != nil || !g.isUnit() {
 			return err
@@ -74,7 +74,7 @@ func (g Group) change(ctx context.Context, write func() error) error {
 }
 
 // locked keeps the changes to a unit in order, since each sends all its values.
-func (g Group) locked(ctx context.Context, f func() error) error {
+func (g Cgroup) locked(ctx context.Context, f func() error) error {
 	if g.isUnit() {
 		release, err := g.tree.locks.acquire(ctx, "values "+g.path)
 		if err != nil {
@@ -87,7 +87,7 @@ func (g Group) locked(ctx context.Context, f func() error) error {
 
 // SetCPU writes the group's CPU values, given as in units.Limits. On v2 a
 // container's weight is left to the runtime, which has its own formula.
-func (g Group) SetCPU(ctx context.Context, shares, quota, period int64) error {
+func (g Cgroup) SetCPU(ctx context.Context, shares, quota, period int64) error {
 	want := bandwidthFor(quota, period)
 	groups, err := g.limiting(func(r Reading) int64 { return r.Quota })
 	if err != nil {
@@ -112,7 +112,7 @@ func (g Group) SetCPU(ctx context.Context, shares, quota, period int64) error {
 	})
 }
 
-func (g Group) weightFor(shares int64) int64 {
+func (g Cgroup) weightFor(shares int64) int64 {
 	if g.tree.unified {
 		return units.Weight(shares)
 	}
@@ -128,7 +128,7 @@ func (b bandwidth) below(other bandwidth) bool {
 	return b.quota != units.None && (other.quota == units.None || float64(b.quota)/float64(b.period) < float64(other.quota)/float64(other.period))
 }
 
-func (g Group) writeBandwidth(ctx context.Context, want bandwidth) error {
+func (g Cgroup) writeBandwidth(ctx context.Context, want bandwidth) error {
 	now, err := g.readBandwidth()
 	// Any write refills the group's quota, so an idle one is not harmless.
 	if err != nil || now == want {
@@ -149,7 +149,7 @@ func (g Group) writeBandwidth(ctx context.Context, want bandwidth) error {
 	// v1 refuses a quota below a child's, and for a moment counts a removed child.
 	for tries := 0; ; tries++ {
 		err := g.writeNumber("cpu.cfs_quota_us", want.quota)
-		if !errors.Is(err, unix.EINVAL) || g.level != podLevel || tries == 50 || !timing.Sleep(ctx, 10*time.Millisecond) {
+		if !errors.Is(err, unix.EINVAL) || g.level != podLevel || tries == 50 || !backoff.Sleep(ctx, 10*time.Millisecond) {
 			return err
 		}
 	}
@@ -157,14 +157,14 @@ func (g Group) writeBandwidth(ctx context.Context, want bandwidth) error {
 
 // RaiseMemory sets a higher memory limit, or units.None. Should the limit in
 // force be higher still, it is lowered with all of LowerMemory's care.
-func (g Group) RaiseMemory(ctx context.Context, limit int64) error {
+func (g Cgroup) RaiseMemory(ctx context.Context, limit int64) error {
 	_, err := g.LowerMemory(ctx, limit)
 	return err
 }
 
 // raise is the one change of which systemd hears first. A reload between the two
 // would put the lower limit back, and v2 kills to meet it.
-func (g Group) raise(ctx context.Context, limit int64) error {
+func (g Cgroup) raise(ctx context.Context, limit int64) error {
 	return g.locked(ctx, func() error {
 		if g.isUnit() {
 			values, err := g.readOwn()
@@ -182,7 +182,7 @@ func (g Group) raise(ctx context.Context, limit int64) error {
 
 // writeHigherLimit keeps v1's limit on memory and swap together at or above the
 // memory limit, as the kernel demands.
-func (g Group) writeHigherLimit(limit int64) error {
+func (g Cgroup) writeHigherLimit(limit int64) error {
 	withSwap, err := g.readMemsw()
 	if err != nil {
 		return err
@@ -198,7 +198,7 @@ func (g Group) writeHigherLimit(limit int64) error {
 const memswFile = "memory.memsw.limit_in_bytes"
 
 // readMemsw gives units.None on v2, and where swap is not accounted.
-func (g Group) readMemsw() (int64, error) {
+func (g Cgroup) readMemsw() (int64, error) {
 	if g.tree.unified {
 		return units.None, nil
 	}

@@ -28,7 +28,7 @@ type marker struct {
 // mark notes the present value of one of g's files. A marker that is still there
 // from a failed restore knows the true value, and is used instead. One that could
 // not be stored is returned along with the error.
-func (g Group) mark(name string) (*marker, error) {
+func (g Cgroup) mark(name string) (*marker, error) {
 	folder := filepath.Join(g.tree.stateDir, markerFolder)
 	path := filepath.Join(folder, fmt.Sprintf("%x", sha256.Sum256([]byte(g.file(name)))))
 	if m, ok := readMarker(path); ok {

@@ -33,7 +33,7 @@ func (e *InUseError) Error() string {
 }
 
 // Memory reads the group's usage, or returns ErrGone.
-func (g Group) Memory() (Memory, error) {
+func (g Cgroup) Memory() (Memory, error) {
 	stat, err := readAs(g, "memory.stat", parseKeyed)
 	if err != nil {
 		return Memory{}, err
@@ -55,7 +55,7 @@ func (g Group) Memory() (Memory, error) {
 	return m, err
 }
 
-func (g Group) usage() (int64, error) {
+func (g Cgroup) usage() (int64, error) {
 	return g.readNumber(g.pick("memory.usage_in_bytes", "memory.current"))
 }
 
@@ -88,7 +88,7 @@ func splitUsage(stat map[string]int64, unified bool) (m Memory, err error) {
 }
 
 // fitting reads the group's usage, and fails if no reclaim could make it fit.
-func (g Group) fitting(limit int64) (Memory, error) {
+func (g Cgroup) fitting(limit int64) (Memory, error) {
 	m, err := g.Memory()
 	if err == nil && below(wholePages(limit), m.Unreclaimable) {
 		err = &InUseError{Limit: limit, Usage: m.Unreclaimable}

@@ -10,7 +10,7 @@ import (
 // can be reset, it also sees a burst that came and went between two readings.
 // It is not safe for concurrent use.
 type Meter struct {
-	group Group
+	group Cgroup
 	peak  int   // an open file, or -1
 	cache int64 // what could be reclaimed at the last reading; -1 before the first
 }
@@ -20,7 +20,7 @@ type Meter struct {
 // Memory.Peak must go on covering the group's whole life. From Linux 6.12 a reset
 // of memory.peak holds for one open file only. On v1 it holds for everyone, so
 // the counter of memory and swap together is the one that is reset.
-func (g Group) Meter() *Meter {
+func (g Cgroup) Meter() *Meter {
 	fd, err := unix.Open(g.file(g.pick("memory.memsw.max_usage_in_bytes", "memory.peak")), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		fd = -1

@@ -10,7 +10,7 @@ import (
 // of its containers that still exist, other than the one with this ID. A group's
 // kills stay in its parent's count when it is removed, but only on cgroup v2: on
 // v1 the error is errors.ErrUnsupported.
-func (g Group) OOMKillsOfExited(id string) (uint64, error) {
+func (g Cgroup) OOMKillsOfExited(id string) (uint64, error) {
 	if !g.tree.unified {
 		return 0, errors.ErrUnsupported
 	}

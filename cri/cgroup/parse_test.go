@@ -65,7 +65,7 @@ func FuzzParseBandwidth(f *testing.F) {
 	for _, seed := range []string{"max 100000", "50000 100000", "1000", "1 0", "1 max"} {
 		f.Add(seed)
 	}
-	v2 := Group{tree: &Tree{unified: true}}
+	v2 := Cgroup{tree: &Tree{unified: true}}
 	f.Fuzz(func(t *testing.T, text string) {
 		b, err := parseBandwidth(text)
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 )
 
 // Procs lists the processes in the group and beneath it, or returns ErrGone.
-func (g Group) Procs() ([]int, error) {
+func (g Cgroup) Procs() ([]int, error) {
 	if !g.exists() {
 		return nil, g.gone()
 	}
@@ -19,7 +19,7 @@ func (g Group) Procs() ([]int, error) {
 }
 
 // Populated reports whether a process is in the group or beneath it.
-func (g Group) Populated() (bool, error) {
+func (g Cgroup) Populated() (bool, error) {
 	if g.tree.unified {
 		state, err := readAs(g, "cgroup.events", parseKeyed)
 		return state["populated"] == 1, err
@@ -59,7 +59,7 @@ func ignoreVanished(err error) error {
 // Rescore moves the oom_score_adj of the group's processes from one value to
 // another. A process that has chosen its own keeps it, and so does one whose
 // score may not be lowered for want of CAP_SYS_RESOURCE.
-func (g Group) Rescore(from, to int) error {
+func (g Cgroup) Rescore(from, to int) error {
 	// A process forked during a pass has the old score, and the next pass finds it.
 	const passes = 4
 	for range passes {

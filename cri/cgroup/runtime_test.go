@@ -13,9 +13,9 @@ import (
 )
 
 // underCrun moves a container's workload to a subgroup, and limits that as crun does.
-func (f fixture) underCrun(g Group, w *workload, quota, limit int64) Group {
+func (f fixture) underCrun(g Cgroup, w *workload, quota, limit int64) Cgroup {
 	f.Helper()
-	sub := Group{tree: f.tree, path: path.Join(g.path, "container"), level: subgroupLevel}
+	sub := Cgroup{tree: f.tree, path: path.Join(g.path, "container"), level: subgroupLevel}
 	if f.tree.unified { // controllers pass only through a group that has no process
 		f.must(os.Mkdir(sub.dir(memory), 0o755))
 	} else {
@@ -40,7 +40,7 @@ func TestTheLimitsOfCrunsSubgroupCount(t *testing.T) {
 			sub := f.underCrun(g, w, 20_000, 64*mi)
 			want := func(quota, limit int64) {
 				f.Helper()
-				for _, g := range []Group{g, sub} {
+				for _, g := range []Cgroup{g, sub} {
 					if r := f.read(g); r.Quota != quota || r.Memory != limit {
 						f.Errorf("%s has %+v, want a quota of %d and a limit of %d", g.path, r, quota, limit)
 					}

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -46,7 +46,7 @@ type Shrink struct {
 //
 // v1 refuses a limit below usage. v2 kills instead, so there the pod is frozen
 // from the last check to the write, unless the margin is wide.
-func (g Group) LowerMemory(ctx context.Context, limit int64) (cost Shrink, err error) {
+func (g Cgroup) LowerMemory(ctx context.Context, limit int64) (cost Shrink, err error) {
 	groups, err := g.limiting(func(r Reading) int64 { return r.Memory })
 	for i := 0; err == nil && i < len(groups); i++ {
 		err = groups[i].setMemory(ctx, limit, &cost)
@@ -54,7 +54,7 @@ func (g Group) LowerMemory(ctx context.Context, limit int64) (cost Shrink, err e
 	return cost, err
 }
 
-func (g Group) setMemory(ctx context.Context, limit int64, cost *Shrink) error {
+func (g Cgroup) setMemory(ctx context.Context, limit int64, cost *Shrink) error {
 	now, err := g.readNumber(g.limitFile())
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func (g Group) setMemory(ctx context.Context, limit int64, cost *Shrink) error {
 
 // shrinker is one attempt to bring a group under a limit.
 type shrinker struct {
-	group  Group
+	group  Cgroup
 	limit  int64 // as asked for
 	target int64 // as the kernel will hold it
 	cost   *Shrink
@@ -108,7 +108,7 @@ func (s *shrinker) run(ctx context.Context, finish func(context.Context) error) 
 		if round > 1 && m.Unreclaimable+m.dirty > s.target {
 			pause = dirtyPause
 		}
-		if !timing.Sleep(ctx, pause) {
+		if !backoff.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 		if m, err = s.group.fitting(s.limit); err != nil {

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func (f fixture) lower(g Group, limit int64) Shrink {
+func (f fixture) lower(g Cgroup, limit int64) Shrink {
 	f.Helper()
 	cost, err := g.LowerMemory(f.Context(), limit)
 	f.must(err)
@@ -19,7 +19,7 @@ func (f fixture) lower(g Group, limit int64) Shrink {
 }
 
 // awaitHeld waits until the kernel's statistics show about so much as unreclaimable.
-func (f fixture) awaitHeld(g Group, held int64) {
+func (f fixture) awaitHeld(g Cgroup, held int64) {
 	f.Helper()
 	f.eventually("the statistics to catch up", func() bool { return f.memory(g).Unreclaimable > held-2*mi })
 }
@@ -88,7 +88,7 @@ func TestShrinkIsHeldByWhatCannotBeReclaimed(t *testing.T) {
 				g, w := f.running(256 * mi)
 				w.do(order{Verb: fill, Size: 16 * mi, Path: f.diskFile()})
 				w.do(order{Verb: kind, Size: sizes.held, Path: f.diskFile()})
-				for _, g := range []Group{g, g.pod()} {
+				for _, g := range []Cgroup{g, g.pod()} {
 					f.awaitHeld(g, sizes.held)
 					_, err := g.LowerMemory(f.Context(), sizes.limit)
 					f.wantInUse(err, sizes.limit, sizes.held)

@@ -30,7 +30,7 @@ type Stats struct {
 }
 
 // Stats reads the group's counters, or returns ErrGone.
-func (g Group) Stats() (Stats, error) {
+func (g Cgroup) Stats() (Stats, error) {
 	read := g.statsV1
 	if g.tree.unified {
 		read = g.statsV2
@@ -49,7 +49,7 @@ func (g Group) Stats() (Stats, error) {
 	return s, nil
 }
 
-func (g Group) statsV1() (Stats, error) {
+func (g Cgroup) statsV1() (Stats, error) {
 	wanted := slices.DeleteFunc(slices.Clone(g.tree.subsystems), func(s cgroup1.Subsystem) bool {
 		return !slices.Contains([]cgroup1.Name{cgroup1.Cpu, cgroup1.Cpuacct, cgroup1.Memory, cgroup1.Pids}, s.Name())
 	})
@@ -83,7 +83,7 @@ func (g Group) statsV1() (Stats, error) {
 	}, nil
 }
 
-func (g Group) statsV2() (Stats, error) {
+func (g Cgroup) statsV2() (Stats, error) {
 	group, err := cgroup2.Load(g.path)
 	if err != nil {
 		return Stats{}, err

@@ -10,13 +10,13 @@ import (
 // subgroup finds the child named "container" in which crun keeps a container's
 // processes. Depending on its version it puts limits on the child, the scope or
 // both, and the lower one counts.
-func (g Group) subgroup() (Group, bool) {
-	sub := Group{tree: g.tree, path: path.Join(g.path, "container"), level: subgroupLevel}
+func (g Cgroup) subgroup() (Cgroup, bool) {
+	sub := Cgroup{tree: g.tree, path: path.Join(g.path, "container"), level: subgroupLevel}
 	return sub, g.level == containerLevel && sub.has(sub.limitFile()) && sub.has(sub.pick("cpu.cfs_quota_us", "cpu.max"))
 }
 
 // Read returns the values in force for the group's processes, or ErrGone.
-func (g Group) Read() (Reading, error) {
+func (g Cgroup) Read() (Reading, error) {
 	r, err := g.readOwn()
 	sub, ok := g.subgroup()
 	if err != nil || !ok {
@@ -39,10 +39,10 @@ func (g Group) Read() (Reading, error) {
 
 // limiting returns the groups that hold one of g's limits, outermost first. A
 // limit goes only where the runtime keeps it, or the runtime could not raise it.
-func (g Group) limiting(limit func(Reading) int64) ([]Group, error) {
+func (g Cgroup) limiting(limit func(Reading) int64) ([]Cgroup, error) {
 	sub, ok := g.subgroup()
 	if !ok {
-		return []Group{g}, nil
+		return []Cgroup{g}, nil
 	}
 	outer, outerErr := g.readOwn()
 	inner, innerErr := sub.readOwn()
@@ -50,9 +50,9 @@ func (g Group) limiting(limit func(Reading) int64) ([]Group, error) {
 	case err != nil:
 		return nil, err
 	case limit(outer) == units.None:
-		return []Group{sub}, nil
+		return []Cgroup{sub}, nil
 	case limit(inner) == units.None:
-		return []Group{g}, nil
+		return []Cgroup{g}, nil
 	}
-	return []Group{g, sub}, nil
+	return []Cgroup{g, sub}, nil
 }

@@ -48,7 +48,7 @@ func (b *systemdBus) close() {
 }
 
 // call runs an idempotent request about g's unit, twice if the connection broke.
-func (b *systemdBus) call(ctx context.Context, verb string, g Group, request func(context.Context, *sd.Conn, string) error) (err error) {
+func (b *systemdBus) call(ctx context.Context, verb string, g Cgroup, request func(context.Context, *sd.Conn, string) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, busTimeout)
 	defer cancel()
 	unit := path.Base(g.path)
@@ -68,7 +68,7 @@ func (b *systemdBus) call(ctx context.Context, verb string, g Group, request fun
 }
 
 // start creates g's slice with its first limits.
-func (b *systemdBus) start(ctx context.Context, g Group, l units.Limits) error {
+func (b *systemdBus) start(ctx context.Context, g Cgroup, l units.Limits) error {
 	band := bandwidthFor(l.Quota, l.Period)
 	values := sliceValues(g, Reading{Weight: g.weightFor(l.Shares), Quota: band.quota, Period: band.period, Memory: wholePages(l.Memory)}, units.None)
 	settings := append([]sd.Property{
@@ -92,7 +92,7 @@ func (b *systemdBus) start(ctx context.Context, g Group, l units.Limits) error {
 	})
 }
 
-func (b *systemdBus) stop(ctx context.Context, g Group) error {
+func (b *systemdBus) stop(ctx context.Context, g Cgroup) error {
 	return b.call(ctx, "stop", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
 		done := make(chan string, 1)
 		_, err := conn.StopUnitContext(ctx, unit, "replace", done)
@@ -106,7 +106,7 @@ func (b *systemdBus) stop(ctx context.Context, g Group) error {
 // record gives systemd the values of g. It sends every one that we write, since
 // systemd answers a change to one by writing all that it has. It outlives a
 // cancelled ctx: a stale copy is the greater harm.
-func (b *systemdBus) record(ctx context.Context, g Group, r Reading) (err error) {
+func (b *systemdBus) record(ctx context.Context, g Cgroup, r Reading) (err error) {
 	values := limitValues(g, r)
 	if g.isSlice() {
 		tasks := int64(units.None)
@@ -126,12 +126,12 @@ func (b *systemdBus) record(ctx context.Context, g Group, r Reading) (err error)
 	return err
 }
 
-func sliceValues(g Group, r Reading, tasks int64) []sd.Property {
+func sliceValues(g Cgroup, r Reading, tasks int64) []sd.Property {
 	return append(limitValues(g, r), property(g.pick("CPUShares", "CPUWeight"), uint64(r.Weight)), property("TasksMax", orInfinity(tasks)))
 }
 
 // limitValues are all that we write of a container's scope. The rest is the runtime's.
-func limitValues(g Group, r Reading) []sd.Property {
+func limitValues(g Cgroup, r Reading) []sd.Property {
 	values := []sd.Property{
 		property("CPUQuotaPerSecUSec", orInfinity(quotaPerSecond(r.Quota, r.Period))),
 		property(g.pick("MemoryLimit", "MemoryMax"), orInfinity(r.Memory)),

@@ -14,7 +14,7 @@ const (
 // The call reports whether it is known to be over. If not, the note that the
 // container should run is kept for the next call, or for Recover. A container
 // that someone else had paused stays paused.
-func (g Group) KeepThawed(call func() (over bool, err error)) error {
+func (g Cgroup) KeepThawed(call func() (over bool, err error)) error {
 	if g.tree.unified || !g.has(freezerFile) {
 		_, err := call()
 		return err

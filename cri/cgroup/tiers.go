@@ -15,7 +15,7 @@ import (
 // the old limit stays, and the error is an *InUseError: try again later.
 func (t *Tree) SetUp(ctx context.Context, allocatable Spec) error {
 	top := t.Kubepods()
-	for _, g := range []Group{top, t.tier(v1.PodQOSBurstable), t.tier(v1.PodQOSBestEffort)} {
+	for _, g := range []Cgroup{top, t.tier(v1.PodQOSBurstable), t.tier(v1.PodQOSBestEffort)} {
 		if err := g.createTier(ctx); err != nil {
 			return fmt.Errorf("create cgroup %s: %w", g.path, err)
 		}
@@ -39,7 +39,7 @@ func (t *Tree) SetBurstableShares(ctx context.Context, shares int64) error {
 }
 
 // createTier gives a new group the lowest weight, and writes no limit.
-func (g Group) createTier(ctx context.Context) error {
+func (g Cgroup) createTier(ctx context.Context) error {
 	isNew := !g.exists()
 	if isNew && g.isSlice() {
 		if err := g.tree.bus.start(ctx, g, units.Limits{Shares: units.MinShares}); err != nil {
@@ -52,6 +52,6 @@ func (g Group) createTier(ctx context.Context) error {
 	return g.setShares(ctx, units.MinShares)
 }
 
-func (g Group) setShares(ctx context.Context, shares int64) error {
+func (g Cgroup) setShares(ctx context.Context, shares int64) error {
 	return g.change(ctx, func() error { return g.writeNumber(g.weightFile(), g.weightFor(shares)) })
 }

@@ -11,7 +11,7 @@ import (
 func TestTiersKeepTheOperatorsLimits(t *testing.T) {
 	eachDriver(t, func(f fixture) {
 		top, burstable, bestEffort := f.tree.Kubepods(), f.tree.tier(v1.PodQOSBurstable), f.tree.tier(v1.PodQOSBestEffort)
-		for _, g := range []Group{top, burstable, bestEffort} {
+		for _, g := range []Cgroup{top, burstable, bestEffort} {
 			f.must(g.SetCPU(f.Context(), 1024, 25_000, 50_000))
 		}
 		f.must(bestEffort.RaiseMemory(f.Context(), 64*mi))

@@ -113,14 +113,14 @@ func (t *Tree) Unified() bool { return t.unified }
 func (t *Tree) WritesContainers() bool { return t.unified || t.bus == nil }
 
 // Node is the root of the hierarchy: the whole machine. It is only for reading.
-func (t *Tree) Node() Group { return Group{tree: t, path: "/", level: nodeLevel} }
+func (t *Tree) Node() Cgroup { return Cgroup{tree: t, path: "/", level: nodeLevel} }
 
 // Kubepods is the group that holds every pod.
-func (t *Tree) Kubepods() Group { return t.tier(v1.PodQOSGuaranteed) }
+func (t *Tree) Kubepods() Cgroup { return t.tier(v1.PodQOSGuaranteed) }
 
 // tier is the parent of a class's pods. Guaranteed ones sit right in kubepods.
-func (t *Tree) tier(qos v1.PodQOSClass) Group {
-	g := Group{tree: t, path: "/"}
+func (t *Tree) tier(qos v1.PodQOSClass) Cgroup {
+	g := Cgroup{tree: t, path: "/"}
 	for _, name := range t.root {
 		g = g.child(name, tierLevel)
 	}
@@ -136,18 +136,18 @@ func (t *Tree) tier(qos v1.PodQOSClass) Group {
 
 // child names a group beneath g. A slice's name repeats its ancestors', joined
 // by dashes, so a dash in one of the parts turns into an underscore.
-func (g Group) child(name string, l level) Group {
+func (g Cgroup) child(name string, l level) Cgroup {
 	if g.tree.bus != nil {
 		name = strings.ReplaceAll(name, "-", "_") + ".slice"
 		if g.path != "/" {
 			name = strings.TrimSuffix(path.Base(g.path), ".slice") + "-" + name
 		}
 	}
-	return Group{tree: g.tree, path: path.Join(g.path, name), level: l}
+	return Cgroup{tree: g.tree, path: path.Join(g.path, name), level: l}
 }
 
 // Pod names a pod's group, whether or not it exists.
-func (t *Tree) Pod(uid types.UID, qos v1.PodQOSClass) Group {
+func (t *Tree) Pod(uid types.UID, qos v1.PodQOSClass) Cgroup {
 	return t.tier(qos).child("pod"+url.PathEscape(string(uid)), podLevel)
 }
 
@@ -155,7 +155,7 @@ func (t *Tree) Pod(uid types.UID, qos v1.PodQOSClass) Group {
 type PodGroup struct {
 	UID   types.UID
 	QoS   v1.PodQOSClass
-	Group Group
+	Group Cgroup
 }
 
 // Pods lists the pod groups that exist, on v1 under any controller.
@@ -192,14 +192,14 @@ func (t *Tree) podUID(qos v1.PodQOSClass, folder string) (types.UID, bool) {
 
 // Container finds the group of a running container or sandbox. There is none
 // once it has exited, nor under a runtime that keeps it in a virtual machine.
-func (t *Tree) Container(pod Group, id string) (Group, bool) {
+func (t *Tree) Container(pod Cgroup, id string) (Cgroup, bool) {
 	if id == "" || strings.ContainsAny(id, "/.") {
-		return Group{}, false
+		return Cgroup{}, false
 	}
 	for _, name := range []string{id, "cri-containerd-" + id + ".scope", "crio-" + id, "crio-" + id + ".scope"} {
-		if g := (Group{tree: t, path: path.Join(pod.path, name), level: containerLevel}); g.exists() {
+		if g := (Cgroup{tree: t, path: path.Join(pod.path, name), level: containerLevel}); g.exists() {
 			return g, true
 		}
 	}
-	return Group{}, false
+	return Cgroup{}, false
 }

@@ -179,7 +179,7 @@ func burstForEver(o order) {
 }
 
 func haltInShrink(o order) {
-	g := Group{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
+	g := Cgroup{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
 	orDie(g.prepareFence(context.Background()))
 	die(g.writeNumber(fenceFile, o.Size))
 	orDie(g.whileStill(context.Background(), func() error {
@@ -206,7 +206,7 @@ func lowerWithoutSync(o order) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
-	g := Group{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
+	g := Cgroup{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
 	if _, err := g.LowerMemory(ctx, o.Size); !errors.Is(err, context.DeadlineExceeded) {
 		die(err)
 	}

@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
 )
 
 // Run is what one run of a container has beside its spec.
@@ -34,7 +34,7 @@ func (n Node) Container(pod *v1.Pod, c *v1.Container, run Run) (*runtimeapi.Cont
 		WorkingDir:  c.WorkingDir,
 		Labels:      containerLabels(pod, c),
 		Annotations: containerAnnotations(pod, c, run.Attempt),
-		LogPath:     layout.LogFile(c.Name, run.Attempt),
+		LogPath:     paths.LogFile(c.Name, run.Attempt),
 		Stdin:       c.Stdin,
 		StdinOnce:   c.StdinOnce,
 		Tty:         c.TTY,

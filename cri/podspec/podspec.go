@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
 )
 
 // Containers yields a pod's init, regular and ephemeral containers, in that
@@ -64,7 +64,7 @@ func Reference(pod *v1.Pod, container string) *v1.ObjectReference {
 
 // Node is what the configs depend on beside the pod.
 type Node struct {
-	Layout layout.Layout
+	Layout paths.Layout
 
 	// From the node's configuration.
 	ClusterDNS           []string

@@ -6,7 +6,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
 )
 
 func TestRunAsNonRoot(t *testing.T) {
@@ -35,7 +35,7 @@ func TestRunAsNonRoot(t *testing.T) {
 
 func TestProfiles(t *testing.T) {
 	type profile = runtimeapi.SecurityProfile
-	node := Node{Layout: layout.Layout{Root: "/root"}, SeccompDefault: true}
+	node := Node{Layout: paths.Layout{Root: "/root"}, SeccompDefault: true}
 	standard, unconfined := &profile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}, &profile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
 	local := func(ref string) *profile {
 		return &profile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: ref}

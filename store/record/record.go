@@ -24,10 +24,10 @@ type Pod struct {
 type Allocation struct {
 	Generation int64 `json:"generation"`
 	Sizes      Sizes `json:"sizes"`
-	// HeldCPU, in millicores, and HeldMemory, in bytes, exceed the granted
+	// ReservedCPU, in millicores, and HeldMemory, in bytes, exceed the granted
 	// requests while a shrink is not yet in force.
-	HeldCPU    int64 `json:"heldCPU"`
-	HeldMemory int64 `json:"heldMemory"`
+	ReservedCPU    int64 `json:"heldCPU"`
+	ReservedMemory int64 `json:"heldMemory"`
 	// DeferredSince is when the resize that is waiting was first deferred.
 	DeferredSince time.Time `json:"deferredSince,omitzero"`
 	// CostProbe is the pod's cost probe as it was annotated at admission.
@@ -61,12 +61,12 @@ type Progress struct {
 	PostStart map[string]uint32 `json:"postStart,omitempty"`
 	// OOMKills is how many OOM kills in the pod's cgroup have been accounted for.
 	OOMKills uint64 `json:"oomKills,omitempty"`
-	// HeldSince is when a memory shrink was first held back by usage.
-	HeldSince time.Time `json:"heldSince,omitzero"`
+	// BlockedSince is when a memory shrink was first held back by usage.
+	BlockedSince time.Time `json:"heldSince,omitzero"`
 	// Bursts is how often usage has risen during a held shrink, by container ID.
 	// The pod's own cgroup has the empty ID.
-	Bursts map[string]int `json:"bursts,omitempty"`
-	Ending *Ending        `json:"ending,omitempty"`
+	Bursts      map[string]int `json:"bursts,omitempty"`
+	Termination *Termination   `json:"ending,omitempty"`
 	// History has the last resizes that ended, oldest first.
 	History []Resize `json:"history,omitempty"`
 }
@@ -92,15 +92,15 @@ const (
 	RestartUnhealthy Restart = "unhealthy"
 )
 
-// Ending is the node's decision that a pod is over.
-type Ending struct {
+// Termination is the node's decision that a pod is over.
+type Termination struct {
 	Phase   v1.PodPhase `json:"phase"`
 	Reason  string      `json:"reason,omitempty"`
 	Message string      `json:"message,omitempty"`
 	// Disruption is the message of the DisruptionTarget condition, if one is due.
 	Disruption string `json:"disruption,omitempty"`
-	// Refused marks a pod that was never admitted.
-	Refused bool `json:"refused,omitempty"`
+	// Rejected marks a pod that was never admitted.
+	Rejected bool `json:"refused,omitempty"`
 }
 
 // Change is one pod's share of a commit. Nil parts stay as they are.

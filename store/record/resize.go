@@ -14,12 +14,12 @@ type Resize struct {
 	InKernel time.Time `json:"inKernel,omitzero"` // every container had its new size
 	Ended    time.Time `json:"ended,omitzero"`
 
-	Result    Result `json:"result,omitempty"`
-	Waited    Wait   `json:"waited,omitempty"`
-	Relief    Relief `json:"relief,omitempty"`
-	Held      bool   `json:"held,omitempty"`      // usage held back a memory shrink
-	Restarted bool   `json:"restarted,omitempty"` // a container was restarted for it
-	Error     string `json:"error,omitempty"`     // the last that it showed
+	Result       Result       `json:"result,omitempty"`
+	Waited       Wait         `json:"waited,omitempty"`
+	RetryTrigger RetryTrigger `json:"relief,omitempty"`
+	Blocked      bool         `json:"held,omitempty"`      // usage held back a memory shrink
+	Restarted    bool         `json:"restarted,omitempty"` // a container was restarted for it
+	Error        string       `json:"error,omitempty"`     // the last that it showed
 }
 
 // Result is how a resize ended.
@@ -41,33 +41,33 @@ const (
 	WaitedInfeasible Wait = "infeasible"
 )
 
-// Relief is what let a deferred resize through.
-type Relief string
+// RetryTrigger is what let a deferred resize through.
+type RetryTrigger string
 
 // The kinds of relief.
 const (
-	ReliefShrink      Relief = "shrink"      // a neighbour gave up room
-	ReliefExit        Relief = "exit"        // a neighbour ended
-	ReliefPatch       Relief = "patch"       // the pod asked for less
-	ReliefAllocatable Relief = "allocatable" // the node grew
+	RetryOnShrink      RetryTrigger = "shrink"      // a neighbour gave up room
+	RetryOnExit        RetryTrigger = "exit"        // a neighbour ended
+	RetryOnPatch       RetryTrigger = "patch"       // the pod asked for less
+	RetryOnAllocatable RetryTrigger = "allocatable" // the node grew
 )
 
-// Turn is a moment in the story of a resize.
-type Turn string
+// Transition is a moment in the story of a resize.
+type Transition string
 
 // The turns. With Patched, From is the size that the spec had before.
 const (
-	Patched       Turn = "patched"
-	WasDeferred   Turn = "deferred"
-	WasInfeasible Turn = "infeasible"
-	WasGranted    Turn = "granted"
-	WasHeld       Turn = "held"
-	Failing       Turn = "failing"
-	Ended         Turn = "ended"
+	Patched       Transition = "patched"
+	WasDeferred   Transition = "deferred"
+	WasInfeasible Transition = "infeasible"
+	WasGranted    Transition = "granted"
+	WasBlocked    Transition = "held"
+	Failing       Transition = "failing"
+	Ended         Transition = "ended"
 )
 
-// News is a resize as it stood at one of its turns.
-type News struct {
-	Turn Turn
+// ResizeEvent is a resize as it stood at one of its turns.
+type ResizeEvent struct {
+	Transition Transition
 	Resize
 }

@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/resizelet/resizelet/actors/admin/client"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/admin/client"
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 	"github.com/resizelet/resizelet/test/bench/stopwatch"
 )
 

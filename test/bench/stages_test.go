@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/test/bench/stopwatch"
 )
 

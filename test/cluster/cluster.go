@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/test/cluster/isolate"
 	"github.com/resizelet/resizelet/test/guest"
 )
@@ -219,7 +219,7 @@ func poll(ctx context.Context, check func() error) error {
 		if err == nil {
 			return nil
 		}
-		if !timing.Sleep(ctx, pause) {
+		if !backoff.Sleep(ctx, pause) {
 			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // actor is a pod's loop round the real planner.
@@ -99,19 +99,19 @@ func (a *actor) turn() {
 		a.pod.events = append(a.pod.events, e.Reason)
 	}
 	if a.sabotage != sleepsThroughRetry {
-		a.alarm(timing.Earlier(work.Wake, report.Wake))
+		a.alarm(backoff.Earlier(work.Wake, report.Wake))
 	}
 }
 
 func (a *actor) carryOut(work plan.Work) {
-	if claim := work.Claim; claim != nil {
+	if claim := work.Request; claim != nil {
 		a.log(a.pod, "claims %s", lazy(func() string { return showClaim(*claim) }))
-		a.origin.Claim = *claim
-		a.allocator.claim(a.pod, *claim, func(answer ledger.Answer) { a.post("answer", func() { a.state.Answered(answer, a.now) }) })
+		a.origin.Request = *claim
+		a.allocator.claim(a.pod, *claim, func(answer ledger.Decision) { a.post("answer", func() { a.state.Decided(answer, a.now) }) })
 	}
 	for _, step := range work.Steps {
 		a.log(a.pod, "begins %s", lazy(func() string { return showStep(step) }))
-		if a.jobIn(step.Lane()) >= 0 {
+		if a.jobIn(step.Key()) >= 0 {
 			a.violate(isolated, "%s has two steps in one lane", a.pod.uid)
 		}
 		j := &job{actor: a, began: a.state, spec: work.Pod, outcome: plan.Outcome{Step: step}}
@@ -123,8 +123,8 @@ func (a *actor) carryOut(work plan.Work) {
 	}
 }
 
-func (a *actor) jobIn(lane plan.Lane) int {
-	return slices.IndexFunc(a.jobs, func(j *job) bool { return j.outcome.Step.Lane() == lane })
+func (a *actor) jobIn(lane plan.Key) int {
+	return slices.IndexFunc(a.jobs, func(j *job) bool { return j.outcome.Step.Key() == lane })
 }
 
 func (a *actor) publish(report plan.Report) {
@@ -144,7 +144,7 @@ func (a *actor) publish(report plan.Report) {
 func (a *actor) done(j *job) {
 	o := j.outcome
 	a.log(a.pod, "ended  %s", lazy(func() string { return showOutcome(o) }))
-	lane := o.Step.Lane()
+	lane := o.Step.Key()
 	a.post(fmt.Sprint("outcome ", lane.Kind, lane.Of), func() {
 		if a.state != j.began {
 			return

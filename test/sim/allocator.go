@@ -7,24 +7,24 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // allocator is the allocator's loop round the real ledger.
 type allocator struct {
 	loop
 	book    *ledger.Ledger
-	replies map[*pod]func(ledger.Answer)
+	replies map[*pod]func(ledger.Decision)
 	pause   time.Duration
 
 	// For the checks: the room as the ledger has heard of it, and what each pod
 	// held after the last turn.
-	room  sizes.Room
-	holds map[*pod]sizes.Room
+	room  resources.Requests
+	holds map[*pod]resources.Requests
 }
 
 func newAllocator(d *daemon) *allocator {
-	a := &allocator{replies: map[*pod]func(ledger.Answer){}, room: d.allocatable, holds: map[*pod]sizes.Room{}}
+	a := &allocator{replies: map[*pod]func(ledger.Decision){}, room: d.allocatable, holds: map[*pod]resources.Requests{}}
 	a.loop = loop{daemon: d, turn: a.turn}
 	a.book = ledger.New(a.roomList(), critical)
 	return a
@@ -35,14 +35,14 @@ func (a *allocator) roomList() v1.ResourceList {
 	if a.sabotage == overcommits {
 		room = room.Plus(room)
 	}
-	list := v1.ResourceList{v1.ResourcePods: sizes.Memory.Quantity(sizes.Exactly(110))}
-	for _, r := range sizes.Resources {
-		list[r.Name()] = r.Quantity(sizes.Exactly(room[r]))
+	list := v1.ResourceList{v1.ResourcePods: resources.Memory.Quantity(resources.Exactly(110))}
+	for _, r := range resources.All {
+		list[r.Name()] = r.Quantity(resources.Exactly(room[r]))
 	}
 	return list
 }
 
-func (w *world) setAllocatable(room sizes.Room) {
+func (w *world) setAllocatable(room resources.Requests) {
 	w.log(nil, "USER makes allocatable %s", lazy(func() string { return showRoom(room) }))
 	w.allocatable = room
 	if w.daemon != nil {
@@ -54,15 +54,15 @@ func (w *world) setAllocatable(room sizes.Room) {
 	}
 }
 
-func (a *allocator) claim(p *pod, claim ledger.Claim, reply func(ledger.Answer)) {
+func (a *allocator) claim(p *pod, claim ledger.Request, reply func(ledger.Decision)) {
 	if a.sabotage == releasesEarly {
-		claim.InForce = sizes.Room{}
+		claim.Actuated = resources.Requests{}
 	}
 	if a.sabotage == ignoresFreedRoom && claim.Stage >= ledger.Finished {
 		return
 	}
 	a.post(string(p.uid), func() {
-		a.book.Claim(p.uid, claim, a.now)
+		a.book.Submit(p.uid, claim, a.now)
 		if a.replies[p] = reply; claim.Stage >= ledger.Finished {
 			delete(a.replies, p)
 		}
@@ -71,7 +71,7 @@ func (a *allocator) claim(p *pod, claim ledger.Claim, reply func(ledger.Answer))
 
 func (a *allocator) turn() {
 	a.read()
-	if again := a.book.Judge(a.now); !again.IsZero() {
+	if again := a.book.Decide(a.now); !again.IsZero() {
 		a.alarm(again)
 	}
 	a.checkGrowth()
@@ -90,10 +90,10 @@ func (a *allocator) turn() {
 func (a *allocator) answer(err error) {
 	for _, notice := range a.book.End(err) {
 		p := a.pods[slices.IndexFunc(a.pods, func(p *pod) bool { return p.uid == notice.UID })]
-		a.log(p, "ledger: %s", lazy(func() string { return showAnswer(notice.Answer) }))
-		a.checkAnswer(p, notice.Answer)
+		a.log(p, "ledger: %s", lazy(func() string { return showAnswer(notice.Decision) }))
+		a.checkAnswer(p, notice.Decision)
 		if reply := a.replies[p]; reply != nil {
-			reply(notice.Answer)
+			reply(notice.Decision)
 		}
 	}
 	if err == nil {

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/status/outbox"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
@@ -26,7 +26,7 @@ var (
 func (w *world) add(spec *v1.Pod) *pod {
 	p := &pod{uid: types.UID(fmt.Sprint("p", len(w.pods)+1)), api: spec}
 	spec.Name, spec.UID, spec.CreationTimestamp = string(p.uid), p.uid, metav1.NewTime(w.now)
-	spec.Status.Phase, p.shape = v1.PodPending, sizes.Of(spec)
+	spec.Status.Phase, p.shape = v1.PodPending, resources.Of(spec)
 	w.pods = append(w.pods, p)
 	w.log(p, "USER creates %s", lazy(func() string { return showSpec(spec) }))
 	w.edit(p, func(*v1.Pod) {})
@@ -45,7 +45,7 @@ func (w *world) edit(p *pod, change func(*v1.Pod)) {
 	w.put(p, &next)
 }
 
-func (w *world) resize(p *pod, to sizes.Pod) {
+func (w *world) resize(p *pod, to resources.Pod) {
 	if p.static() {
 		return
 	}
@@ -155,7 +155,7 @@ func (w *world) scribble(p *pod) {
 	next := *p.api
 	next.Status.ContainerStatuses = slices.Clone(next.Status.ContainerStatuses)
 	s := &next.Status.ContainerStatuses[0]
-	s.Resources = new(sizes.Size{{Request: sizes.Exactly(7)}, {Limit: sizes.Exactly(7)}}.Onto(v1.ResourceRequirements{}))
+	s.Resources = new(resources.Size{{Request: resources.Exactly(7)}, {Limit: resources.Exactly(7)}}.Onto(v1.ResourceRequirements{}))
 	s.AllocatedResources = s.Resources.Requests
 	w.put(p, &next)
 }

@@ -3,12 +3,12 @@ package sim
 import (
 	"time"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-func (j *job) makeGroup(s plan.MakeGroup) {
+func (j *job) makeGroup(s plan.CreateCgroup) {
 	j.local(func() *plan.Failure {
 		if j.pod.group == nil {
 			j.pod.group = &cgroup{}
@@ -37,8 +37,8 @@ func (j *job) write(s plan.Write) {
 			return gone
 		case s.ID == "" && j.sabotage == skipsPodGroup:
 			return nil
-		case s.Resource == sizes.Memory:
-			if f := j.makeWay(s.ID, g, to.Limit.Value(), s.Calm); f != nil {
+		case s.Resource == resources.Memory:
+			if f := j.makeWay(s.ID, g, to.Limit.Value(), s.Verified); f != nil {
 				return f
 			}
 		case j.quotaRefused(s.ID, s.Size):
@@ -56,7 +56,7 @@ func (j *job) write(s plan.Write) {
 
 // quotaRefused is cgroup v1's rule that no child has more than its parent. It
 // can only come into play after tampering: otherwise checkNesting is stricter.
-func (j *job) quotaRefused(id string, size sizes.Size) bool {
+func (j *job) quotaRefused(id string, size resources.Size) bool {
 	if j.config.Kernel.Unified || !j.pod.tampered {
 		return false
 	}
@@ -84,7 +84,7 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failur
 	case leavesHeadroom(g.peak, limit):
 		return nil
 	case !calm && j.sabotage != skipsTheWatch:
-		return &plan.Failure{Class: plan.Unproven}
+		return &plan.Failure{Class: plan.Unverified}
 	}
 	j.checkCalm(j.pod, id, g, limit)
 	if left := g.used + j.pod.unreclaimable; left > limit {
@@ -95,7 +95,7 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failur
 	return nil
 }
 
-func leavesHeadroom(used, limit int64) bool { return used <= limit-sizes.Headroom(limit) }
+func leavesHeadroom(used, limit int64) bool { return used <= limit-resources.Headroom(limit) }
 
 // inUse never gives 0, which would say that there are no statistics.
 func inUse(used int64) *plan.Failure { return &plan.Failure{Class: plan.InUse, Usage: max(used, 1)} }
@@ -103,26 +103,26 @@ func inUse(used int64) *plan.Failure { return &plan.Failure{Class: plan.InUse, U
 // rescored is the size that a step leaves. No file holds a memory request, so a
 // daemon that adopts a run before its size was stored must guess it. To repeat a
 // guess raises nothing.
-func rescored(g *cgroup, was, to sizes.Size) sizes.Size {
-	request, has := &to[sizes.Memory].Request, g.size[sizes.Memory].Request
-	if was[sizes.Memory].Request.Value() == request.Value() && has.Value() < request.Value() {
+func rescored(g *cgroup, was, to resources.Size) resources.Size {
+	request, has := &to[resources.Memory].Request, g.size[resources.Memory].Request
+	if was[resources.Memory].Request.Value() == request.Value() && has.Value() < request.Value() {
 		*request = has
 	}
 	return to
 }
 
 func (j *job) update(s plan.Update) {
-	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[sizes.Memory].Limit.Value()
+	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[resources.Memory].Limit.Value()
 	j.then(j.latency(), func() {
 		if g := p.cgroup(s.ID); g != nil {
-			if f := j.makeWay(s.ID, g, limit, s.Calm); f != nil {
+			if f := j.makeWay(s.ID, g, limit, s.Verified); f != nil {
 				j.end(f)
 				return
 			}
 			if g.lowers(limit) {
-				to := sizes.Pair{Request: g.size[sizes.Memory].Request, Limit: s.Size[sizes.Memory].Limit}
-				j.checkMove(p, s.ID, sizes.Memory, s.Size[sizes.Memory])
-				j.set(g, sizes.Memory, to, false)
+				to := resources.RequestLimit{Request: g.size[resources.Memory].Request, Limit: s.Size[resources.Memory].Limit}
+				j.checkMove(p, s.ID, resources.Memory, s.Size[resources.Memory])
+				j.set(g, resources.Memory, to, false)
 			}
 		}
 		if j.sabotage == dropsUpdates {
@@ -142,7 +142,7 @@ func (j *job) update(s plan.Update) {
 }
 
 // applyUpdate is the runtime writing a whole size, with no care at all.
-func (j *job) applyUpdate(r *run, size sizes.Size) *plan.Failure {
+func (j *job) applyUpdate(r *run, size resources.Size) *plan.Failure {
 	p := j.pod
 	if r.removed {
 		return gone
@@ -154,15 +154,15 @@ func (j *job) applyUpdate(r *run, size sizes.Size) *plan.Failure {
 		return failed("invalid argument")
 	}
 	j.log(p, "runtime: updates %s to %s", r.ID, size)
-	if !p.tampered && r.group.lowers(size[sizes.Memory].Limit.Value()) {
+	if !p.tampered && r.group.lowers(size[resources.Memory].Limit.Value()) {
 		j.violate(killsNothing, "the runtime lowers the memory limit of %s to a stale value", r.ID)
 	}
-	for _, res := range sizes.Resources {
+	for _, res := range resources.All {
 		j.checkMove(p, r.ID, res, size[res])
 	}
 	written := size
-	if p.memoryCap.Present() && size[sizes.Memory].Bound() > p.memoryCap.Value() {
-		written[sizes.Memory].Limit = p.memoryCap
+	if p.memoryCap.Present() && size[resources.Memory].Bound() > p.memoryCap.Value() {
+		written[resources.Memory].Limit = p.memoryCap
 	}
 	j.setAll(&r.group, written)
 	j.use(p, r, r.group.used)
@@ -177,7 +177,7 @@ func (j *job) applyUpdate(r *run, size sizes.Size) *plan.Failure {
 // probePeriod is how long a watch has to wait for a run of an exec probe.
 const probePeriod = 10 * time.Second
 
-func (j *job) watch(s plan.Watch) {
+func (j *job) watch(s plan.SampleMemory) {
 	j.local(func() *plan.Failure { return nil }, func() {
 		g := j.pod.cgroup(s.ID)
 		if g == nil {

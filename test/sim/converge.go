@@ -10,8 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -70,10 +70,10 @@ func (w *world) unsettled() string {
 }
 
 func (w *world) lacks(p *pod) string {
-	hold := w.daemon.allocator.book.Hold(p.uid)
+	hold := w.daemon.allocator.book.Reserved(p.uid)
 	over := p.api == nil || final(p.api.Status.Phase)
 	switch {
-	case over && (len(p.alive()) > 0 || p.group != nil || hold != sizes.Room{} || p.record.Allocation != nil):
+	case over && (len(p.alive()) > 0 || p.group != nil || hold != resources.Requests{} || p.record.Allocation != nil):
 		return "it is over, and keeps a sandbox, a cgroup or room"
 	case p.api == nil && (w.actor(p) != nil || p.record != record.Pod{} || slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed })):
 		return "it is gone, and keeps an actor, a record or a sandbox"
@@ -89,7 +89,7 @@ func (w *world) lacks(p *pod) string {
 		return "it is static, and has been refused for good"
 	case over:
 		return ""
-	case w.actor(p).origin.Claim.Stage != ledger.Staying:
+	case w.actor(p).origin.Request.Stage != ledger.Staying:
 		return "it is leaving, and has not ended"
 	case !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s.Ready }) && p.record.Allocation != nil:
 		return "it has no sandbox"
@@ -113,12 +113,12 @@ func (w *world) lacks(p *pod) string {
 }
 
 // lacksGrant demands that desired = allocated, or that a true condition say why not.
-func (w *world) lacksGrant(p *pod, allocated sizes.Pod, hold sizes.Room) string {
-	desired, pending := sizes.Of(p.api), condition(&p.api.Status, v1.PodResizePending)
+func (w *world) lacksGrant(p *pod, allocated resources.Pod, hold resources.Requests) string {
+	desired, pending := resources.Of(p.api), condition(&p.api.Status, v1.PodResizePending)
 	want := desired.Total().Requests()
-	_, held := w.daemon.allocator.book.Room()
+	_, held := w.daemon.allocator.book.Totals()
 	verdict := ""
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		switch {
 		case want[r] <= hold[r]:
 		case want[r] > w.allocatable[r]:
@@ -142,15 +142,15 @@ func (p *pod) lacksContainers() string {
 	for i, c := range p.shape.Containers {
 		r := p.running(i)
 		switch {
-		case r == nil && shown[i].State.Terminated == nil, r == nil && c.Role != sizes.Init && (c.Role == sizes.Sidecar || !p.over(i)):
+		case r == nil && shown[i].State.Terminated == nil, r == nil && c.Role != resources.Init && (c.Role == resources.Sidecar || !p.over(i)):
 			return c.Name + " does not run"
 		case r == nil:
-		case p.runOf(shown[i]) != r || shown[i].State.Running == nil || shown[i].Ready == r.unready || c.Role == sizes.Init:
+		case p.runOf(shown[i]) != r || shown[i].State.Running == nil || shown[i].Ready == r.unready || c.Role == resources.Init:
 			return r.ID + " is not shown as it is"
-		case r.sick || r.Unknown || r.signalled || r.Image != sizes.Spec(p.api, i).Image:
+		case r.sick || r.Unknown || r.signalled || r.Image != resources.Spec(p.api, i).Image:
 			return r.ID + " is not replaced"
 		default:
-			running = running || c.Role == sizes.Regular
+			running = running || c.Role == resources.Regular
 		}
 	}
 	if !running || p.api.Status.Phase != v1.PodRunning {
@@ -162,21 +162,21 @@ func (p *pod) lacksContainers() string {
 var heldMessage = regexp.MustCompile(`memory limit \(\d+\) below current usage`)
 
 // lacksExcuse lets a resize stay in progress only while usage holds a shrink.
-func (p *pod) lacksExcuse(c *v1.PodCondition, allocated sizes.Pod) string {
-	held := !leavesHeadroom(p.group.used, allocated.Total()[sizes.Memory].Bound()) ||
+func (p *pod) lacksExcuse(c *v1.PodCondition, allocated resources.Pod) string {
+	held := !leavesHeadroom(p.group.used, allocated.Total()[resources.Memory].Bound()) ||
 		slices.ContainsFunc(p.live(), func(r *run) bool {
-			return !leavesHeadroom(r.group.used, allocated.Effective(r.index)[sizes.Memory].Bound())
+			return !leavesHeadroom(r.group.used, allocated.Effective(r.index)[resources.Memory].Bound())
 		})
 	if !held || c.Reason != v1.PodReasonError || !heldMessage.MatchString(c.Message) {
 		return fmt.Sprintf("its resize stays in progress: %q", c.Message)
 	}
 	for _, r := range p.live() {
-		if len(sizes.Spec(p.api, r.index).ResizePolicy) > 0 {
+		if len(resources.Spec(p.api, r.index).ResizePolicy) > 0 {
 			return "" // it may be waiting to restart, with CPU that the others need
 		}
 	}
 	for _, r := range p.live() {
-		if !r.record[sizes.CPU].Same(allocated.Effective(r.index)[sizes.CPU]) && !p.tampered {
+		if !r.record[resources.CPU].Same(allocated.Effective(r.index)[resources.CPU]) && !p.tampered {
 			return "a held memory shrink holds up the CPU of " + r.ID
 		}
 	}
@@ -184,7 +184,7 @@ func (p *pod) lacksExcuse(c *v1.PodCondition, allocated sizes.Pod) string {
 }
 
 // lacksSizes demands that allocated = actuated = reported.
-func (w *world) lacksSizes(p *pod, allocated sizes.Pod) string {
+func (w *world) lacksSizes(p *pod, allocated resources.Pod) string {
 	for i, shown := range statuses(&p.api.Status) {
 		own, size, r := allocated.Containers[i].Size, allocated.Effective(i), p.running(i)
 		want := w.readingOf(size)
@@ -194,14 +194,14 @@ func (w *world) lacksSizes(p *pod, allocated sizes.Pod) string {
 			want.Weight = r.group.reading.Weight
 		}
 		switch {
-		case shown.Resources == nil || !sizes.SizeOf(*shown.Resources).Same(own) || sizes.RoomOf(shown.AllocatedResources) != own.Requests():
+		case shown.Resources == nil || !resources.SizeOf(*shown.Resources).Same(own) || resources.RequestsOf(shown.AllocatedResources) != own.Requests():
 			return fmt.Sprintf("%s is not shown at %s", shown.Name, own)
 		case r == nil:
 		case r.group.reading != want || w.config.Kernel.Limits(r.record) != w.config.Kernel.Limits(size):
 			return fmt.Sprintf("%s is allocated %s; the kernel has %+v and the runtime %s", r.ID, size, r.group.reading, r.record)
 		}
 	}
-	want := plan.VolumeSizes{Sizes: allocated, MemoryLimit: allocated.Total()[sizes.Memory].Limit.Value()}
+	want := plan.VolumeSizes{Sizes: allocated, MemoryLimit: allocated.Total()[resources.Memory].Limit.Value()}
 	if len(p.api.Spec.Volumes) > 0 && (p.volumes.MemoryLimit != want.MemoryLimit || !sameSizes(p.volumes.Sizes, want.Sizes)) {
 		return "its volumes have another size"
 	}

@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/actors/status/outbox"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -60,7 +60,7 @@ func (w *world) boot() {
 	for _, p := range w.pods {
 		p.forgetUnstoredRequests()
 		rec := p.record
-		if rec.Spec == nil || rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Ending == nil) {
+		if rec.Spec == nil || rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Termination == nil) {
 			if rec != (record.Pod{}) {
 				d.records[p] = rec
 			}
@@ -68,7 +68,7 @@ func (w *world) boot() {
 		}
 		origin := plan.Origin{Desired: describe(rec.Spec, plan.Stored), Progress: rec.Progress}
 		if rec.Allocation != nil {
-			origin.Claim = d.allocator.book.Restore(rec.Spec, *rec.Allocation)
+			origin.Request = d.allocator.book.Restore(rec.Spec, *rec.Allocation)
 		}
 		if w.sabotage == condemnsUnlisted {
 			origin.Source = plan.Removed
@@ -118,7 +118,7 @@ func (d *daemon) list() {
 	for _, p := range d.pods {
 		d.route(p, false)
 		if _, stored := d.records[p]; stored && d.routes[p] == nil {
-			d.allocator.claim(p, ledger.Claim{Stage: ledger.Gone}, nil)
+			d.allocator.claim(p, ledger.Request{Stage: ledger.Gone}, nil)
 		}
 	}
 	d.records = nil
@@ -152,12 +152,12 @@ func (d *daemon) route(p *pod, fresh bool) {
 		last.Source = plan.Removed
 		a.want(last)
 	case pod != nil:
-		var claim ledger.Claim
-		if allocated, held, ok := sizes.Reported(pod); ok && !final(pod.Status.Phase) {
-			claim = ledger.Claim{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, InForce: held}
+		var claim ledger.Request
+		if allocated, held, ok := resources.Reported(pod); ok && !final(pod.Status.Phase) {
+			claim = ledger.Request{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, Actuated: held}
 			d.allocator.claim(p, claim, nil)
 		}
-		d.begin(p, plan.Origin{Desired: describe(pod, plan.Live), Claim: claim, Progress: d.records[p].Progress, Fresh: fresh})
+		d.begin(p, plan.Origin{Desired: describe(pod, plan.Live), Request: claim, Progress: d.records[p].Progress, Fresh: fresh})
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -55,10 +55,10 @@ func (p *pod) forgetUnstoredRequests() {
 	if p.record.Allocation == nil || p.record.Progress == nil {
 		return
 	}
-	allocated := sizes.Stored(p.spec(), p.record.Allocation.Sizes)
+	allocated := resources.Stored(p.spec(), p.record.Allocation.Sizes)
 	for _, r := range p.live() {
-		has, stored := &r.group.size[sizes.Memory], p.record.Progress.Containers[r.Container]
-		actuated, granted := sizes.StoredSize(stored.Actuated)[sizes.Memory], allocated.Effective(r.index)[sizes.Memory]
+		has, stored := &r.group.size[resources.Memory], p.record.Progress.Containers[r.Container]
+		actuated, granted := resources.StoredSize(stored.Actuated)[resources.Memory], allocated.Effective(r.index)[resources.Memory]
 		if stored.ID == r.ID && has.Request.Value() > max(actuated.Request.Value(), granted.Request.Value()) {
 			has.Request = actuated.Max(granted).Request
 		}

@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -18,7 +18,7 @@ import (
 func (j *job) do(step plan.Step) {
 	p := j.pod
 	switch s := step.(type) {
-	case plan.Survey:
+	case plan.Relist:
 		j.survey()
 	case plan.Inspect:
 		look := j.readRun
@@ -35,7 +35,7 @@ func (j *job) do(step plan.Step) {
 			}
 			j.succeed()
 		})
-	case plan.MakeGroup:
+	case plan.CreateCgroup:
 		j.makeGroup(s)
 	case plan.SyncVolumes:
 		j.simply(j.local, func() { p.volumes, j.outcome.VolumesReady = &s.VolumeSizes, true })
@@ -65,9 +65,9 @@ func (j *job) do(step plan.Step) {
 		j.write(s)
 	case plan.Update:
 		j.update(s)
-	case plan.Watch:
+	case plan.SampleMemory:
 		j.watch(s)
-	case plan.Audit:
+	case plan.ReadCgroups:
 		j.simply(j.local, func() {
 			for _, id := range s.IDs {
 				j.readGroup(id)
@@ -154,11 +154,11 @@ func hashOf(c *v1.Container) uint64 {
 func (j *job) startContainer(s plan.Start) {
 	j.lingers = true
 	p := j.pod
-	index := slices.IndexFunc(p.shape.Containers, func(c sizes.Container) bool { return c.Name == s.Container })
+	index := slices.IndexFunc(p.shape.Containers, func(c resources.Container) bool { return c.Name == s.Container })
 	var grant int
 	if index >= 0 {
 		if j.sabotage == startsAtDesired {
-			s.Size = sizes.Of(p.spec()).Effective(index)
+			s.Size = resources.Of(p.spec()).Effective(index)
 		}
 		grant = j.checkStart(s, index)
 	}
@@ -231,7 +231,7 @@ func (j *job) stop(s plan.Stop) {
 // probe tells of each change in a container's health, until it is cancelled.
 func (j *job) probe(s plan.Probe) {
 	r := j.pod.run(s.ID)
-	tell := func(subject string, v plan.Verdict) {
+	tell := func(subject string, v plan.ProbeResult) {
 		j.post(subject+s.ID, func() { j.state.Probed(s.ID, v) })
 	}
 	r.probe = func() {
@@ -245,7 +245,7 @@ func (j *job) probe(s plan.Probe) {
 			}
 			if s.Ready == r.unready {
 				s.Ready = !r.unready
-				tell("readiness ", map[bool]plan.Verdict{true: plan.Ready, false: plan.NotReady}[s.Ready])
+				tell("readiness ", map[bool]plan.ProbeResult{true: plan.Ready, false: plan.NotReady}[s.Ready])
 			}
 			if r.sick {
 				tell("health ", plan.Unhealthy)

@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 )
 
 // job is one step in progress. It is a chain of events, between any two of which
@@ -148,10 +148,10 @@ var gone = &plan.Failure{Class: plan.Gone, Message: "not found"}
 
 func (j *job) readGroup(id string) {
 	if g := j.pod.cgroup(id); g != nil && !j.ended {
-		if j.outcome.Readings == nil {
-			j.outcome.Readings = map[string]sizes.Reading{}
+		if j.outcome.Cgroups == nil {
+			j.outcome.Cgroups = map[string]resources.CgroupValues{}
 		}
-		j.outcome.Readings[id] = g.reading
+		j.outcome.Cgroups[id] = g.reading
 	}
 }
 
@@ -163,9 +163,9 @@ func (j *job) readRun(id string) *plan.Failure {
 	if r.late != nil && r.lateFrom != j.daemon && j.daemon == j.world.daemon {
 		r.late()
 	}
-	seen := r.Run
+	seen := r.ContainerInstance
 	seen.Limits = new(j.config.Kernel.Limits(r.record))
-	j.outcome.Runs = append(j.outcome.Runs, seen)
+	j.outcome.Containers = append(j.outcome.Containers, seen)
 	j.readGroup(id)
 	return nil
 }
@@ -184,12 +184,12 @@ func (j *job) read(look func() *plan.Failure, next func()) {
 	var seen plan.Outcome
 	j.call(func() *plan.Failure {
 		before := j.outcome
-		j.outcome.Readings = nil
+		j.outcome.Cgroups = nil
 		f := look()
 		seen, j.outcome = j.outcome, before
 		return f
 	}, func() {
-		j.outcome.Runs, j.outcome.Sandboxes, j.outcome.Readings = seen.Runs, seen.Sandboxes, seen.Readings
+		j.outcome.Containers, j.outcome.Sandboxes, j.outcome.Cgroups = seen.Containers, seen.Sandboxes, seen.Cgroups
 		next()
 	})
 }

@@ -5,8 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -36,7 +36,7 @@ func (w *world) checkStarting(p *pod, r *run) {
 	}) {
 		w.violate(killsNothing, "the ephemeral container %s runs twice", r.Container)
 	}
-	if r.ephemeral() || p.shape.Containers[r.index].Role != sizes.Regular {
+	if r.ephemeral() || p.shape.Containers[r.index].Role != resources.Regular {
 		return
 	}
 	for _, before := range p.runs {
@@ -48,7 +48,7 @@ func (w *world) checkStarting(p *pod, r *run) {
 
 // policy is the restart policy of the i'th container.
 func (p *pod) policy(i int) v1.RestartPolicy {
-	if own := sizes.Spec(p.spec(), i).RestartPolicy; own != nil {
+	if own := resources.Spec(p.spec(), i).RestartPolicy; own != nil {
 		return v1.RestartPolicy(*own)
 	}
 	return p.spec().Spec.RestartPolicy
@@ -56,7 +56,7 @@ func (p *pod) policy(i int) v1.RestartPolicy {
 
 // isLast reports whether a container's restart policy and rules let an exit stand.
 func (p *pod) isLast(r *run) bool {
-	ruled := sizes.Spec(p.spec(), r.index).RestartPolicyRules != nil && r.ExitCode == ruledExit
+	ruled := resources.Spec(p.spec(), r.index).RestartPolicyRules != nil && r.ExitCode == ruledExit
 	return !ruled && letsStand(p.policy(r.index), r.ExitCode)
 }
 
@@ -86,12 +86,12 @@ func (r *run) owesRestart(p *pod) bool {
 	if r.ephemeral() {
 		return false
 	}
-	spec := sizes.Spec(p.spec(), r.index)
+	spec := resources.Spec(p.spec(), r.index)
 	if r.Image != spec.Image {
 		return true
 	}
-	for _, res := range sizes.Resources {
-		if restartsOn(spec, res) && slices.ContainsFunc(p.grants[r.grant:], func(g sizes.Pod) bool { return !g.Effective(r.index)[res].Same(r.record[res]) }) {
+	for _, res := range resources.All {
+		if restartsOn(spec, res) && slices.ContainsFunc(p.grants[r.grant:], func(g resources.Pod) bool { return !g.Effective(r.index)[res].Same(r.record[res]) }) {
 			return true
 		}
 	}
@@ -112,11 +112,11 @@ func (p *pod) over(i int) bool {
 func (p *pod) done() bool {
 	never, all := p.spec().Spec.RestartPolicy == v1.RestartPolicyNever, true
 	for i, c := range p.shape.Containers {
-		all = all && (c.Role != sizes.Regular || p.over(i))
+		all = all && (c.Role != resources.Regular || p.over(i))
 	}
 	return all || never && p.lostSandbox || slices.ContainsFunc(p.runs, func(r *run) bool {
 		failed := r.State == plan.Exited && (r.ExitCode != 0 || r.removed || r.Unknown)
-		return p.shape.Containers[r.index].Role == sizes.Init && failed && p.policy(r.index) == v1.RestartPolicyNever
+		return p.shape.Containers[r.index].Role == resources.Init && failed && p.policy(r.index) == v1.RestartPolicyNever
 	})
 }
 

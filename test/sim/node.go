@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -41,9 +41,9 @@ type sandbox struct {
 
 // run is one container in the runtime.
 type run struct {
-	plan.Run
-	index   int        // in the pod's spec; -1 for an ephemeral container
-	record  sizes.Size // the runtime's copy of its size
+	plan.ContainerInstance
+	index   int            // in the pod's spec; -1 for an ephemeral container
+	record  resources.Size // the runtime's copy of its size
 	group   cgroup
 	removed bool
 	// late is an update that timed out. The runtime holds a lock for each
@@ -57,8 +57,8 @@ type run struct {
 
 // cgroup is one cgroup in the kernel.
 type cgroup struct {
-	size    sizes.Size // as last written
-	reading sizes.Reading
+	size    resources.Size // as last written
+	reading resources.CgroupValues
 	// used cannot be reclaimed. peak counts page cache too.
 	used, peak int64
 	watcher    func()
@@ -152,8 +152,8 @@ func (p *pod) cgroup(id string) *cgroup {
 
 // set writes one resource, and rounds it as systemd and the kernel do. On v2
 // only the runtime writes a container's weight.
-func (w *world) set(g *cgroup, r sizes.Resource, to sizes.Pair, weight bool) {
-	if r == sizes.CPU && !weight {
+func (w *world) set(g *cgroup, r resources.Resource, to resources.RequestLimit, weight bool) {
+	if r == resources.CPU && !weight {
 		to.Request = g.size[r].Request
 	}
 	g.size[r] = to
@@ -167,15 +167,15 @@ func (w *world) set(g *cgroup, r sizes.Resource, to sizes.Pair, weight bool) {
 	}
 }
 
-func (w *world) setAll(g *cgroup, to sizes.Size) {
-	for _, r := range sizes.Resources {
+func (w *world) setAll(g *cgroup, to resources.Size) {
+	for _, r := range resources.All {
 		w.set(g, r, to[r], true)
 	}
 }
 
-func (w *world) readingOf(size sizes.Size) sizes.Reading {
+func (w *world) readingOf(size resources.Size) resources.CgroupValues {
 	l := w.config.Kernel.Limits(size)
-	reading := sizes.Reading{Weight: l.Shares, Quota: l.Quota, Period: l.Period, Memory: l.Memory}
+	reading := resources.CgroupValues{Weight: l.Shares, Quota: l.Quota, Period: l.Period, Memory: l.Memory}
 	if l.Memory != units.None {
 		reading.Memory -= l.Memory % pageSize
 	}
@@ -189,8 +189,8 @@ func (w *world) readingOf(size sizes.Size) sizes.Reading {
 }
 
 // limit is 0 if there is none. One on memory is in whole pages.
-func (g *cgroup) limit(r sizes.Resource) int64 {
-	if r == sizes.Memory {
+func (g *cgroup) limit(r resources.Resource) int64 {
+	if r == resources.Memory {
 		return max(g.reading.Memory, 0)
 	}
 	return g.size[r].Limit.Value()
@@ -241,7 +241,7 @@ func (w *world) create(p *pod, s plan.Start, index int, hash uint64) (*run, *pla
 	if p.sandbox(s.Sandbox.ID) == nil {
 		return nil, &plan.Failure{Class: plan.Gone, Message: "no such sandbox"}
 	}
-	r := &run{index: index, record: s.Size, Run: plan.Run{
+	r := &run{index: index, record: s.Size, ContainerInstance: plan.ContainerInstance{
 		ID: fmt.Sprint(s.Container, "#", w.next()), Container: s.Container, SandboxID: s.Sandbox.ID, Attempt: s.Attempt, Image: s.ImageRef, Hash: hash,
 	}}
 	if r.ephemeral() {
@@ -271,7 +271,7 @@ func (w *world) start(p *pod, r *run) *plan.Failure {
 	w.log(p, "runtime: %s runs at %s", r.ID, r.record)
 	w.announce(p, r.ID)
 	w.checkNesting(p)
-	if p.shape.Containers[r.index].Role == sizes.Init {
+	if p.shape.Containers[r.index].Role == resources.Init {
 		w.after(w.upTo(pick(w, 10*time.Millisecond, time.Second)), func() { w.quit(p, r, 0) })
 	}
 	return nil

@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -187,13 +187,13 @@ func TestAResizeIsNotDoneBeforeItsVolumesAfterARestart(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")
 		s.script = func(_ *pod, step plan.Step) fault {
-			if step.Lane() == (plan.VolumeSizes{}).Lane() {
+			if step.Key() == (plan.VolumeSizes{}).Key() {
 				return fails
 			}
 			return none
 		}
 		s.patch(p, "a cpu=200m")
-		s.until("the runtime has it", func() bool { return p.running(0).record.Requests()[sizes.CPU] == 200 })
+		s.until("the runtime has it", func() bool { return p.running(0).record.Requests()[resources.CPU] == 200 })
 		s.pass(30 * time.Millisecond)
 		s.restartDaemon()
 		s.pass(time.Second)
@@ -226,7 +226,7 @@ func TestAPanicForgetsNeitherReadinessNorRoom(t *testing.T) {
 
 		s.spoil("Save", hangs)
 		s.evict(p)
-		s.until("it is leaving", func() bool { return s.actor(p).origin.Claim.Stage > 0 })
+		s.until("it is leaving", func() bool { return s.actor(p).origin.Request.Stage > 0 })
 		s.panicIn(p)
 		s.patch(p, "a cpu=200m")
 	})
@@ -254,7 +254,7 @@ func TestAStartAtTheOldSizeIsRememberedAcrossARestart(t *testing.T) {
 		s.until("it is back", func() bool { return p.running(1) != nil })
 		s.restartDaemon()
 		s.pass(2 * time.Second)
-		shown := sizes.SizeOf(*p.api.Status.ContainerStatuses[1].Resources)
+		shown := resources.SizeOf(*p.api.Status.ContainerStatuses[1].Resources)
 		s.expect(shown.String() == "cpu 100m:100m memory 100Mi:500Mi", "it is shown at %s", shown)
 	})
 }
@@ -289,7 +289,7 @@ func TestARevertEndsTheErrorOfAWriteThatIsNoLongerNeeded(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")
 		s.script = func(_ *pod, step plan.Step) fault {
-			if w, ok := step.(plan.Write); ok && w.ID != "" && w.Resource == sizes.CPU {
+			if w, ok := step.(plan.Write); ok && w.ID != "" && w.Resource == resources.CPU {
 				return fails
 			}
 			return none

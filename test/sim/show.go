@@ -9,32 +9,32 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
 
-func showRoom(r sizes.Room) string {
-	return fmt.Sprintf("%dm/%.1fMi", r[sizes.CPU], float64(r[sizes.Memory])/mebi)
+func showRoom(r resources.Requests) string {
+	return fmt.Sprintf("%dm/%.1fMi", r[resources.CPU], float64(r[resources.Memory])/mebi)
 }
 
-func showSizes(all sizes.Pod) string {
+func showSizes(all resources.Pod) string {
 	var parts []string
 	for _, c := range all.Containers {
 		parts = append(parts, fmt.Sprintf("%s[%s]", c.Name, c.Size))
 	}
-	if all.Level != (sizes.Size{}) {
-		parts = append(parts, fmt.Sprintf("pod[%s]", all.Level))
+	if all.PodLevel != (resources.Size{}) {
+		parts = append(parts, fmt.Sprintf("pod[%s]", all.PodLevel))
 	}
 	return strings.Join(parts, " ")
 }
 
 func showSpec(pod *v1.Pod) string {
-	all := sizes.Of(pod)
+	all := resources.Of(pod)
 	text := fmt.Sprintf("%s, restart %s", showSizes(all), pod.Spec.RestartPolicy)
 	for i, c := range all.Containers {
-		for _, r := range sizes.Resources {
-			if restartsOn(sizes.Spec(pod, i), r) {
+		for _, r := range resources.All {
+			if restartsOn(resources.Spec(pod, i), r) {
 				text += fmt.Sprintf(", %s restarts on %s", c.Name, r)
 			}
 		}
@@ -42,26 +42,26 @@ func showSpec(pod *v1.Pod) string {
 	return text
 }
 
-func showClaim(c ledger.Claim) string {
-	text := fmt.Sprintf("%s, ask %d, in force %s", [...]string{"staying", "leaving", "finished", "gone"}[c.Stage], c.Ask, showRoom(c.InForce))
+func showClaim(c ledger.Request) string {
+	text := fmt.Sprintf("%s, ask %d, in force %s", [...]string{"staying", "leaving", "finished", "gone"}[c.Stage], c.ID, showRoom(c.Actuated))
 	if c.Grant != nil {
 		text += fmt.Sprintf(" under generation %d", c.Grant.Generation)
 	}
 	return text
 }
 
-func showAnswer(a ledger.Answer) string {
-	verdict := [...]string{"unjudged", "granted", "deferred", "infeasible", "refused", "unstored"}[a.Verdict]
-	if a.Displaced {
+func showAnswer(a ledger.Decision) string {
+	verdict := [...]string{"unjudged", "granted", "deferred", "infeasible", "refused", "unstored"}[a.Result]
+	if a.Preempted {
 		verdict += " and displaced"
 	}
-	return fmt.Sprintf("ask %d, generation %d, is %s", a.Ask, a.Generation, verdict)
+	return fmt.Sprintf("ask %d, generation %d, is %s", a.RequestID, a.Generation, verdict)
 }
 
 func showChange(c record.Change) string {
 	switch a := c.Allocation; {
 	case a != nil:
-		return fmt.Sprintf("allocation of generation %d, holding %s", a.Generation, showRoom(sizes.Room{a.HeldCPU, a.HeldMemory}))
+		return fmt.Sprintf("allocation of generation %d, holding %s", a.Generation, showRoom(resources.Requests{a.ReservedCPU, a.ReservedMemory}))
 	case c.Progress != nil:
 		return "progress" + showProgress(*c.Progress)
 	case c.Drop == record.DropAll:
@@ -73,16 +73,16 @@ func showChange(c record.Change) string {
 func showProgress(p record.Progress) (text string) {
 	for _, name := range slices.Sorted(maps.Keys(p.Containers)) {
 		c := p.Containers[name]
-		text += fmt.Sprintf(" %s[%s]%s", c.ID, sizes.StoredSize(c.Actuated), c.Restart)
+		text += fmt.Sprintf(" %s[%s]%s", c.ID, resources.StoredSize(c.Actuated), c.Restart)
 	}
-	if p.Ending != nil {
-		text += " ending " + string(p.Ending.Phase)
+	if p.Termination != nil {
+		text += " ending " + string(p.Termination.Phase)
 	}
 	return text
 }
 
 func showStep(step plan.Step) string {
-	detail := step.Lane().Of
+	detail := step.Key().Of
 	if _, write := step.(plan.Write); write && detail == "" {
 		detail = "pod"
 	}
@@ -93,9 +93,9 @@ func showStep(step plan.Step) string {
 		detail += fmt.Sprintf(" %s of %s", s.Resource, s.Size)
 	case plan.Update:
 		detail += " to " + s.Size.String()
-	case plan.MakeGroup:
+	case plan.CreateCgroup:
 		detail = s.Size.String()
-	case plan.Watch:
+	case plan.SampleMemory:
 		detail += fmt.Sprintf(" under %d", s.Limit)
 	}
 	return strings.TrimSpace(strings.TrimPrefix(fmt.Sprintf("%T %s", step, detail), "plan."))
@@ -106,7 +106,7 @@ func showOutcome(o plan.Outcome) string {
 	if f := o.Failure; f != nil {
 		text += fmt.Sprintf(": %s %s", [...]string{"FAILED", "UNREACHABLE", "UNKNOWN", "GONE", "UNPROVEN", "IN USE"}[f.Class], f.Message)
 	}
-	for _, r := range o.Runs {
+	for _, r := range o.Containers {
 		text += fmt.Sprintf(" (%s %s)", r.ID, [...]string{"created", "running", "exited"}[r.State])
 	}
 	return text
@@ -124,7 +124,7 @@ func showStatus(s *v1.PodStatus) string {
 		case c.Ready:
 			state = "ready"
 		}
-		text += fmt.Sprintf("; %s%s %s [%s]", c.Name, strings.TrimPrefix(c.ContainerID, "sim://"+c.Name), state, sizes.SizeOf(*c.Resources))
+		text += fmt.Sprintf("; %s%s %s [%s]", c.Name, strings.TrimPrefix(c.ContainerID, "sim://"+c.Name), state, resources.SizeOf(*c.Resources))
 	}
 	return text + showConditions(s)
 }

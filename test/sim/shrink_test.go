@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 )
 
 // patient gives the node its default patience with a shrink that is held out of caution.
@@ -189,7 +189,7 @@ func TestAStartDoesNotWaitForRoomThatItOnceHad(t *testing.T) {
 func TestASizeThatTheRuntimeRewritesIsShownAndTriedAgain(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=32Mi:64Mi")
-		p.memoryCap = sizes.Exactly(64 * mebi)
+		p.memoryCap = resources.Exactly(64 * mebi)
 		s.patch(p, "a memory=32Mi:256Mi")
 		s.pass(time.Second)
 		for range 200 {
@@ -199,7 +199,7 @@ func TestASizeThatTheRuntimeRewritesIsShownAndTriedAgain(t *testing.T) {
 			s.expect(shown.Value() == 64*mebi, "it is shown with a limit of %s", shown)
 			s.pass(500 * time.Millisecond)
 		}
-		p.memoryCap = sizes.Amount{}
+		p.memoryCap = resources.Amount{}
 		s.pass(31 * time.Second)
 		s.shows(p, "")
 	})

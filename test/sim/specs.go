@@ -7,8 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -16,12 +16,12 @@ const mebi = 1 << 20
 
 // The amounts are few, so that reverts and ties are common, and some are spelled
 // so that the kernel must round them. Each list ascends.
-var amounts = [...][]sizes.Amount{
-	sizes.CPU:    parse(sizes.CPU, "1m", "5m", "100m", "0.25", "333m", "500m", "1", "1500m", "5"),
-	sizes.Memory: parse(sizes.Memory, "32Mi", "64Mi", "100000001", "128Mi", "200M", "0.3Gi", "512Mi", "700Mi", "3Gi"),
+var amounts = [...][]resources.Amount{
+	resources.CPU:    parse(resources.CPU, "1m", "5m", "100m", "0.25", "333m", "500m", "1", "1500m", "5"),
+	resources.Memory: parse(resources.Memory, "32Mi", "64Mi", "100000001", "128Mi", "200M", "0.3Gi", "512Mi", "700Mi", "3Gi"),
 }
 
-func parse(r sizes.Resource, texts ...string) (all []sizes.Amount) {
+func parse(r resources.Resource, texts ...string) (all []resources.Amount) {
 	for _, text := range texts {
 		all = append(all, r.AmountOf(resource.MustParse(text)))
 	}
@@ -65,9 +65,9 @@ func (w *world) newSpec() *v1.Pod {
 	}
 
 	pod.Status.QOSClass = pick(w, v1.PodQOSBurstable, v1.PodQOSBurstable, v1.PodQOSGuaranteed)
-	all := sizes.Of(pod)
+	all := resources.Of(pod)
 	for i := range all.Containers {
-		for _, r := range sizes.Resources {
+		for _, r := range resources.All {
 			all.Containers[i].Size[r] = w.newPair(pod, r, 6, w.chance(85))
 		}
 	}
@@ -104,7 +104,7 @@ func (w *world) newContainer(name string, spec *v1.PodSpec, lasting bool) v1.Con
 	if !lasting {
 		return c
 	}
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		if spec.RestartPolicy != v1.RestartPolicyNever && w.chance(25) {
 			c.ResizePolicy = append(c.ResizePolicy, v1.ContainerResizePolicy{ResourceName: r.Name(), RestartPolicy: v1.RestartContainer})
 		}
@@ -122,9 +122,9 @@ func (w *world) newContainer(name string, spec *v1.PodSpec, lasting bool) v1.Con
 }
 
 // newPair draws a request from the n smallest amounts, and a limit to go with it.
-func (w *world) newPair(pod *v1.Pod, r sizes.Resource, n int, limited bool) sizes.Pair {
+func (w *world) newPair(pod *v1.Pod, r resources.Resource, n int, limited bool) resources.RequestLimit {
 	i := w.rand.IntN(n)
-	pair := sizes.Pair{Request: amounts[r][i]}
+	pair := resources.RequestLimit{Request: amounts[r][i]}
 	switch {
 	case pod.Status.QOSClass == v1.PodQOSGuaranteed:
 		pair.Limit = pair.Request
@@ -135,28 +135,28 @@ func (w *world) newPair(pod *v1.Pod, r sizes.Resource, n int, limited bool) size
 }
 
 // fitLevel draws pod-level resources that hold the containers'.
-func (w *world) fitLevel(all *sizes.Pod) {
-	bare := sizes.Pod{Containers: all.Containers}
-	for _, r := range sizes.Resources {
+func (w *world) fitLevel(all *resources.Pod) {
+	bare := resources.Pod{Containers: all.Containers}
+	for _, r := range resources.All {
 		request := bare.Total()[r].Request.Value() + pick(w, 0, amounts[r][2].Value())
 		limit := request + pick(w, 0, amounts[r][3].Value())
 		for _, c := range all.Containers {
 			limit = max(limit, c.Size[r].Limit.Value())
 		}
-		all.Level[r] = sizes.Pair{Request: sizes.Exactly(request), Limit: sizes.Exactly(limit)}
+		all.PodLevel[r] = resources.RequestLimit{Request: resources.Exactly(request), Limit: resources.Exactly(limit)}
 	}
 }
 
 // newSizes draws a resize. As in the API, a limit can be added and not removed.
-func (w *world) newSizes(pod *v1.Pod) sizes.Pod {
-	all := sizes.Of(pod)
+func (w *world) newSizes(pod *v1.Pod) resources.Pod {
+	all := resources.Of(pod)
 	for range pick(w, 1, 1, 2, 4) {
-		size, r := &all.Containers[w.rand.IntN(len(all.Containers))].Size, pick(w, sizes.CPU, sizes.Memory)
+		size, r := &all.Containers[w.rand.IntN(len(all.Containers))].Size, pick(w, resources.CPU, resources.Memory)
 		size[r] = w.newPair(pod, r, len(amounts[r])-pick(w, 0, 1, 1), size[r].Limit.Present() || w.chance(30))
 	}
 	if n := len(all.Containers); n > 1 && w.chance(15) { // one takes what another gives
 		a, b := &all.Containers[n-1].Size, &all.Containers[n-2].Size
-		if r := pick(w, sizes.CPU, sizes.Memory); a[r].Limit.Present() == b[r].Limit.Present() {
+		if r := pick(w, resources.CPU, resources.Memory); a[r].Limit.Present() == b[r].Limit.Present() {
 			a[r], b[r] = b[r], a[r]
 		}
 	}
@@ -166,7 +166,7 @@ func (w *world) newSizes(pod *v1.Pod) sizes.Pod {
 	return all
 }
 
-func restartsOn(c *v1.Container, r sizes.Resource) bool {
+func restartsOn(c *v1.Container, r resources.Resource) bool {
 	for _, policy := range c.ResizePolicy {
 		if policy.ResourceName == r.Name() {
 			return policy.RestartPolicy == v1.RestartContainer

@@ -9,8 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 )
 
 // stage is a world in which a test decides what happens. The invariants are
@@ -23,7 +23,7 @@ func play(t *testing.T, story func(stage)) {
 	t.Helper()
 	t.Parallel()
 	whole := func(w *world) {
-		w.setUp(w.chance(50), true, time.Second, sizes.Room{sizes.CPU: 2000, sizes.Memory: 1024 * mebi})
+		w.setUp(w.chance(50), true, time.Second, resources.Requests{resources.CPU: 2000, resources.Memory: 1024 * mebi})
 		story(stage{w})
 		w.script = nil
 		w.heal()
@@ -39,19 +39,19 @@ func play(t *testing.T, story func(stage)) {
 
 // sized applies lines such as "a cpu=100m:200m memory=64Mi" to a pod's sizes.
 // The name "pod" stands for its pod-level resources.
-func sized(pod *v1.Pod, lines []string) sizes.Pod {
-	all := sizes.Of(pod)
+func sized(pod *v1.Pod, lines []string) resources.Pod {
+	all := resources.Of(pod)
 	for _, line := range lines {
 		words := strings.Fields(line)
-		size := &all.Level
-		if i := slices.IndexFunc(all.Containers, func(c sizes.Container) bool { return c.Name == words[0] }); i >= 0 {
+		size := &all.PodLevel
+		if i := slices.IndexFunc(all.Containers, func(c resources.Container) bool { return c.Name == words[0] }); i >= 0 {
 			size = &all.Containers[i].Size
 		}
-		for _, r := range sizes.Resources {
+		for _, r := range resources.All {
 			for _, word := range words {
 				if figures, ok := strings.CutPrefix(word, r.String()+"="); ok {
 					both := parse(r, strings.Split(figures, ":")...)
-					size[r] = sizes.Pair{Request: both[0], Limit: both[len(both)-1]}
+					size[r] = resources.RequestLimit{Request: both[0], Limit: both[len(both)-1]}
 				}
 			}
 		}

@@ -5,8 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -51,12 +51,12 @@ func (w *world) lacksAdmission(p *pod) string {
 	firm := want
 	for _, other := range w.pods {
 		if critical(other.spec()) {
-			firm = firm.Plus(book.Hold(other.uid))
+			firm = firm.Plus(book.Reserved(other.uid))
 		}
 	}
-	_, held := book.Room()
-	short := slices.IndexFunc(sizes.Resources[:], func(r sizes.Resource) bool { return want[r] > 0 && held[r]+want[r] > w.allocatable[r] })
-	if !p.static() || firm.Within(w.allocatable) || short < 0 || p.api.Status.Reason != "OutOf"+string(sizes.Resources[short].Name()) {
+	_, held := book.Totals()
+	short := slices.IndexFunc(resources.All[:], func(r resources.Resource) bool { return want[r] > 0 && held[r]+want[r] > w.allocatable[r] })
+	if !p.static() || firm.Within(w.allocatable) || short < 0 || p.api.Status.Reason != "OutOf"+string(resources.All[short].Name()) {
 		return "it is neither admitted nor refused"
 	}
 	return ""

@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 )
 
 func statuses(s *v1.PodStatus) []v1.ContainerStatus {
@@ -54,7 +54,7 @@ func (w *world) checkReport(p *pod, s *v1.PodStatus) {
 		case c.State.Terminated != nil && c.State.Terminated.ContainerID == c.ContainerID && !w.showsOOM(p, r, c.State.Terminated):
 			w.violate(tellsTruth, "%s has the reason %s", r.ID, c.State.Terminated.Reason)
 		case c.State.Running != nil && r.State == plan.Running && settled && !p.tampered:
-			w.checkSettled(p, r, c, sizes.Of(p.specs[s.ObservedGeneration-1]))
+			w.checkSettled(p, r, c, resources.Of(p.specs[s.ObservedGeneration-1]))
 		}
 	}
 }
@@ -69,11 +69,11 @@ func (w *world) showsOOM(p *pod, r *run, exit *v1.ContainerStateTerminated) bool
 }
 
 // checkSettled holds a status to its word that a generation is in force.
-func (w *world) checkSettled(p *pod, r *run, s v1.ContainerStatus, want sizes.Pod) {
+func (w *world) checkSettled(p *pod, r *run, s v1.ContainerStatus, want resources.Pod) {
 	own, size := want.Containers[r.index].Size, want.Effective(r.index)
 	switch {
-	case !sizes.SizeOf(*s.Resources).Same(own) || sizes.RoomOf(s.AllocatedResources) != own.Requests():
-		w.violate(tellsTruth, "%s is settled at %s, and its spec has %s", r.ID, sizes.SizeOf(*s.Resources), own)
+	case !resources.SizeOf(*s.Resources).Same(own) || resources.RequestsOf(s.AllocatedResources) != own.Requests():
+		w.violate(tellsTruth, "%s is settled at %s, and its spec has %s", r.ID, resources.SizeOf(*s.Resources), own)
 	case r.group.reading != w.readingOf(size):
 		w.violate(tellsTruth, "%s is settled at %s, and the kernel has %s", r.ID, size, r.group.size)
 	case w.config.Kernel.Limits(r.record) != w.config.Kernel.Limits(size):
@@ -127,6 +127,6 @@ func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {
 // takenForLast is the apiserver's rule. For an init container, 1.34 goes by the
 // pod's policy and later releases by the container's.
 func (p *pod) takenForLast(i int, code int32) bool {
-	return p.isLast(&run{index: i, Run: plan.Run{ExitCode: code}}) ||
-		p.shape.Containers[i].Role == sizes.Init && letsStand(p.spec().Spec.RestartPolicy, code)
+	return p.isLast(&run{index: i, ContainerInstance: plan.ContainerInstance{ExitCode: code}}) ||
+		p.shape.Containers[i].Role == resources.Init && letsStand(p.spec().Spec.RestartPolicy, code)
 }

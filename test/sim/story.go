@@ -6,20 +6,20 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store/record"
 )
 
-var largestNode = sizes.Room{sizes.CPU: 3000, sizes.Memory: 1536 * mebi}
+var largestNode = resources.Requests{resources.CPU: 3000, resources.Memory: 1536 * mebi}
 
-func (w *world) newRoom() sizes.Room {
-	return sizes.Room{sizes.CPU: pick(w, 1200, 2000, largestNode[sizes.CPU]), sizes.Memory: pick(w, 768*mebi, 1024*mebi, largestNode[sizes.Memory])}
+func (w *world) newRoom() resources.Requests {
+	return resources.Requests{resources.CPU: pick(w, 1200, 2000, largestNode[resources.CPU]), resources.Memory: pick(w, 768*mebi, 1024*mebi, largestNode[resources.Memory])}
 }
 
 // setUp makes a node with no pods, and starts its daemon.
-func (w *world) setUp(unified, direct bool, watch time.Duration, room sizes.Room) {
-	w.config = plan.Config{Kernel: sizes.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
+func (w *world) setUp(unified, direct bool, watch time.Duration, room resources.Requests) {
+	w.config = plan.Config{Kernel: resources.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
 	w.node = plan.Node{Runtime: "sim", HostIPs: []string{"10.0.0.1"}, NetworkReady: true, ShrinkWatch: watch}
 	w.allocatable = room
 	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s, lost events %t", showRoom(room), unified, direct, watch, w.losesEvents)
@@ -104,7 +104,7 @@ func resizes(w *world, p *pod) { w.resize(p, w.newSizes(p.api)) }
 
 // reverts goes back to an earlier size, unless that would remove a limit.
 func reverts(w *world, p *pod) {
-	to, now := sizes.Of(p.specs[max(len(p.specs)-pick(w, 2, 2, 3), 0)]), sizes.Of(p.api)
+	to, now := resources.Of(p.specs[max(len(p.specs)-pick(w, 2, 2, 3), 0)]), resources.Of(p.api)
 	for i, c := range now.Containers {
 		if c.Size.Only(to.Containers[i].Size) != c.Size {
 			return
@@ -164,7 +164,7 @@ func (w *world) evict(p *pod) {
 		w.log(p, "USER evicts")
 		p.doomed = true
 		a.post("eviction", func() {
-			a.state.Evict(record.Ending{Reason: plan.ReasonEvicted, Disruption: "pressure"}, time.Second, w.now)
+			a.state.Evict(record.Termination{Reason: plan.ReasonEvicted, Disruption: "pressure"}, time.Second, w.now)
 		})
 	}
 }

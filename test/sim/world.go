@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 )
 
 // world is one node, its API, and the daemon if that is up.
@@ -30,7 +30,7 @@ type world struct {
 
 	config      plan.Config
 	node        plan.Node
-	allocatable sizes.Room
+	allocatable resources.Requests
 	pods        []*pod
 	serial      int // of the last ID or resource version
 	daemon      *daemon

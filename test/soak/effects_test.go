@@ -10,13 +10,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/sizes"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/record"
 )
 
-var kernel = sizes.Kernel{Period: 100_000, PageSize: 4096}
+var kernel = resources.Kernel{Period: 100_000, PageSize: 4096}
 
 // effects is a runtime and a kernel that answer at once, for pods of one container.
 type effects struct {
@@ -29,11 +29,11 @@ type effects struct {
 
 type presence struct {
 	sandboxes []plan.Sandbox
-	runs      []plan.Run
-	groups    map[string]sizes.Size
+	runs      []plan.ContainerInstance
+	groups    map[string]resources.Size
 }
 
-func (e *effects) Do(_ context.Context, pod *v1.Pod, step plan.Step, _ func(plan.Verdict)) plan.Outcome {
+func (e *effects) Do(_ context.Context, pod *v1.Pod, step plan.Step, _ func(plan.ProbeResult)) plan.Outcome {
 	o := plan.Outcome{Step: step, VolumesReady: true, ImageRef: "image"}
 	if save, ok := step.(plan.Save); ok {
 		if err := e.store.Commit(record.Change{UID: pod.UID, Pod: record.Pod{Progress: &save.Progress}}); err != nil {
@@ -45,16 +45,16 @@ func (e *effects) Do(_ context.Context, pod *v1.Pod, step plan.Step, _ func(plan
 	defer e.mu.Unlock()
 	p := e.pods[pod.UID]
 	if p == nil {
-		p = &presence{groups: map[string]sizes.Size{}}
+		p = &presence{groups: map[string]resources.Size{}}
 	}
 	switch s := step.(type) {
-	case plan.MakeGroup:
+	case plan.CreateCgroup:
 		e.pods[pod.UID], p.groups[""] = p, s.Size
 	case plan.RunSandbox:
 		p.sandboxes = []plan.Sandbox{{ID: "sandbox-" + pod.Name, Ready: true, Created: time.Now(), IPs: []string{"10.0.0.2"}}}
 	case plan.Start:
 		id := fmt.Sprint("run-", e.starts.Add(1))
-		p.runs = []plan.Run{{ID: id, Container: s.Container, SandboxID: s.Sandbox.ID, State: plan.Running, Started: time.Now(), Limits: new(kernel.Limits(s.Size))}}
+		p.runs = []plan.ContainerInstance{{ID: id, Container: s.Container, SandboxID: s.Sandbox.ID, State: plan.Running, Started: time.Now(), Limits: new(kernel.Limits(s.Size))}}
 		p.groups[id] = s.Size
 	case plan.Write:
 		p.groups[s.ID] = p.groups[s.ID].With(s.Resource, s.Size[s.Resource])
@@ -66,10 +66,10 @@ func (e *effects) Do(_ context.Context, pod *v1.Pod, step plan.Step, _ func(plan
 	case plan.Purge:
 		delete(e.pods, pod.UID)
 	}
-	o.Sandboxes, o.Runs, o.Readings = append(o.Sandboxes, p.sandboxes...), append(o.Runs, p.runs...), map[string]sizes.Reading{}
+	o.Sandboxes, o.Containers, o.Cgroups = append(o.Sandboxes, p.sandboxes...), append(o.Containers, p.runs...), map[string]resources.CgroupValues{}
 	for id, size := range p.groups {
 		l := kernel.Limits(size)
-		o.Readings[id] = sizes.Reading{Weight: l.Shares, Quota: l.Quota, Period: l.Period, Memory: l.Memory}
+		o.Cgroups[id] = resources.CgroupValues{Weight: l.Shares, Quota: l.Quota, Period: l.Period, Memory: l.Memory}
 	}
 	return o
 }

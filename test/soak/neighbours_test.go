@@ -64,7 +64,7 @@ type tripwire struct {
 	tripped atomic.Int64
 }
 
-func (w *tripwire) Resized(p *v1.Pod, news record.News) {
+func (w *tripwire) Resized(p *v1.Pod, news record.ResizeEvent) {
 	if victim := w.victim.Load(); victim != nil && *victim == p.Name {
 		w.tripped.Add(1)
 		panic("tripped")

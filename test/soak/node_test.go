@@ -18,14 +18,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/resizelet/resizelet/actors/admin"
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/router"
+	"github.com/resizelet/resizelet/actors/server/admin"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/actors/status"
 	"github.com/resizelet/resizelet/metrics"
@@ -37,7 +37,7 @@ type node struct {
 	*api
 	tb        testing.TB
 	effects   *effects
-	roster    roster.Roster
+	roster    podcache.Cache
 	store     *store.Store
 	storePath string
 	metrics   *metrics.Metrics
@@ -64,8 +64,8 @@ func startNode(tb testing.TB, server *api, adjust func(*pod.Options)) *node {
 	room := allocator.New(allocator.Options{Ledger: book, Store: n.store, Burstable: func(int64) {}, Log: log})
 	writer := status.New(status.Options{Pods: server, Spare: server.spare, Log: log})
 	pods := &pod.Options{
-		Config:  plan.Config{Kernel: kernel, DirectWrites: true, MaxBackOff: time.Minute},
-		Effects: n.effects, Allocator: room, Status: writer, Objects: absent{}, Roster: &n.roster, Recorder: &record.FakeRecorder{}, Observer: observer, Log: log,
+		Config:   plan.Config{Kernel: kernel, DirectWrites: true, MaxBackOff: time.Minute},
+		Executor: n.effects, Allocator: room, Status: writer, Objects: absent{}, PodCache: &n.roster, Recorder: &record.FakeRecorder{}, Observer: observer, Log: log,
 	}
 	if adjust != nil {
 		adjust(pods)
@@ -96,9 +96,9 @@ func startNode(tb testing.TB, server *api, adjust func(*pod.Options)) *node {
 // absent stands for the parts that these pods do not need.
 type absent struct{ router.Runtime }
 
-func (absent) Hold(*v1.Pod, func()) {}
-func (absent) Release(types.UID)    {}
-func (absent) Counters(context.Context, *roster.Pod) (stats.PodCounters, bool) {
+func (absent) Acquire(*v1.Pod, func()) {}
+func (absent) Release(types.UID)       {}
+func (absent) Counters(context.Context, *podcache.Pod) (stats.PodCounters, bool) {
 	return stats.PodCounters{}, false
 }
 

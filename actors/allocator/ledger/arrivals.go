@@ -11,9 +11,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/cri/podspec"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -32,7 +32,7 @@ func fixedOf(list v1.ResourceList) fixed {
 	f := fixed{}
 	for name, q := range list {
 		if name != v1.ResourceCPU && name != v1.ResourceMemory {
-			f[name] = sizes.Memory.AmountOf(q).Value() // whole units, capped
+			f[name] = resources.Memory.AmountOf(q).Value() // whole units, capped
 		}
 	}
 	return f
@@ -52,9 +52,9 @@ func (f fixed) add(g fixed, sign int64) {
 
 // usage is what a set of pods takes of everything that admission counts.
 type usage struct {
-	room  sizes.Room
+	room  resources.Requests
 	fixed fixed
-	of    func(*entry) sizes.Room // what each pod is counted at
+	of    func(*entry) resources.Requests // what each pod is counted at
 }
 
 func (u usage) with(e *entry) usage {
@@ -82,7 +82,7 @@ func (s shortage) String() string {
 // shortages lists what a new pod lacks, were the others to take u.
 func (l *Ledger) shortages(e *entry, need fixed, u usage) []shortage {
 	all := []shortage{{v1.ResourcePods, 1, u.fixed[v1.ResourcePods], l.capacity[v1.ResourcePods]}}
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		all = append(all, shortage{r.Name(), e.want[r], u.room[r], l.room[r]})
 	}
 	for _, name := range slices.Sorted(maps.Keys(need)) {
@@ -97,7 +97,7 @@ func (l *Ledger) shortages(e *entry, need fixed, u usage) []shortage {
 
 func (l *Ledger) judgeArrivals(now time.Time) (again time.Time) {
 	for _, e := range slices.Clone(l.queue.arrivals) {
-		again = timing.Earlier(again, l.judgeArrival(e, now))
+		again = backoff.Earlier(again, l.judgeArrival(e, now))
 	}
 	return again
 }
@@ -118,7 +118,7 @@ func (l *Ledger) judgeArrival(e *entry, now time.Time) (until time.Time) {
 		// A shrink that has not ended within the pod's patience may never end.
 		patient, of := now.Before(e.since.Add(patience)), (*entry).allocated
 		if !patient {
-			of = func(e *entry) sizes.Room { return e.hold }
+			of = func(e *entry) resources.Requests { return e.hold }
 		}
 		soon := l.usageSoon(of)
 		fits := len(l.shortages(e, need, soon)) == 0
@@ -138,17 +138,17 @@ func (l *Ledger) judgeArrival(e *entry, now time.Time) (until time.Time) {
 	}
 	l.queue.remove(e)
 	if len(short) > 0 {
-		l.decide(e, Refused, "OutOf"+string(short[0].name), short[0].String())
+		l.decide(e, Rejected, "OutOf"+string(short[0].name), short[0].String())
 	} else {
-		l.decide(e, Refused, "NodePorts", "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports")
+		l.decide(e, Rejected, "NodePorts", "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports")
 	}
 	return time.Time{}
 }
 
-func (e *entry) staying() bool { return e.claim.Stage == Staying && !e.answer.Displaced }
+func (e *entry) staying() bool { return e.claim.Stage == Staying && !e.answer.Preempted }
 
 // usageSoon is what will be taken once the terminations that are under way have ended.
-func (l *Ledger) usageSoon(of func(*entry) sizes.Room) usage {
+func (l *Ledger) usageSoon(of func(*entry) resources.Requests) usage {
 	u := usage{fixed: fixed{}, of: of}
 	for _, e := range l.entries {
 		if e.admitted() && e.staying() {
@@ -179,8 +179,8 @@ func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
 		return cmp.Or(
 			cmp.Compare(qosRank(b.qos), qosRank(a.qos)),
 			cmp.Compare(priority(b.claim.Spec), priority(a.claim.Spec)),
-			cmp.Compare(b.hold[sizes.Memory], a.hold[sizes.Memory]),
-			cmp.Compare(b.hold[sizes.CPU], a.hold[sizes.CPU]),
+			cmp.Compare(b.hold[resources.Memory], a.hold[resources.Memory]),
+			cmp.Compare(b.hold[resources.CPU], a.hold[resources.CPU]),
 			cmp.Compare(a.uid, b.uid),
 		)
 	})
@@ -189,7 +189,7 @@ func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
 			u = spared
 			continue
 		}
-		e.answer.Displaced = true
+		e.answer.Preempted = true
 		l.journal.note(e, answerPart)
 	}
 	return true
@@ -213,7 +213,7 @@ func (l *Ledger) portClashes(e *entry) (clashes []*entry) {
 
 func hostPorts(pod *v1.Pod) (ports []v1.ContainerPort) {
 	for i := range len(pod.Spec.InitContainers) + len(pod.Spec.Containers) {
-		c := sizes.Spec(pod, i)
+		c := resources.Spec(pod, i)
 		if i < len(pod.Spec.InitContainers) && (c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways) {
 			continue
 		}

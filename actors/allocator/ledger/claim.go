@@ -5,7 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -13,22 +13,22 @@ import (
 // the daemon. Generations will not do: static pods have none.
 type Serial uint64
 
-// Claim is all that a pod's actor has to tell the ledger. Each claim replaces
+// Request is all that a pod's actor has to tell the ledger. Each claim replaces
 // the one before, so claims can travel in a latest-wins mailbox.
-type Claim struct {
+type Request struct {
 	Stage Stage
 
-	// Ask rises whenever Spec is to be judged and stored anew; 0 asks nothing.
-	Ask     Serial
+	// ID rises whenever Spec is to be judged and stored anew; 0 asks nothing.
+	ID      Serial
 	Spec    *v1.Pod
-	Desired sizes.Pod
+	Desired resources.Pod
 
 	// Grant is the newest grant that the actor knows, or nil. If the ledger has
 	// never heard of the pod, it is adopted unchecked.
 	Grant *Grant
-	// InForce is the most that the pod's requests can be while its actor works
+	// Actuated is the most that the pod's requests can be while its actor works
 	// towards Grant. Room above it is free to hand out.
-	InForce sizes.Room
+	Actuated resources.Requests
 }
 
 // Stage is where a pod stands in its life, as far as room is concerned.
@@ -44,50 +44,50 @@ const (
 
 // Grant is an allocation. One that was restored or adopted has Ask 0.
 type Grant struct {
-	Ask        Serial
+	RequestID  Serial
 	Generation int64
-	Sizes      sizes.Pod
+	Sizes      resources.Pod
 	// CostProbe is fixed by the first grant, so that the right to annotate a pod
 	// is not the right to run commands in it. An adopted pod has none.
 	CostProbe string
 }
 
-// Answer is all that the ledger has to tell a pod's actor. Each answer replaces
+// Decision is all that the ledger has to tell a pod's actor. Each answer replaces
 // the one before.
-type Answer struct {
+type Decision struct {
 	// Grant is nil until the pod is admitted. It is on disk.
 	Grant *Grant
 
 	// The newest ask that has been judged, and what came of it.
-	Ask        Serial
-	Generation int64
-	Verdict    Verdict
-	Reason     string // of a refusal
-	Message    string
-	Relief     record.Relief // of a grant that had been deferred
+	RequestID    Serial
+	Generation   int64
+	Result       AdmitResult
+	Reason       string // of a refusal
+	Message      string
+	RetryTrigger record.RetryTrigger // of a grant that had been deferred
 
-	// Displaced tells the pod to make room for a critical one.
-	Displaced bool
+	// Preempted tells the pod to make room for a critical one.
+	Preempted bool
 }
 
-// Verdict is the ledger's judgement of one ask, as a whole.
-type Verdict uint8
+// AdmitResult is the ledger's judgement of one ask, as a whole.
+type AdmitResult uint8
 
 // The verdicts.
 const (
-	Unjudged   Verdict = iota
-	Granted            // the ask is now the pod's Grant
-	Deferred           // the resize fits the node, but not now
-	Infeasible         // the resize can never fit
-	Refused            // the new pod does not fit
-	Unstored           // it would be granted, but the store cannot be written
+	Undecided  AdmitResult = iota
+	Granted                // the ask is now the pod's Grant
+	Deferred               // the resize fits the node, but not now
+	Infeasible             // the resize can never fit
+	Rejected               // the new pod does not fit
+	Unstored               // it would be granted, but the store cannot be written
 )
 
 // Waiting is a resize in the queue.
 type Waiting struct {
-	Pod     *v1.Pod
-	Since   time.Time
-	Verdict Verdict
+	Pod    *v1.Pod
+	Since  time.Time
+	Result AdmitResult
 	// Lacks is how much more free room would let it through.
-	Lacks sizes.Room
+	Lacks resources.Requests
 }

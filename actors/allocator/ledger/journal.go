@@ -3,7 +3,7 @@ package ledger
 import (
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -30,7 +30,7 @@ type journal struct {
 type sealed struct {
 	entry  *entry
 	parts  part
-	answer Answer
+	answer Decision
 }
 
 func (j *journal) note(e *entry, p part) {
@@ -43,8 +43,8 @@ func (j *journal) note(e *entry, p part) {
 
 // Notice is an answer on its way to a pod's actor.
 type Notice struct {
-	UID    types.UID
-	Answer Answer
+	UID      types.UID
+	Decision Decision
 }
 
 // Begin returns the changes of the next commit, or none if none is due or one
@@ -74,7 +74,7 @@ func (e *entry) change() record.Change {
 		grant := e.answer.Grant
 		c.Allocation = &record.Allocation{
 			Generation: grant.Generation, Sizes: grant.Sizes.Record(), CostProbe: grant.CostProbe,
-			HeldCPU: e.hold[sizes.CPU], HeldMemory: e.hold[sizes.Memory], DeferredSince: e.since,
+			ReservedCPU: e.hold[resources.CPU], ReservedMemory: e.hold[resources.Memory], DeferredSince: e.since,
 		}
 	default:
 		c.Drop = record.DropAllocation
@@ -105,13 +105,13 @@ func (l *Ledger) End(err error) (notices []Notice) {
 }
 
 // unstored is what a pod may be told of an answer that is not on disk.
-func unstored(answer, told Answer, err error) Answer {
+func unstored(answer, told Decision, err error) Decision {
 	if answer.Grant == told.Grant {
 		return answer
 	}
 	same := told.Grant != nil && told.Grant.Sizes.Equal(answer.Grant.Sizes)
-	if answer.Verdict == Granted && !same {
-		answer.Verdict, answer.Message = Unstored, "The node cannot store the allocation: "+err.Error()
+	if answer.Result == Granted && !same {
+		answer.Result, answer.Message = Unstored, "The node cannot store the allocation: "+err.Error()
 	}
 	answer.Grant = told.Grant
 	return answer

@@ -11,7 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -19,13 +19,13 @@ import (
 type Ledger struct {
 	critical func(*v1.Pod) bool
 
-	room     sizes.Room // allocatable
-	capacity fixed      // allocatable of what no resize changes
+	room     resources.Requests // allocatable
+	capacity fixed              // allocatable of what no resize changes
 	entries  map[types.UID]*entry
 
 	// Running sums over the admitted entries, so that a resize costs the same
 	// on a full node as on an empty one.
-	held      sizes.Room
+	held      resources.Requests
 	taken     fixed
 	burstable int64 // allocated millicores
 
@@ -36,23 +36,23 @@ type Ledger struct {
 // entry is one pod's account.
 type entry struct {
 	uid   types.UID
-	claim Claim
+	claim Request
 
-	answer Answer     // as decided
-	told   Answer     // as last stored, and so as the pod may know it
-	hold   sizes.Room // zero unless admitted
-	fixed  fixed      // nil unless admitted
+	answer Decision           // as decided
+	told   Decision           // as last stored, and so as the pod may know it
+	hold   resources.Requests // zero unless admitted
+	fixed  fixed              // nil unless admitted
 	qos    v1.PodQOSClass
 
-	want  sizes.Room // the requests of claim.Desired
-	since time.Time  // when it began to wait; zero if it does not
+	want  resources.Requests // the requests of claim.Desired
+	since time.Time          // when it began to wait; zero if it does not
 
 	unwritten part
 }
 
 func (e *entry) admitted() bool { return e.fixed != nil }
 
-func (e *entry) allocated() sizes.Room { return e.answer.Grant.Sizes.Total().Requests() }
+func (e *entry) allocated() resources.Requests { return e.answer.Grant.Sizes.Total().Requests() }
 
 // New returns the ledger of a node with the given allocatable resources.
 // Critical pods may displace others.
@@ -64,17 +64,17 @@ func New(allocatable v1.ResourceList, critical func(*v1.Pod) bool) *Ledger {
 
 // SetAllocatable changes the node's room. Less of it evicts nobody.
 func (l *Ledger) SetAllocatable(allocatable v1.ResourceList) {
-	l.room, l.capacity = sizes.RoomOf(allocatable), fixedOf(allocatable)
-	l.queue.stirred, l.queue.relief = true, record.ReliefAllocatable
+	l.room, l.capacity = resources.RequestsOf(allocatable), fixedOf(allocatable)
+	l.queue.stirred, l.queue.relief = true, record.RetryOnAllocatable
 }
 
 // Restore takes back a stored allocation, unchecked, and returns the claim with
 // which the pod's actor begins. Restore every record before the first claim.
-func (l *Ledger) Restore(spec *v1.Pod, stored record.Allocation) Claim {
-	claim := Claim{
-		Spec:    spec,
-		Grant:   &Grant{Generation: stored.Generation, Sizes: sizes.Stored(spec, stored.Sizes), CostProbe: stored.CostProbe},
-		InForce: sizes.Room{sizes.CPU: stored.HeldCPU, sizes.Memory: stored.HeldMemory},
+func (l *Ledger) Restore(spec *v1.Pod, stored record.Allocation) Request {
+	claim := Request{
+		Spec:     spec,
+		Grant:    &Grant{Generation: stored.Generation, Sizes: resources.Stored(spec, stored.Sizes), CostProbe: stored.CostProbe},
+		Actuated: resources.Requests{resources.CPU: stored.ReservedCPU, resources.Memory: stored.ReservedMemory},
 	}
 	e := l.open(spec.UID, claim)
 	e.since, e.unwritten = stored.DeferredSince, 0
@@ -84,19 +84,19 @@ func (l *Ledger) Restore(spec *v1.Pod, stored record.Allocation) Claim {
 	return claim
 }
 
-func (l *Ledger) open(uid types.UID, claim Claim) *entry {
-	e := &entry{uid: uid, claim: Claim{Spec: claim.Spec}}
+func (l *Ledger) open(uid types.UID, claim Request) *entry {
+	e := &entry{uid: uid, claim: Request{Spec: claim.Spec}}
 	l.entries[uid] = e
 	if claim.Grant != nil && claim.Stage < Finished {
 		l.allocate(e, claim.Grant)
-		l.setHold(e, e.hold.Max(claim.InForce))
+		l.setHold(e, e.hold.Max(claim.Actuated))
 		e.told = e.answer
 	}
 	return e
 }
 
-// Claim takes in a pod's newest claim. Call Judge after a batch of them.
-func (l *Ledger) Claim(uid types.UID, claim Claim, now time.Time) {
+// Submit takes in a pod's newest claim. Call Judge after a batch of them.
+func (l *Ledger) Submit(uid types.UID, claim Request, now time.Time) {
 	e := l.entries[uid]
 	if e == nil {
 		e = l.open(uid, claim)
@@ -118,15 +118,15 @@ func (l *Ledger) Claim(uid types.UID, claim Claim, now time.Time) {
 	}
 	// What is in force was worked out for the grant that the actor knew. If
 	// there is a newer one, the actor may yet act on any grant in between.
-	if e.admitted() && claim.Grant != nil && claim.Grant.Ask == e.answer.Grant.Ask {
-		if hold := e.hold.Min(claim.InForce).Max(e.allocated()); hold != e.hold {
+	if e.admitted() && claim.Grant != nil && claim.Grant.RequestID == e.answer.Grant.RequestID {
+		if hold := e.hold.Min(claim.Actuated).Max(e.allocated()); hold != e.hold {
 			l.setHold(e, hold)
 			l.journal.note(e, holdPart)
 			l.queue.reconsider(e)
-			l.queue.relief = record.ReliefShrink
+			l.queue.relief = record.RetryOnShrink
 		}
 	}
-	if claim.Ask > before.Ask {
+	if claim.ID > before.ID {
 		e.want = claim.Desired.Total().Requests()
 		l.journal.note(e, specPart)
 		l.ask(e, now)
@@ -138,7 +138,7 @@ func (l *Ledger) allocate(e *entry, grant *Grant) {
 	if e.admitted() {
 		l.countBurstable(e, -1)
 	} else {
-		e.fixed, e.qos = fixedRequests(e.claim.Spec), sizes.QOS(e.claim.Spec)
+		e.fixed, e.qos = fixedRequests(e.claim.Spec), resources.QOS(e.claim.Spec)
 		l.taken.add(e.fixed, +1)
 	}
 	e.answer.Grant = grant
@@ -148,11 +148,11 @@ func (l *Ledger) allocate(e *entry, grant *Grant) {
 
 func (l *Ledger) countBurstable(e *entry, sign int64) {
 	if e.qos == v1.PodQOSBurstable {
-		l.burstable += sign * e.allocated()[sizes.CPU]
+		l.burstable += sign * e.allocated()[resources.CPU]
 	}
 }
 
-func (l *Ledger) setHold(e *entry, hold sizes.Room) {
+func (l *Ledger) setHold(e *entry, hold resources.Requests) {
 	l.held = l.held.Minus(e.hold).Plus(hold)
 	e.hold = hold
 }
@@ -161,26 +161,26 @@ func (l *Ledger) vacate(e *entry) {
 	if e.admitted() {
 		l.countBurstable(e, -1)
 		l.taken.add(e.fixed, -1)
-		l.setHold(e, sizes.Room{})
+		l.setHold(e, resources.Requests{})
 		e.fixed = nil
 	}
 	l.queue.remove(e)
-	l.queue.relief = record.ReliefExit
+	l.queue.relief = record.RetryOnExit
 	l.journal.note(e, answerPart)
 	if e.claim.Stage == Gone {
 		delete(l.entries, e.uid)
 	}
 }
 
-// Room returns the node's allocatable CPU and memory, and how much is held.
-func (l *Ledger) Room() (allocatable, held sizes.Room) { return l.room, l.held }
+// Totals returns the node's allocatable CPU and memory, and how much is held.
+func (l *Ledger) Totals() (allocatable, held resources.Requests) { return l.room, l.held }
 
-// Hold returns the room that one pod holds.
-func (l *Ledger) Hold(uid types.UID) sizes.Room {
+// Reserved returns the room that one pod holds.
+func (l *Ledger) Reserved(uid types.UID) resources.Requests {
 	if e := l.entries[uid]; e != nil {
 		return e.hold
 	}
-	return sizes.Room{}
+	return resources.Requests{}
 }
 
 // BurstableCPU is the sum of the Burstable pods' allocated millicores.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -23,8 +23,8 @@ type desk struct {
 	book    *ledger.Ledger
 	now     time.Time
 	diskErr error
-	claims  map[types.UID]ledger.Claim
-	answers map[types.UID]ledger.Answer
+	claims  map[types.UID]ledger.Request
+	answers map[types.UID]ledger.Decision
 	stored  map[types.UID]*record.Allocation
 }
 
@@ -42,14 +42,14 @@ func node(millicores int64) v1.ResourceList {
 
 func newDesk(tb testing.TB, millicores int64) *desk {
 	return &desk{
-		TB: tb, now: time.Unix(1000, 0), claims: map[types.UID]ledger.Claim{}, answers: map[types.UID]ledger.Answer{}, stored: map[types.UID]*record.Allocation{},
+		TB: tb, now: time.Unix(1000, 0), claims: map[types.UID]ledger.Request{}, answers: map[types.UID]ledger.Decision{}, stored: map[types.UID]*record.Allocation{},
 		book: ledger.New(node(millicores), func(pod *v1.Pod) bool { return pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority }),
 	}
 }
 
 func (d *desk) turn() {
 	d.now = d.now.Add(time.Millisecond)
-	d.book.Judge(d.now)
+	d.book.Decide(d.now)
 	changes := d.book.Begin()
 	if changes == nil {
 		return
@@ -60,7 +60,7 @@ func (d *desk) turn() {
 		}
 	}
 	for _, notice := range d.book.End(d.diskErr) {
-		d.answers[notice.UID] = notice.Answer
+		d.answers[notice.UID] = notice.Decision
 	}
 }
 
@@ -69,18 +69,18 @@ func (d *desk) wait(length time.Duration) {
 	d.turn()
 }
 
-func (d *desk) send(uid types.UID, change func(*ledger.Claim)) {
+func (d *desk) send(uid types.UID, change func(*ledger.Request)) {
 	claim := d.claims[uid]
 	claim.Grant = d.answers[uid].Grant
 	change(&claim)
 	d.claims[uid] = claim
-	d.book.Claim(uid, claim, d.now)
+	d.book.Submit(uid, claim, d.now)
 	d.turn()
 }
 
 // ask is a new pod or a patch. What the pod holds stays in force.
 func (d *desk) ask(uid types.UID, millicores int64, shape ...func(*v1.Pod)) {
-	d.send(uid, func(c *ledger.Claim) {
+	d.send(uid, func(c *ledger.Request) {
 		pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}, Spec: v1.PodSpec{Containers: []v1.Container{{Name: "main"}}}}
 		if c.Spec != nil {
 			pod = c.Spec.DeepCopy()
@@ -90,23 +90,23 @@ func (d *desk) ask(uid types.UID, millicores int64, shape ...func(*v1.Pod)) {
 		for _, apply := range shape {
 			apply(pod)
 		}
-		c.Ask, c.Spec, c.Desired, c.InForce = c.Ask+1, pod, sizes.Of(pod), d.book.Hold(uid)
+		c.ID, c.Spec, c.Desired, c.Actuated = c.ID+1, pod, resources.Of(pod), d.book.Reserved(uid)
 	})
 }
 
 // apply says that the pod's grant is in force.
 func (d *desk) apply(uid types.UID) {
-	d.send(uid, func(c *ledger.Claim) { c.InForce = c.Grant.Sizes.Total().Requests() })
+	d.send(uid, func(c *ledger.Request) { c.Actuated = c.Grant.Sizes.Total().Requests() })
 }
 
 func (d *desk) reach(uid types.UID, stage ledger.Stage) {
-	d.send(uid, func(c *ledger.Claim) { c.Stage = stage })
+	d.send(uid, func(c *ledger.Request) { c.Stage = stage })
 }
 
-func (d *desk) expect(uid types.UID, verdict ledger.Verdict, hold int64) {
+func (d *desk) expect(uid types.UID, verdict ledger.AdmitResult, hold int64) {
 	d.Helper()
-	if got, holds := d.answers[uid], d.book.Hold(uid)[sizes.CPU]; got.Verdict != verdict || holds != hold {
-		d.Fatalf("%s has verdict %d (%s) and holds %dm, want %d and %dm", uid, got.Verdict, got.Message, holds, verdict, hold)
+	if got, holds := d.answers[uid], d.book.Reserved(uid)[resources.CPU]; got.Result != verdict || holds != hold {
+		d.Fatalf("%s has verdict %d (%s) and holds %dm, want %d and %dm", uid, got.Result, got.Message, holds, verdict, hold)
 	}
 }
 
@@ -133,7 +133,7 @@ func TestRoomIsHandedOnOnlyOnceAShrinkIsInForce(t *testing.T) {
 	d.expect("b", ledger.Deferred, 100)
 	d.apply("a")
 	d.expect("b", ledger.Granted, 600)
-	if held := d.stored["a"].HeldCPU; held != 200 {
+	if held := d.stored["a"].ReservedCPU; held != 200 {
 		t.Errorf("the disk has handed on room of which a still holds %dm", held)
 	}
 }
@@ -144,7 +144,7 @@ func TestAReleaseUnderAnOlderGrantFreesNothing(t *testing.T) {
 	first := d.answers["a"].Grant
 	d.ask("a", 900)
 	d.ask("a", 100)
-	d.send("a", func(c *ledger.Claim) { c.Grant, c.InForce = first, sizes.Room{sizes.CPU: 100} })
+	d.send("a", func(c *ledger.Request) { c.Grant, c.Actuated = first, resources.Requests{resources.CPU: 100} })
 	d.expect("a", ledger.Granted, 900) // its actor may yet act on the grant in between
 }
 
@@ -201,7 +201,7 @@ func TestTheOrderSurvivesARestart(t *testing.T) {
 	d := newDesk(t, 1500)
 	for uid, stored := range before.stored {
 		d.claims[uid] = d.book.Restore(before.claims[uid].Spec, *stored)
-		d.answers[uid] = ledger.Answer{Grant: d.claims[uid].Grant}
+		d.answers[uid] = ledger.Decision{Grant: d.claims[uid].Grant}
 	}
 	d.ask("second", 600) // its actor wakes first
 	d.ask("first", 600)
@@ -224,7 +224,7 @@ func TestANewPodWaitsOnlyForRoomThatIsOnItsWay(t *testing.T) {
 	d.ask("old", 800)
 	d.ask("refused", 500)
 	d.wait(time.Second)
-	d.expect("refused", ledger.Refused, 0)
+	d.expect("refused", ledger.Rejected, 0)
 	if reason := d.answers["refused"].Reason; reason != "OutOfcpu" {
 		t.Errorf("the reason is %q", reason)
 	}
@@ -232,10 +232,10 @@ func TestANewPodWaitsOnlyForRoomThatIsOnItsWay(t *testing.T) {
 	d.reach("old", ledger.Leaving)
 	d.ask("tired", 500)
 	d.wait(50 * time.Second)
-	d.expect("tired", ledger.Unjudged, 0)
+	d.expect("tired", ledger.Undecided, 0)
 	d.ask("lucky", 500)
 	d.wait(20 * time.Second)
-	d.expect("tired", ledger.Refused, 0)
+	d.expect("tired", ledger.Rejected, 0)
 	d.reach("old", ledger.Finished)
 	d.expect("lucky", ledger.Granted, 500)
 }
@@ -246,7 +246,7 @@ func TestACriticalPodDisplacesNoMoreThanItMust(t *testing.T) {
 	d.ask("burstable", 400)
 	d.ask("critical", 500, priority(criticalPriority))
 	d.wait(time.Hour)
-	if !d.answers["burstable"].Displaced || d.answers["guaranteed"].Displaced {
+	if !d.answers["burstable"].Preempted || d.answers["guaranteed"].Preempted {
 		t.Fatalf("the answers are %+v", d.answers)
 	}
 	d.reach("burstable", ledger.Finished)
@@ -259,11 +259,11 @@ func TestACriticalPodDoesNotWaitForEverOnAShrink(t *testing.T) {
 	d.ask("shrinking", 200)
 	d.ask("critical", 500, priority(criticalPriority))
 	d.wait(30 * time.Second)
-	if d.answers["shrinking"].Displaced {
+	if d.answers["shrinking"].Preempted {
 		t.Fatal("the shrink was given no time")
 	}
 	d.wait(time.Hour)
-	if !d.answers["shrinking"].Displaced {
+	if !d.answers["shrinking"].Preempted {
 		t.Fatalf("the answers are %+v", d.answers)
 	}
 	d.reach("shrinking", ledger.Finished)
@@ -284,7 +284,7 @@ func TestAHostPortIsGivenOutOnce(t *testing.T) {
 	d.wait(time.Second)
 	d.expect("other address", ledger.Granted, 1)
 	d.expect("udp", ledger.Granted, 1)
-	d.expect("everywhere", ledger.Refused, 0)
+	d.expect("everywhere", ledger.Rejected, 0)
 }
 
 func TestNothingIsGrantedThatIsNotStored(t *testing.T) {
@@ -324,11 +324,11 @@ func TestNoResizeWaitsForRoomThatIsFree(t *testing.T) {
 			default:
 				d.ask(uids[i], random.Int64N(12)*100)
 			}
-			room, _ := d.book.Room()
+			room, _ := d.book.Totals()
 			for _, w := range d.book.Queue() {
-				feasible := sizes.Of(w.Pod).Total().Requests().Within(room)
-				if w.Lacks == (sizes.Room{}) || feasible != (w.Verdict == ledger.Deferred) {
-					t.Fatalf("seed %d, step %d: %s waits with verdict %d and lacks %v", seed, step, w.Pod.UID, w.Verdict, w.Lacks)
+				feasible := resources.Of(w.Pod).Total().Requests().Within(room)
+				if w.Lacks == (resources.Requests{}) || feasible != (w.Result == ledger.Deferred) {
+					t.Fatalf("seed %d, step %d: %s waits with verdict %d and lacks %v", seed, step, w.Pod.UID, w.Result, w.Lacks)
 				}
 			}
 		}

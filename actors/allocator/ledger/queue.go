@@ -9,9 +9,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
-	"github.com/resizelet/resizelet/actors/sizes"
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -22,15 +22,15 @@ const reassembly = 2 * time.Second
 
 // queue holds the asks that need more room than their pods hold.
 type queue struct {
-	arrivals []*entry      // new pods, oldest first
-	resizes  []*entry      // in the order in which they are tried
-	fresh    []*entry      // the resizes that have not been judged at their newest ask
-	stirred  bool          // every resize is to be tried again
-	relief   record.Relief // the last thing that freed room
+	arrivals []*entry            // new pods, oldest first
+	resizes  []*entry            // in the order in which they are tried
+	fresh    []*entry            // the resizes that have not been judged at their newest ask
+	stirred  bool                // every resize is to be tried again
+	relief   record.RetryTrigger // the last thing that freed room
 
 	// least is the smallest growth in each resource that a resize is deferred for.
 	// Until that much is free, a shrink costs no walk through the queue.
-	least sizes.Room
+	least resources.Requests
 
 	expected    []*entry // waited before the restart, and have not asked since
 	expectUntil time.Time
@@ -98,11 +98,11 @@ func (l *Ledger) ask(e *entry, now time.Time) {
 	q.resizes, q.fresh = insert(q.resizes, e), insert(q.fresh, e)
 }
 
-// Judge tries what is waiting, and returns when it should be called again even
+// Decide tries what is waiting, and returns when it should be called again even
 // if nothing else happens; zero if never.
 //
 // New pods go before resizes: a refusal is final, and a resize can wait.
-func (l *Ledger) Judge(now time.Time) (again time.Time) {
+func (l *Ledger) Decide(now time.Time) (again time.Time) {
 	q := &l.queue
 	again = l.judgeArrivals(now)
 
@@ -111,14 +111,14 @@ func (l *Ledger) Judge(now time.Time) (again time.Time) {
 			q.expectUntil = now.Add(reassembly)
 		}
 		if now.Before(q.expectUntil) {
-			return timing.Earlier(again, q.expectUntil)
+			return backoff.Earlier(again, q.expectUntil)
 		}
 		q.expected = nil
 	}
 	tried := q.fresh
 	free := l.room.Minus(l.held)
-	if q.stirred || free[sizes.CPU] >= q.least[sizes.CPU] || free[sizes.Memory] >= q.least[sizes.Memory] {
-		tried, q.least = slices.Clone(q.resizes), sizes.Room{math.MaxInt64, math.MaxInt64}
+	if q.stirred || free[resources.CPU] >= q.least[resources.CPU] || free[resources.Memory] >= q.least[resources.Memory] {
+		tried, q.least = slices.Clone(q.resizes), resources.Requests{math.MaxInt64, math.MaxInt64}
 	}
 	q.fresh, q.stirred = nil, false
 	for _, e := range tried {
@@ -128,7 +128,7 @@ func (l *Ledger) Judge(now time.Time) (again time.Time) {
 }
 
 func (l *Ledger) judgeResize(e *entry) {
-	for _, r := range []sizes.Resource{sizes.Memory, sizes.CPU} {
+	for _, r := range []resources.Resource{resources.Memory, resources.CPU} {
 		if e.want[r] > e.hold[r] && e.want[r] > l.room[r] {
 			l.postpone(e, Infeasible, func() string {
 				return fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", r, e.want[r], l.room[r])
@@ -141,7 +141,7 @@ func (l *Ledger) judgeResize(e *entry) {
 		return
 	}
 	lacks := l.lacks(e)
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		if lacks[r] > 0 {
 			l.queue.least[r] = min(l.queue.least[r], e.want[r]-e.hold[r])
 			l.postpone(e, Deferred, func() string { return shortage{r.Name(), e.want[r], l.held[r] - e.hold[r], l.room[r]}.String() })
@@ -154,8 +154,8 @@ func (l *Ledger) judgeResize(e *entry) {
 
 // lacks is how much more free room the entry's ask needs. A resource that it
 // holds enough of already needs none, even on a node that is overfull.
-func (l *Ledger) lacks(e *entry) (lacks sizes.Room) {
-	for _, r := range sizes.Resources {
+func (l *Ledger) lacks(e *entry) (lacks resources.Requests) {
+	for _, r := range resources.All {
 		if growth := e.want[r] - e.hold[r]; growth > 0 {
 			lacks[r] = max(0, l.held[r]+growth-l.room[r])
 		}
@@ -166,33 +166,33 @@ func (l *Ledger) lacks(e *entry) (lacks sizes.Room) {
 func (l *Ledger) grant(e *entry) {
 	e.since = time.Time{}
 	switch a := &e.answer; {
-	case a.Verdict != Deferred:
-		a.Relief = ""
-	case a.Ask != e.claim.Ask:
-		a.Relief = record.ReliefPatch
+	case a.Result != Deferred:
+		a.RetryTrigger = ""
+	case a.RequestID != e.claim.ID:
+		a.RetryTrigger = record.RetryOnPatch
 	default:
-		a.Relief = l.queue.relief
+		a.RetryTrigger = l.queue.relief
 	}
 	probe := e.claim.Spec.Annotations[costapi.Probe]
 	if e.answer.Grant != nil {
 		probe = e.answer.Grant.CostProbe
 	}
-	l.allocate(e, &Grant{Ask: e.claim.Ask, Generation: e.claim.Spec.Generation, Sizes: e.claim.Desired, CostProbe: probe})
+	l.allocate(e, &Grant{RequestID: e.claim.ID, Generation: e.claim.Spec.Generation, Sizes: e.claim.Desired, CostProbe: probe})
 	l.decide(e, Granted, "", "")
 }
 
 // postpone leaves a standing answer as it is: its figures move with every
 // neighbour's resize, and each new message would cost a write to the API.
-func (l *Ledger) postpone(e *entry, verdict Verdict, message func() string) {
-	if e.answer.Ask != e.claim.Ask || e.answer.Verdict != verdict {
+func (l *Ledger) postpone(e *entry, verdict AdmitResult, message func() string) {
+	if e.answer.RequestID != e.claim.ID || e.answer.Result != verdict {
 		l.decide(e, verdict, "", message())
 	}
 }
 
-func (l *Ledger) decide(e *entry, verdict Verdict, reason, message string) {
+func (l *Ledger) decide(e *entry, verdict AdmitResult, reason, message string) {
 	a := &e.answer
-	a.Ask, a.Generation = e.claim.Ask, e.claim.Spec.Generation
-	a.Verdict, a.Reason, a.Message = verdict, reason, message
+	a.RequestID, a.Generation = e.claim.ID, e.claim.Spec.Generation
+	a.Result, a.Reason, a.Message = verdict, reason, message
 	l.journal.note(e, answerPart)
 }
 
@@ -200,7 +200,7 @@ func (l *Ledger) decide(e *entry, verdict Verdict, reason, message string) {
 func (l *Ledger) Queue() []Waiting {
 	waiting := make([]Waiting, len(l.queue.resizes))
 	for i, e := range l.queue.resizes {
-		waiting[i] = Waiting{Pod: e.claim.Spec, Since: e.since, Verdict: e.answer.Verdict, Lacks: l.lacks(e)}
+		waiting[i] = Waiting{Pod: e.claim.Spec, Since: e.since, Result: e.answer.Result, Lacks: l.lacks(e)}
 	}
 	return waiting
 }

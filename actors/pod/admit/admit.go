@@ -26,8 +26,8 @@ type Policy struct {
 // Critical reports whether a pod may displace others and is never evicted.
 func Critical(pod *v1.Pod) bool { return podspec.Critical(pod) }
 
-// Refuse says why a new pod must fail on this node, with the kubelet's reason.
-func Refuse(pod *v1.Pod, node *v1.Node, policy Policy) (reason, message string, refused bool) {
+// Reject says why a new pod must fail on this node, with the kubelet's reason.
+func Reject(pod *v1.Pod, node *v1.Node, policy Policy) (reason, message string, refused bool) {
 	for _, check := range []struct{ reason, objection string }{
 		{"SysctlForbidden", policy.sysctls(pod)},
 		{"PodOSSelectorNodeLabelDoesNotMatch", osLabel(pod)},

@@ -45,7 +45,7 @@ func TestRefuse(t *testing.T) {
 		{sysctl("kernel.msgmax", "hostIPC: true"), "SysctlForbidden", "hostIPC"},
 		{sysctl("vm.swappiness", ""), "SysctlForbidden", "whole node"},
 	} {
-		reason, message, refused := Refuse(parse[v1.Pod](t, c.pod), node, policy)
+		reason, message, refused := Reject(parse[v1.Pod](t, c.pod), node, policy)
 		if reason != c.reason || refused != (c.reason != "") || !strings.Contains(message, c.text) {
 			t.Errorf("%s: got %q, %q, %t; want %q with %q", c.pod, reason, message, refused, c.reason, c.text)
 		}
@@ -59,7 +59,7 @@ func TestNoExecuteTaints(t *testing.T) {
 		"spec: {tolerations: [{key: drained, operator: Exists}]}":      "",
 		"metadata: {annotations: {kubernetes.io/config.source: file}}": "",
 	} {
-		if reason, _, _ := Refuse(parse[v1.Pod](t, pod), node, Policy{}); reason != want {
+		if reason, _, _ := Reject(parse[v1.Pod](t, pod), node, Policy{}); reason != want {
 			t.Errorf("%s: got %q, want %q", pod, reason, want)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -65,7 +65,7 @@ func tail(file string, limit int) (text string, whole bool) {
 func (l *Launcher) logLink(owner podspec.Owner, id string) string {
 	const suffix = ".log"
 	name := owner.Name + "_" + owner.Namespace + "_" + owner.Container + "-" + id
-	return filepath.Join(l.opts.Node.Layout.ContainerLogs, name[:min(len(name), layout.MaxName-len(suffix))]+suffix)
+	return filepath.Join(l.opts.Node.Layout.ContainerLogs, name[:min(len(name), paths.MaxName-len(suffix))]+suffix)
 }
 
 func (l *Launcher) linkLog(owner podspec.Owner, id, logFile string) error {

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 
 func fixture(t *testing.T) (l *Launcher, pod *v1.Pod, root string) {
 	root = t.TempDir()
-	l = New(Options{Node: podspec.Node{Layout: layout.Layout{Root: root + "/kubelet", PodLogs: root + "/pods", ContainerLogs: root + "/links"}}})
+	l = New(Options{Node: podspec.Node{Layout: paths.Layout{Root: root + "/kubelet", PodLogs: root + "/pods", ContainerLogs: root + "/links"}}})
 	return l, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "u1"}, Spec: v1.PodSpec{Containers: []v1.Container{{Name: "main"}}}}, root
 }
 

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -19,14 +19,14 @@ import (
 // Only requests take room on the node. A limit never waits for a sibling: the
 // pod's cgroup is raised past its allocation for as long as both need it.
 func (p *Pod) actuate() {
-	if p.stage == roster.Active {
+	if p.stage == podcache.Active {
 		p.decideRestarts()
 	}
 	// Containers that do not run need no write: first they give, then they take.
 	for _, c := range slices.Concat(p.sized(), p.sized()) {
 		if c.live == nil && !p.mayStart(c) {
 			c.attempted = false
-			for _, r := range sizes.Resources {
+			for _, r := range resources.All {
 				c.size[r] = p.reachable(c, r)
 			}
 		}
@@ -36,7 +36,7 @@ func (p *Pod) actuate() {
 			p.moveContainer(c)
 		}
 	}
-	if p.group.made && !p.busy(MakeGroup{}.Lane()) {
+	if p.group.made && !p.busy(CreateCgroup{}.Key()) {
 		p.movePod()
 	}
 	for _, c := range p.sized() {
@@ -49,13 +49,13 @@ func (p *Pod) actuate() {
 
 // mayStart reports whether a start of the container may still take effect.
 func (p *Pod) mayStart(c *container) bool {
-	return p.busy(Start{Container: c.spec.Name}.Lane()) || c.attempted && p.sight.doubt || c.unstarted() != nil
+	return p.busy(Start{Container: c.spec.Name}.Key()) || c.attempted && p.sight.doubt || c.unstarted() != nil
 }
 
 // reachable is as near to its target as the container may go now. One that runs
 // takes its limit along with its request, and one that is to start goes ahead
 // with the limit alone.
-func (p *Pod) reachable(c *container, r sizes.Resource) sizes.Pair {
+func (p *Pod) reachable(c *container, r resources.Resource) resources.RequestLimit {
 	at, target := c.inKernel()[r], c.target[r]
 	if target.Within(at) || !p.group.made {
 		return target
@@ -75,8 +75,8 @@ func (p *Pod) reachable(c *container, r sizes.Resource) sizes.Pair {
 
 // withRaised is the most that the containers can have together, once these have
 // been raised to their targets.
-func (p *Pod) withRaised(r sizes.Resource, raised ...*container) sizes.Pair {
-	return p.allocated.TotalWith(r, func(i int) sizes.Pair {
+func (p *Pod) withRaised(r resources.Resource, raised ...*container) resources.RequestLimit {
+	return p.allocated.TotalWith(r, func(i int) resources.RequestLimit {
 		c := p.containers[i]
 		if slices.Contains(raised, c) {
 			return c.ceiling(r).Max(c.target[r])
@@ -87,12 +87,12 @@ func (p *Pod) withRaised(r sizes.Resource, raised ...*container) sizes.Pair {
 
 // hasRoom reports whether a pod's request covers the mixture of sizes, or the
 // container that moves raises no request.
-func hasRoom(pod, mixture, from, to sizes.Pair) bool {
+func hasRoom(pod, mixture, from, to resources.RequestLimit) bool {
 	return to.Request.Value() <= from.Request.Value() || mixture.Request.Value() <= pod.Request.Value()
 }
 
 // raised is the pod's cgroup with all that its containers' raises need.
-func (p *Pod) raised(r sizes.Resource) sizes.Pair {
+func (p *Pod) raised(r resources.Resource) resources.RequestLimit {
 	pod := p.group.kernel[r].Max(p.group.target[r])
 	var raising []*container
 	for _, c := range p.sized() {
@@ -104,10 +104,10 @@ func (p *Pod) raised(r sizes.Resource) sizes.Pair {
 	if len(raising) == 0 {
 		return pod
 	}
-	return sizes.Pair{Limit: p.withRaised(r, raising...).Limit}.Max(pod)
+	return resources.RequestLimit{Limit: p.withRaised(r, raising...).Limit}.Max(pod)
 }
 
-func (p *Pod) movesInPlace(c *container, r sizes.Resource) bool {
+func (p *Pod) movesInPlace(c *container, r resources.Resource) bool {
 	return c.restart == record.NoRestart && !c.restartsFor(r) && !p.node.Paused
 }
 
@@ -122,34 +122,34 @@ func (p *Pod) moveContainer(c *container) {
 	respell(&l.kernel, c.target)
 	respell(&l.runtime, c.target)
 	next := l.kernel
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		if p.movesInPlace(c, r) {
 			next[r] = p.reachable(c, r)
 		}
 	}
 	var calm bool
-	next[sizes.Memory], calm = p.guardShrink(&l.group, next[sizes.Memory], c.target[sizes.Memory])
-	if l.record == unsure || p.busy(Update{ID: l.id}.Lane()) {
+	next[resources.Memory], calm = p.guardShrink(&l.group, next[resources.Memory], c.target[resources.Memory])
+	if l.record == unsure || p.busy(Update{ID: l.id}.Key()) {
 		return
 	}
 	if l.direct {
-		for _, r := range sizes.Resources {
+		for _, r := range resources.All {
 			p.write(&l.group, c.spec.Name, r, next[r], calm)
 		}
-	} else if l.needs(sizes.CPU, next[sizes.CPU]) || l.needs(sizes.Memory, next[sizes.Memory]) {
+	} else if l.needs(resources.CPU, next[resources.CPU]) || l.needs(resources.Memory, next[resources.Memory]) {
 		p.update(c, next, calm)
 	}
 }
 
 func (p *Pod) movePod() {
 	g := &p.group
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		next := p.raised(r)
 		if !p.overshoots(r) && !p.node.Paused {
 			next = g.target[r]
 		}
 		calm := false
-		if r == sizes.Memory {
+		if r == resources.Memory {
 			next, calm = p.guardShrink(&g.group, next, g.target[r])
 			p.watchPodAlongside()
 		}
@@ -157,7 +157,7 @@ func (p *Pod) movePod() {
 	}
 }
 
-func (p *Pod) write(g *group, container string, r sizes.Resource, to sizes.Pair, calm bool) {
+func (p *Pod) write(g *group, container string, r resources.Resource, to resources.RequestLimit, calm bool) {
 	if !g.needs(r, to) {
 		p.spare(writeLane(r, g.id))
 	} else if p.try(Write{container, g.id, r, g.kernel.With(r, to), g.kernel, calm}) {
@@ -166,10 +166,10 @@ func (p *Pod) write(g *group, container string, r sizes.Resource, to sizes.Pair,
 	}
 }
 
-func (p *Pod) update(c *container, to sizes.Size, calm bool) {
+func (p *Pod) update(c *container, to resources.Size, calm bool) {
 	l := c.live
 	if p.try(Update{c.spec.Name, l.id, to, l.kernel, calm, l.weight}) {
-		for _, r := range sizes.Resources {
+		for _, r := range resources.All {
 			l.moving(r, to[r])
 		}
 		p.weighed(l, to)
@@ -184,7 +184,7 @@ func (p *Pod) confirm(c *container) {
 	if l.record == agreed && l.runtime.SameInKernel(l.kernel) {
 		l.runtime = l.kernel
 	}
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		if l.record == agreed && l.state[r] != torn && l.runtime[r].Same(c.target[r]) && l.kernel[r].Same(c.target[r]) {
 			l.actuated[r] = c.target[r]
 		}
@@ -194,9 +194,9 @@ func (p *Pod) confirm(c *container) {
 		p.update(c, l.call, false)
 	case l.record == agreed && l.runtime.Same(l.kernel):
 		if l.direct {
-			p.spare(Update{ID: l.id}.Lane())
+			p.spare(Update{ID: l.id}.Key())
 		}
-	case p.busy(Lane{cpuLane, l.id}) || p.busy(Lane{memoryLane, l.id}):
+	case p.busy(Key{cpuLane, l.id}) || p.busy(Key{memoryLane, l.id}):
 	case !l.kernel.Same(c.target) && p.anyBusy(cpuLane, memoryLane) && !p.reached(p.resize.since.Add(quiet)):
 		// It has more to come once its siblings or the pod have moved.
 	default:
@@ -210,17 +210,17 @@ func (s Write) done(p *Pod, o Outcome) {
 	case g == nil:
 	case o.Failure == nil:
 		g.assume(s.Resource, s.Size[s.Resource], clean)
-		if reading, ok := o.Readings[s.ID]; ok {
+		if reading, ok := o.Cgroups[s.ID]; ok {
 			g.yardstick = g.yardstick.With(s.Resource, reading)
 			g.measured = g.measured || g.state == [...]groupState{clean, clean}
 		}
-	case o.is(Unproven) || o.is(InUse):
-		p.shrinkRefused(g, s.Size[sizes.Memory].Bound(), o)
+	case o.is(Unverified) || o.is(InUse):
+		p.shrinkRefused(g, s.Size[resources.Memory].Bound(), o)
 	case o.is(Gone) && s.ID != "":
 		p.Hint(s.ID)
 	case o.is(Gone):
 		p.group.made, p.group.ensured = false, false
-		p.cancel(s.Lane())
+		p.cancel(s.Key())
 		p.sight.stale = true
 	}
 }
@@ -232,15 +232,15 @@ func (s Update) done(p *Pod, o Outcome) {
 	}
 	switch l := c.live; {
 	case o.Failure == nil:
-		l.runtime, l.record, l.weight = s.Size, agreed, sizes.Amount{}
+		l.runtime, l.record, l.weight = s.Size, agreed, resources.Amount{}
 		p.weighed(l, s.Size)
-		for _, r := range sizes.Resources {
+		for _, r := range resources.All {
 			l.assume(r, s.Size[r], clean)
 		}
-		l.yardstick, l.measured = o.Readings[s.ID]
-	case o.is(Unproven) || o.is(InUse):
-		p.shrinkRefused(&l.group, s.Size[sizes.Memory].Bound(), o)
-		l.call[sizes.Memory], l.weight = l.kernel[sizes.Memory], s.weight
+		l.yardstick, l.measured = o.Cgroups[s.ID]
+	case o.is(Unverified) || o.is(InUse):
+		p.shrinkRefused(&l.group, s.Size[resources.Memory].Bound(), o)
+		l.call[resources.Memory], l.weight = l.kernel[resources.Memory], s.weight
 	case o.is(Unknown):
 		l.record, l.call = unsure, s.Size
 	case o.is(Unreachable):
@@ -255,11 +255,11 @@ func (s Update) done(p *Pod, o Outcome) {
 // it has. It always has its allocated limits. If a request counts on a sibling's
 // shrink that takes more than a moment, it is better up with its old one than down.
 func (p *Pod) sizeReady(c *container) bool {
-	if c.role == sizes.Ephemeral {
+	if c.role == resources.Ephemeral {
 		return true
 	}
 	g := &p.group
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		raised := g.state[r] == clean && g.target[r].Within(g.kernel[r]) && c.size[r].Bound() == c.target[r].Bound()
 		if g.blind[r] || !c.size[r].Same(c.target[r]) && (!raised || !p.shrinkStuck(c, r)) {
 			return false
@@ -271,13 +271,13 @@ func (p *Pod) sizeReady(c *container) bool {
 // shrinkStuck reports whether a sibling that runs has a larger request than it is
 // allocated, and is not about to give it up. Containers that restart for one
 // resize wait for each other, or the first would have to restart twice.
-func (p *Pod) shrinkStuck(waiting *container, r sizes.Resource) bool {
+func (p *Pod) shrinkStuck(waiting *container, r resources.Resource) bool {
 	return slices.ContainsFunc(p.sized(), func(c *container) bool {
 		if c.live == nil || c.ceiling(r).Request.Value() <= c.target[r].Request.Value() ||
 			c.restart == record.RestartToResize && waiting.restart == record.RestartToResize {
 			return false
 		}
-		return p.node.Paused || r == sizes.Memory && c.live.shrink.unproven || p.reached(p.resize.since.Add(time.Second))
+		return p.node.Paused || r == resources.Memory && c.live.shrink.unproven || p.reached(p.resize.since.Add(time.Second))
 	})
 }
 
@@ -290,9 +290,9 @@ const (
 	exact
 )
 
-func (p *Pod) fit(r sizes.Resource) fit {
+func (p *Pod) fit(r resources.Resource) fit {
 	worst := exact
-	judge := func(g *group, target sizes.Pair) {
+	judge := func(g *group, target resources.RequestLimit) {
 		switch {
 		case g.state[r] == torn || !g.kernel[r].Same(target):
 			worst = apart

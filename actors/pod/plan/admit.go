@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -35,8 +35,8 @@ func (p *Pod) admit() {
 // awaitsAdmission reports whether the pod may yet be refused with nothing said
 // about its containers. kubectl would show their state in place of the reason.
 func (p *Pod) awaitsAdmission() bool {
-	return p.stage == roster.Arriving && len(p.shown.status.ContainerStatuses) == 0 &&
-		len(p.desired.Unsupported) == 0 && p.account.answer.Verdict != ledger.Unstored
+	return p.stage == podcache.Arriving && len(p.shown.status.ContainerStatuses) == 0 &&
+		len(p.desired.Unsupported) == 0 && p.account.answer.Result != ledger.Unstored
 }
 
 // ReasonUnsupported is why a pod that asks for what the node lacks stays Pending.
@@ -63,7 +63,7 @@ func (Admit) done(p *Pod, o Outcome) {
 }
 
 func (p *Pod) refuse(reason, message string) {
-	if p.stage != roster.Arriving || p.end.decided != nil {
+	if p.stage != podcache.Arriving || p.end.decided != nil {
 		return
 	}
 	if reason != p.refusal.reason {
@@ -74,5 +74,5 @@ func (p *Pod) refuse(reason, message string) {
 		p.refusal.retryAt, p.account.welcome, p.account.due = p.now.Add(readmitAfter), false, true
 		return
 	}
-	p.end.decided = &record.Ending{Phase: v1.PodFailed, Reason: reason, Message: p.refusal.message, Refused: true}
+	p.end.decided = &record.Termination{Phase: v1.PodFailed, Reason: reason, Message: p.refusal.message, Rejected: true}
 }

@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -38,7 +38,7 @@ func (p *Pod) adopt(o Outcome) {
 		}
 	}
 	p.fundIdle()
-	reading, grouped := o.Readings[""]
+	reading, grouped := o.Cgroups[""]
 	if !grouped {
 		p.oom.kills = 0 // the next cgroup counts afresh
 		return
@@ -46,12 +46,12 @@ func (p *Pod) adopt(o Outcome) {
 	// The pod's values are written afresh: systemd's copy may not have them, and
 	// no request can be read back from the kernel.
 	p.group.made = true
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		at := p.ceiling(r)
-		at.Request = sizes.Exactly(min(at.Request.Value(), p.account.held[r]))
+		at.Request = resources.Exactly(min(at.Request.Value(), p.account.held[r]))
 		if p.overshoots(r) { // it was sized for an earlier allocation
 			at = at.Max(p.config.Kernel.Read(reading, p.group.target)[r])
-			at.Request = sizes.Exactly(p.account.held[r])
+			at.Request = resources.Exactly(p.account.held[r])
 		}
 		p.group.assume(r, at, suspect)
 	}
@@ -66,7 +66,7 @@ func (p *Pod) adoptIdle(c *container) {
 		_, c.short = p.saved.Short[c.spec.Name]
 	} else if r := c.newest(); r != nil && r.Limits != nil {
 		last := p.config.Kernel.Recorded(*r.Limits, p.candidates(c, r)...)
-		for _, res := range sizes.Resources {
+		for _, res := range resources.All {
 			c.size[res] = last[res].Min(c.target[res])
 		}
 	}
@@ -75,27 +75,27 @@ func (p *Pod) adoptIdle(c *container) {
 // fundIdle takes back the guesses that would count room twice, because a sibling
 // has yet to give it up. Those containers get their request once it has.
 func (p *Pod) fundIdle() {
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		for _, c := range slices.Backward(p.sized()) {
 			if c.live == nil && c.unstarted() == nil && p.ceiling(r).Request.Value() > p.account.held[r] {
-				c.size[r].Request = sizes.Amount{}
+				c.size[r].Request = resources.Amount{}
 			}
 		}
 	}
 }
 
 // candidates are the sizes that a run may have, the likeliest first.
-func (p *Pod) candidates(c *container, r *run) []sizes.Size {
+func (p *Pod) candidates(c *container, r *run) []resources.Size {
 	short, wasShort := p.saved.Short[c.spec.Name]
 	switch stored, ok := p.saved.Containers[c.spec.Name]; {
 	case ok && stored.ID == r.ID && stored.Actuated != (record.Size{}):
-		return []sizes.Size{sizes.StoredSize(stored.Actuated), c.inherited, c.target}
+		return []resources.Size{resources.StoredSize(stored.Actuated), c.inherited, c.target}
 	case c.attempted:
-		return []sizes.Size{c.size, c.target}
+		return []resources.Size{c.size, c.target}
 	case wasShort:
-		return []sizes.Size{sizes.StoredSize(short), c.inherited, c.target}
+		return []resources.Size{resources.StoredSize(short), c.inherited, c.target}
 	}
-	return []sizes.Size{c.inherited, c.target}
+	return []resources.Size{c.inherited, c.target}
 }
 
 // adoptRun works out the size of a running container that this daemon did not
@@ -103,7 +103,7 @@ func (p *Pod) candidates(c *container, r *run) []sizes.Size {
 func (p *Pod) adoptRun(c *container, r *run, o Outcome) {
 	candidates := p.candidates(c, r)
 	recorded := candidates[0]
-	if r.Limits != nil && c.role != sizes.Ephemeral {
+	if r.Limits != nil && c.role != resources.Ephemeral {
 		recorded = p.config.Kernel.Recorded(*r.Limits, candidates...)
 	}
 	// A hook runs at least once, so one that was cut off runs again.
@@ -115,14 +115,14 @@ func (p *Pod) adoptRun(c *container, r *run, o Outcome) {
 	}
 	stored := p.saved.Containers[c.spec.Name]
 	l.started = stored.ID == r.ID && stored.Started
-	if c.role == sizes.Ephemeral {
+	if c.role == resources.Ephemeral {
 		return
 	}
 	kernel := recorded
-	if reading, ok := o.Readings[r.ID]; ok {
+	if reading, ok := o.Cgroups[r.ID]; ok {
 		kernel = p.config.Kernel.Read(reading, slices.Insert(candidates, 0, recorded)...)
 	}
-	for _, res := range sizes.Resources {
+	for _, res := range resources.All {
 		l.assume(res, kernel[res], clean)
 	}
 	// If a resize was under way, so may the last daemon's call be.
@@ -159,11 +159,11 @@ func (p *Pod) seedContainer(c *container, status v1.ContainerStatus) {
 		started := status.Started != nil && *status.Started
 		if started && l.hook == hookDue && l.halt == nil { // it was not shown so before its hook had ended
 			l.hook = hookDone
-			p.cancel(Lane{hookLane, id})
+			p.cancel(Key{hookLane, id})
 		}
 		if started && !l.started || status.Ready && !l.ready {
 			l.started, l.ready = true, l.ready || status.Ready
-			p.cancel(Probe{Target: Target{ID: id}}.Lane()) // to begin again from these
+			p.cancel(Probe{Target: Target{ID: id}}.Key()) // to begin again from these
 		}
 	}
 	last := status.LastTerminationState.Terminated
@@ -195,7 +195,7 @@ func (p *Pod) remember(c *container, id string, attempt uint32, status v1.Contai
 	if id == "" || c.live != nil && c.newest().Attempt <= attempt {
 		return
 	}
-	r := c.add(Run{
+	r := c.add(ContainerInstance{
 		ID: id, Container: c.spec.Name, Attempt: attempt, State: Exited, Image: status.Image, ImageID: status.ImageID,
 		Started: t.StartedAt.Time, Finished: t.FinishedAt.Time, ExitCode: t.ExitCode, Reason: t.Reason, Message: t.Message,
 	})

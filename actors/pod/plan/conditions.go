@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // conditions are the node's own. Other controllers' are not its to write.
@@ -79,18 +79,18 @@ func (p *Pod) pendingCondition() *v1.PodCondition {
 		Reason: v1.PodReasonDeferred, Message: answer.Message,
 	}
 	if answer.Generation < p.shown.status.ObservedGeneration {
-		answer.Verdict = ledger.Unjudged // it is about the stored spec, and the API has had a newer
+		answer.Result = ledger.Undecided // it is about the stored spec, and the API has had a newer
 	}
-	switch answer.Verdict {
+	switch answer.Result {
 	case ledger.Deferred, ledger.Unstored:
 	case ledger.Infeasible:
 		c.Reason = v1.PodReasonInfeasible
-	case ledger.Unjudged: // by this daemon: the last one's word stands until it is
+	case ledger.Undecided: // by this daemon: the last one's word stands until it is
 		c = condition(p.shown.status.Conditions, v1.PodResizePending)
 		if c != nil && c.ObservedGeneration <= p.account.grant.Generation {
 			return nil
 		}
-	case ledger.Granted, ledger.Refused:
+	case ledger.Granted, ledger.Rejected:
 		return nil
 	}
 	// Quota takes an Infeasible pod at its old size, so that must not outlive its spec.
@@ -108,7 +108,7 @@ func (p *Pod) incomplete() (names []string) {
 	s := p.sandbox()
 	frontier := p.frontier(s)
 	for _, c := range p.sized() {
-		if c.role != sizes.Regular && c.index >= frontier && !c.initialised(s) {
+		if c.role != resources.Regular && c.index >= frontier && !c.initialised(s) {
 			names = append(names, c.spec.Name)
 		}
 	}
@@ -144,7 +144,7 @@ func (p *Pod) containersReady(s *v1.PodStatus) v1.PodCondition {
 	}
 	var names []string
 	for _, c := range p.sized() {
-		if c.role != sizes.Init && (c.live == nil || !c.live.ready) {
+		if c.role != resources.Init && (c.live == nil || !c.live.ready) {
 			names = append(names, c.spec.Name)
 		}
 	}

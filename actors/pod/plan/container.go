@@ -7,18 +7,18 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
 // container is one container of the spec, through all of its runs.
 type container struct {
 	index  int
-	role   sizes.Role
+	role   resources.Role
 	spec   *v1.Container
-	target sizes.Size // allocated
+	target resources.Size // allocated
 	// inherited is what was allocated when this daemon took the pod over.
-	inherited sizes.Size
+	inherited resources.Size
 
 	runs    []*run // newest first
 	recount uint32 // how far the published restart count is ahead of the attempts
@@ -27,7 +27,7 @@ type container struct {
 	// restart is why the newest run is to be replaced, however it exits.
 	restart record.Restart
 	// size is what the next run would start at.
-	size      sizes.Size
+	size      resources.Size
 	short     bool // it is to start at that size, which is not its allocation
 	attempted bool // a start at that size may have taken effect
 
@@ -39,7 +39,7 @@ type container struct {
 
 // run is a Run, and what has been made of it.
 type run struct {
-	Run
+	ContainerInstance
 	gone     bool // the runtime has it no more
 	noted    bool // its exit has been counted
 	unwanted bool // the node needs the disk space
@@ -50,14 +50,14 @@ type live struct {
 	group
 	direct bool // its cgroup is written ahead of the runtime
 
-	runtime sizes.Size // the runtime's record, as last confirmed
+	runtime resources.Size // the runtime's record, as last confirmed
 	record  recordState
-	call    sizes.Size // of the call whose outcome is unknown
+	call    resources.Size // of the call whose outcome is unknown
 	// weight is the largest CPU request that the runtime may have put in force.
 	// It counts only on cgroup v2, where nobody else can.
-	weight sizes.Amount
+	weight resources.Amount
 	// actuated is, for each resource, the last allocation that came into force.
-	actuated sizes.Size
+	actuated resources.Size
 
 	hook           hookState
 	started, ready bool
@@ -83,13 +83,13 @@ const (
 )
 
 // enliven makes a run the container's live one, at the given size.
-func (p *Pod) enliven(c *container, r *run, size sizes.Size, o Outcome) *live {
+func (p *Pod) enliven(c *container, r *run, size resources.Size, o Outcome) *live {
 	l := &live{group: group{id: r.ID}, runtime: size, actuated: size}
-	for _, res := range sizes.Resources {
+	for _, res := range resources.All {
 		l.assume(res, size[res], clean)
 	}
 	p.weighed(l, size)
-	l.yardstick, l.measured = o.Readings[r.ID]
+	l.yardstick, l.measured = o.Cgroups[r.ID]
 	l.direct = l.measured && p.config.DirectWrites
 	if !c.hasPostStart() {
 		l.hook = hookDone
@@ -111,15 +111,15 @@ func (c *container) nextAttempt() uint32 {
 }
 
 // weighed notes a size whose CPU request the runtime may be putting in force.
-func (p *Pod) weighed(l *live, size sizes.Size) {
-	if request := size[sizes.CPU].Request; p.config.Kernel.Unified && request.Value() > l.weight.Value() {
+func (p *Pod) weighed(l *live, size resources.Size) {
+	if request := size[resources.CPU].Request; p.config.Kernel.Unified && request.Value() > l.weight.Value() {
 		l.weight = request
 	}
 }
 
 // add puts a run in its place: by attempt, and ahead of an equal one.
-func (c *container) add(seen Run) *run {
-	r := &run{Run: seen}
+func (c *container) add(seen ContainerInstance) *run {
+	r := &run{ContainerInstance: seen}
 	at, _ := slices.BinarySearchFunc(c.runs, r, func(a, b *run) int { return cmp.Compare(b.Attempt, a.Attempt) })
 	c.runs = slices.Insert(c.runs, at, r)
 	return r

@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 const auditPeriod = 30 * time.Second
@@ -27,7 +27,7 @@ func (p *Pod) auditGroups() {
 	if !p.reached(p.audit.due) || p.anyBusy(cpuLane, memoryLane, updateLane, auditLane) {
 		return
 	}
-	step := Audit{writes: p.audit.writes}
+	step := ReadCgroups{writes: p.audit.writes}
 	for _, g := range p.groups() {
 		if g.measured {
 			step.IDs = append(step.IDs, g.id)
@@ -41,14 +41,14 @@ func (p *Pod) auditGroups() {
 	}
 }
 
-func (s Audit) done(p *Pod, o Outcome) {
+func (s ReadCgroups) done(p *Pod, o Outcome) {
 	if s.writes != p.audit.writes {
 		p.audit.due = p.now.Add(time.Second)
 		return
 	}
 	for _, id := range s.IDs {
 		g := p.groupOf(id)
-		reading, read := o.Readings[id]
+		reading, read := o.Cgroups[id]
 		switch {
 		case g == nil || o.Failure != nil:
 		case read:
@@ -59,8 +59,8 @@ func (s Audit) done(p *Pod, o Outcome) {
 	}
 }
 
-func (p *Pod) compare(g *group, reading sizes.Reading) {
-	for _, r := range sizes.Resources {
+func (p *Pod) compare(g *group, reading resources.CgroupValues) {
+	for _, r := range resources.All {
 		if g.state[r] != clean || reading.Of(r) == g.yardstick.Of(r) {
 			continue
 		}
@@ -69,7 +69,7 @@ func (p *Pod) compare(g *group, reading sizes.Reading) {
 			continue
 		}
 		g.state[r], g.blind[r] = suspect, true
-		if c != nil && r == sizes.CPU && p.config.Kernel.Unified {
+		if c != nil && r == resources.CPU && p.config.Kernel.Unified {
 			c.live.record = stale // for the weight
 		}
 		p.event(v1.EventTypeWarning, ReasonDrift, fmt.Sprintf("Something else changed the cgroup of the %s from %s to %s. It is put back",
@@ -77,8 +77,8 @@ func (p *Pod) compare(g *group, reading sizes.Reading) {
 	}
 }
 
-func values(r sizes.Resource, g sizes.Reading) string {
-	if r == sizes.CPU {
+func values(r resources.Resource, g resources.CgroupValues) string {
+	if r == resources.CPU {
 		return fmt.Sprintf("cpu weight %d, quota %d/%d", g.Weight, g.Quota, g.Period)
 	}
 	return fmt.Sprintf("memory limit %d", g.Memory)

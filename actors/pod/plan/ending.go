@@ -7,8 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -16,8 +16,8 @@ import (
 // final; its volumes and cgroup are released; and once it is deleted, what was
 // kept for its logs is purged.
 type end struct {
-	decided *record.Ending // nil if the pod runs on, or is merely deleted
-	grace   *time.Duration // if an eviction has set one
+	decided *record.Termination // nil if the pod runs on, or is merely deleted
+	grace   *time.Duration      // if an eviction has set one
 	// initialised is whether it had got past its init containers when it began to stop.
 	initialised bool
 	stopped     bool
@@ -34,7 +34,7 @@ const ReasonEvicted = "Evicted"
 func (p *Pod) evicted() bool { return p.end.decided != nil && p.end.decided.Reason == ReasonEvicted }
 
 // Evict fails the pod, and gives its containers at most the grace period.
-func (p *Pod) Evict(ending record.Ending, grace time.Duration, now time.Time) {
+func (p *Pod) Evict(ending record.Termination, grace time.Duration, now time.Time) {
 	p.now = now
 	if p.end.grace == nil || grace < *p.end.grace {
 		p.end.grace = &grace
@@ -46,34 +46,34 @@ func (p *Pod) Evict(ending record.Ending, grace time.Duration, now time.Time) {
 }
 
 func (p *Pod) considerEnding() {
-	if p.stage > roster.Active {
+	if p.stage > podcache.Active {
 		return
 	}
 	if p.end.decided == nil {
 		p.end.decided = p.findEnding()
 	}
 	if p.end.decided != nil || p.deleted() {
-		p.stage, p.end.initialised = roster.Stopping, p.initialised()
+		p.stage, p.end.initialised = podcache.Stopping, p.initialised()
 	}
 }
 
-func endingOf(s *v1.PodStatus) *record.Ending {
-	return &record.Ending{Phase: s.Phase, Reason: s.Reason, Message: s.Message, Refused: len(s.ContainerStatuses) == 0}
+func endingOf(s *v1.PodStatus) *record.Termination {
+	return &record.Termination{Phase: s.Phase, Reason: s.Reason, Message: s.Message, Rejected: len(s.ContainerStatuses) == 0}
 }
 
-func (p *Pod) findEnding() *record.Ending {
+func (p *Pod) findEnding() *record.Termination {
 	if s := &p.desired.Pod.Status; final(s.Phase) {
 		ending := endingOf(s)
-		ending.Refused = ending.Refused && len(p.sandboxes) == 0
+		ending.Rejected = ending.Rejected && len(p.sandboxes) == 0
 		return ending
 	}
 	if limit := p.spec.Spec.ActiveDeadlineSeconds; limit != nil && p.reached(p.shown.startTime.Add(seconds(*limit))) {
 		const reason, message = "DeadlineExceeded", "Pod was active on the node longer than the specified deadline"
 		p.event(v1.EventTypeNormal, reason, message, nil)
-		return &record.Ending{Phase: v1.PodFailed, Reason: reason, Message: message}
+		return &record.Termination{Phase: v1.PodFailed, Reason: reason, Message: message}
 	}
-	if p.stage == roster.Active && !p.sight.doubt && !p.anyBusy(startLane) && p.completed() {
-		return &record.Ending{Phase: p.finalPhase()}
+	if p.stage == podcache.Active && !p.sight.doubt && !p.anyBusy(startLane) && p.completed() {
+		return &record.Termination{Phase: p.finalPhase()}
 	}
 	return nil
 }
@@ -83,13 +83,13 @@ func (p *Pod) completed() bool {
 	all, ran := true, false
 	for _, c := range p.sized() {
 		switch c.role {
-		case sizes.Init:
+		case resources.Init:
 			if p.over(c) && !c.succeeded() && !p.reachedRegulars() {
 				return true
 			}
-		case sizes.Regular:
+		case resources.Regular:
 			all = all && p.over(c)
-		case sizes.Sidecar, sizes.Ephemeral:
+		case resources.Sidecar, resources.Ephemeral:
 		}
 		ran = ran || c.newest() != nil && p.restartPolicy(c) == v1.RestartPolicyNever
 	}
@@ -99,7 +99,7 @@ func (p *Pod) completed() bool {
 
 // reachedRegulars reports whether the pod has ever got past its init containers.
 func (p *Pod) reachedRegulars() bool {
-	return slices.ContainsFunc(p.containers, func(c *container) bool { return c.role == sizes.Regular && c.newest() != nil })
+	return slices.ContainsFunc(p.containers, func(c *container) bool { return c.role == resources.Regular && c.newest() != nil })
 }
 
 func (p *Pod) finalPhase() v1.PodPhase {
@@ -107,7 +107,7 @@ func (p *Pod) finalPhase() v1.PodPhase {
 		return p.end.decided.Phase
 	}
 	for _, c := range p.sized() {
-		if r := c.newest(); c.role == sizes.Regular && (r == nil || r.ExitCode != 0) {
+		if r := c.newest(); c.role == resources.Regular && (r == nil || r.ExitCode != 0) {
 			return v1.PodFailed
 		}
 	}
@@ -122,15 +122,15 @@ func (p *Pod) windDown() {
 	p.end.stopped = true
 	if p.end.decided == nil && p.desired.Source != Removed {
 		// Stored, so that the next daemon does not adopt a pod that has given up its room.
-		p.end.decided = &record.Ending{Phase: p.finalPhase()}
+		p.end.decided = &record.Termination{Phase: p.finalPhase()}
 	}
 	switch {
 	case p.anyBusy(volumeLane, cpuLane, memoryLane):
-	case p.stage != roster.Finished:
+	case p.stage != podcache.Finished:
 		p.try(Release{})
 	case !p.deleted():
 	case !p.end.purged:
-		if len(p.sandboxes) == 0 && !p.busy(Save{}.Lane()) && !p.anyInRuntime() {
+		if len(p.sandboxes) == 0 && !p.busy(Save{}.Key()) && !p.anyInRuntime() {
 			p.try(Purge{})
 		}
 	default:
@@ -140,18 +140,18 @@ func (p *Pod) windDown() {
 
 // stopEverything reports whether nothing of the pod runs, or is about to.
 func (p *Pod) stopEverything() bool {
-	p.cancel(Admit{}.Lane())
+	p.cancel(Admit{}.Key())
 	if p.anyRunning() {
 		p.syncVolumes() // a long grace period may outlast a token
 	} else {
-		p.cancel(VolumeSizes{}.Lane())
+		p.cancel(VolumeSizes{}.Key())
 	}
 	for _, c := range p.containers {
-		p.cancel(Pull{Container: c.spec.Name}.Lane())
+		p.cancel(Pull{Container: c.spec.Name}.Key())
 	}
 	// The decision goes to disk first, or a restarted daemon would take the
 	// stopped containers for crashed ones. An eviction cannot wait for a full or slow disk.
-	if p.end.decided != nil && p.saved.Ending == nil && !p.end.stopped && p.account.claim.Stage != ledger.Gone && !p.diskLags() {
+	if p.end.decided != nil && p.saved.Termination == nil && !p.end.stopped && p.account.claim.Stage != ledger.Gone && !p.diskLags() {
 		return false
 	}
 	grace := p.grace()
@@ -162,8 +162,8 @@ func (p *Pod) stopEverything() bool {
 	if p.anyRunning() || p.anyBusy(startLane, sandboxLane) || p.sight.doubt {
 		return false
 	}
-	p.cancel(Lane{memoryLane, ""})
-	p.cancel(Lane{watchLane, ""})
+	p.cancel(Key{memoryLane, ""})
+	p.cancel(Key{watchLane, ""})
 	return p.stopSandboxes()
 }
 
@@ -176,7 +176,7 @@ func (Release) done(p *Pod, o Outcome) {
 		p.warnOnce(o, "FailedCleanup")
 		return
 	}
-	p.stage, p.group.made = roster.Finished, false
+	p.stage, p.group.made = podcache.Finished, false
 }
 
 func (Purge) done(p *Pod, o Outcome) {

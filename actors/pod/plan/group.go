@@ -4,24 +4,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // group is what is known of one cgroup: a running container's, or the pod's.
 type group struct {
-	id     string     // the run's; empty for the pod's
-	kernel sizes.Size // as last written
-	state  [len(sizes.Resources)]groupState
-	reach  sizes.Size // the most that writes begun since can have made it
+	id     string         // the run's; empty for the pod's
+	kernel resources.Size // as last written
+	state  [len(resources.All)]groupState
+	reach  resources.Size // the most that writes begun since can have made it
 	// blind is set from when a resource is suspect until a write has settled it.
-	blind  [len(sizes.Resources)]bool
+	blind  [len(resources.All)]bool
 	shrink shrink
 	// startedAt is when the container was first seen to have passed its startup probe.
 	startedAt time.Time
 
 	// yardstick is what was read back after the last write. Drift is measured
 	// against it, since the runtime and systemd round values in their own ways.
-	yardstick sizes.Reading
+	yardstick resources.CgroupValues
 	measured  bool
 }
 
@@ -37,30 +37,30 @@ const (
 // podGroup is the pod's own cgroup.
 type podGroup struct {
 	group
-	target  sizes.Size // the allocation's total
-	made    bool       // it exists
-	ensured bool       // and is known to be whole, for the next sandbox
+	target  resources.Size // the allocation's total
+	made    bool           // it exists
+	ensured bool           // and is known to be whole, for the next sandbox
 }
 
-func (g *group) assume(r sizes.Resource, at sizes.Pair, state groupState) {
+func (g *group) assume(r resources.Resource, at resources.RequestLimit, state groupState) {
 	g.kernel[r], g.reach[r], g.state[r], g.blind[r] = at, at, state, state == suspect
 }
 
 // moving notes a write that is about to begin.
-func (g *group) moving(r sizes.Resource, to sizes.Pair) {
+func (g *group) moving(r resources.Resource, to resources.RequestLimit) {
 	if !to.Same(g.kernel[r]) {
 		g.reach[r], g.state[r] = g.reach[r].Max(to), torn
 	}
 }
 
 // needs reports whether it takes a write to bring the resource to a value.
-func (g *group) needs(r sizes.Resource, to sizes.Pair) bool {
+func (g *group) needs(r resources.Resource, to resources.RequestLimit) bool {
 	return g.state[r] != clean || !to.Same(g.kernel[r])
 }
 
 // respell takes the target's spelling for every figure that has its value.
-func respell(size *sizes.Size, target sizes.Size) {
-	for _, r := range sizes.Resources {
+func respell(size *resources.Size, target resources.Size) {
+	for _, r := range resources.All {
 		if size[r].Same(target[r]) {
 			size[r] = target[r]
 		}
@@ -100,7 +100,7 @@ func (p *Pod) describe(g *group) string {
 }
 
 // inKernel is the container's size as last written, or that of its next run.
-func (c *container) inKernel() sizes.Size {
+func (c *container) inKernel() resources.Size {
 	if c.live != nil {
 		return c.live.kernel
 	}
@@ -108,38 +108,38 @@ func (c *container) inKernel() sizes.Size {
 }
 
 // ceiling is the most that the container can have of a resource.
-func (c *container) ceiling(r sizes.Resource) sizes.Pair {
+func (c *container) ceiling(r resources.Resource) resources.RequestLimit {
 	if c.live == nil {
 		return c.size[r]
 	}
 	most := c.live.reach[r]
-	if r == sizes.CPU && c.live.weight.Value() > most.Request.Value() {
+	if r == resources.CPU && c.live.weight.Value() > most.Request.Value() {
 		most.Request = c.live.weight
 	}
 	return most
 }
 
 // overshoots reports whether some container may have more than it is allocated.
-func (p *Pod) overshoots(r sizes.Resource) bool {
+func (p *Pod) overshoots(r resources.Resource) bool {
 	return slices.ContainsFunc(p.sized(), func(c *container) bool { return !c.ceiling(r).Within(c.target[r]) })
 }
 
 // ceiling is the most that the pod's containers can have together.
-func (p *Pod) ceiling(r sizes.Resource) sizes.Pair {
-	return p.allocated.TotalWith(r, func(i int) sizes.Pair { return p.containers[i].ceiling(r) })
+func (p *Pod) ceiling(r resources.Resource) resources.RequestLimit {
+	return p.allocated.TotalWith(r, func(i int) resources.RequestLimit { return p.containers[i].ceiling(r) })
 }
 
 // inForce is the size that a running container is known to have.
-func (p *Pod) inForce(c *container) sizes.Size {
+func (p *Pod) inForce(c *container) resources.Size {
 	l := c.live
 	size := l.runtime
 	if l.direct {
 		size = l.kernel
 		if p.config.Kernel.Unified { // there the weight is the runtime's to write
-			size[sizes.CPU].Request = l.runtime[sizes.CPU].Request
+			size[resources.CPU].Request = l.runtime[resources.CPU].Request
 		}
 	}
-	for _, r := range sizes.Resources {
+	for _, r := range resources.All {
 		if has, ok := p.overridden(c, r); ok {
 			size[r] = has
 		}

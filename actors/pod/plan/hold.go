@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 const (
@@ -24,9 +24,9 @@ const (
 
 // hold is what a shrink has seen of the usage that keeps it back.
 type hold struct {
-	level   usageLevel       // of the last sample
-	cause   roster.HoldCause // of steady usage; empty if there is none
-	usage   int64            // as published
+	level   usageLevel           // of the last sample
+	cause   podcache.BlockReason // of steady usage; empty if there is none
+	usage   int64                // as published
 	usageAt time.Time
 
 	bursts  int // how often usage has risen
@@ -56,15 +56,15 @@ func (h *hold) sawFit() { h.level, h.cause = fits, "" }
 func (p *Pod) holdShrink(g *group, o Outcome) {
 	s, usage := &g.shrink, o.Failure.Usage
 	s.watchAt, s.calmUntil = p.now.Add(holdRetry), time.Time{}
-	level, cause := overLimit, roster.OverLimit
+	level, cause := overLimit, podcache.OverLimit
 	switch {
 	case usage == 0:
-		level, cause = unsampled, roster.NoStatistics
+		level, cause = unsampled, podcache.NoStatistics
 		if s.cause != cause {
 			p.Hint(g.id) // it may have exited
 		}
 	case usage <= s.limit && o.Unreclaimed == 0:
-		level, cause = inHeadroom, roster.NoHeadroom
+		level, cause = inHeadroom, podcache.NoHeadroom
 	}
 	if !p.now.Before(s.reclaimAt) {
 		s.unreclaimed = 0
@@ -88,17 +88,17 @@ func (p *Pod) holdShrink(g *group, o Outcome) {
 }
 
 // held says what keeps the shrink back, if anything does.
-func (s *shrink) held(container string) (_ roster.Hold, ok bool) {
-	h := roster.Hold{Container: container, Cause: s.cause, Limit: s.limit, Usage: s.usage}
+func (s *shrink) held(container string) (_ podcache.BlockedShrink, ok bool) {
+	h := podcache.BlockedShrink{Container: container, Cause: s.cause, Limit: s.limit, Usage: s.usage}
 	if h.Cause == "" && s.bursts > 0 {
-		h.Cause = roster.Bursts
+		h.Cause = podcache.Bursts
 	}
 	return h, h.Cause != ""
 }
 
 // holds lists the held shrinks. The pod's own counts only once its containers
 // are out of the way, since until then its usage is theirs.
-func (p *Pod) holds() (holds []roster.Hold) {
+func (p *Pod) holds() (holds []podcache.BlockedShrink) {
 	shrinking := false
 	for _, c := range p.sized() {
 		if l := c.live; l != nil && l.shrink.limit != 0 {
@@ -118,20 +118,20 @@ func (p *Pod) holds() (holds []roster.Hold) {
 }
 
 // holdMessage keeps to the kubelet's wording where it can, since clients match it.
-func holdMessage(h roster.Hold) string {
+func holdMessage(h podcache.BlockedShrink) string {
 	subject := "pod"
 	if h.Container != "" {
 		subject = fmt.Sprintf("container %q", h.Container)
 	}
 	subject = fmt.Sprintf("%s memory limit (%d)", subject, h.Limit)
 	switch h.Cause {
-	case roster.NoStatistics:
+	case podcache.NoStatistics:
 		return subject + " cannot be checked: the runtime reports no memory usage"
-	case roster.NoHeadroom:
-		return fmt.Sprintf("%s below current usage (%d) plus headroom (%d)", subject, h.Usage, sizes.Headroom(h.Limit))
-	case roster.Bursts:
+	case podcache.NoHeadroom:
+		return fmt.Sprintf("%s below current usage (%d) plus headroom (%d)", subject, h.Usage, resources.Headroom(h.Limit))
+	case podcache.Bursts:
 		return subject + " below current usage at its peaks; waiting for them to end"
-	case roster.OverLimit:
+	case podcache.OverLimit:
 	}
 	return fmt.Sprintf("%s below current usage (%d)", subject, h.Usage)
 }

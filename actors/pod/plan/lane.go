@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -25,14 +25,14 @@ type lane struct {
 }
 
 // free reports whether a step may be begun in the lane now.
-func (p *Pod) free(name Lane) bool {
+func (p *Pod) free(name Key) bool {
 	l := p.lanes[name]
 	return l == nil || l.step == nil && p.reached(l.retryAt)
 }
 
-func (p *Pod) busy(name Lane) bool { return p.inFlight(name) != nil }
+func (p *Pod) busy(name Key) bool { return p.inFlight(name) != nil }
 
-func (p *Pod) inFlight(name Lane) Step {
+func (p *Pod) inFlight(name Key) Step {
 	if l := p.lanes[name]; l != nil {
 		return l.step
 	}
@@ -40,7 +40,7 @@ func (p *Pod) inFlight(name Lane) Step {
 }
 
 // anyBusy reports whether a step is in flight in a lane of one of these kinds.
-func (p *Pod) anyBusy(kinds ...LaneKind) bool {
+func (p *Pod) anyBusy(kinds ...Kind) bool {
 	for name, l := range p.lanes {
 		for _, kind := range kinds {
 			if name.Kind == kind && l.step != nil {
@@ -52,7 +52,7 @@ func (p *Pod) anyBusy(kinds ...LaneKind) bool {
 }
 
 // failure returns why the lane's last step failed, or nil.
-func (p *Pod) failure(name Lane) *Failure {
+func (p *Pod) failure(name Key) *Failure {
 	if l := p.lanes[name]; l != nil {
 		return l.failure
 	}
@@ -61,7 +61,7 @@ func (p *Pod) failure(name Lane) *Failure {
 
 // try begins the step if its lane is free, and reports whether it did.
 func (p *Pod) try(step Step) bool {
-	name := step.Lane()
+	name := step.Key()
 	if !p.free(name) {
 		return false
 	}
@@ -76,7 +76,7 @@ func (p *Pod) try(step Step) bool {
 }
 
 // cancel abandons the lane's step, if any, and forgets its failures.
-func (p *Pod) cancel(name Lane) {
+func (p *Pod) cancel(name Key) {
 	switch l := p.lanes[name]; {
 	case l == nil:
 	case l.step == nil:
@@ -88,17 +88,17 @@ func (p *Pod) cancel(name Lane) {
 }
 
 // spare forgets the failures of a step that a revert, or another step, has made needless.
-func (p *Pod) spare(name Lane) {
+func (p *Pod) spare(name Key) {
 	if !p.busy(name) {
 		delete(p.lanes, name)
 	}
 }
 
 // hurry lets a lane that has failed try again at once.
-func (p *Pod) hurry(name Lane) { p.delay(name, 0) }
+func (p *Pod) hurry(name Key) { p.delay(name, 0) }
 
 // delay replaces the wait that follows a lane's failure.
-func (p *Pod) delay(name Lane, wait time.Duration) {
+func (p *Pod) delay(name Key, wait time.Duration) {
 	if l := p.lanes[name]; l != nil {
 		l.retryAt = p.now.Add(wait)
 	}
@@ -107,11 +107,11 @@ func (p *Pod) delay(name Lane, wait time.Duration) {
 // leave frees the lane of a step that has ended, and backs off if it failed. A
 // shrink that has to wait is no fault, and neither is a cancelled step.
 func (p *Pod) leave(o Outcome) {
-	name := o.Step.Lane()
+	name := o.Step.Key()
 	l := p.lanes[name]
 	// It may have been cancelled since the last Next, which is too late to say.
-	p.work.Cancel = slices.DeleteFunc(p.work.Cancel, func(cancelled Lane) bool { return cancelled == name })
-	if o.Failure == nil || l.cancelled || o.is(Unproven) || o.is(InUse) && name.Kind != volumeLane {
+	p.work.Cancel = slices.DeleteFunc(p.work.Cancel, func(cancelled Key) bool { return cancelled == name })
+	if o.Failure == nil || l.cancelled || o.is(Unverified) || o.is(InUse) && name.Kind != volumeLane {
 		delete(p.lanes, name)
 		return
 	}
@@ -139,7 +139,7 @@ func (p *Pod) reached(at time.Time) bool {
 	if !p.now.Before(at) {
 		return true
 	}
-	p.work.Wake = timing.Earlier(p.work.Wake, at)
+	p.work.Wake = backoff.Earlier(p.work.Wake, at)
 	return false
 }
 

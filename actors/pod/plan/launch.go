@@ -8,7 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -33,14 +33,14 @@ type image struct {
 func (p *Pod) imageChanged(c *container) {
 	c.image, c.waiting = image{}, nil
 	c.forgive()
-	p.cancel(Pull{Container: c.spec.Name}.Lane())
-	p.hurry(Start{Container: c.spec.Name}.Lane())
+	p.cancel(Pull{Container: c.spec.Name}.Key())
+	p.hurry(Start{Container: c.spec.Name}.Key())
 }
 
 // launch takes a container that does not run one step towards running, if it should.
 func (p *Pod) launch(c *container, s *sandbox) {
 	start := Start{Container: c.spec.Name, Sandbox: s.Sandbox}
-	if p.busy(start.Lane()) || !p.due(c, s) || !p.itsTurn(c, s) {
+	if p.busy(start.Key()) || !p.due(c, s) || !p.itsTurn(c, s) {
 		return
 	}
 	if len(p.desired.Unsupported) > 0 {
@@ -63,8 +63,8 @@ func (p *Pod) launch(c *container, s *sandbox) {
 	if p.sight.doubt || p.asking() || !p.sizeReady(c) || !p.volumesReady() || p.desired.Source == Stored && c.newest() == nil {
 		return
 	}
-	c.short = c.role != sizes.Ephemeral && !c.size.Same(c.target)
-	if !p.shortSaved(c) && (c.short || p.failure(Save{}.Lane()) == nil) {
+	c.short = c.role != resources.Ephemeral && !c.size.Same(c.target)
+	if !p.shortSaved(c) && (c.short || p.failure(Save{}.Key()) == nil) {
 		return
 	}
 	if !p.postStartSaved(c) && !p.diskLags() {
@@ -77,9 +77,9 @@ func (p *Pod) launch(c *container, s *sandbox) {
 // due reports whether a container that does not run is to be started.
 func (p *Pod) due(c *container, s *sandbox) bool {
 	switch {
-	case c.role == sizes.Init && p.frontier(s) > c.index:
+	case c.role == resources.Init && p.frontier(s) > c.index:
 		return false
-	case c.newest() == nil, c.role == sizes.Init && !c.ranIn(s):
+	case c.newest() == nil, c.role == resources.Init && !c.ranIn(s):
 		return true
 	}
 	return p.runsAgain(c)
@@ -99,13 +99,13 @@ func (p *Pod) frontier(s *sandbox) int {
 
 // itsTurn reports whether the containers before this one let it start.
 func (p *Pod) itsTurn(c *container, s *sandbox) bool {
-	if c.role == sizes.Ephemeral || c.ranIn(s) {
+	if c.role == resources.Ephemeral || c.ranIn(s) {
 		return true
 	}
 	frontier := p.frontier(s)
 	for _, before := range p.containers[:c.index] {
 		switch {
-		case before.role != sizes.Regular:
+		case before.role != resources.Regular:
 			if before.index >= frontier && !before.initialised(s) {
 				return false
 			}
@@ -122,7 +122,7 @@ func (p *Pod) itsTurn(c *container, s *sandbox) bool {
 
 // initialised reports whether an init container or a sidecar lets the next start.
 func (c *container) initialised(s *sandbox) bool {
-	if c.role == sizes.Sidecar {
+	if c.role == resources.Sidecar {
 		return c.live != nil && c.live.started
 	}
 	return c.ranIn(s) && c.live == nil && c.succeeded()
@@ -147,7 +147,7 @@ func (p *Pod) pull(c *container, s *sandbox) {
 	if r := c.newest(); c.restart == record.RestartToResize && r.Hash == c.hash() && c.spec.ImagePullPolicy == v1.PullAlways {
 		step.Reuse = r.ImageID
 	}
-	if p.try(step) || c.waiting == nil || c.waiting.Reason != reasonPullFailed || p.busy(step.Lane()) {
+	if p.try(step) || c.waiting == nil || c.waiting.Reason != reasonPullFailed || p.busy(step.Key()) {
 		return
 	}
 	if p.reached(c.image.failedAt.Add(pullErrorShown)) {
@@ -159,7 +159,7 @@ func (p *Pod) pull(c *container, s *sandbox) {
 }
 
 func (s Pull) done(p *Pod, o Outcome) {
-	c, l := p.named(s.Container), p.lanes[s.Lane()]
+	c, l := p.named(s.Container), p.lanes[s.Key()]
 	switch {
 	case s.Image != c.spec.Image:
 	case o.Failure == nil:
@@ -171,14 +171,14 @@ func (s Pull) done(p *Pod, o Outcome) {
 		if c.waiting.Reason == reasonPullFailed {
 			wait = doubled(firstBackOff, l.failures-1, lastPullBackOff)
 		}
-		p.delay(s.Lane(), wait)
+		p.delay(s.Key(), wait)
 	}
 }
 
 func (s Start) done(p *Pod, o Outcome) {
 	c := p.named(s.Container)
 	c.image.ref = ""
-	for _, seen := range o.Runs {
+	for _, seen := range o.Containers {
 		r := c.add(seen)
 		if seen.State == Created {
 			continue
@@ -189,7 +189,7 @@ func (s Start) done(p *Pod, o Outcome) {
 			p.enliven(c, r, s.Size, o)
 		}
 	}
-	l := p.lanes[s.Lane()]
+	l := p.lanes[s.Key()]
 	if o.Failure == nil || l == nil {
 		c.attempted = o.Failure != nil
 		if c.attempted {
@@ -197,13 +197,13 @@ func (s Start) done(p *Pod, o Outcome) {
 		}
 		return
 	}
-	if r := c.newest(); r == nil || len(o.Runs) == 0 || r.ID != o.Runs[0].ID {
+	if r := c.newest(); r == nil || len(o.Containers) == 0 || r.ID != o.Containers[0].ID {
 		c.attempted = true
 		p.sight.suspect()
 	}
 	if o.is(Failed) {
 		c.waiting = &v1.ContainerStateWaiting{Reason: cmp.Or(o.Failure.Reason, "CreateContainerError"), Message: o.Failure.Message}
-		p.delay(s.Lane(), doubled(250*time.Millisecond, l.failures-1, firstBackOff))
+		p.delay(s.Key(), doubled(250*time.Millisecond, l.failures-1, firstBackOff))
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // sight is how well the pod knows what the runtime has.
@@ -59,8 +59,8 @@ func (p *Pod) Resync() {
 func (p *Pod) observe() {
 	s := &p.sight
 	s.hints = slices.DeleteFunc(s.hints, p.follow)
-	if (s.doubt || s.stale) && p.free(Survey{}.Lane()) {
-		p.try(Survey{known: p.knownIDs()})
+	if (s.doubt || s.stale) && p.free(Relist{}.Key()) {
+		p.try(Relist{known: p.knownIDs()})
 		s.clearing, s.stale = s.doubt, false
 	}
 }
@@ -69,14 +69,14 @@ func (p *Pod) observe() {
 func (p *Pod) follow(id string) bool {
 	if _, r := p.runByID(id); r != nil {
 		if r.State == Exited && (r.gone || r.ExitCode != exitKilled || r.Reason == reasonOOMKilled) {
-			p.cancel(Inspect{ID: id}.Lane())
+			p.cancel(Inspect{ID: id}.Key())
 			return true
 		}
 		return p.try(Inspect{ID: id})
 	}
 	if s := p.sandboxByID(id); s != nil {
 		if !s.Ready {
-			p.cancel(Inspect{ID: id}.Lane())
+			p.cancel(Inspect{ID: id}.Key())
 			return true
 		}
 		return p.try(Inspect{ID: id, Sandbox: true})
@@ -84,7 +84,7 @@ func (p *Pod) follow(id string) bool {
 	if p.anyBusy(startLane, sandboxLane) { // it may be what that step is making
 		return false
 	}
-	p.sight.stale = p.sight.stale || p.stage != roster.Finished || !p.end.purged
+	p.sight.stale = p.sight.stale || p.stage != podcache.Finished || !p.end.purged
 	return true
 }
 
@@ -118,7 +118,7 @@ func (p *Pod) sandboxByID(id string) *sandbox {
 	return nil
 }
 
-func (s Survey) done(p *Pod, o Outcome) {
+func (s Relist) done(p *Pod, o Outcome) {
 	if o.Failure != nil {
 		p.sight.stale = true
 		return
@@ -130,18 +130,18 @@ func (s Survey) done(p *Pod, o Outcome) {
 	}
 	// What a step in flight is making comes with that step's outcome.
 	for _, seen := range o.Sandboxes {
-		if p.sandboxByID(seen.ID) != nil || !p.busy(RunSandbox{}.Lane()) {
+		if p.sandboxByID(seen.ID) != nil || !p.busy(RunSandbox{}.Key()) {
 			p.sawSandbox(seen)
 		}
 	}
-	slices.SortFunc(o.Runs, func(a, b Run) int { return cmp.Compare(b.Attempt, a.Attempt) })
-	for _, seen := range o.Runs {
-		if _, r := p.runByID(seen.ID); r != nil || !p.busy(Start{Container: seen.Container}.Lane()) {
+	slices.SortFunc(o.Containers, func(a, b ContainerInstance) int { return cmp.Compare(b.Attempt, a.Attempt) })
+	for _, seen := range o.Containers {
+		if _, r := p.runByID(seen.ID); r != nil || !p.busy(Start{Container: seen.Container}.Key()) {
 			p.sawRun(seen, o)
 		}
 	}
 	for _, id := range s.known {
-		if !slices.ContainsFunc(o.Runs, func(r Run) bool { return r.ID == id }) &&
+		if !slices.ContainsFunc(o.Containers, func(r ContainerInstance) bool { return r.ID == id }) &&
 			!slices.ContainsFunc(o.Sandboxes, func(s Sandbox) bool { return s.ID == id }) {
 			p.vanished(id)
 		}
@@ -169,7 +169,7 @@ func (p *Pod) sawOne(id string, o Outcome) {
 			p.sawSandbox(seen)
 		}
 	}
-	for _, seen := range o.Runs {
+	for _, seen := range o.Containers {
 		if _, r := p.runByID(seen.ID); r != nil {
 			p.sawRun(seen, o)
 		}
@@ -187,7 +187,7 @@ func (p *Pod) sawSandbox(seen Sandbox) {
 
 // sawRun merges a reading of a run. Readings arrive in any order, so one that
 // would move the run back is an old one.
-func (p *Pod) sawRun(seen Run, o Outcome) {
+func (p *Pod) sawRun(seen ContainerInstance, o Outcome) {
 	c, r := p.runByID(seen.ID)
 	switch {
 	case r == nil:
@@ -197,7 +197,7 @@ func (p *Pod) sawRun(seen Run, o Outcome) {
 		r = c.add(seen)
 	case seen.State > r.State:
 		seen.SandboxID = r.SandboxID
-		r.Run = seen
+		r.ContainerInstance = seen
 	default:
 		r.Unknown = r.Unknown || seen.Unknown && r.State == Running
 		if seen.Reason == reasonOOMKilled { // the runtime may hear of the kill after the exit
@@ -238,7 +238,7 @@ func (p *Pod) vanished(id string) {
 func (p *Pod) forget(id string) {
 	for kind := range auditLane {
 		if kind != pullLane && kind != startLane { // those go by name
-			p.cancel(Lane{kind, id})
+			p.cancel(Key{kind, id})
 		}
 	}
 }

@@ -3,7 +3,7 @@ package plan
 import (
 	"time"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // Outcome is how a step ended, and what it saw on the way. A step that failed
@@ -12,10 +12,10 @@ type Outcome struct {
 	Step    Step
 	Failure *Failure
 
-	Runs      []Run
-	Sandboxes []Sandbox
-	// Readings has the cgroups that were read, by ID; the pod's under "".
-	Readings map[string]sizes.Reading
+	Containers []ContainerInstance
+	Sandboxes  []Sandbox
+	// Cgroups has the cgroups that were read, by ID; the pod's under "".
+	Cgroups map[string]resources.CgroupValues
 	// Unreclaimed is the part of a Failure's Usage that a reclaim was expected to free.
 	Unreclaimed int64
 
@@ -41,7 +41,7 @@ const (
 	Unreachable              // the runtime was never asked
 	Unknown                  // no answer came, and it may yet take effect
 	Gone                     // what it was about does not exist
-	Unproven                 // a lower memory limit needs a Watch first; nothing changed
+	Unverified               // a lower memory limit needs a Watch first; nothing changed
 	InUse                    // too much memory is in use; nothing changed
 )
 

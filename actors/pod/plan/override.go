@@ -3,13 +3,13 @@ package plan
 import (
 	"fmt"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // overridden returns what the kernel has of a running container's resource, if
 // that is not what the runtime was given. A wrapper or an NRI plugin may rewrite
 // a size. A limit that the container does not ask for is no concern of a resize.
-func (p *Pod) overridden(c *container, r sizes.Resource) (has sizes.Pair, ok bool) {
+func (p *Pod) overridden(c *container, r resources.Resource) (has resources.RequestLimit, ok bool) {
 	l := c.live
 	if !l.measured {
 		return has, false
@@ -19,12 +19,12 @@ func (p *Pod) overridden(c *container, r sizes.Resource) (has sizes.Pair, ok boo
 	if given.Limit.Value() == 0 {
 		has.Limit = given.Limit
 	}
-	return has, has.Bound() != given.Bound() || r == sizes.CPU && !has.Same(given)
+	return has, has.Bound() != given.Bound() || r == resources.CPU && !has.Same(given)
 }
 
 func (p *Pod) anyOverridden(c *container) bool {
-	_, cpu := p.overridden(c, sizes.CPU)
-	_, memory := p.overridden(c, sizes.Memory)
+	_, cpu := p.overridden(c, resources.CPU)
+	_, memory := p.overridden(c, resources.Memory)
 	return cpu || memory
 }
 
@@ -43,7 +43,7 @@ func (p *Pod) retryOverridden() {
 	for _, c := range p.sized() {
 		l := c.live
 		if p.resize.active != nil && l != nil && l.record == agreed && p.anyOverridden(c) &&
-			p.inForce(c)[sizes.Memory].Bound() <= l.kernel[sizes.Memory].Bound() {
+			p.inForce(c)[resources.Memory].Bound() <= l.kernel[resources.Memory].Bound() {
 			l.record = stale
 			p.reached(p.now.Add(firstRetry)) // this turn's calls have been made
 		}

@@ -17,15 +17,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
 
 // Config is what stays the same while the daemon runs.
 type Config struct {
-	Kernel sizes.Kernel
+	Kernel resources.Kernel
 	// DirectWrites lets containers' cgroups be written ahead of the runtime.
 	DirectWrites bool
 	// MaxBackOff caps the wait before a crashed container starts again.
@@ -37,7 +37,7 @@ type Node struct {
 	Runtime      string // the scheme of container IDs; empty until it is known
 	HostIPs      []string
 	NetworkReady bool
-	NetworkFault string // why it is not
+	NetworkError string // why it is not
 	ShrinkWatch  time.Duration
 	// ShrinkPatience is how long a shrink that is held out of caution shows no Error.
 	ShrinkPatience time.Duration
@@ -73,8 +73,8 @@ type Desired struct {
 // Origin is how a pod comes to its actor.
 type Origin struct {
 	Desired
-	// Claim is the ledger's account of a pod that was admitted before.
-	Claim    ledger.Claim
+	// Request is the ledger's account of a pod that was admitted before.
+	Request  ledger.Request
 	Progress *record.Progress
 	// Published is the last status of an earlier life of the actor. The API's
 	// copy may not have caught up with it.
@@ -88,12 +88,12 @@ type Pod struct {
 	config  Config
 	node    Node
 	desired Desired
-	stage   roster.Stage
+	stage   podcache.Stage
 
 	account    account
 	refusal    refusal
-	allocated  sizes.Pod // the spec's sizes until the pod is admitted
-	spec       *v1.Pod   // the desired pod, at its allocated sizes
+	allocated  resources.Pod // the spec's sizes until the pod is admitted
+	spec       *v1.Pod       // the desired pod, at its allocated sizes
 	containers []*container
 	sandboxes  []*sandbox // newest first
 	group      podGroup
@@ -106,32 +106,32 @@ type Pod struct {
 	saved      record.Progress
 	shown      shown
 
-	lanes map[Lane]*lane
+	lanes map[Key]*lane
 	now   time.Time // of the input being handled
 	work  Work
 }
 
 // New returns the state of a pod of which nothing has been observed yet.
 func New(config Config, node Node, origin Origin, now time.Time) *Pod {
-	p := &Pod{config: config, node: node, lanes: map[Lane]*lane{}, now: now}
+	p := &Pod{config: config, node: node, lanes: map[Key]*lane{}, now: now}
 	p.sight.doubt = !origin.Fresh
 	p.sight.surveyed = origin.Fresh
 	p.shown.startTime = now
 	if origin.Progress != nil {
 		p.saved = *origin.Progress
-		if ending := p.saved.Ending; ending != nil && ending.Refused && podspec.Static(origin.Pod) {
-			p.saved.Ending = nil // the refusal of a static pod is never final
+		if ending := p.saved.Termination; ending != nil && ending.Rejected && podspec.Static(origin.Pod) {
+			p.saved.Termination = nil // the refusal of a static pod is never final
 		}
 		p.oom.kills = p.saved.OOMKills
-		p.end.decided, p.resize.heldSince, p.resize.history = p.saved.Ending, p.saved.HeldSince, p.saved.History
+		p.end.decided, p.resize.heldSince, p.resize.history = p.saved.Termination, p.saved.BlockedSince, p.saved.History
 	}
 	if s := origin.Published; s != nil && final(s.Phase) && p.end.decided == nil {
 		p.end.decided = endingOf(s)
 	}
 	p.desired, p.shown.inherited = origin.Desired, origin.Published
-	p.allocated, p.account.claim = sizes.Of(origin.Pod), origin.Claim
-	if grant := origin.Claim.Grant; grant != nil {
-		p.account.held = origin.Claim.InForce
+	p.allocated, p.account.claim = resources.Of(origin.Pod), origin.Request
+	if grant := origin.Request.Grant; grant != nil {
+		p.account.held = origin.Request.Actuated
 		p.allocate(grant)
 	}
 	p.account.due = true // only grants are stored, so a resize that waited must ask again
@@ -162,7 +162,7 @@ func (p *Pod) Want(d Desired) {
 	if p.spec == nil || differs(before.Pod, d.Pod) {
 		p.account.due = true
 		if p.account.grant == nil {
-			p.allocated = sizes.Of(d.Pod)
+			p.allocated = resources.Of(d.Pod)
 		}
 		p.volumes.due = p.volumes.due || feedsVolumes(before.Pod, d.Pod)
 		p.respec()
@@ -184,13 +184,13 @@ func feedsVolumes(a, b *v1.Pod) bool {
 func (p *Pod) respec() {
 	pod := p.desired.Pod
 	p.spec = p.allocated.Onto(pod)
-	p.spec.Status = v1.PodStatus{QOSClass: sizes.QOS(pod)}
+	p.spec.Status = v1.PodStatus{QOSClass: resources.QOS(pod)}
 	for i := range len(p.allocated.Containers) + len(pod.Spec.EphemeralContainers) {
 		// A patch may put a new ephemeral container ahead of those that run.
-		spec := sizes.Spec(p.spec, i)
+		spec := resources.Spec(p.spec, i)
 		c := p.named(spec.Name)
 		if c == nil {
-			c = &container{index: len(p.containers), role: sizes.Ephemeral, spec: spec}
+			c = &container{index: len(p.containers), role: resources.Ephemeral, spec: spec}
 			p.containers = append(p.containers, c)
 		}
 		before := c.spec
@@ -219,12 +219,12 @@ type Work struct {
 	Steps []Step
 	// Cancel names lanes whose step, which may be one of Steps, is no longer
 	// wanted. It still ends in Done.
-	Cancel []Lane
-	// Claim, if set, is for the allocator.
-	Claim  *ledger.Claim
-	Events []Event
-	// News is what has become of the pod's resizes.
-	News []record.News
+	Cancel []Key
+	// Request, if set, is for the allocator.
+	Request *ledger.Request
+	Events  []Event
+	// ResizeEvents is what has become of the pod's resizes.
+	ResizeEvents []record.ResizeEvent
 	// Wake is when to call Next again if nothing happens before; zero if never.
 	Wake time.Time
 	// Retire means that nothing is left of the pod, on the node or in the API.
@@ -248,17 +248,17 @@ func (p *Pod) Next(now time.Time) Work {
 		p.passAbsentProbes()
 		p.noteUnknown()
 		p.considerEnding()
-		if p.stage == roster.Arriving {
+		if p.stage == podcache.Arriving {
 			p.admit()
 		}
-		if p.stage == roster.Active || p.stage == roster.Stopping && p.anyRunning() && p.account.grant != nil {
+		if p.stage == podcache.Active || p.stage == podcache.Stopping && p.anyRunning() && p.account.grant != nil {
 			p.actuate()
 		}
 		switch p.stage {
-		case roster.Arriving:
-		case roster.Active:
+		case podcache.Arriving:
+		case podcache.Active:
 			p.run()
-		case roster.Stopping, roster.Finished:
+		case podcache.Stopping, podcache.Finished:
 			p.windDown()
 		}
 		p.probe()

@@ -1,16 +1,16 @@
 package plan
 
 import (
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// Verdict is a change in what the probes say about a run.
-type Verdict uint8
+// ProbeResult is a change in what the probes say about a run.
+type ProbeResult uint8
 
 // The verdicts.
 const (
-	Started Verdict = iota
+	Started ProbeResult = iota
 	Ready
 	NotReady
 	Unhealthy // its startup or liveness probe has failed for good
@@ -19,7 +19,7 @@ const (
 // probe keeps the probes of every running container going.
 func (p *Pod) probe() {
 	for _, c := range p.containers {
-		if l := c.live; l != nil && l.hook == hookDone && c.probed() && p.free(Lane{probeLane, l.id}) {
+		if l := c.live; l != nil && l.hook == hookDone && c.probed() && p.free(Key{probeLane, l.id}) {
 			p.try(Probe{Target: p.targetOf(c), Since: c.newest().Started, Started: l.started, Ready: l.ready})
 		}
 	}
@@ -48,14 +48,14 @@ func (p *Pod) noteUnknown() {
 			continue
 		}
 		l.ready = false
-		if p.stage == roster.Active && l.halt == nil && c.restart == record.NoRestart {
+		if p.stage == podcache.Active && l.halt == nil && c.restart == record.NoRestart {
 			c.restart, l.unknownSince = record.RestartUnhealthy, p.now
 		}
 	}
 }
 
 // Probed takes in a verdict on a run.
-func (p *Pod) Probed(id string, verdict Verdict) {
+func (p *Pod) Probed(id string, verdict ProbeResult) {
 	c := p.running(id)
 	if c == nil {
 		return
@@ -66,7 +66,7 @@ func (p *Pod) Probed(id string, verdict Verdict) {
 	case Ready, NotReady:
 		c.live.ready = verdict == Ready
 	case Unhealthy:
-		if p.stage == roster.Active && c.live.halt == nil {
+		if p.stage == podcache.Active && c.live.halt == nil {
 			c.restart = record.RestartUnhealthy
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // quiet is how long a pod that is busy keeps its news to itself. A quick resize
@@ -21,7 +21,7 @@ type shown struct {
 	startTime    time.Time
 	networkFault string
 
-	snapshot *roster.Pod
+	snapshot *podcache.Pod
 	// status is the last that was published, or the API's before the first.
 	status    v1.PodStatus
 	published bool
@@ -32,7 +32,7 @@ type shown struct {
 // Report is what is true of the pod.
 type Report struct {
 	// Snapshot is for the roster; nil if it has not changed.
-	Snapshot *roster.Pod
+	Snapshot *podcache.Pod
 	// Status is for the API; nil if there is nothing to publish yet.
 	Status *v1.PodStatus
 	// Removable means that the pod may leave the API, once Status is there.
@@ -73,34 +73,34 @@ func (p *Pod) unsettled() bool {
 		return p.deleted() && !p.end.purged
 	}
 	a := &p.account
-	return a.answer.Ask != a.claim.Ask || p.resize.active == nil && !p.volumes.behindSince.IsZero() || p.resize.active != nil && p.resize.fault == "" ||
-		p.stage == roster.Stopping && !p.anyRunning() ||
+	return a.answer.RequestID != a.claim.ID || p.resize.active == nil && !p.volumes.behindSince.IsZero() || p.resize.active != nil && p.resize.fault == "" ||
+		p.stage == podcache.Stopping && !p.anyRunning() ||
 		p.anyBusy(admitLane, setUpLane, volumeLane, sandboxLane, pullLane, startLane)
 }
 
-func (p *Pod) snapshot(status v1.PodStatus) *roster.Pod {
+func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
 	pod := *p.spec
 	pod.Status = status
-	snapshot := &roster.Pod{Pod: &pod, Stage: p.stage, Sizing: p.sizing(), Containers: make(map[string]roster.Container, len(p.containers))}
+	snapshot := &podcache.Pod{Pod: &pod, Stage: p.stage, Sizing: p.sizing(), Containers: make(map[string]podcache.Container, len(p.containers))}
 	if grant := p.account.grant; grant != nil {
 		snapshot.CostProbe = grant.CostProbe
 	}
 	if s := p.sandbox(); s != nil {
 		snapshot.SandboxID = s.ID
 	}
-	shown := func(r *run) roster.Run {
+	shown := func(r *run) podcache.ContainerInstance {
 		if r == nil || r.gone {
-			return roster.Run{}
+			return podcache.ContainerInstance{}
 		}
-		return roster.Run{ID: r.ID, LogPath: r.LogPath, Running: r.State == Running}
+		return podcache.ContainerInstance{ID: r.ID, LogPath: r.LogPath, Running: r.State == Running}
 	}
 	for _, c := range p.containers {
-		snapshot.Containers[c.spec.Name] = roster.Container{Current: shown(c.back(0)), Previous: shown(c.back(1))}
+		snapshot.Containers[c.spec.Name] = podcache.Container{Current: shown(c.back(0)), Previous: shown(c.back(1))}
 	}
 	return snapshot
 }
 
-func sameSnapshot(a, b *roster.Pod) bool {
+func sameSnapshot(a, b *podcache.Pod) bool {
 	// Each rebuilt spec has a list of containers of its own.
 	sameSpec := len(a.Spec.Containers) == 0 || &a.Spec.Containers[0] == &b.Spec.Containers[0]
 	return sameSpec && a.Stage == b.Stage && a.SandboxID == b.SandboxID && sameSizing(&a.Sizing, &b.Sizing) &&

@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -41,7 +41,7 @@ type resize struct {
 	since  time.Time      // when this daemon began to work on active
 
 	heldSince  time.Time
-	holds      []roster.Hold
+	holds      []podcache.BlockedShrink
 	heldTold   bool
 	pauseTold  bool
 	fault      string   // why active is not getting anywhere, once that is worth saying
@@ -51,12 +51,12 @@ type resize struct {
 }
 
 // asked notes that a spec has gone to the allocator.
-func (p *Pod) asked(claim ledger.Claim) {
+func (p *Pod) asked(claim ledger.Request) {
 	z := &p.resize
 	if before := p.account.claim.Desired; p.account.grant != nil && before.Containers != nil && !before.Equal(claim.Desired) {
 		p.tell(record.Patched, &record.Resize{Generation: claim.Spec.Generation, From: before.Record(), To: claim.Desired.Record(), Seen: p.now})
 	}
-	if z.asked != nil && sizes.Stored(claim.Spec, z.asked.To).Equal(claim.Desired) {
+	if z.asked != nil && resources.Stored(claim.Spec, z.asked.To).Equal(claim.Desired) {
 		z.asked.Generation = claim.Spec.Generation
 		return
 	}
@@ -66,39 +66,39 @@ func (p *Pod) asked(claim ledger.Claim) {
 	}
 }
 
-func (p *Pod) resizeJudged(answer ledger.Answer) {
+func (p *Pod) resizeJudged(answer ledger.Decision) {
 	reason, word := ReasonDeferred, "deferred"
-	switch answer.Verdict {
+	switch answer.Result {
 	case ledger.Infeasible:
 		reason, word = ReasonInfeasible, "infeasible"
 	case ledger.Deferred, ledger.Unstored:
-	case ledger.Unjudged, ledger.Granted, ledger.Refused:
+	case ledger.Undecided, ledger.Granted, ledger.Rejected:
 		return
 	}
-	if z := p.resize.asked; z != nil && answer.Ask == p.account.claim.Ask {
+	if z := p.resize.asked; z != nil && answer.RequestID == p.account.claim.ID {
 		if z.Waited != record.Wait(word) {
 			z.Waited = record.Wait(word)
-			p.tell(record.Turn(word), z)
+			p.tell(record.Transition(word), z)
 		}
 		p.event(v1.EventTypeWarning, reason, resizeMessage(word, p.desired.Pod, answer.Generation, answer.Message), nil)
 	}
 }
 
 // granted begins the work on a new allocation.
-func (p *Pod) granted(from sizes.Pod, relief record.Relief) {
+func (p *Pod) granted(from resources.Pod, relief record.RetryTrigger) {
 	z, grant := &p.resize, p.account.grant
 	p.closeResize(&z.active, record.Superseded)
 	z.active = &record.Resize{Generation: grant.Generation, From: from.Record(), To: grant.Sizes.Record(), Seen: p.now}
-	if z.asked != nil && sizes.Stored(p.spec, z.asked.To).Equal(grant.Sizes) {
+	if z.asked != nil && resources.Stored(p.spec, z.asked.To).Equal(grant.Sizes) {
 		z.active, z.asked = z.asked, nil
 	}
 	z.active.Granted, z.since, z.fault, z.heldTold = p.now, p.now, "", false
-	z.active.Relief = relief
+	z.active.RetryTrigger = relief
 	p.tell(record.WasGranted, z.active)
 	for i, c := range p.sized() {
 		if !from.Effective(i).Same(c.target) {
 			c.forgive()
-			p.hurry(Start{Container: c.spec.Name}.Lane())
+			p.hurry(Start{Container: c.spec.Name}.Key())
 		}
 	}
 	for _, g := range p.groups() {
@@ -138,8 +138,8 @@ func (p *Pod) closeResize(z **record.Resize, result record.Result) {
 	}
 }
 
-func (p *Pod) tell(turn record.Turn, z *record.Resize) {
-	p.work.News = append(p.work.News, record.News{Turn: turn, Resize: *z})
+func (p *Pod) tell(turn record.Transition, z *record.Resize) {
+	p.work.ResizeEvents = append(p.work.ResizeEvents, record.ResizeEvent{Transition: turn, Resize: *z})
 }
 
 // followResize keeps the story up with the facts.
@@ -154,12 +154,12 @@ func (p *Pod) followResize() {
 		z.holds, z.fault = nil, ""
 		return
 	}
-	match := min(p.fit(sizes.CPU), p.fit(sizes.Memory))
+	match := min(p.fit(resources.CPU), p.fit(resources.Memory))
 	fault := p.findFault()
 	if p.volumesLag() || match == apart && p.anyRunning() || fault != "" {
 		p.openResize()
 	}
-	if p.fit(sizes.Memory) == exact && len(z.holds) == 0 && !p.volumesBehind() {
+	if p.fit(resources.Memory) == exact && len(z.holds) == 0 && !p.volumesBehind() {
 		z.heldSince = time.Time{}
 	}
 	if z.active == nil {
@@ -197,14 +197,14 @@ func (p *Pod) findFault() string {
 	var faults []string
 	for _, h := range z.holds {
 		patience := p.node.ShrinkPatience
-		if h.Cause == roster.OverLimit {
+		if h.Cause == podcache.OverLimit {
 			patience = 0
 		}
 		faults = append(faults, p.heldFault(holdMessage(h), patience)...)
 	}
-	if f := p.failure(VolumeSizes{}.Lane()); f != nil && f.Class == InUse {
+	if f := p.failure(VolumeSizes{}.Key()); f != nil && f.Class == InUse {
 		faults = append(faults, p.heldFault(f.Message, 0)...)
-	} else if f := p.lastingFailure(VolumeSizes{}.Lane()); f != "" {
+	} else if f := p.lastingFailure(VolumeSizes{}.Key()); f != "" {
 		faults = append(faults, f)
 	}
 	if z.active != nil { // a new pod has no resize condition
@@ -220,7 +220,7 @@ func (p *Pod) findFault() string {
 	if p.find(func(c *container) bool {
 		return c.restart == record.RestartToResize && c.live != nil && c.live.halt == nil
 	}) != nil {
-		if f := p.lastingFailure(Save{}.Lane()); f != "" {
+		if f := p.lastingFailure(Save{}.Key()); f != "" {
 			faults = append(faults, "cannot store the intent to restart: "+f)
 		}
 	}
@@ -235,9 +235,9 @@ func (p *Pod) heldFault(message string, patience time.Duration) []string {
 		z.heldSince = p.now
 	}
 	p.openResize()
-	if !z.active.Held {
-		z.active.Held = true
-		p.tell(record.WasHeld, z.active)
+	if !z.active.Blocked {
+		z.active.Blocked = true
+		p.tell(record.WasBlocked, z.active)
 	}
 	if p.reached(z.heldSince.Add(p.annotatedDuration(PatienceAnnotation, patience))) {
 		return []string{message}
@@ -249,18 +249,18 @@ func (p *Pod) heldFault(message string, patience time.Duration) []string {
 	return nil
 }
 
-func (g *group) lanes() [4]Lane {
-	return [...]Lane{{cpuLane, g.id}, {memoryLane, g.id}, {updateLane, g.id}, {watchLane, g.id}}
+func (g *group) lanes() [4]Key {
+	return [...]Key{{cpuLane, g.id}, {memoryLane, g.id}, {updateLane, g.id}, {watchLane, g.id}}
 }
 
 // failing reports whether steps on the group have been failing for a while.
 func (p *Pod) failing(g *group) bool {
 	lanes := g.lanes()
-	return slices.ContainsFunc(lanes[:], func(name Lane) bool { return p.lastingFailure(name) != "" })
+	return slices.ContainsFunc(lanes[:], func(name Key) bool { return p.lastingFailure(name) != "" })
 }
 
 // lastingFailure returns the lane's failure if it has gone on for long enough.
-func (p *Pod) lastingFailure(name Lane) string {
+func (p *Pod) lastingFailure(name Key) string {
 	l := p.lanes[name]
 	if l == nil || l.failure == nil {
 		return ""

@@ -3,7 +3,7 @@ package plan
 import (
 	"time"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // Write puts one resource of a size into a cgroup: a container's, or the pod's
@@ -14,9 +14,9 @@ import (
 // as high, and with InUse if usage cannot be made to fit.
 type Write struct {
 	Container, ID string
-	Resource      sizes.Resource
-	Size, Was     sizes.Size
-	Calm          bool
+	Resource      resources.Resource
+	Size, Was     resources.Size
+	Verified      bool
 }
 
 // Update gives a container's whole size to the runtime, which writes all of it.
@@ -24,19 +24,19 @@ type Write struct {
 // It reads the group.
 type Update struct {
 	Container, ID string
-	Size, Was     sizes.Size
-	Calm          bool
-	weight        sizes.Amount // the run's before the call
+	Size, Was     resources.Size
+	Verified      bool
+	weight        resources.Amount // the run's before the call
 }
 
-// Watch fails with InUse as soon as usage leaves no headroom under Limit, and
+// SampleMemory fails with InUse as soon as usage leaves no headroom under Limit, and
 // succeeds if that has not happened For so long, or longer while usage closes in.
-type Watch struct {
+type SampleMemory struct {
 	ID    string
 	Limit int64
 	For   time.Duration
-	// Vouches is false for the single sample that is taken while a shrink is held.
-	Vouches bool
+	// Verifies is false for the single sample that is taken while a shrink is held.
+	Verifies bool
 	// Probes must each run once during the watch.
 	Probes []ExecProbe
 	// TrustPeak lets it succeed at once if usage has never been as high.
@@ -51,27 +51,27 @@ type ExecProbe struct {
 	Kind string // Startup, Liveness or Readiness
 }
 
-// Audit reads the cgroups with these IDs, the empty one being the pod's.
-type Audit struct {
+// ReadCgroups reads the cgroups with these IDs, the empty one being the pod's.
+type ReadCgroups struct {
 	IDs    []string
 	writes uint64 // how many had been begun before it
 }
 
-func writeLane(r sizes.Resource, id string) Lane {
-	if r == sizes.CPU {
-		return Lane{cpuLane, id}
+func writeLane(r resources.Resource, id string) Key {
+	if r == resources.CPU {
+		return Key{cpuLane, id}
 	}
-	return Lane{memoryLane, id}
+	return Key{memoryLane, id}
 }
 
-// Lane implements Step.
-func (s Write) Lane() Lane { return writeLane(s.Resource, s.ID) }
+// Key implements Step.
+func (s Write) Key() Key { return writeLane(s.Resource, s.ID) }
 
-// Lane implements Step.
-func (s Update) Lane() Lane { return Lane{updateLane, s.ID} }
+// Key implements Step.
+func (s Update) Key() Key { return Key{updateLane, s.ID} }
 
-// Lane implements Step.
-func (s Watch) Lane() Lane { return Lane{watchLane, s.ID} }
+// Key implements Step.
+func (s SampleMemory) Key() Key { return Key{watchLane, s.ID} }
 
-// Lane implements Step.
-func (Audit) Lane() Lane { return Lane{Kind: auditLane} }
+// Key implements Step.
+func (ReadCgroups) Key() Key { return Key{Kind: auditLane} }

@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -25,7 +25,7 @@ func (p *Pod) noteExits() {
 		if l := c.live; l != nil && (r.ID != l.id || r.State == Exited) {
 			p.forget(l.id)
 			// What it had given up of its last allocation may be a sibling's by now.
-			for _, res := range sizes.Resources {
+			for _, res := range resources.All {
 				c.size[res] = l.kernel[res].Min(l.actuated[res])
 			}
 			if r.ID == l.id && r.Finished.Before(l.unknownSince) {
@@ -40,7 +40,7 @@ func (p *Pod) noteExits() {
 		if !r.Started.IsZero() && r.Finished.Sub(r.Started) >= soundRun {
 			c.crashes = 0
 		}
-		if c.restart == record.RestartToResize || c.restart == record.RestartToUpdate || c.role == sizes.Init && c.succeeded() {
+		if c.restart == record.RestartToResize || c.restart == record.RestartToUpdate || c.role == resources.Init && c.succeeded() {
 			c.forgive()
 			continue
 		}
@@ -79,14 +79,14 @@ func (c *container) forgive() {
 func (p *Pod) runsAgain(c *container) bool {
 	r := c.newest()
 	switch {
-	case c.role == sizes.Ephemeral:
+	case c.role == resources.Ephemeral:
 		return false
-	case c.role == sizes.Sidecar, c.restart == record.RestartToResize, c.restart == record.RestartToUpdate:
+	case c.role == resources.Sidecar, c.restart == record.RestartToResize, c.restart == record.RestartToUpdate:
 		return true
-	case c.role == sizes.Init && c.succeeded():
+	case c.role == resources.Init && c.succeeded():
 		return false
 	}
-	failed := c.restart == record.RestartUnhealthy || c.role == sizes.Init
+	failed := c.restart == record.RestartUnhealthy || c.role == resources.Init
 	return p.restartsAfter(c, r.ExitCode) || failed && p.restartPolicy(c) == v1.RestartPolicyOnFailure
 }
 
@@ -122,7 +122,7 @@ func (p *Pod) over(c *container) bool {
 // init container, which may be in the middle of a migration, is left to finish.
 func (c *container) outdated() bool {
 	hash := c.newest().Hash
-	return hash != 0 && (c.role == sizes.Regular || c.role == sizes.Sidecar) && hash != c.hash()
+	return hash != 0 && (c.role == resources.Regular || c.role == resources.Sidecar) && hash != c.hash()
 }
 
 func (c *container) hash() uint64 {
@@ -134,13 +134,13 @@ func (c *container) hash() uint64 {
 
 // restartsFor reports whether the container takes a change of the resource only
 // by starting again, and has one to take.
-func (c *container) restartsFor(r sizes.Resource) bool {
+func (c *container) restartsFor(r resources.Resource) bool {
 	return c.live != nil && !c.live.actuated[r].Same(c.target[r]) &&
 		slices.Contains(c.spec.ResizePolicy, v1.ContainerResizePolicy{ResourceName: r.Name(), RestartPolicy: v1.RestartContainer})
 }
 
 func (c *container) restartsToResize() bool {
-	return c.restartsFor(sizes.CPU) || c.restartsFor(sizes.Memory)
+	return c.restartsFor(resources.CPU) || c.restartsFor(resources.Memory)
 }
 
 // decideRestarts marks the running containers that are to be replaced. Until
@@ -165,8 +165,8 @@ func (p *Pod) decideRestarts() {
 // fitsOnceRestarted reports whether the container's new size needs no room from
 // a sibling that is shrinking in place. If it does, it is better left running.
 func (p *Pod) fitsOnceRestarted(c *container) bool {
-	for _, r := range sizes.Resources {
-		mixture := p.allocated.TotalWith(r, func(i int) sizes.Pair {
+	for _, r := range resources.All {
+		mixture := p.allocated.TotalWith(r, func(i int) resources.RequestLimit {
 			if other := p.containers[i]; other.live != nil && !other.restartsToResize() {
 				return other.ceiling(r)
 			}
@@ -193,14 +193,14 @@ func (p *Pod) replace(c *container, turn bool) {
 
 func (p *Pod) restartSaved(c *container) bool {
 	stored := p.saved.Containers[c.spec.Name]
-	return stored.ID == c.live.id && stored.Restart == c.restart && !p.busy(Save{}.Lane())
+	return stored.ID == c.live.id && stored.Restart == c.restart && !p.busy(Save{}.Key())
 }
 
 // mayStopUnsaved reports whether a container's stop can do without its mark. One
 // that will not run again has none. A sick one cannot wait for the disk, and one
 // that is always started again need not. A resize can.
 func (p *Pod) mayStopUnsaved(c *container) bool {
-	if c.role == sizes.Ephemeral || c.restart == record.NoRestart {
+	if c.role == resources.Ephemeral || c.restart == record.NoRestart {
 		return true
 	}
 	always := c.restart == record.RestartToUpdate && p.restartPolicy(c) == v1.RestartPolicyAlways

@@ -8,21 +8,21 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-// RunState only ever moves on, in this order.
-type RunState uint8
+// ContainerState only ever moves on, in this order.
+type ContainerState uint8
 
 // The states of a run.
 const (
-	Created RunState = iota // never started, or its start was abandoned
+	Created ContainerState = iota // never started, or its start was abandoned
 	Running
 	Exited
 )
 
-// Run is one container in the runtime.
-type Run struct {
+// ContainerInstance is one container in the runtime.
+type ContainerInstance struct {
 	ID, Container, SandboxID string
 	Attempt                  uint32
-	State                    RunState
+	State                    ContainerState
 	Started, Finished        time.Time
 	ExitCode                 int32
 	Reason, Message          string

@@ -5,8 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -54,11 +54,11 @@ func (p *Pod) run() {
 // renewSandbox clears away a sandbox that has died, and makes a new one.
 func (p *Pod) renewSandbox() {
 	for _, c := range p.containers {
-		p.cancel(Pull{Container: c.spec.Name}.Lane())
+		p.cancel(Pull{Container: c.spec.Name}.Key())
 		if c.live == nil {
 			continue
 		}
-		if c.restart == record.NoRestart && c.role != sizes.Ephemeral && p.restartPolicy(c) != v1.RestartPolicyNever {
+		if c.restart == record.NoRestart && c.role != resources.Ephemeral && p.restartPolicy(c) != v1.RestartPolicyNever {
 			c.restart = record.RestartToUpdate
 		}
 		p.replace(c, p.turnToStop(c))
@@ -74,7 +74,7 @@ func (p *Pod) renewSandbox() {
 		p.warnNetwork()
 	case !p.group.ensured:
 		if !p.anyBusy(cpuLane, memoryLane) {
-			p.try(MakeGroup{p.group.target})
+			p.try(CreateCgroup{p.group.target})
 		}
 	case p.volumes.ready:
 		var attempt uint32
@@ -88,7 +88,7 @@ func (p *Pod) renewSandbox() {
 }
 
 func (p *Pod) warnNetwork() {
-	if fault := "network is not ready: " + p.node.NetworkFault; p.node.Runtime != "" && fault != p.shown.networkFault {
+	if fault := "network is not ready: " + p.node.NetworkError; p.node.Runtime != "" && fault != p.shown.networkFault {
 		p.shown.networkFault = fault
 		p.event(v1.EventTypeWarning, "NetworkNotReady", fault, nil)
 	}
@@ -106,15 +106,15 @@ func (p *Pod) stopSandboxes() bool {
 	return all
 }
 
-func (s MakeGroup) done(p *Pod, o Outcome) {
+func (s CreateCgroup) done(p *Pod, o Outcome) {
 	if o.Failure != nil {
 		p.warnOnce(o, "FailedCreatePodContainer")
 		return
 	}
 	g := &p.group
 	g.made, g.ensured = true, true
-	g.yardstick, g.measured = o.Readings[""]
-	for _, r := range sizes.Resources {
+	g.yardstick, g.measured = o.Cgroups[""]
+	for _, r := range resources.All {
 		g.assume(r, s.Size[r], suspect) // it may have been there before
 	}
 }
@@ -126,9 +126,9 @@ func (RunSandbox) done(p *Pod, o Outcome) {
 	if o.Failure != nil {
 		p.sight.suspect()
 		p.group.ensured = false
-		if l := p.lanes[o.Step.Lane()]; l != nil && !o.is(Unreachable) {
+		if l := p.lanes[o.Step.Key()]; l != nil && !o.is(Unreachable) {
 			p.event(v1.EventTypeWarning, "FailedCreatePodSandBox", "Failed to create pod sandbox: "+o.Failure.Message, nil)
-			p.delay(o.Step.Lane(), doubled(500*time.Millisecond, l.failures-1, 15*time.Second))
+			p.delay(o.Step.Key(), doubled(500*time.Millisecond, l.failures-1, 15*time.Second))
 		}
 	}
 }
@@ -151,7 +151,7 @@ func (s RemoveSandbox) done(p *Pod, o Outcome) {
 
 // warnOnce tells of the first of a lane's failures in a row.
 func (p *Pod) warnOnce(o Outcome, reason string) {
-	if l := p.lanes[o.Step.Lane()]; l != nil && l.failures == 1 && !o.is(Unreachable) {
+	if l := p.lanes[o.Step.Key()]; l != nil && l.failures == 1 && !o.is(Unreachable) {
 		p.event(v1.EventTypeWarning, reason, o.Failure.Message, nil)
 	}
 }
@@ -165,7 +165,7 @@ func (p *Pod) podIPs() (ips []string) {
 	if s := p.sandbox(); s != nil && len(s.IPs) > 0 {
 		return s.IPs
 	}
-	if p.stage > roster.Active {
+	if p.stage > podcache.Active {
 		for _, ip := range p.shown.status.PodIPs {
 			ips = append(ips, ip.IP)
 		}

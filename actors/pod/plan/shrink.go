@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
 // The annotations with which a pod steers the lowering of its memory limits.
@@ -41,23 +41,23 @@ type shrink struct {
 
 // guardShrink returns as much of a move as may be written now, and whether a
 // watch vouches for it. It keeps the watch going while one is needed.
-func (p *Pod) guardShrink(g *group, next, target sizes.Pair) (_ sizes.Pair, calm bool) {
-	at, s := g.kernel[sizes.Memory], &g.shrink
+func (p *Pod) guardShrink(g *group, next, target resources.RequestLimit) (_ resources.RequestLimit, calm bool) {
+	at, s := g.kernel[resources.Memory], &g.shrink
 	wanted := int64(0)
 	if target.Bound() < at.Bound() {
 		wanted = target.Bound()
 	}
 	if s.limit != wanted {
-		if w, ok := p.inFlight(Lane{memoryLane, g.id}).(Write); ok && s.limit != 0 && w.Size[sizes.Memory].Bound() == s.limit {
-			p.cancel(w.Lane()) // it may be reclaiming towards a limit that nobody wants
+		if w, ok := p.inFlight(Key{memoryLane, g.id}).(Write); ok && s.limit != 0 && w.Size[resources.Memory].Bound() == s.limit {
+			p.cancel(w.Key()) // it may be reclaiming towards a limit that nobody wants
 		}
-		p.cancel(Watch{ID: g.id}.Lane())
+		p.cancel(SampleMemory{ID: g.id}.Key())
 		p.aimShrink(g, wanted)
 	}
-	if w, ok := p.inFlight(Watch{ID: g.id}.Lane()).(Watch); ok {
+	if w, ok := p.inFlight(SampleMemory{ID: g.id}.Key()).(SampleMemory); ok {
 		probes, _ := p.execProbes(g)
 		if slices.ContainsFunc(w.Probes, func(awaited ExecProbe) bool { return !slices.Contains(probes, awaited) }) {
-			p.cancel(w.Lane()) // it waits for a probe that will not run again
+			p.cancel(w.Key()) // it waits for a probe that will not run again
 		}
 	}
 	if next.Bound() >= at.Bound() {
@@ -67,7 +67,7 @@ func (p *Pod) guardShrink(g *group, next, target sizes.Pair) (_ sizes.Pair, calm
 	if calm = p.now.Before(s.calmUntil); calm || !s.unproven {
 		return next, calm || p.shrinkWatch() == 0
 	}
-	if !p.busy(Lane{memoryLane, g.id}) {
+	if !p.busy(Key{memoryLane, g.id}) {
 		p.watch(g)
 	}
 	// The request stays with the limit, so that nobody counts the memory as free.
@@ -94,15 +94,15 @@ func (p *Pod) aimShrink(g *group, limit int64) {
 // watch takes one sample while usage is not known to fit, and watches once it is.
 func (p *Pod) watch(g *group) {
 	s := &g.shrink
-	step := Watch{ID: g.id, Limit: s.limit}
-	if p.busy(step.Lane()) || !p.reached(s.watchAt) {
+	step := SampleMemory{ID: g.id, Limit: s.limit}
+	if p.busy(step.Key()) || !p.reached(s.watchAt) {
 		return
 	}
 	reclaimAgain := s.unreclaimed > 0 && !p.now.Before(s.reclaimAt)
 	if !reclaimAgain {
 		step.Unreclaimed = s.unreclaimed
 	}
-	if step.Vouches = s.level == fits || reclaimAgain; step.Vouches && p.shrinkWatch() > 0 {
+	if step.Verifies = s.level == fits || reclaimAgain; step.Verifies && p.shrinkWatch() > 0 {
 		step.For, step.TrustPeak = p.quietTime(s), p.peakCoversProbes(g)
 		step.Probes, _ = p.execProbes(g)
 	}
@@ -149,13 +149,13 @@ func (p *Pod) execProbes(g *group) (probes []ExecProbe, ran bool) {
 // has to care only if they share its limit.
 func (p *Pod) peakCoversProbes(g *group) bool {
 	_, ran := p.execProbes(g)
-	return ran || g.id == "" && !p.allocated.Level[sizes.Memory].Limit.Present()
+	return ran || g.id == "" && !p.allocated.PodLevel[resources.Memory].Limit.Present()
 }
 
 // watchAfresh ends the watches under way, whose length is no longer the one wanted.
 func (p *Pod) watchAfresh() {
 	for _, g := range p.groups() {
-		p.cancel(Watch{ID: g.id}.Lane())
+		p.cancel(SampleMemory{ID: g.id}.Key())
 	}
 }
 
@@ -164,17 +164,17 @@ func (p *Pod) watchAfresh() {
 func (p *Pod) watchPodAlongside() {
 	g := &p.group.group
 	if g.shrink.limit != 0 && !p.now.Before(g.shrink.calmUntil) &&
-		slices.ContainsFunc(p.sized(), func(c *container) bool { return c.live != nil && p.busy(Watch{ID: c.live.id}.Lane()) }) {
+		slices.ContainsFunc(p.sized(), func(c *container) bool { return c.live != nil && p.busy(SampleMemory{ID: c.live.id}.Key()) }) {
 		g.shrink.unproven = true
 		p.watch(g)
 	}
 }
 
-func (s Watch) done(p *Pod, o Outcome) {
+func (s SampleMemory) done(p *Pod, o Outcome) {
 	g := p.groupOf(s.ID)
 	switch {
 	case g == nil || g.shrink.limit != s.Limit:
-	case o.Failure == nil && s.Vouches:
+	case o.Failure == nil && s.Verifies:
 		g.shrink.calmUntil = p.now.Add(calmLasts)
 	case o.Failure == nil:
 		g.shrink.sawFit()
@@ -188,12 +188,12 @@ func (s Watch) done(p *Pod, o Outcome) {
 // shrinkRefused takes in a write that left a memory limit as it was. The limit
 // may be higher than was thought: after a crash, or behind the daemon's back.
 func (p *Pod) shrinkRefused(g *group, limit int64, o Outcome) {
-	at := g.kernel[sizes.Memory]
-	if reading, ok := o.Readings[g.id]; ok {
-		at.Limit = p.config.Kernel.Read(reading, g.kernel)[sizes.Memory].Limit
+	at := g.kernel[resources.Memory]
+	if reading, ok := o.Cgroups[g.id]; ok {
+		at.Limit = p.config.Kernel.Read(reading, g.kernel)[resources.Memory].Limit
 		g.yardstick.Memory = reading.Memory
 	}
-	g.assume(sizes.Memory, at, clean)
+	g.assume(resources.Memory, at, clean)
 	if g.shrink.limit != limit {
 		p.aimShrink(g, limit)
 	}

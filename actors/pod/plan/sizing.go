@@ -5,26 +5,26 @@ import (
 	"slices"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
 )
 
 // sizing is the pod's sizes as an operator is shown them.
-func (p *Pod) sizing() roster.Sizing {
+func (p *Pod) sizing() podcache.Sizing {
 	z, desired := &p.resize, p.account.claim.Desired
 	if len(desired.Containers) != len(p.allocated.Containers) || p.account.due {
-		desired = sizes.Of(p.desired.Pod)
+		desired = resources.Of(p.desired.Pod)
 	}
-	s := roster.Sizing{
+	s := podcache.Sizing{
 		State: p.sizingState(), Desired: desired.Total(), Unsupported: p.desired.Unsupported,
-		Waiting: clone(z.asked), Active: clone(z.active), Holds: z.holds, Fault: z.fault, History: z.history,
-		Containers: make([]roster.ContainerSizes, len(p.sized())),
+		Waiting: clone(z.asked), Active: clone(z.active), BlockedShrinks: z.holds, Error: z.fault, History: z.history,
+		Containers: make([]podcache.ContainerSizes, len(p.sized())),
 	}
 	admitted := p.account.grant != nil && !p.end.stopped
 	if admitted {
-		s.Allocated, s.Held = p.group.target, p.account.held
+		s.Allocated, s.Reserved = p.group.target, p.account.held
 	}
 	for i, c := range p.sized() {
 		shown := &s.Containers[i]
@@ -36,8 +36,8 @@ func (p *Pod) sizing() roster.Sizing {
 			shown.Actuated = p.inForce(c).Only(p.allocated.Containers[i].Size)
 		}
 	}
-	if p.account.answer.Verdict != ledger.Granted {
-		s.Answer = p.account.answer.Message
+	if p.account.answer.Result != ledger.Granted {
+		s.Decision = p.account.answer.Message
 	}
 	if z.active != nil {
 		s.Tasks = p.tasks()
@@ -54,7 +54,7 @@ func clone(z *record.Resize) *record.Resize {
 
 func (p *Pod) sizingState() report.State {
 	z := &p.resize
-	switch verdict := p.account.answer.Verdict; {
+	switch verdict := p.account.answer.Result; {
 	case p.end.stopped:
 		return report.Ended
 	case p.account.grant == nil:
@@ -77,18 +77,18 @@ func (p *Pod) sizingState() report.State {
 	return report.InProgress
 }
 
-var taskKinds = map[LaneKind]roster.TaskKind{
-	saveLane: roster.Storing, cpuLane: roster.Writing, memoryLane: roster.Writing, updateLane: roster.Updating, watchLane: roster.Watching,
-	stopLane: roster.Halting, pullLane: roster.Pulling, startLane: roster.Starting, volumeLane: roster.Volumes,
+var taskKinds = map[Kind]podcache.TaskKind{
+	saveLane: podcache.Storing, cpuLane: podcache.Writing, memoryLane: podcache.Writing, updateLane: podcache.Updating, watchLane: podcache.SamplingMemory,
+	stopLane: podcache.StoppingContainer, pullLane: podcache.Pulling, startLane: podcache.Starting, volumeLane: podcache.Volumes,
 }
 
-func (p *Pod) tasks() (tasks []roster.Task) {
+func (p *Pod) tasks() (tasks []podcache.Task) {
 	for name, l := range p.lanes {
 		kind, ok := taskKinds[name.Kind]
 		if !ok {
 			continue
 		}
-		task := roster.Task{Kind: kind, Since: l.begun}
+		task := podcache.Task{Kind: kind, Since: l.begun}
 		if c := cmp.Or(p.running(name.Of), p.named(name.Of)); c != nil {
 			task.Container = c.spec.Name
 		}
@@ -97,7 +97,7 @@ func (p *Pod) tasks() (tasks []roster.Task) {
 		}
 		tasks = append(tasks, task)
 	}
-	slices.SortFunc(tasks, func(a, b roster.Task) int {
+	slices.SortFunc(tasks, func(a, b podcache.Task) int {
 		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Failure, b.Failure))
 	})
 	return tasks
@@ -105,9 +105,9 @@ func (p *Pod) tasks() (tasks []roster.Task) {
 
 // sameSizing leaves out the sizes in the timelines, which change only along with
 // a time, and are costly to compare.
-func sameSizing(a, b *roster.Sizing) bool {
-	return a.State == b.State && a.Desired == b.Desired && a.Allocated == b.Allocated && a.Held == b.Held && a.Answer == b.Answer && a.Fault == b.Fault &&
-		slices.Equal(a.Containers, b.Containers) && slices.Equal(a.Holds, b.Holds) && slices.Equal(a.Tasks, b.Tasks) &&
+func sameSizing(a, b *podcache.Sizing) bool {
+	return a.State == b.State && a.Desired == b.Desired && a.Allocated == b.Allocated && a.Reserved == b.Reserved && a.Decision == b.Decision && a.Error == b.Error &&
+		slices.Equal(a.Containers, b.Containers) && slices.Equal(a.BlockedShrinks, b.BlockedShrinks) && slices.Equal(a.Tasks, b.Tasks) &&
 		slices.Equal(a.Unsupported, b.Unsupported) && sameResize(a.Waiting, b.Waiting) && sameResize(a.Active, b.Active) && sameHistory(a.History, b.History)
 }
 
@@ -116,7 +116,7 @@ func sameResize(a, b *record.Resize) bool {
 		return a == b
 	}
 	return a.Generation == b.Generation && a.Seen.Equal(b.Seen) && a.Granted.Equal(b.Granted) && a.InKernel.Equal(b.InKernel) &&
-		a.Waited == b.Waited && a.Held == b.Held && a.Restarted == b.Restarted && a.Error == b.Error
+		a.Waited == b.Waited && a.Blocked == b.Blocked && a.Restarted == b.Restarted && a.Error == b.Error
 }
 
 // sameHistory relies on each history being a slice of its own.

@@ -11,8 +11,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // status is the pod's status, from nothing but the state at this moment and the
@@ -27,14 +27,14 @@ func (p *Pod) status() v1.PodStatus {
 	switch ending := p.end.decided; {
 	case ending != nil && s.Phase == ending.Phase:
 		s.Reason, s.Message = ending.Reason, ending.Message
-		if ending.Refused {
+		if ending.Rejected {
 			return s
 		}
 	case len(p.desired.Unsupported) > 0 && s.Phase == v1.PodPending:
 		s.Reason, s.Message = ReasonUnsupported, p.unsupportedMessage()
-	case p.account.grant == nil && p.account.answer.Verdict == ledger.Unstored:
+	case p.account.grant == nil && p.account.answer.Result == ledger.Unstored:
 		s.Reason, s.Message = reasonUnstored, p.account.answer.Message
-	case p.stage == roster.Arriving:
+	case p.stage == podcache.Arriving:
 		s.Reason, s.Message = p.refusal.reason, p.refusal.message
 	}
 	if p.awaitsAdmission() {
@@ -50,11 +50,11 @@ func (p *Pod) status() v1.PodStatus {
 	for _, c := range p.containers {
 		list := &s.InitContainerStatuses
 		switch c.role {
-		case sizes.Regular:
+		case resources.Regular:
 			list = &s.ContainerStatuses
-		case sizes.Ephemeral:
+		case resources.Ephemeral:
 			list = &s.EphemeralContainerStatuses
-		case sizes.Init, sizes.Sidecar:
+		case resources.Init, resources.Sidecar:
 		}
 		*list = append(*list, p.containerStatus(c))
 	}
@@ -95,7 +95,7 @@ func (p *Pod) phase() v1.PodPhase {
 	case p.shown.status.Phase == v1.PodRunning:
 		return v1.PodRunning
 	}
-	if p.find(func(c *container) bool { return c.role == sizes.Regular && c.shownRun() == nil }) != nil {
+	if p.find(func(c *container) bool { return c.role == resources.Regular && c.shownRun() == nil }) != nil {
 		return v1.PodPending
 	}
 	return v1.PodRunning
@@ -146,10 +146,10 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 		s.State.Terminated = &v1.ContainerStateTerminated{ExitCode: exitKilled, Reason: reasonLost, Message: "The pod ended before the container could start"}
 	case c.live != nil:
 		s.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.Started)}
-		s.Started, s.Ready = new(c.live.started), c.live.ready && (c.role == sizes.Regular || c.role == sizes.Sidecar)
+		s.Started, s.Ready = new(c.live.started), c.live.ready && (c.role == resources.Regular || c.role == resources.Sidecar)
 	default:
 		s.State.Terminated = p.terminated(r)
-		s.Ready = c.role == sizes.Init && c.succeeded()
+		s.Ready = c.role == resources.Init && c.succeeded()
 	}
 	if before != nil && before.State == Exited {
 		s.LastTerminationState.Terminated = p.terminated(before)
@@ -158,13 +158,13 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 		s.State, s.LastTerminationState, s.Started = s.LastTerminationState, v1.ContainerState{}, new(false)
 	}
 
-	if c.role == sizes.Ephemeral {
+	if c.role == resources.Ephemeral {
 		s.Started = nil // it has no probes to say so
 	}
 
 	s.Resources = c.spec.Resources.DeepCopy()
 	s.Resources.Claims = nil
-	if c.role != sizes.Ephemeral && p.account.grant != nil {
+	if c.role != resources.Ephemeral && p.account.grant != nil {
 		s.AllocatedResources = maps.Clone(c.spec.Resources.Requests)
 		if c.live != nil {
 			*s.Resources = p.inForce(c).Only(p.allocated.Containers[c.index].Size).Onto(*s.Resources)
@@ -178,13 +178,13 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 // For an init container, 1.34 goes by the pod's policy and later releases by its own.
 func (p *Pod) finalExit(c *container, code int32) bool {
 	switch c.role {
-	case sizes.Regular:
+	case resources.Regular:
 		return !p.restartsAfter(c, code)
-	case sizes.Init:
+	case resources.Init:
 		return !p.restartsAfter(c, code) || !policyRestarts(p.spec.Spec.RestartPolicy, code)
-	case sizes.Sidecar:
+	case resources.Sidecar:
 		return false
-	case sizes.Ephemeral:
+	case resources.Ephemeral:
 	}
 	return true
 }
@@ -205,11 +205,11 @@ func (p *Pod) sealed(c *container) bool {
 // failure policy would take the exit code for its own.
 func (p *Pod) lostWithPod(c *container) bool {
 	switch c.role {
-	case sizes.Regular:
+	case resources.Regular:
 		return p.end.initialised || p.reachedRegulars()
-	case sizes.Init, sizes.Sidecar:
+	case resources.Init, resources.Sidecar:
 		return c.index == 0 || slices.ContainsFunc(p.sized()[c.index:], func(c *container) bool { return c.newest() != nil })
-	case sizes.Ephemeral:
+	case resources.Ephemeral:
 	}
 	return false
 }
@@ -218,8 +218,8 @@ func (p *Pod) lostWithPod(c *container) bool {
 func (p *Pod) waiting(c *container, shown *run) *v1.ContainerStateWaiting {
 	if shown != nil && shown == c.newest() {
 		// An exit that the apiserver would take for the last never shows if another run follows.
-		hidden := c.live == nil && c.role != sizes.Ephemeral && p.finalExit(c, shown.ExitCode) && p.runsAgain(c)
-		ending := p.end.stopped || p.stage > roster.Active && !hidden // until then a start may yet land
+		hidden := c.live == nil && c.role != resources.Ephemeral && p.finalExit(c, shown.ExitCode) && p.runsAgain(c)
+		ending := p.end.stopped || p.stage > podcache.Active && !hidden // until then a start may yet land
 		if c.live != nil || c.waiting == nil && !hidden || ending || !p.due(c, p.sandbox()) {
 			return nil
 		}

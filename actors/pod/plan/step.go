@@ -3,19 +3,19 @@ package plan
 import (
 	"time"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
 // Step is one blocking piece of work. Any step may be cut short and taken again.
 type Step interface {
-	// Lane names what the step works on. A lane has one step at a time.
-	Lane() Lane
+	// Key names what the step works on. A lane has one step at a time.
+	Key() Key
 	done(p *Pod, o Outcome)
 }
 
-// Survey reads all that the runtime has of the pod, and whether its cgroup exists.
-type Survey struct {
+// Relist reads all that the runtime has of the pod, and whether its cgroup exists.
+type Relist struct {
 	known []string // the IDs that were known when it began
 }
 
@@ -31,8 +31,8 @@ type Admit struct{}
 // Save stores the pod's progress.
 type Save struct{ Progress record.Progress }
 
-// MakeGroup creates the pod's cgroup. One that exists keeps its values.
-type MakeGroup struct{ Size sizes.Size }
+// CreateCgroup creates the pod's cgroup. One that exists keeps its values.
+type CreateCgroup struct{ Size resources.Size }
 
 // SyncVolumes sets up or refreshes every volume.
 type SyncVolumes struct{ VolumeSizes }
@@ -42,7 +42,7 @@ type ResizeVolumes struct{ VolumeSizes }
 
 // VolumeSizes are the sizes that volumes are to show and to have.
 type VolumeSizes struct {
-	Sizes       sizes.Pod
+	Sizes       resources.Pod
 	MemoryLimit int64 // the pod's; 0 if it has none
 }
 
@@ -67,7 +67,7 @@ type Pull struct {
 type Start struct {
 	Container, ImageRef string
 	Attempt             uint32
-	Size                sizes.Size
+	Size                resources.Size
 	Sandbox             Sandbox
 }
 
@@ -111,18 +111,18 @@ type Release struct{}
 // Purge removes the folders and logs of a pod of which the runtime has nothing.
 type Purge struct{}
 
-// Lane is a line of work in which steps follow one another.
-type Lane struct {
-	Kind LaneKind
+// Key is a line of work in which steps follow one another.
+type Key struct {
+	Kind Kind
 	Of   string // a container's name or a runtime ID; empty for the pod
 }
 
-// LaneKind is the sort of work in a Lane.
-type LaneKind uint8
+// Kind is the sort of work in a Lane.
+type Kind uint8
 
 // The kinds of lane.
 const (
-	surveyLane LaneKind = iota
+	surveyLane Kind = iota
 	inspectLane
 	admitLane
 	saveLane
@@ -142,56 +142,56 @@ const (
 	auditLane
 )
 
-// Lane implements Step.
-func (Survey) Lane() Lane { return Lane{Kind: surveyLane} }
+// Key implements Step.
+func (Relist) Key() Key { return Key{Kind: surveyLane} }
 
-// Lane implements Step.
-func (s Inspect) Lane() Lane { return Lane{inspectLane, s.ID} }
+// Key implements Step.
+func (s Inspect) Key() Key { return Key{inspectLane, s.ID} }
 
-// Lane implements Step.
-func (Admit) Lane() Lane { return Lane{Kind: admitLane} }
+// Key implements Step.
+func (Admit) Key() Key { return Key{Kind: admitLane} }
 
-// Lane implements Step.
-func (Save) Lane() Lane { return Lane{Kind: saveLane} }
+// Key implements Step.
+func (Save) Key() Key { return Key{Kind: saveLane} }
 
-// Lane implements Step.
-func (MakeGroup) Lane() Lane { return Lane{Kind: setUpLane} }
+// Key implements Step.
+func (CreateCgroup) Key() Key { return Key{Kind: setUpLane} }
 
-// Lane implements Step.
-func (VolumeSizes) Lane() Lane { return Lane{Kind: volumeLane} }
+// Key implements Step.
+func (VolumeSizes) Key() Key { return Key{Kind: volumeLane} }
 
-// Lane implements Step.
-func (RunSandbox) Lane() Lane { return Lane{Kind: sandboxLane} }
+// Key implements Step.
+func (RunSandbox) Key() Key { return Key{Kind: sandboxLane} }
 
-// Lane implements Step.
-func (s StopSandbox) Lane() Lane { return Lane{stopLane, s.ID} }
+// Key implements Step.
+func (s StopSandbox) Key() Key { return Key{stopLane, s.ID} }
 
-// Lane implements Step.
-func (s RemoveSandbox) Lane() Lane { return Lane{removeLane, s.ID} }
+// Key implements Step.
+func (s RemoveSandbox) Key() Key { return Key{removeLane, s.ID} }
 
-// Lane implements Step.
-func (s Pull) Lane() Lane { return Lane{pullLane, s.Container} }
+// Key implements Step.
+func (s Pull) Key() Key { return Key{pullLane, s.Container} }
 
-// Lane implements Step.
-func (s Start) Lane() Lane { return Lane{startLane, s.Container} }
+// Key implements Step.
+func (s Start) Key() Key { return Key{startLane, s.Container} }
 
-// Lane implements Step.
-func (s PostStart) Lane() Lane { return Lane{hookLane, s.ID} }
+// Key implements Step.
+func (s PostStart) Key() Key { return Key{hookLane, s.ID} }
 
-// Lane implements Step.
-func (s PreStop) Lane() Lane { return Lane{stopLane, s.ID} }
+// Key implements Step.
+func (s PreStop) Key() Key { return Key{stopLane, s.ID} }
 
-// Lane implements Step.
-func (s Stop) Lane() Lane { return Lane{stopLane, s.ID} }
+// Key implements Step.
+func (s Stop) Key() Key { return Key{stopLane, s.ID} }
 
-// Lane implements Step.
-func (s Probe) Lane() Lane { return Lane{probeLane, s.ID} }
+// Key implements Step.
+func (s Probe) Key() Key { return Key{probeLane, s.ID} }
 
-// Lane implements Step.
-func (s Remove) Lane() Lane { return Lane{removeLane, s.ID} }
+// Key implements Step.
+func (s Remove) Key() Key { return Key{removeLane, s.ID} }
 
-// Lane implements Step.
-func (Release) Lane() Lane { return Lane{Kind: setUpLane} }
+// Key implements Step.
+func (Release) Key() Key { return Key{Kind: setUpLane} }
 
-// Lane implements Step.
-func (Purge) Lane() Lane { return Lane{Kind: setUpLane} }
+// Key implements Step.
+func (Purge) Key() Key { return Key{Kind: setUpLane} }

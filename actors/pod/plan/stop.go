@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -74,10 +74,10 @@ func (p *Pod) halt(c *container, grace time.Duration) *halt {
 	case l.halt == nil:
 		hooked := c.spec.Lifecycle == nil || c.spec.Lifecycle.PreStop == nil
 		l.halt = &halt{grace: grace, left: grace, hooked: hooked, why: whyStopped(c)}
-		p.cancel(Lane{hookLane, l.id})
+		p.cancel(Key{hookLane, l.id})
 	case grace < l.halt.grace && grace < l.halt.remaining(p.now):
 		l.halt.grace, l.halt.left, l.halt.deadline = grace, grace, time.Time{}
-		p.cancel(Lane{stopLane, l.id})
+		p.cancel(Key{stopLane, l.id})
 	}
 	return l.halt
 }
@@ -119,7 +119,7 @@ func (p *Pod) stop(c *container, turn bool) {
 // turnToStop gives the order in which a whole pod stops: sidecars last, in the
 // reverse of their order.
 func (p *Pod) turnToStop(c *container) bool {
-	return c.role != sizes.Sidecar || !slices.ContainsFunc(p.sized()[c.index+1:], func(c *container) bool { return c.live != nil })
+	return c.role != resources.Sidecar || !slices.ContainsFunc(p.sized()[c.index+1:], func(c *container) bool { return c.live != nil })
 }
 
 func (p *Pod) stopAll(grace time.Duration) {
@@ -152,11 +152,11 @@ func (p *Pod) noteRuntime(id string, o Outcome) {
 func (s PreStop) done(p *Pod, o Outcome) {
 	p.noteRuntime("", o)
 	// A hook that the runtime never took, or dropped as it died, runs again.
-	l := p.lanes[s.Lane()]
+	l := p.lanes[s.Key()]
 	again := l != nil && (o.is(Unreachable) || o.is(Unknown) && l.failures == 1)
 	if c := p.running(s.ID); c != nil && !again {
 		c.live.halt.hooked = true
-		p.spare(s.Lane())
+		p.spare(s.Key())
 	}
 }
 

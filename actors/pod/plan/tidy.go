@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"github.com/resizelet/resizelet/actors/roster"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // RemoveDeadContainers frees the disk of the runs that the pod can do without:
@@ -20,7 +20,7 @@ func (p *Pod) RemoveDeadContainers() {
 // container stays for its status and log, and the one before for its log.
 func (p *Pod) tidy() {
 	// An evicted pod's containers may be what fills the disk.
-	all := p.stage == roster.Finished && p.deleted() || p.evicted() && p.end.stopped
+	all := p.stage == podcache.Finished && p.deleted() || p.evicted() && p.end.stopped
 	reported := p.desired.Reported != nil && over(p.desired.Reported)
 	for _, c := range p.containers {
 		newest, previous := c.back(0), c.back(1)

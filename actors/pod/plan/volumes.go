@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/roster"
-	"github.com/resizelet/resizelet/actors/sizes"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // volumes is the state of a pod's volumes.
@@ -27,7 +27,7 @@ type volumes struct {
 func (p *Pod) ObjectsChanged() {
 	p.volumes.due = true
 	for _, c := range p.containers {
-		p.hurry(Start{Container: c.spec.Name}.Lane())
+		p.hurry(Start{Container: c.spec.Name}.Key())
 	}
 }
 
@@ -35,17 +35,17 @@ func (p *Pod) ObjectsChanged() {
 // hears of a shrink in time to make way, and of more only once it has it. A tmpfs
 // follows the limit in force alone: a held shrink must not leave it full.
 func (p *Pod) volumeSizes() VolumeSizes {
-	v := VolumeSizes{Sizes: p.allocated, MemoryLimit: p.group.target[sizes.Memory].Limit.Value()}
+	v := VolumeSizes{Sizes: p.allocated, MemoryLimit: p.group.target[resources.Memory].Limit.Value()}
 	v.Sizes.Containers = slices.Clone(v.Sizes.Containers)
 	for i, c := range p.sized() {
 		size := &v.Sizes.Containers[i].Size
-		for _, r := range sizes.Resources {
+		for _, r := range resources.All {
 			size[r] = c.inKernel()[r].Min(c.target[r])
 		}
 		*size = size.Only(p.allocated.Containers[i].Size)
 	}
 	if p.group.made {
-		v.MemoryLimit = p.group.kernel[sizes.Memory].Limit.Value()
+		v.MemoryLimit = p.group.kernel[resources.Memory].Limit.Value()
 	}
 	return v
 }
@@ -62,7 +62,7 @@ func (p *Pod) volumesBehind() bool {
 // longer than a write takes, as after a daemon died on the last step of a resize.
 func (p *Pod) volumesLag() bool {
 	v := &p.volumes
-	if p.stage != roster.Active || !p.anyRunning() || !p.volumesBehind() {
+	if p.stage != podcache.Active || !p.anyRunning() || !p.volumesBehind() {
 		v.behindSince = time.Time{}
 		return false
 	}
@@ -80,12 +80,12 @@ func (v VolumeSizes) equal(other VolumeSizes) bool {
 // should. One that cannot be resized is no reason to keep a container down.
 func (p *Pod) volumesReady() bool {
 	v := &p.volumes
-	return v.ready && v.synced == len(p.containers) && (!p.volumesBehind() || p.failure(VolumeSizes{}.Lane()) != nil)
+	return v.ready && v.synced == len(p.containers) && (!p.volumesBehind() || p.failure(VolumeSizes{}.Key()) != nil)
 }
 
 // syncVolumes keeps the volumes current. A resize goes first, as it needs no apiserver.
 func (p *Pod) syncVolumes() {
-	v, lane := &p.volumes, VolumeSizes{}.Lane()
+	v, lane := &p.volumes, VolumeSizes{}.Key()
 	due := v.due || v.synced == 0 || !v.dueAt.IsZero() && p.reached(v.dueAt)
 	switch {
 	case len(p.desired.Unsupported) > 0 && !p.anyRunning(), !due && !p.volumesBehind(), !p.free(lane):
@@ -107,8 +107,8 @@ func (s SyncVolumes) done(p *Pod, o Outcome) {
 	}
 	if o.Failure == nil {
 		v.failures = 0
-	} else if p.failure(s.Lane()) != nil {
-		p.cancel(s.Lane()) // its back-off is its own, and holds up no resize
+	} else if p.failure(s.Key()) != nil {
+		p.cancel(s.Key()) // its back-off is its own, and holds up no resize
 		v.dueAt = p.now.Add(doubled(500*time.Millisecond, v.failures, time.Minute))
 		v.failures++
 		p.event(v1.EventTypeWarning, "FailedMount", "MountVolume.SetUp failed: "+o.Failure.Message, nil)
@@ -121,6 +121,6 @@ func (s ResizeVolumes) done(p *Pod, o Outcome) {
 	case o.Failure == nil:
 		p.volumes.at = s.VolumeSizes
 	case o.is(InUse):
-		p.delay(s.Lane(), holdRetry)
+		p.delay(s.Key(), holdRetry)
 	}
 }

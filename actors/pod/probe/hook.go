@@ -9,7 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 // Hook runs a postStart or preStop handler to its end, or until ctx ends. Its
@@ -22,7 +22,7 @@ func (p *Prober) Hook(ctx context.Context, t Target, h *v1.LifecycleHandler) err
 	case h.HTTPGet != nil:
 		return p.httpHook(ctx, t, h.HTTPGet)
 	case h.Sleep != nil:
-		if !timing.Sleep(ctx, seconds(int32(min(h.Sleep.Seconds, math.MaxInt32)))) {
+		if !backoff.Sleep(ctx, seconds(int32(min(h.Sleep.Seconds, math.MaxInt32)))) {
 			return fmt.Errorf("the sleep of %d s was cut short: %w", h.Sleep.Seconds, ctx.Err())
 		}
 		return nil

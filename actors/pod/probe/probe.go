@@ -11,7 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 // Verdict is a change in what the probes say about one run of a container.
@@ -128,7 +128,7 @@ func (p *Prober) awaitStartup(ctx context.Context, t Target, tell func(Verdict))
 	// A container is promised failureThreshold whole periods to start in. The
 	// try that opens the first of them can only let it pass early.
 	s.counted = s.origin.Add(s.period)
-	for at := time.Now(); timing.Sleep(ctx, time.Until(s.atOrAfterOrigin(at))); at = s.next(time.Now()) {
+	for at := time.Now(); backoff.Sleep(ctx, time.Until(s.atOrAfterOrigin(at))); at = s.next(time.Now()) {
 		begun := time.Now()
 		switch s.record(begun, p.try(ctx, t, s)) {
 		case Successful:
@@ -151,7 +151,7 @@ func (p *Prober) watchLiveness(ctx context.Context, t Target, tell func(Verdict)
 	// Nothing is gained by asking early, and a program with no initial delay
 	// would be marked down before it could listen.
 	s.origin = s.origin.Add(max(0, s.period-seconds(t.Container.LivenessProbe.InitialDelaySeconds)))
-	for timing.Sleep(ctx, time.Until(s.next(time.Now()))) {
+	for backoff.Sleep(ctx, time.Until(s.next(time.Now()))) {
 		if s.record(time.Now(), p.try(ctx, t, s)) == Failed {
 			tell(LivenessFailed)
 			return
@@ -174,7 +174,7 @@ func (p *Prober) watchReadiness(ctx context.Context, t Target, tell func(Verdict
 		// would probe the whole node at once.
 		at, hurry = s.next(time.Now()), s.period
 	}
-	for timing.Sleep(ctx, time.Until(at)) {
+	for backoff.Sleep(ctx, time.Until(at)) {
 		result := p.try(ctx, t, s)
 		switch settled := s.record(time.Now(), result); {
 		case settled == Successful && !ready:

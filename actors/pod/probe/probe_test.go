@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -73,7 +73,7 @@ func play(t Target, length time.Duration) (verdicts string, tries map[Kind][]int
 		case '-':
 			return &runtimeapi.ExecSyncResponse{ExitCode: 1}, nil
 		case 't':
-			timing.Sleep(ctx, time.Duration(r.Timeout)*time.Second)
+			backoff.Sleep(ctx, time.Duration(r.Timeout)*time.Second)
 			return nil, status.Error(codes.DeadlineExceeded, "timeout exceeded")
 		case 'h':
 			<-ctx.Done()

@@ -9,8 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/cri/podspec"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -36,7 +36,7 @@ func unhealthy(format string, args ...any) answer {
 func (p *Prober) try(ctx context.Context, t Target, s *series) Result {
 	begun := time.Now()
 	said, err := p.ask(ctx, t, s.handler, s.timeout)
-	for n := 1; err != nil && n < attempts && timing.Sleep(ctx, attemptPause); n++ {
+	for n := 1; err != nil && n < attempts && backoff.Sleep(ctx, attemptPause); n++ {
 		said, err = p.ask(ctx, t, s.handler, s.timeout)
 	}
 	if ctx.Err() != nil {

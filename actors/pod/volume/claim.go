@@ -148,7 +148,7 @@ func (c claim) sync(ctx context.Context, in Input) (Result, error) {
 }
 
 func (c claim) resolve(ctx context.Context) (binding, error) {
-	pvc, err := c.opts.Objects.Claim(ctx, c.pod.Namespace, claimName(c.pod, c.vol))
+	pvc, err := c.opts.Objects.PersistentVolumeClaim(ctx, c.pod.Namespace, claimName(c.pod, c.vol))
 	if err != nil {
 		return binding{}, err
 	}

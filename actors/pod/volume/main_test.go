@@ -19,8 +19,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/resizelet/resizelet/actors/watch/objects"
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
+	"github.com/resizelet/resizelet/actors/source/objects"
 	"github.com/resizelet/resizelet/test/cluster/isolate"
 )
 
@@ -69,7 +69,7 @@ func (a *api) Token(_ context.Context, _ *v1.Pod, _ *v1.ServiceAccountTokenProje
 	return a.token, a.fault()
 }
 
-func (a *api) Claim(context.Context, string, string) (*v1.PersistentVolumeClaim, error) {
+func (a *api) PersistentVolumeClaim(context.Context, string, string) (*v1.PersistentVolumeClaim, error) {
 	return &a.claim, a.fault()
 }
 
@@ -99,7 +99,7 @@ func newNode(t *testing.T) *node {
 // restart forgets all that is not on disk.
 func (n *node) restart() {
 	n.Manager = New(Options{
-		Layout: layout.Layout{Root: n.dir + "/root"}, Objects: n.api,
+		Layout: paths.Layout{Root: n.dir + "/root"}, Objects: n.api,
 		NodeName: "node", NodeLabels: func() map[string]string { return map[string]string{"zone": "a"} },
 	})
 }

@@ -14,8 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/cri/podspec"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // asProjection sees each kind that the node fills with files as a projected
@@ -122,7 +122,7 @@ func (p projection) fetch(ctx context.Context, in Input, old files) (all files, 
 			part, due, err = p.token(ctx, in.Pod, source.ServiceAccountToken, old)
 		}
 		maps.Copy(all, part)
-		again, failed = timing.Earlier(again, due), join(failed, err)
+		again, failed = backoff.Earlier(again, due), join(failed, err)
 	}
 	return all, again, failed
 }

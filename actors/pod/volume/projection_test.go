@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/watch/objects"
+	"github.com/resizelet/resizelet/actors/source/objects"
 )
 
 const (

@@ -15,10 +15,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/watch/objects"
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/paths"
+	"github.com/resizelet/resizelet/actors/source/objects"
 	"github.com/resizelet/resizelet/cri/podspec"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 // Objects fetches what volumes are made from.
@@ -26,13 +26,13 @@ type Objects interface {
 	ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error)
 	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
 	Token(ctx context.Context, pod *v1.Pod, p *v1.ServiceAccountTokenProjection, inUse string) (objects.Token, error)
-	Claim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, error)
+	PersistentVolumeClaim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, error)
 	PersistentVolume(ctx context.Context, name string) (*v1.PersistentVolume, error)
 }
 
 // Options holds what a Manager needs.
 type Options struct {
-	Layout  layout.Layout
+	Layout  paths.Layout
 	Objects Objects
 	// NodeName and NodeLabels are held against a persistent volume's node affinity.
 	NodeName   string
@@ -96,7 +96,7 @@ func (m *Manager) Sync(ctx context.Context, in Input) (Result, error) {
 	all := Result{Ready: true}
 	for i, r := range results {
 		all.Ready = all.Ready && r.Ready
-		all.Again = timing.Earlier(all.Again, r.Again)
+		all.Again = backoff.Earlier(all.Again, r.Again)
 		err = join(err, named(volumes[i].Name, errs[i]))
 	}
 	return all, err
@@ -117,10 +117,10 @@ func (m *Manager) syncOne(ctx context.Context, in Input, vol *v1.Volume) (_ Resu
 
 // Volume says where one of a pod's volumes is.
 type Volume struct {
-	Name  string // in the pod's spec
-	Kind  Kind
-	Path  string // on the host
-	Claim string // the name of its PersistentVolumeClaim, if it has one
+	Name                  string // in the pod's spec
+	Kind                  Kind
+	Path                  string // on the host
+	PersistentVolumeClaim string // the name of its PersistentVolumeClaim, if it has one
 }
 
 // List returns those of the pod's volumes that are set up.

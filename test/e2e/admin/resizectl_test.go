@@ -14,8 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/resizelet/resizelet/actors/admin/client"
-	"github.com/resizelet/resizelet/metrics/report"
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 	"github.com/resizelet/resizelet/store/record"
 	"github.com/resizelet/resizelet/test/cluster"
 )
@@ -103,14 +103,14 @@ func TestWatch(t *testing.T) {
 	o.Must(err)
 
 	o.WaitSettled(o.resize(pod, cpu(20)))
-	var turns []record.Turn
+	var turns []record.Transition
 	for events := json.NewDecoder(stdout); !slices.Contains(turns, record.Ended); {
 		var e report.Event
 		if o.Must(events.Decode(&e)); e.String() == nameOf(pod) {
 			turns = append(turns, e.Turn)
 		}
 	}
-	if want := []record.Turn{record.Patched, record.WasGranted, record.Ended}; !slices.Equal(turns, want) {
+	if want := []record.Transition{record.Patched, record.WasGranted, record.Ended}; !slices.Equal(turns, want) {
 		t.Errorf("the watch showed %v, want %v", turns, want)
 	}
 	o.Must(cmd.Process.Signal(os.Interrupt))

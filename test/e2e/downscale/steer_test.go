@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 

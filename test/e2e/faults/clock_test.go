@@ -26,7 +26,7 @@ func (r *rig) shiftStore(by time.Duration) (shifted int) {
 			times = append(times, &rec.Allocation.DeferredSince)
 		}
 		if rec.Progress != nil {
-			times = append(times, &rec.Progress.HeldSince)
+			times = append(times, &rec.Progress.BlockedSince)
 		}
 		for _, at := range times {
 			if !at.IsZero() {

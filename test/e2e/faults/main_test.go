@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
@@ -103,7 +103,7 @@ func (r *rig) stream() {
 		for i := 0; ctx.Err() == nil; i++ {
 			size := fmt.Sprintf("cpu=%dm:%d0m memory=%dMi:%dMi", 5+r.random.IntN(20), 30+r.random.IntN(70), 8+r.random.IntN(24), 32+r.random.IntN(200))
 			_, _ = r.TryResize(r.streamed[i%len(r.streamed)], cluster.Sizes{app: size})
-			timing.Sleep(ctx, 150*time.Millisecond)
+			backoff.Sleep(ctx, 150*time.Millisecond)
 		}
 	})
 }

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/actors/admin/client"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 

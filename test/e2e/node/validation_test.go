@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 )
 
 // maxMarkLife also ends a mark that claims to last longer.

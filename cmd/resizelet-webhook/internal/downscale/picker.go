@@ -24,7 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -124,7 +124,7 @@ func (p picker) ask(ctx context.Context, q question) (choice, error) {
 		if err == nil {
 			return c, nil
 		}
-		if try == p.retries || !timing.Sleep(ctx, retryPause) {
+		if try == p.retries || !backoff.Sleep(ctx, retryPause) {
 			return c, fmt.Errorf("try %d of %d: %w", try+1, p.retries+1, err)
 		}
 	}

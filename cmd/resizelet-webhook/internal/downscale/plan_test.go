@@ -12,7 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/resizelet/resizelet/actors/cost/costapi"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 )
 
 const life = 30 * time.Second

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -146,7 +146,7 @@ func (h *hook) mark(ctx context.Context, p plan, victims []*v1.Pod) error {
 	if len(writes) > 0 || settle > h.opts.Settle {
 		settle = h.opts.Settle
 	}
-	timing.Sleep(ctx, settle)
+	backoff.Sleep(ctx, settle)
 	return nil
 }
 

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 )
 
 func (h *hook) sweepUntil(ctx context.Context) {
-	for timing.Sleep(ctx, sweepPeriod) {
+	for backoff.Sleep(ctx, sweepPeriod) {
 		h.sweep(ctx)
 	}
 }

@@ -14,10 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/ledger"
-	"github.com/resizelet/resizelet/cri/timing"
 )
 
 const (
@@ -73,7 +73,7 @@ func (c *clerk) run(ctx context.Context) {
 			return
 		}
 		c.log.Warn("Not ready", "err", err)
-		timing.Sleep(ctx, pause)
+		backoff.Sleep(ctx, pause)
 	}
 }
 
@@ -138,7 +138,7 @@ func (c *clerk) serve(ctx context.Context, root books.Queue, d *desk) {
 			c.log.Warn("Cannot reserve", "queue", root.Name, "err", err)
 			failures = int(maxRetry / retryStep)
 		}
-		timing.Sleep(ctx, rand.N(min(time.Duration(failures)*retryStep, maxRetry)))
+		backoff.Sleep(ctx, rand.N(min(time.Duration(failures)*retryStep, maxRetry)))
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/resizelet/resizelet/cri/timing"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -80,7 +80,7 @@ func (m mirror[O, L, T]) run(ctx context.Context) {
 		default:
 			m.log.Warn("Cannot watch", "kind", m.kind, "err", err)
 		}
-		timing.Sleep(ctx, wait.Jitter(pause, 0.25))
+		backoff.Sleep(ctx, wait.Jitter(pause, 0.25))
 	}
 }
 

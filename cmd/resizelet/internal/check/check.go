@@ -17,8 +17,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/handover"
+	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/store/checkpoint"

@@ -16,8 +16,8 @@ import (
 
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/actors/watch/objects"
-	"github.com/resizelet/resizelet/actors/watch/static"
+	"github.com/resizelet/resizelet/actors/source/objects"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 

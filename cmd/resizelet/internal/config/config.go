@@ -16,13 +16,13 @@ import (
 
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
+	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/eviction"
+	"github.com/resizelet/resizelet/actors/gc"
 	"github.com/resizelet/resizelet/actors/node"
-	"github.com/resizelet/resizelet/actors/upkeep"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
+	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/cri/layout"
 )
 
 // DeclaredFeatures is the kinds of resize that an apiserver accepts only for a
@@ -42,15 +42,15 @@ type Config struct {
 	Version string
 
 	Node    node.Settings
-	Layout  layout.Layout
+	Layout  paths.Layout
 	Client  identity.ClientOptions
 	Serving identity.ServingOptions
 	Runtime cri.Options
 	// Cgroups has the driver to use if the runtime cannot name its own.
 	Cgroups  cgroup.Options
 	Eviction eviction.Options
-	Images   upkeep.ImagePolicy
-	Logs     upkeep.LogPolicy
+	Images   gc.ImagePolicy
+	Logs     gc.LogPolicy
 	// VolumePeriod is how long a measurement of a volume's size is reused.
 	VolumePeriod time.Duration
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/resizelet/resizelet/actors/admin"
-	"github.com/resizelet/resizelet/actors/admin/client"
+	"github.com/resizelet/resizelet/actors/server/admin"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 )
 
 // DefaultSettingsFile is read if it exists.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/resizelet/resizelet/cri/layout"
+	"github.com/resizelet/resizelet/actors/core/paths"
 )
 
 const defaultRootDir = "/var/lib/kubelet"
@@ -43,7 +43,7 @@ func parseRescue(args []string) (*Command, error) {
 }
 
 // Layout has the root dir, which needs no file, and no other path.
-func (c *Command) Layout() layout.Layout { return layout.Layout{Root: c.rootDir} }
+func (c *Command) Layout() paths.Layout { return paths.Layout{Root: c.rootDir} }
 
 // HasKubeconfig reports whether the command line names the node's credentials.
 func (c *Command) HasKubeconfig() bool { return c.kubeconfig != "" }

@@ -14,13 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
+	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/eviction"
+	"github.com/resizelet/resizelet/actors/gc"
 	"github.com/resizelet/resizelet/actors/node"
-	"github.com/resizelet/resizelet/actors/upkeep"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/identity"
+	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/cri/layout"
 )
 
 // resolve checks each setting where it takes it. If s.err is then set, the
@@ -28,7 +28,7 @@ import (
 func (s *settings) resolve(c *Command) *Config {
 	s.require(filepath.IsAbs(s.PodLogsDir), "podLogsDir", "it must be an absolute path")
 	s.checkServer()
-	paths := layout.Layout{Root: c.rootDir, PodLogs: filepath.Clean(s.PodLogsDir), ContainerLogs: "/var/log/containers"}
+	paths := paths.Layout{Root: c.rootDir, PodLogs: filepath.Clean(s.PodLogsDir), ContainerLogs: "/var/log/containers"}
 	config := &Config{
 		Version: cmp.Or(c.version, Version),
 		Node:    s.node(c),
@@ -140,8 +140,8 @@ func (s *settings) eviction(nodeName string) eviction.Options {
 	}
 }
 
-func (s *settings) images() upkeep.ImagePolicy {
-	p := upkeep.ImagePolicy{
+func (s *settings) images() gc.ImagePolicy {
+	p := gc.ImagePolicy{
 		HighPercent: int(between(s, "imageGCHighThresholdPercent", *s.ImageGCHighThresholdPercent, 0, 100)),
 		LowPercent:  int(between(s, "imageGCLowThresholdPercent", *s.ImageGCLowThresholdPercent, 0, 100)),
 		MinAge:      atLeast(s, "imageMinimumGCAge", s.ImageMinimumGCAge.Duration, 0),
@@ -152,10 +152,10 @@ func (s *settings) images() upkeep.ImagePolicy {
 	return p
 }
 
-func (s *settings) logs() upkeep.LogPolicy {
+func (s *settings) logs() gc.LogPolicy {
 	size, err := resource.ParseQuantity(s.ContainerLogMaxSize)
 	s.require(err == nil, "containerLogMaxSize", fmt.Sprintf("%q is not a quantity such as 10Mi", s.ContainerLogMaxSize))
-	return upkeep.LogPolicy{
+	return gc.LogPolicy{
 		MaxSize:  size.Value(),
 		MaxFiles: int(atLeast(s, "containerLogMaxFiles", *s.ContainerLogMaxFiles, 2)),
 		Interval: s.period("containerLogMonitorInterval", *s.ContainerLogMonitorInterval),

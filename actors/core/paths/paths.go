@@ -1,0 +1,43 @@
+// Package paths names the files and folders that a node keeps for its pods.
+// They are the kubelet's, because log shippers and monitoring tools read them
+// and either agent must be able to take over the other's pods.
+package paths
+
+import (
+	"path/filepath"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Layout holds the three roots that every other path hangs from.
+type Layout struct {
+	Root          string // usually /var/lib/kubelet
+	PodLogs       string // usually /var/log/pods
+	ContainerLogs string // usually /var/log/containers
+}
+
+// Own is the folder for what only resizelet reads.
+func (l Layout) Own() string { return filepath.Join(l.Root, "resizelet") }
+
+// Pods holds one folder per pod, named by its UID.
+func (l Layout) Pods() string { return filepath.Join(l.Root, "pods") }
+
+// Pod is a pod's own folder.
+func (l Layout) Pod(uid types.UID) string { return filepath.Join(l.Pods(), string(uid)) }
+
+// MaxName is the most bytes that the name of a file can have.
+const MaxName = 255
+
+// PodLogDir holds one folder of logs per container. A pod's name that would not
+// fit is cut short; the UID keeps the folder apart from any other.
+func (l Layout) PodLogDir(namespace, name string, uid types.UID) string {
+	before, after := namespace+"_", "_"+string(uid)
+	fits := max(MaxName-len(before)-len(after), 0)
+	return filepath.Join(l.PodLogs, before+name[:min(len(name), fits)]+after)
+}
+
+// LogFile is the log of one run of a container, relative to PodLogDir.
+func LogFile(container string, attempt uint32) string {
+	return filepath.Join(container, strconv.FormatUint(uint64(attempt), 10)+".log")
+}

@@ -1,0 +1,177 @@
+// Package gc does the chores that let a node run for months: it rotates
+// logs, removes unused images, and sweeps up what pods have left behind. Each
+// chore has a goroutine of its own, so a slow one delays no other. What belongs
+// to a pod on the roster is its actor's to remove.
+package gc
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/core/paths"
+	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/actors/stats"
+	"github.com/resizelet/resizelet/cri/cgroup"
+)
+
+const (
+	sweepPeriod = time.Minute
+	imagePeriod = 5 * time.Minute
+	// defaultLogInterval stands in for a LogPolicy without one.
+	defaultLogInterval = 10 * time.Second
+)
+
+// Runtime is the container runtime. *cri.Client is one.
+type Runtime interface {
+	Status(ctx context.Context, verbose bool) (*runtimeapi.StatusResponse, error)
+	ListPodSandbox(ctx context.Context, filter *runtimeapi.PodSandboxFilter) ([]*runtimeapi.PodSandbox, error)
+	ListContainers(ctx context.Context, filter *runtimeapi.ContainerFilter) ([]*runtimeapi.Container, error)
+	ReopenContainerLog(ctx context.Context, id string) error
+	ListImages(ctx context.Context) ([]*runtimeapi.Image, error)
+	RemoveImage(ctx context.Context, image string) error
+}
+
+// Stats reads the room for images. *stats.Reader is one.
+type Stats interface {
+	ImageDisk(ctx context.Context) (stats.Level, error)
+}
+
+// Volumes removes a pod's folder without entering a mount. *volume.Manager is one.
+type Volumes interface {
+	RemovePodDir(ctx context.Context, uid types.UID) error
+}
+
+// Cgroups lists the pods' cgroups. *cgroup.Tree is one.
+type Cgroups interface {
+	Pods() ([]cgroup.PodGroup, error)
+}
+
+// Options configures an Actor.
+type Options struct {
+	NodeName string
+	Layout   paths.Layout
+	Logs     LogPolicy
+	Images   ImagePolicy
+
+	// Synced closes once every pod of a consistent list is on the Roster. Until
+	// then nothing counts as an orphan.
+	Synced   <-chan struct{}
+	Roster   *podcache.Cache
+	Runtime  Runtime
+	Stats    Stats
+	Volumes  Volumes
+	Cgroups  Cgroups
+	Recorder record.EventRecorder
+	Log      *slog.Logger
+}
+
+// Actor runs the chores.
+type Actor struct {
+	opts Options
+	// reclaims is unbuffered. Each request is a channel, closed when it is served.
+	reclaims chan chan struct{}
+}
+
+// New returns an Actor.
+func New(opts Options) *Actor {
+	if opts.Logs.Interval <= 0 {
+		opts.Logs.Interval = defaultLogInterval
+	}
+	return &Actor{opts: opts, reclaims: make(chan chan struct{})}
+}
+
+// Run does the chores until ctx ends.
+func (a *Actor) Run(ctx context.Context) {
+	var chores sync.WaitGroup
+	chores.Go(func() { a.rotateLogs(ctx) })
+	chores.Go(func() { a.collectImages(ctx) })
+	chores.Go(func() { a.sweepOrphans(ctx) })
+	chores.Wait()
+}
+
+// ReclaimImages removes every image that may go, however empty the disk. It
+// returns when they are gone or ctx ends.
+func (a *Actor) ReclaimImages(ctx context.Context) {
+	served := make(chan struct{})
+	select {
+	case a.reclaims <- served:
+	case <-ctx.Done():
+	}
+	select {
+	case <-served:
+	case <-ctx.Done():
+	}
+}
+
+func (a *Actor) rotateLogs(ctx context.Context) {
+	if a.opts.Logs.MaxSize < 0 {
+		return
+	}
+	r := rotator{LogPolicy: a.opts.Logs, reopen: a.opts.Runtime.ReopenContainerLog}
+	a.repeat(ctx, r.Interval, "Some logs cannot be rotated", func(ctx context.Context) error {
+		return r.pass(ctx, a.opts.Roster.All(), time.Now())
+	})
+}
+
+func (a *Actor) sweepOrphans(ctx context.Context) {
+	select {
+	case <-a.opts.Synced:
+		a.repeat(ctx, sweepPeriod, "Some leftovers of pods cannot be removed", sweeper{a.opts}.pass)
+	case <-ctx.Done():
+	}
+}
+
+// collectImages starts once the pods' images are known, or after one period if
+// the apiserver stays away: a disk fills all the same.
+func (a *Actor) collectImages(ctx context.Context) {
+	c := collector{Options: a.opts, shelf: shelf{ImagePolicy: a.opts.Images}}
+	complain := a.complainer(ctx, "Unused images cannot be removed")
+	tick, synced := time.Tick(imagePeriod), a.opts.Synced
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-synced:
+			synced = nil
+			complain(c.routine(ctx))
+		case <-tick:
+			complain(c.routine(ctx))
+		case served := <-a.reclaims:
+			complain(c.all(ctx))
+			close(served)
+		}
+	}
+}
+
+// repeat does a chore now and once in every period.
+func (a *Actor) repeat(ctx context.Context, period time.Duration, trouble string, chore func(context.Context) error) {
+	complain, tick := a.complainer(ctx, trouble), time.Tick(period)
+	for {
+		complain(chore(ctx))
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// complainer logs an error that comes back at every pass only once.
+func (a *Actor) complainer(ctx context.Context, trouble string) func(error) {
+	var last string
+	return func(err error) {
+		switch {
+		case err == nil:
+			last = ""
+		case err.Error() != last && ctx.Err() == nil:
+			last = err.Error()
+			a.opts.Log.Warn(trouble, "err", err)
+		}
+	}
+}

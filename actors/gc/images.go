@@ -1,0 +1,140 @@
+package gc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+// collector removes the images that nothing needs.
+type collector struct {
+	Options
+	shelf shelf
+}
+
+// routine removes the images that have expired, and more while the disk is too
+// full. Sizes count shared layers twice and compressed ones short, so the disk
+// is read again after each; they only bound the removal where a filesystem is
+// slow to show freed space.
+func (c *collector) routine(ctx context.Context) error {
+	spare, err := c.review(ctx)
+	if err != nil {
+		return err
+	}
+	var (
+		errs []error
+		kept []shelved
+	)
+	for _, image := range spare {
+		if c.shelf.expired(image, time.Now()) {
+			errs = append(errs, c.remove(ctx, image, "it has been unused for too long"))
+		} else {
+			kept = append(kept, image)
+		}
+	}
+
+	disk, err := c.Stats.ImageDisk(ctx)
+	if err != nil || !c.Images.overHigh(disk) {
+		return errors.Join(append(errs, err)...)
+	}
+	wanted, freed := c.Images.excess(disk), int64(0)
+	enough := func() bool {
+		disk, err := c.Stats.ImageDisk(ctx)
+		return freed >= wanted || (err == nil && c.Images.excess(disk) <= 0)
+	}
+	for _, image := range kept {
+		if err := c.remove(ctx, image, "the disk is filling up"); err != nil {
+			errs = append(errs, err)
+		} else if freed += int64(image.GetSize()); enough() {
+			return errors.Join(errs...)
+		}
+	}
+	node := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: c.NodeName, UID: types.UID(c.NodeName)}
+	c.Recorder.Eventf(node, v1.EventTypeWarning, "FreeDiskSpaceFailed",
+		"The image filesystem is over %d%% full. Reaching %d%% takes %d bytes, and unused images gave %d.",
+		c.Images.HighPercent, c.Images.LowPercent, wanted, freed)
+	return errors.Join(errs...)
+}
+
+// all removes every image that may go.
+func (c *collector) all(ctx context.Context) error {
+	spare, err := c.review(ctx)
+	errs := []error{err}
+	for _, image := range spare {
+		errs = append(errs, c.remove(ctx, image, "the node is under disk pressure"))
+	}
+	return errors.Join(errs...)
+}
+
+func (c *collector) remove(ctx context.Context, image shelved, why string) error {
+	// Removals are slow, and a pod may have come since the review.
+	if c.namedByPods().include(image.Image) {
+		return nil
+	}
+	if err := c.Runtime.RemoveImage(ctx, image.GetId()); err != nil {
+		return err
+	}
+	c.Log.Info("Removed an unused image", "id", image.GetId(), "names", image.GetRepoTags(), "why", why)
+	return nil
+}
+
+// review fails unless it learns all that is needed: a doubt removes nothing.
+func (c *collector) review(ctx context.Context) ([]shelved, error) {
+	images, err := c.Runtime.ListImages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	needed := c.namedByPods()
+	containers, err := c.Runtime.ListContainers(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, container := range containers {
+		needed.add(container.GetImageId(), container.GetImageRef(), container.GetImage().GetImage())
+	}
+	sandbox, err := c.sandboxImage(ctx)
+	if err != nil {
+		return nil, err
+	}
+	needed.add(sandbox)
+	return c.shelf.review(images, needed, time.Now()), nil
+}
+
+// namedByPods covers the images of containers that are yet to be created.
+func (c *collector) namedByPods() references {
+	named := references{}
+	for _, pod := range c.Roster.All() {
+		if pod.Stage != podcache.Finished {
+			for container := range podspec.Containers(pod.Pod) {
+				named.add(container.Image)
+			}
+		}
+	}
+	return named
+}
+
+// sandboxImage asks containerd 1.x, which does not always pin that image. Later
+// versions pin it, and name none here.
+func (c *collector) sandboxImage(ctx context.Context) (string, error) {
+	status, err := c.Runtime.Status(ctx, true)
+	if err != nil {
+		return "", err
+	}
+	var config struct {
+		SandboxImage string `json:"sandboxImage"`
+	}
+	if text := status.GetInfo()["config"]; text != "" {
+		if err := json.Unmarshal([]byte(text), &config); err != nil {
+			return "", fmt.Errorf("find the sandbox image in the runtime's configuration: %w", err)
+		}
+	}
+	return config.SandboxImage, nil
+}

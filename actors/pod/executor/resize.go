@@ -1,0 +1,176 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/cri"
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/podspec"
+)
+
+func (j *job) doResize(ctx context.Context, step plan.Step) error {
+	switch s := step.(type) {
+	case plan.Write:
+		return j.write(ctx, s)
+	case plan.Update:
+		return j.update(ctx, s)
+	case plan.SampleMemory:
+		return j.watch(ctx, s)
+	case plan.ReadCgroups:
+		return j.audit(s)
+	}
+	return fmt.Errorf("no effect for the step %T", step)
+}
+
+func (j *job) podGroup() cgroup.Cgroup { return j.Cgroups.Pod(j.pod.UID, j.pod.Status.QOSClass) }
+
+// group finds a container's cgroup, or the pod's for the empty ID. An empty one,
+// such as gVisor makes for monitoring tools to find, limits nothing and counts as none.
+func (j *job) group(id string) (cgroup.Cgroup, error) {
+	if id == "" {
+		return j.podGroup(), nil
+	}
+	g, ok := j.Cgroups.Container(j.podGroup(), id)
+	if ok {
+		if populated, err := g.Populated(); populated || err != nil {
+			return g, err
+		}
+	}
+	return g, fmt.Errorf("container %s: %w", id, cgroup.ErrGone)
+}
+
+// readGroup adds a cgroup to the outcome, if it exists.
+func (j *job) readGroup(id string) error {
+	g, err := j.group(id)
+	if err == nil {
+		err = j.read(id, g)
+	}
+	if errors.Is(err, cgroup.ErrGone) {
+		return nil
+	}
+	return err
+}
+
+func (j *job) read(id string, g cgroup.Cgroup) error {
+	reading, err := g.Read()
+	if err != nil {
+		return err
+	}
+	if j.outcome.Cgroups == nil {
+		j.outcome.Cgroups = map[string]resources.CgroupValues{}
+	}
+	j.outcome.Cgroups[id] = resources.CgroupValues(reading)
+	return nil
+}
+
+func (j *job) audit(s plan.ReadCgroups) (err error) {
+	for _, id := range s.IDs {
+		err = errors.Join(err, j.readGroup(id))
+	}
+	return err
+}
+
+func (j *job) makeGroup(ctx context.Context, s plan.CreateCgroup) error {
+	spec := cgroup.Spec{Limits: j.Kernel.Limits(s.Size), PIDs: j.PIDsLimit, HugePages: map[int64]int64{}}
+	for name, amount := range resourcehelper.PodRequests(j.pod, resourcehelper.PodResourcesOptions{}) {
+		if size, ok := podspec.HugePageSize(name); ok {
+			spec.HugePages[size] = amount.Value()
+		}
+	}
+	if err := j.podGroup().Ensure(ctx, spec); err != nil {
+		return err
+	}
+	return j.read("", j.podGroup())
+}
+
+// sized returns the pod with one container at exactly the given size, whatever
+// limit the pod as a whole has been allocated since.
+func (j *job) sized(name string, size resources.Size) (*v1.Pod, *v1.Container) {
+	all := resources.Of(j.pod)
+	for i, c := range all.Containers {
+		if c.Name != name || all.Effective(i) == size {
+			continue
+		}
+		all.Containers[i].Size = size
+		for _, r := range resources.All {
+			all.PodLevel[r].Limit = resources.Amount{}
+		}
+		pod := all.Onto(j.pod)
+		return pod, podspec.Find(pod, name)
+	}
+	return j.pod, j.container(name)
+}
+
+func (j *job) write(ctx context.Context, s plan.Write) error {
+	g, err := j.group(s.ID)
+	if err != nil {
+		return err
+	}
+	limits := j.Kernel.Limits(s.Size)
+	if s.Resource == resources.CPU {
+		err = g.SetCPU(ctx, limits.Shares, limits.Quota, limits.Period)
+	} else if err = j.setMemory(ctx, s, g); err == nil && s.ID != "" {
+		err = j.rescore(g, s.Container, s.Was, s.Size)
+	}
+	if err != nil {
+		return err
+	}
+	return j.read(s.ID, g)
+}
+
+func (j *job) setMemory(ctx context.Context, s plan.Write, g cgroup.Cgroup) error {
+	limit := j.Kernel.Limits(s.Size).Memory
+	if lowered, err := j.lowerMemory(ctx, s.ID, g, limit, s.Verified); lowered || err != nil {
+		return err
+	}
+	return g.RaiseMemory(ctx, limit)
+}
+
+// update has the runtime write a container's size. It would kill to meet a lower
+// memory limit, so that one is written first, even where no other is.
+func (j *job) update(ctx context.Context, s plan.Update) error {
+	g, err := j.group(s.ID)
+	if errors.Is(err, cgroup.ErrGone) {
+		if err := j.checkByRuntime(ctx, s); err != nil {
+			return err
+		}
+		return j.callUpdate(ctx, s)
+	}
+	if err == nil {
+		_, err = j.lowerMemory(ctx, s.ID, g, j.Kernel.Limits(s.Size).Memory, s.Verified)
+	}
+	if err != nil {
+		return err
+	}
+	if err := g.KeepThawed(func() (over bool, err error) {
+		err = j.callUpdate(ctx, s)
+		return !errors.Is(err, cri.ErrUnknownOutcome), err
+	}); err != nil {
+		return err
+	}
+	if err := j.rescore(g, s.Container, s.Was, s.Size); err != nil {
+		return err
+	}
+	return j.read(s.ID, g)
+}
+
+func (j *job) callUpdate(ctx context.Context, s plan.Update) error {
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	return j.Runtime.UpdateContainerResources(ctx, s.ID, j.Launcher.Resources(j.sized(s.Container, s.Size)))
+}
+
+// rescore makes the OOM score of a container's processes follow its memory request.
+func (j *job) rescore(g cgroup.Cgroup, name string, from, to resources.Size) error {
+	if from[resources.Memory].Request.Value() == to[resources.Memory].Request.Value() {
+		return nil
+	}
+	return g.Rescore(j.Launcher.OOMScore(j.sized(name, from)), j.Launcher.OOMScore(j.sized(name, to)))
+}

@@ -1,0 +1,83 @@
+package executor
+
+import (
+	"context"
+	"errors"
+
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/usage"
+	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
+
+var errUnproven = errors.New("usage has been above the new limit")
+
+// lowerMemory writes a memory limit if it is below the one in the kernel.
+func (j *job) lowerMemory(ctx context.Context, id string, g cgroup.Cgroup, limit int64, calm bool) (lowered bool, err error) {
+	if err := j.read(id, g); err != nil {
+		return false, err
+	}
+	if now := j.outcome.Cgroups[id].Memory; limit == units.None || now != units.None && limit-limit%j.Kernel.PageSize >= now {
+		return false, nil
+	}
+	m, err := g.Memory()
+	if err == nil {
+		err = mayLower(m, limit, calm)
+	}
+	if err != nil {
+		return false, err
+	}
+	cost, err := g.LowerMemory(ctx, limit)
+	if j.Shrunk != nil {
+		j.Shrunk(cost)
+	}
+	if inUse, ok := errors.AsType[*cgroup.InUseError](err); ok {
+		j.outcome.Unreclaimed = inUse.Unreclaimed
+	}
+	return err == nil, err
+}
+
+func mayLower(m cgroup.Memory, limit int64, calm bool) error {
+	if err := usage.Check(m, limit, 0); err != nil || calm || usage.PeakFits(m, limit) {
+		return err
+	}
+	return errUnproven
+}
+
+// checkByRuntime guards the memory limit of a container with no cgroup on the host.
+func (j *job) checkByRuntime(ctx context.Context, s plan.Update) error {
+	limit := s.Size[resources.Memory].Bound()
+	if limit >= s.Was[resources.Memory].Bound() {
+		return nil
+	}
+	m, err := j.Usage.Runtime(j.Runtime, s.ID).Read(ctx)
+	if err != nil {
+		return holdIfUnmeasured(err, limit)
+	}
+	return mayLower(m, limit, s.Verified)
+}
+
+// holdIfUnmeasured makes usage that is unknown hold a shrink, as too much does.
+func holdIfUnmeasured(err error, limit int64) error {
+	if errors.Is(err, usage.ErrNoStatistics) {
+		return &cgroup.InUseError{Limit: limit}
+	}
+	return err
+}
+
+func (j *job) watch(ctx context.Context, s plan.SampleMemory) error {
+	w := usage.Watch{Limit: s.Limit, Unreclaimed: s.Unreclaimed, For: s.For, TrustPeak: s.TrustPeak}
+	for _, probe := range s.Probes {
+		w.Probes = append(w.Probes, usage.Probe(probe))
+	}
+	g, err := j.group(s.ID)
+	if errors.Is(err, cgroup.ErrGone) {
+		return holdIfUnmeasured(j.Usage.Watch(ctx, j.Usage.Runtime(j.Runtime, s.ID), w), s.Limit)
+	} else if err != nil {
+		return err
+	}
+	meter := g.Meter()
+	defer meter.Close()
+	return j.Usage.Watch(ctx, j.Usage.Cgroup(meter.Read), w)
+}

@@ -1,0 +1,75 @@
+package admin
+
+import (
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+const (
+	maxWatchers = 16
+	// watchBacklog is how far a watcher may fall behind before it is cut off. No
+	// pod's actor ever waits for one.
+	watchBacklog = 1024
+)
+
+type watchers struct {
+	mu  sync.Mutex
+	all map[chan report.Event]struct{}
+}
+
+// join returns a channel that closes if its reader falls behind, or nil if there
+// are too many.
+func (w *watchers) join() chan report.Event {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.all) == maxWatchers {
+		return nil
+	}
+	if w.all == nil {
+		w.all = map[chan report.Event]struct{}{}
+	}
+	events := make(chan report.Event, watchBacklog)
+	w.all[events] = struct{}{}
+	return events
+}
+
+func (w *watchers) leave(events chan report.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.all, events)
+}
+
+func (w *watchers) tell(event func() report.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for events := range w.all {
+		select {
+		case events <- event():
+		default:
+			delete(w.all, events)
+			close(events)
+		}
+	}
+}
+
+func nameOf(pod *v1.Pod) report.Name { return report.Name{Namespace: pod.Namespace, Pod: pod.Name} }
+
+// Resized takes a turn of a pod's resize.
+func (a *Admin) Resized(pod *v1.Pod, news record.ResizeEvent) {
+	now := time.Now()
+	a.opts.Metrics.Resized(news, now)
+	a.watchers.tell(func() report.Event {
+		return report.Event{Time: now, Name: nameOf(pod), Turn: news.Transition, Timeline: report.TimelineOf(news.Resize)}
+	})
+}
+
+// DriftRepaired counts a cgroup value that is put back.
+func (a *Admin) DriftRepaired() { a.opts.Metrics.DriftRepaired() }
+
+// Retired drops what is kept about a pod whose actor has ended.
+func (a *Admin) Retired(pod *v1.Pod) { a.opts.Metrics.Forget(nameOf(pod), string(pod.UID)) }

@@ -1,0 +1,217 @@
+// Package objects fetches the API objects that pods refer to, in the only ways
+// that a node's identity may: ConfigMaps and Secrets one by one, and only while
+// one of its pods names them.
+//
+// While the apiserver is away, every getter answers from what it last saw or
+// fails promptly. Returned objects are shared and must not be changed.
+package objects
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	nodeclient "k8s.io/client-go/kubernetes/typed/node/v1"
+)
+
+// Options holds what a Cache needs.
+type Options struct {
+	Core           coreclient.CoreV1Interface
+	RuntimeClasses nodeclient.RuntimeClassesGetter
+	Log            *slog.Logger
+}
+
+// Cache holds the objects that the node's pods refer to. It is safe for
+// concurrent use, and its lock is never held across a request.
+type Cache struct {
+	opts     Options
+	life     context.Context // of every watch
+	end      context.CancelFunc
+	services *mirror
+
+	mu      sync.Mutex
+	pods    map[types.UID]*holder
+	held    map[ref]*held
+	classes map[string]*nodev1.RuntimeClass
+}
+
+// holder is a pod between Hold and Release.
+type holder struct {
+	refs    map[ref]use
+	changed func()
+	tokens  map[tokenKey]Token
+}
+
+// held is one watched object and the pods that keep it so.
+type held struct {
+	*mirror
+	by map[types.UID]*holder
+}
+
+// New returns a Cache. Pods may be held before it runs.
+func New(opts Options) *Cache {
+	c := &Cache{
+		opts:    opts,
+		pods:    map[types.UID]*holder{},
+		held:    map[ref]*held{},
+		classes: map[string]*nodev1.RuntimeClass{},
+	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.services = newMirror(servicesSource(opts.Core), opts.Log, func(change) {})
+	return c
+}
+
+// Run watches Services until ctx ends, and then stops every watch.
+func (c *Cache) Run(ctx context.Context) error {
+	c.services.revive(c.life)
+	<-ctx.Done()
+	c.end()
+	return nil
+}
+
+// Acquire keeps the ConfigMaps and Secrets that pod refers to current until
+// Release. It calls changed, which must not block, when one that the pod mounts
+// changes, and when any that was missing or out of reach turns up. Hold does not
+// wait. Call it again when the pod's spec gains a container.
+func (c *Cache) Acquire(pod *v1.Pod, changed func()) {
+	refs := refsOf(pod)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	h := c.pods[pod.UID]
+	if h == nil {
+		h = &holder{tokens: map[tokenKey]Token{}}
+		c.pods[pod.UID] = h
+	}
+	for r := range h.refs {
+		if _, still := refs[r]; !still {
+			c.drop(r, pod.UID)
+		}
+	}
+	h.refs, h.changed = refs, changed
+	for r := range refs {
+		object := c.held[r]
+		if object == nil {
+			tell := func(ch change) { c.tell(r, ch) }
+			object = &held{newMirror(r.source(c.opts.Core), c.opts.Log, tell), map[types.UID]*holder{}}
+			c.held[r] = object
+		}
+		if object.by[pod.UID] == nil {
+			object.by[pod.UID] = h
+			// A newcomer may bring the right to read the object, and may mean a
+			// namesake of the immutable one that was seen before.
+			object.revive(c.life)
+		}
+	}
+}
+
+// Release forgets a pod, its tokens, and the objects that no other pod holds.
+func (c *Cache) Release(uid types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if h := c.pods[uid]; h != nil {
+		for r := range h.refs {
+			c.drop(r, uid)
+		}
+		delete(c.pods, uid)
+	}
+}
+
+func (c *Cache) drop(r ref, uid types.UID) {
+	object := c.held[r]
+	delete(object.by, uid)
+	if len(object.by) == 0 {
+		object.stop()
+		delete(c.held, r)
+	}
+}
+
+func (c *Cache) tell(r ref, ch change) {
+	var calls []func()
+	c.mu.Lock()
+	if object := c.held[r]; object != nil {
+		for _, h := range object.by {
+			if ch == turnedUp || h.refs[r] == mounted {
+				calls = append(calls, h.changed)
+			}
+		}
+	}
+	c.mu.Unlock()
+	for _, call := range calls {
+		call()
+	}
+}
+
+// ConfigMap returns a ConfigMap's name and data. One that does not exist gives
+// an error for which apierrors.IsNotFound holds.
+func (c *Cache) ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error) {
+	return lookUp(ctx, c, ref{configMaps, namespace, name}, c.opts.Core.ConfigMaps(namespace).Get)
+}
+
+// Secret returns a Secret's name, type and data. One that does not exist gives
+// an error for which apierrors.IsNotFound holds.
+func (c *Cache) Secret(ctx context.Context, namespace, name string) (*v1.Secret, error) {
+	return lookUp(ctx, c, ref{secrets, namespace, name}, c.opts.Core.Secrets(namespace).Get)
+}
+
+// lookUp answers from the object's watch, or asks the apiserver if no pod holds it.
+func lookUp[T metav1.Object](ctx context.Context, c *Cache, r ref, get getter[T]) (T, error) {
+	c.mu.Lock()
+	object := c.held[r]
+	c.mu.Unlock()
+	if object == nil {
+		return get.byName(ctx, r.name)
+	}
+	found, err := read[T](ctx, object.mirror)
+	var none T
+	switch {
+	case err != nil:
+		return none, fmt.Errorf("reading %s: %w", r, err)
+	case len(found) == 0:
+		return none, apierrors.NewNotFound(v1.Resource(string(r.kind)), r.name)
+	}
+	return found[0], nil
+}
+
+// Services returns the names, cluster IPs and ports of the Services of all
+// namespaces, in no particular order.
+func (c *Cache) Services(ctx context.Context) ([]*v1.Service, error) {
+	found, err := read[*v1.Service](ctx, c.services)
+	if err != nil {
+		return nil, fmt.Errorf("listing services: %w", err)
+	}
+	return found, nil
+}
+
+// RuntimeClass asks for a RuntimeClass, and falls back on the last answer.
+func (c *Cache) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
+	class, err := getter[*nodev1.RuntimeClass](c.opts.RuntimeClasses.RuntimeClasses().Get).byName(ctx, name)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case err == nil:
+		c.classes[name] = class
+		return class, nil
+	case apierrors.IsNotFound(err):
+		delete(c.classes, name)
+	case c.classes[name] != nil:
+		return c.classes[name], nil
+	}
+	return nil, err
+}
+
+// PersistentVolumeClaim asks for a PersistentVolumeClaim that one of the node's pods names.
+func (c *Cache) PersistentVolumeClaim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, error) {
+	return getter[*v1.PersistentVolumeClaim](c.opts.Core.PersistentVolumeClaims(namespace).Get).byName(ctx, name)
+}
+
+// PersistentVolume asks for the volume that such a claim is bound to.
+func (c *Cache) PersistentVolume(ctx context.Context, name string) (*v1.PersistentVolume, error) {
+	return getter[*v1.PersistentVolume](c.opts.Core.PersistentVolumes().Get).byName(ctx, name)
+}
