@@ -21,6 +21,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/podspec"
 	stored "github.com/resizelet/resizelet/store/record"
@@ -48,7 +49,7 @@ type Observer interface {
 
 // Executor carries out steps.
 type Executor interface {
-	Do(ctx context.Context, pod *v1.Pod, step plan.Step, probed func(plan.ProbeResult)) plan.Outcome
+	Do(ctx context.Context, pod *v1.Pod, step op.Step, probed func(op.ProbeResult)) op.Outcome
 }
 
 // Allocator judges claims, and calls reply with each answer.
@@ -78,7 +79,7 @@ type Actor struct {
 	origin  plan.Origin
 	node    plan.Node
 	unread  []mailbox.Item[subject, letter]
-	cancels map[plan.Key]context.CancelFunc
+	cancels map[op.Key]context.CancelFunc
 	effects sync.WaitGroup
 	holding int // the containers for which objects are held; 0 if none are
 }
@@ -123,7 +124,7 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		cancel()
 		a.effects.Wait()
 	}()
-	a.cancels = map[plan.Key]context.CancelFunc{}
+	a.cancels = map[op.Key]context.CancelFunc{}
 	state := plan.New(a.opts.Config, a.node, a.origin, time.Now())
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
@@ -179,7 +180,7 @@ func (a *Actor) carryOut(ctx context.Context, state *plan.Pod, work plan.Work) {
 		a.cancels[step.Key()] = cancel
 		a.effects.Go(func() {
 			defer cancel()
-			a.done(state, a.opts.Executor.Do(stepCtx, work.Pod, step, func(v plan.ProbeResult) { a.probed(step.Key().Of, v) }))
+			a.done(state, a.opts.Executor.Do(stepCtx, work.Pod, step, func(v op.ProbeResult) { a.probed(step.Key().Of, v) }))
 		})
 	}
 	for _, lane := range work.Cancel {
@@ -237,6 +238,6 @@ func onlyAudits(work plan.Work) bool {
 	if len(work.Steps) != 1 {
 		return false
 	}
-	_, audit := work.Steps[0].(plan.ReadCgroups)
+	_, audit := work.Steps[0].(op.ReadCgroups)
 	return audit
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	stored "github.com/resizelet/resizelet/store/record"
 )
 
@@ -18,8 +19,8 @@ type letter func(state *plan.Pod, now time.Time)
 // an unread one, so the inbox cannot grow with the rate of patches or events.
 type subject struct {
 	topic topic
-	lane  plan.Key // of an outcome
-	id    string   // of the run that a hint or a verdict is about
+	lane  op.Key // of an outcome
+	id    string // of the run that a hint or a verdict is about
 }
 
 type topic uint8
@@ -93,20 +94,20 @@ func (a *Actor) objectsChanged() {
 	a.inbox.Put(subject{topic: objectsTopic}, func(state *plan.Pod, _ time.Time) { state.ObjectsChanged() })
 }
 
-func (a *Actor) probed(id string, verdict plan.ProbeResult) {
+func (a *Actor) probed(id string, verdict op.ProbeResult) {
 	about := subject{topic: readinessTopic, id: id}
 	switch verdict {
-	case plan.Started:
+	case op.Started:
 		about.topic = startedTopic
-	case plan.Unhealthy:
+	case op.Unhealthy:
 		about.topic = healthTopic
-	case plan.Ready, plan.NotReady:
+	case op.Ready, op.NotReady:
 	}
 	a.inbox.Put(about, func(state *plan.Pod, _ time.Time) { state.Probed(id, verdict) })
 }
 
 // done posts the outcome of a step, for the state that began it and no other.
-func (a *Actor) done(began *plan.Pod, o plan.Outcome) {
+func (a *Actor) done(began *plan.Pod, o op.Outcome) {
 	if a.log.Enabled(context.Background(), slog.LevelDebug) {
 		a.log.Debug("Step ended", "step", fmt.Sprintf("%T", o.Step), "of", o.Step.Key().Of, "failure", o.Failure)
 	}
@@ -114,7 +115,7 @@ func (a *Actor) done(began *plan.Pod, o plan.Outcome) {
 		if state != began {
 			return
 		}
-		if save, ok := o.Step.(plan.Save); ok && o.Failure == nil {
+		if save, ok := o.Step.(op.Save); ok && o.Failure == nil {
 			a.origin.Progress = &save.Progress
 		}
 		delete(a.cancels, o.Step.Key())

@@ -10,6 +10,7 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 // actor is a pod's loop round the real planner.
@@ -114,7 +115,7 @@ func (a *actor) carryOut(work plan.Work) {
 		if a.jobIn(step.Key()) >= 0 {
 			a.violate(isolated, "%s has two steps in one lane", a.pod.uid)
 		}
-		j := &job{actor: a, began: a.state, spec: work.Pod, outcome: plan.Outcome{Step: step}}
+		j := &job{actor: a, began: a.state, spec: work.Pod, outcome: op.Outcome{Step: step}}
 		a.jobs = append(a.jobs, j)
 		j.do(step)
 	}
@@ -123,7 +124,7 @@ func (a *actor) carryOut(work plan.Work) {
 	}
 }
 
-func (a *actor) jobIn(lane plan.Key) int {
+func (a *actor) jobIn(lane op.Key) int {
 	return slices.IndexFunc(a.jobs, func(j *job) bool { return j.outcome.Step.Key() == lane })
 }
 
@@ -149,7 +150,7 @@ func (a *actor) done(j *job) {
 		if a.state != j.began {
 			return
 		}
-		if save, ok := o.Step.(plan.Save); ok && o.Failure == nil {
+		if save, ok := o.Step.(op.Save); ok && o.Failure == nil {
 			a.origin.Progress = &save.Progress
 		}
 		a.jobs = slices.DeleteFunc(a.jobs, func(other *job) bool { return other == j })

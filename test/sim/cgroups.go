@@ -4,12 +4,12 @@ import (
 	"time"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-func (j *job) makeGroup(s plan.CreateCgroup) {
-	j.local(func() *plan.Failure {
+func (j *job) makeGroup(s op.CreateCgroup) {
+	j.local(func() *op.Failure {
 		if j.pod.group == nil {
 			j.pod.group = &cgroup{}
 			j.setAll(j.pod.group, s.Size)
@@ -28,9 +28,9 @@ func (j *job) finishReading(id string) func() {
 	}
 }
 
-func (j *job) write(s plan.Write) {
+func (j *job) write(s op.Write) {
 	p, to := j.pod, s.Size[s.Resource]
-	j.local(func() *plan.Failure {
+	j.local(func() *op.Failure {
 		g := p.cgroup(s.ID)
 		switch {
 		case g == nil:
@@ -74,7 +74,7 @@ func (j *job) quotaRefused(id string, size resources.Size) bool {
 }
 
 // makeWay is the care that is taken before a memory limit is written.
-func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failure {
+func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *op.Failure {
 	j.readGroup(id)
 	switch {
 	case !g.lowers(limit):
@@ -84,7 +84,7 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failur
 	case leavesHeadroom(g.peak, limit):
 		return nil
 	case !calm && j.sabotage != skipsTheWatch:
-		return &plan.Failure{Class: plan.Unverified}
+		return &op.Failure{Class: op.Unverified}
 	}
 	j.checkCalm(j.pod, id, g, limit)
 	if left := g.used + j.pod.unreclaimable; left > limit {
@@ -98,7 +98,7 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *plan.Failur
 func leavesHeadroom(used, limit int64) bool { return used <= limit-resources.Headroom(limit) }
 
 // inUse never gives 0, which would say that there are no statistics.
-func inUse(used int64) *plan.Failure { return &plan.Failure{Class: plan.InUse, Usage: max(used, 1)} }
+func inUse(used int64) *op.Failure { return &op.Failure{Class: op.InUse, Usage: max(used, 1)} }
 
 // rescored is the size that a step leaves. No file holds a memory request, so a
 // daemon that adopts a run before its size was stored must guess it. To repeat a
@@ -111,7 +111,7 @@ func rescored(g *cgroup, was, to resources.Size) resources.Size {
 	return to
 }
 
-func (j *job) update(s plan.Update) {
+func (j *job) update(s op.Update) {
 	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[resources.Memory].Limit.Value()
 	j.then(j.latency(), func() {
 		if g := p.cgroup(s.ID); g != nil {
@@ -131,7 +131,7 @@ func (j *job) update(s plan.Update) {
 		}
 		j.lingers = true
 		j.behind = r.late
-		hurry := j.call(func() *plan.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size)) }, func() {
+		hurry := j.call(func() *op.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size)) }, func() {
 			j.readGroup(s.ID)
 			j.succeed()
 		})
@@ -142,12 +142,12 @@ func (j *job) update(s plan.Update) {
 }
 
 // applyUpdate is the runtime writing a whole size, with no care at all.
-func (j *job) applyUpdate(r *run, size resources.Size) *plan.Failure {
+func (j *job) applyUpdate(r *run, size resources.Size) *op.Failure {
 	p := j.pod
 	if r.removed {
 		return gone
 	}
-	if r.State != plan.Running {
+	if r.State != op.Running {
 		return nil
 	}
 	if j.quotaRefused(r.ID, size) {
@@ -177,8 +177,8 @@ func (j *job) applyUpdate(r *run, size resources.Size) *plan.Failure {
 // probePeriod is how long a watch has to wait for a run of an exec probe.
 const probePeriod = 10 * time.Second
 
-func (j *job) watch(s plan.SampleMemory) {
-	j.local(func() *plan.Failure { return nil }, func() {
+func (j *job) watch(s op.SampleMemory) {
+	j.local(func() *op.Failure { return nil }, func() {
 		g := j.pod.cgroup(s.ID)
 		if g == nil {
 			j.end(gone)

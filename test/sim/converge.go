@@ -11,7 +11,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -201,7 +201,7 @@ func (w *world) lacksSizes(p *pod, allocated resources.Pod) string {
 			return fmt.Sprintf("%s is allocated %s; the kernel has %+v and the runtime %s", r.ID, size, r.group.reading, r.record)
 		}
 	}
-	want := plan.VolumeSizes{Sizes: allocated, MemoryLimit: allocated.Total()[resources.Memory].Limit.Value()}
+	want := op.VolumeSizes{Sizes: allocated, MemoryLimit: allocated.Total()[resources.Memory].Limit.Value()}
 	if len(p.api.Spec.Volumes) > 0 && (p.volumes.MemoryLimit != want.MemoryLimit || !sameSizes(p.volumes.Sizes, want.Sizes)) {
 		return "its volumes have another size"
 	}

@@ -9,87 +9,87 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
 
 // do mirrors package effect.
-func (j *job) do(step plan.Step) {
+func (j *job) do(step op.Step) {
 	p := j.pod
 	switch s := step.(type) {
-	case plan.Relist:
+	case op.Relist:
 		j.survey()
-	case plan.Inspect:
+	case op.Inspect:
 		look := j.readRun
 		if s.Sandbox {
 			look = j.readSandbox
 		}
-		j.read(func() *plan.Failure { return look(s.ID) }, j.succeed)
-	case plan.Admit, plan.Purge:
+		j.read(func() *op.Failure { return look(s.ID) }, j.succeed)
+	case op.Admit, op.Purge:
 		j.simply(j.local, func() {})
-	case plan.Save:
+	case op.Save:
 		j.commit(j.daemon, j.draw(), []record.Change{{UID: p.uid, Pod: record.Pod{Progress: &s.Progress}}}, func(err error) {
 			if err != nil {
 				j.end(failed(err.Error()))
 			}
 			j.succeed()
 		})
-	case plan.CreateCgroup:
+	case op.CreateCgroup:
 		j.makeGroup(s)
-	case plan.SyncVolumes:
+	case op.SyncVolumes:
 		j.simply(j.local, func() { p.volumes, j.outcome.VolumesReady = &s.VolumeSizes, true })
-	case plan.ResizeVolumes:
+	case op.ResizeVolumes:
 		j.simply(j.local, func() { p.volumes = &s.VolumeSizes })
-	case plan.RunSandbox:
+	case op.RunSandbox:
 		j.runSandbox(s)
-	case plan.StopSandbox:
+	case op.StopSandbox:
 		j.simply(j.remote, func() { j.endSandbox(s.ID, false) })
-	case plan.RemoveSandbox:
+	case op.RemoveSandbox:
 		j.simply(j.remote, func() { j.endSandbox(s.ID, true) })
-	case plan.Pull:
+	case op.Pull:
 		j.simply(j.remote, func() { j.outcome.ImageRef = s.Image })
-	case plan.Start:
+	case op.Start:
 		j.startContainer(s)
-	case plan.PostStart:
+	case op.PostStart:
 		j.postStart(s)
-	case plan.PreStop:
+	case op.PreStop:
 		j.preStop(s)
-	case plan.Stop:
+	case op.Stop:
 		j.stop(s)
-	case plan.Probe:
+	case op.Probe:
 		j.probe(s)
-	case plan.Remove:
-		j.call(func() *plan.Failure { return j.remove(s) }, j.succeed)
-	case plan.Write:
+	case op.Remove:
+		j.call(func() *op.Failure { return j.remove(s) }, j.succeed)
+	case op.Write:
 		j.write(s)
-	case plan.Update:
+	case op.Update:
 		j.update(s)
-	case plan.SampleMemory:
+	case op.SampleMemory:
 		j.watch(s)
-	case plan.ReadCgroups:
+	case op.ReadCgroups:
 		j.simply(j.local, func() {
 			for _, id := range s.IDs {
 				j.readGroup(id)
 			}
 		})
-	case plan.Release:
+	case op.Release:
 		j.release()
 	default:
 		panic(fmt.Sprintf("the simulator has no effect for %T", step))
 	}
 }
 
-func (j *job) remote(apply func() *plan.Failure, next func()) { j.call(apply, next) }
+func (j *job) remote(apply func() *op.Failure, next func()) { j.call(apply, next) }
 
 // simply is a step of one piece that only a fault can fail.
-func (j *job) simply(where func(func() *plan.Failure, func()), apply func()) {
-	where(func() *plan.Failure { apply(); return nil }, j.succeed)
+func (j *job) simply(where func(func() *op.Failure, func()), apply func()) {
+	where(func() *op.Failure { apply(); return nil }, j.succeed)
 }
 
 // survey reads sandboxes first and containers a moment later, as the real one does.
 func (j *job) survey() {
-	j.read(func() *plan.Failure {
+	j.read(func() *op.Failure {
 		for _, s := range j.pod.sandboxes {
 			j.readSandbox(s.ID)
 		}
@@ -105,14 +105,14 @@ func (j *job) survey() {
 	})
 }
 
-func (j *job) runSandbox(s plan.RunSandbox) {
+func (j *job) runSandbox(s op.RunSandbox) {
 	j.lingers = true
 	var made *sandbox
-	j.call(func() (f *plan.Failure) {
+	j.call(func() (f *op.Failure) {
 		made, f = j.createSandbox(j.pod, s.Attempt)
 		return f
 	}, func() {
-		j.read(func() *plan.Failure { return j.readSandbox(made.ID) }, j.succeed)
+		j.read(func() *op.Failure { return j.readSandbox(made.ID) }, j.succeed)
 	})
 }
 
@@ -128,9 +128,9 @@ func (j *job) endSandbox(id string, remove bool) {
 	}
 }
 
-func (j *job) remove(s plan.Remove) *plan.Failure {
+func (j *job) remove(s op.Remove) *op.Failure {
 	r := j.pod.run(s.ID)
-	if s.Unstarted && r.State != plan.Created && !r.removed {
+	if s.Unstarted && r.State != op.Created && !r.removed {
 		return failed("it has started")
 	}
 	j.kill(j.pod, r)
@@ -151,7 +151,7 @@ func hashOf(c *v1.Container) uint64 {
 	return hash
 }
 
-func (j *job) startContainer(s plan.Start) {
+func (j *job) startContainer(s op.Start) {
 	j.lingers = true
 	p := j.pod
 	index := slices.IndexFunc(p.shape.Containers, func(c resources.Container) bool { return c.Name == s.Container })
@@ -171,7 +171,7 @@ func (j *job) startContainer(s plan.Start) {
 	// A start waits only so long for the disk, and its hook is then lost with the daemon.
 	unhooked := spec.Lifecycle == nil || spec.Lifecycle.PostStart == nil || !stored && j.diskTrouble
 	var r *run
-	j.call(func() (f *plan.Failure) {
+	j.call(func() (f *op.Failure) {
 		if r, f = j.create(p, s, index, hashOf(spec)); f == nil {
 			r.grant, r.postStarted = grant, unhooked
 		}
@@ -185,38 +185,38 @@ func (j *job) startContainer(s plan.Start) {
 				j.ended = true
 			}
 		}
-		j.call(func() *plan.Failure { return j.start(p, r) }, func() {
+		j.call(func() *op.Failure { return j.start(p, r) }, func() {
 			j.last = nil
-			j.read(func() *plan.Failure { return j.readRun(r.ID) }, j.succeed)
+			j.read(func() *op.Failure { return j.readRun(r.ID) }, j.succeed)
 		})
 	})
 }
 
-func (j *job) postStart(s plan.PostStart) {
+func (j *job) postStart(s op.PostStart) {
 	j.last = func() {
-		if f := j.outcome.Failure; f != nil && f.Class != plan.Unreachable {
+		if f := j.outcome.Failure; f != nil && f.Class != op.Unreachable {
 			j.pod.run(s.ID).excuse = "its hook failed"
 		}
 	}
 	j.simply(j.remote, func() { j.pod.run(s.ID).postStarted = true })
 }
 
-func (j *job) preStop(s plan.PreStop) {
+func (j *job) preStop(s op.PreStop) {
 	r := j.pod.run(s.ID)
 	j.checkStop(j.pod, r)
 	j.last = func() {
-		r.preStopped = r.preStopped || j.outcome.Failure == nil || j.outcome.Failure.Class != plan.Unreachable
+		r.preStopped = r.preStopped || j.outcome.Failure == nil || j.outcome.Failure.Class != op.Unreachable
 	}
-	j.call(func() *plan.Failure { return nil }, func() { j.then(min(j.latency()*100, s.Grace), j.succeed) })
+	j.call(func() *op.Failure { return nil }, func() { j.then(min(j.latency()*100, s.Grace), j.succeed) })
 }
 
 // stop is a signal, and an exit at some time within the grace period.
-func (j *job) stop(s plan.Stop) {
+func (j *job) stop(s op.Stop) {
 	p, r := j.pod, j.pod.run(s.ID)
 	j.checkStop(p, r)
 	var exits time.Duration
-	j.call(func() *plan.Failure {
-		if r.State == plan.Running {
+	j.call(func() *op.Failure {
+		if r.State == op.Running {
 			j.checkSignal(r)
 			r.signalled = true
 			exits = min(pick(j.world, j.latency(), j.latency(), s.Grace), s.Grace)
@@ -224,31 +224,31 @@ func (j *job) stop(s plan.Stop) {
 		}
 		return nil
 	}, func() {
-		j.then(exits, func() { j.read(func() *plan.Failure { return j.readRun(s.ID) }, j.succeed) })
+		j.then(exits, func() { j.read(func() *op.Failure { return j.readRun(s.ID) }, j.succeed) })
 	})
 }
 
 // probe tells of each change in a container's health, until it is cancelled.
-func (j *job) probe(s plan.Probe) {
+func (j *job) probe(s op.Probe) {
 	r := j.pod.run(s.ID)
-	tell := func(subject string, v plan.ProbeResult) {
+	tell := func(subject string, v op.ProbeResult) {
 		j.post(subject+s.ID, func() { j.state.Probed(s.ID, v) })
 	}
 	r.probe = func() {
 		j.then(j.upTo(time.Second), func() {
-			if r.State != plan.Running {
+			if r.State != op.Running {
 				return
 			}
 			if !s.Started {
 				s.Started = true
-				tell("started ", plan.Started)
+				tell("started ", op.Started)
 			}
 			if s.Ready == r.unready {
 				s.Ready = !r.unready
-				tell("readiness ", map[bool]plan.ProbeResult{true: plan.Ready, false: plan.NotReady}[s.Ready])
+				tell("readiness ", map[bool]op.ProbeResult{true: op.Ready, false: op.NotReady}[s.Ready])
 			}
 			if r.sick {
-				tell("health ", plan.Unhealthy)
+				tell("health ", op.Unhealthy)
 			}
 		})
 	}
@@ -256,7 +256,7 @@ func (j *job) probe(s plan.Probe) {
 }
 
 func (j *job) release() {
-	j.local(func() *plan.Failure {
+	j.local(func() *op.Failure {
 		if len(j.pod.alive()) > 0 {
 			return failed("the cgroup is busy")
 		}

@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 // debugs adds an ephemeral container at any place in the list, as a patch can, or ends one.
@@ -34,7 +34,7 @@ func (w *world) checkEphemeralReport(p *pod, s *v1.PodStatus) {
 		case r == nil && c.ContainerID == "" && c.State.Waiting != nil:
 		case r == nil || r.Container != c.Name:
 			w.violate(tellsTruth, "%s shows %q as its %s", p.uid, c.ContainerID, c.Name)
-		case r.State == plan.Running && (c.State.Running == nil || final(s.Phase)):
+		case r.State == op.Running && (c.State.Running == nil || final(s.Phase)):
 			w.violate(tellsTruth, "%s is shown as over, and runs", r.ID)
 		}
 	}
@@ -56,7 +56,7 @@ func (p *pod) lacksEphemeral() string {
 		return "not all of its ephemeral containers are shown"
 	}
 	for _, c := range shown {
-		if r := p.runOf(c); r == nil || (r.State == plan.Running) != (c.State.Running != nil) {
+		if r := p.runOf(c); r == nil || (r.State == op.Running) != (c.State.Running != nil) {
 			return c.Name + " has not run, or is not shown as it is"
 		}
 	}

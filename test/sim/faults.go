@@ -3,7 +3,7 @@ package sim
 import (
 	"time"
 
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 // weather is how badly the daemon's surroundings behave. Its zero value is fair.
@@ -16,7 +16,7 @@ type weather struct {
 	diskFull    bool
 	diskTrouble bool // a commit has failed or been slow
 	// script, if set, chooses the fault of each step.
-	script func(*pod, plan.Step) fault
+	script func(*pod, op.Step) fault
 }
 
 // fault is what goes wrong with one call.

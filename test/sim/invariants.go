@@ -8,7 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -55,7 +55,7 @@ type history struct {
 // inForce is the sum of the requests that the pod's running containers have.
 func (p *pod) inForce() (room resources.Requests) {
 	for _, r := range p.runs {
-		if r.State != plan.Running {
+		if r.State != op.Running {
 			continue
 		}
 		has := r.group.size.Requests()
@@ -164,7 +164,7 @@ func (a *allocator) checkAnswer(p *pod, answer ledger.Decision) {
 }
 
 // checkStart runs as a start is begun, and returns the index of its allocation.
-func (j *job) checkStart(s plan.Start, index int) int {
+func (j *job) checkStart(s op.Start, index int) int {
 	p, allocated := j.pod, resources.Of(j.spec)
 	grant := len(p.grants) - 1
 	for grant >= 0 && !sameSizes(p.grants[grant], allocated) {
@@ -195,7 +195,7 @@ func (j *job) checkStart(s plan.Start, index int) int {
 		}
 	}
 	if slices.ContainsFunc(p.runs, func(r *run) bool {
-		return r.index != index && r.State == plan.Exited && j.now.Sub(r.Finished) < unheard
+		return r.index != index && r.State == op.Exited && j.now.Sub(r.Finished) < unheard
 	}) {
 		return grant // the daemon may not know yet that the sibling is out of the way
 	}

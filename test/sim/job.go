@@ -8,6 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 // job is one step in progress. It is a chain of events, between any two of which
@@ -16,7 +17,7 @@ type job struct {
 	*actor
 	began   *plan.Pod
 	spec    *v1.Pod
-	outcome plan.Outcome
+	outcome op.Outcome
 
 	behind    func() // lands the call that its own must wait for
 	last      func() // runs as it ends
@@ -26,7 +27,7 @@ type job struct {
 	ended     bool
 }
 
-func (j *job) end(f *plan.Failure) {
+func (j *job) end(f *op.Failure) {
 	if !j.ended {
 		j.ended, j.outcome.Failure = true, f
 		if j.last != nil {
@@ -48,7 +49,7 @@ func (j *job) then(delay time.Duration, do func()) {
 }
 
 func (j *job) cancel() {
-	if _, save := j.outcome.Step.(plan.Save); save || j.cancelled {
+	if _, save := j.outcome.Step.(op.Save); save || j.cancelled {
 		return
 	}
 	j.cancelled = true
@@ -60,7 +61,7 @@ func (j *job) cancel() {
 	j.then(delay, func() {
 		f := failed("context canceled")
 		if j.calling {
-			f.Class = plan.Unknown
+			f.Class = op.Unknown
 		}
 		j.end(f)
 	})
@@ -80,7 +81,7 @@ func (j *job) draw() (f fault) {
 }
 
 // local is work in the daemon's own process, which dies with it.
-func (j *job) local(apply func() *plan.Failure, next func()) {
+func (j *job) local(apply func() *op.Failure, next func()) {
 	j.record(j.pod, "local", lazy(j.pod.show))
 	f := j.draw()
 	j.then(j.delay(f), func() {
@@ -100,10 +101,10 @@ func (j *job) local(apply func() *plan.Failure, next func()) {
 
 // call is a request to the runtime, which goes on whatever becomes of the daemon.
 // It returns a function that makes the request land at once, if it has yet to.
-func (j *job) call(apply func() *plan.Failure, next func()) (hurry func()) {
+func (j *job) call(apply func() *op.Failure, next func()) (hurry func()) {
 	j.record(j.pod, "call", lazy(j.pod.show))
 	if j.runtimeDown {
-		j.then(j.latency(), func() { j.end(&plan.Failure{Class: plan.Unreachable, Message: "connection refused"}) })
+		j.then(j.latency(), func() { j.end(&op.Failure{Class: op.Unreachable, Message: "connection refused"}) })
 		return nil
 	}
 	f, landed := j.draw(), false
@@ -120,7 +121,7 @@ func (j *job) call(apply func() *plan.Failure, next func()) (hurry func()) {
 			if refused := apply(); refused != nil || f != appliesFails {
 				failure = refused
 			} else if j.chance(50) {
-				failure.Class = plan.Unknown // the connection broke
+				failure.Class = op.Unknown // the connection broke
 			}
 		}
 		j.then(j.latency(), func() {
@@ -136,7 +137,7 @@ func (j *job) call(apply func() *plan.Failure, next func()) (hurry func()) {
 		j.world.after(j.delay(f), land)
 		return land
 	}
-	j.then(callTimeout, func() { j.end(&plan.Failure{Class: plan.Unknown, Message: "deadline exceeded"}) })
+	j.then(callTimeout, func() { j.end(&op.Failure{Class: op.Unknown, Message: "deadline exceeded"}) })
 	if f == timesOut {
 		return nil
 	}
@@ -144,7 +145,7 @@ func (j *job) call(apply func() *plan.Failure, next func()) (hurry func()) {
 	return land
 }
 
-var gone = &plan.Failure{Class: plan.Gone, Message: "not found"}
+var gone = &op.Failure{Class: op.Gone, Message: "not found"}
 
 func (j *job) readGroup(id string) {
 	if g := j.pod.cgroup(id); g != nil && !j.ended {
@@ -155,7 +156,7 @@ func (j *job) readGroup(id string) {
 	}
 }
 
-func (j *job) readRun(id string) *plan.Failure {
+func (j *job) readRun(id string) *op.Failure {
 	r := j.pod.run(id)
 	if r == nil || r.removed {
 		return gone
@@ -170,7 +171,7 @@ func (j *job) readRun(id string) *plan.Failure {
 	return nil
 }
 
-func (j *job) readSandbox(id string) *plan.Failure {
+func (j *job) readSandbox(id string) *op.Failure {
 	s := j.pod.sandbox(id)
 	if s == nil {
 		return gone
@@ -180,9 +181,9 @@ func (j *job) readSandbox(id string) *plan.Failure {
 }
 
 // read is a call that changes nothing, and so tells nothing if it fails.
-func (j *job) read(look func() *plan.Failure, next func()) {
-	var seen plan.Outcome
-	j.call(func() *plan.Failure {
+func (j *job) read(look func() *op.Failure, next func()) {
+	var seen op.Outcome
+	j.call(func() *op.Failure {
 		before := j.outcome
 		j.outcome.Cgroups = nil
 		f := look()

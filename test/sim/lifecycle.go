@@ -6,7 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -32,7 +32,7 @@ func (w *world) checkStarting(p *pod, r *run) {
 		w.violate(startsAllocated, "%s starts while %s runs", r.ID, other.ID)
 	}
 	if r.ephemeral() && slices.ContainsFunc(p.ephemeral, func(before *run) bool {
-		return before.Container == r.Container && before.State != plan.Created && !before.unseen
+		return before.Container == r.Container && before.State != op.Created && !before.unseen
 	}) {
 		w.violate(killsNothing, "the ephemeral container %s runs twice", r.Container)
 	}
@@ -73,7 +73,7 @@ func (j *job) checkSignal(r *run) {
 
 // checkStop runs when the daemon goes to stop a container.
 func (w *world) checkStop(p *pod, r *run) {
-	if r.State == plan.Running && !p.doomed && !r.owesRestart(p) && !p.done() && !p.tampered {
+	if r.State == op.Running && !p.doomed && !r.owesRestart(p) && !p.done() && !p.tampered {
 		w.violate(killsNothing, "%s is stopped for no reason", r.ID)
 	}
 }
@@ -104,7 +104,7 @@ func (p *pod) over(i int) bool {
 		// One that was lost, or stopped for failing or by an eviction that was never stored, is as good as one that quit.
 		lost := r.removed && p.policy(i) == v1.RestartPolicyNever
 		stranded := p.policy(i) == v1.RestartPolicyNever && p.lostSandbox
-		return r.index == i && r.State == plan.Exited && (r.quit || r.excuse != "" || p.doomed || stranded) && (p.isLast(r) || lost)
+		return r.index == i && r.State == op.Exited && (r.quit || r.excuse != "" || p.doomed || stranded) && (p.isLast(r) || lost)
 	})
 }
 
@@ -115,7 +115,7 @@ func (p *pod) done() bool {
 		all = all && (c.Role != resources.Regular || p.over(i))
 	}
 	return all || never && p.lostSandbox || slices.ContainsFunc(p.runs, func(r *run) bool {
-		failed := r.State == plan.Exited && (r.ExitCode != 0 || r.removed || r.Unknown)
+		failed := r.State == op.Exited && (r.ExitCode != 0 || r.removed || r.Unknown)
 		return p.shape.Containers[r.index].Role == resources.Init && failed && p.policy(r.index) == v1.RestartPolicyNever
 	})
 }

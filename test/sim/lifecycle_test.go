@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 func TestEvictionDoesNotWaitForASlowDisk(t *testing.T) {
@@ -64,8 +64,8 @@ func TestAStopOutlastsARuntimeThatHangs(t *testing.T) {
 		s.deleteGracefully(p)
 		s.pass(20 * time.Second)
 		var grace time.Duration
-		s.script = func(_ *pod, step plan.Step) fault {
-			if stop, ok := step.(plan.Stop); ok {
+		s.script = func(_ *pod, step op.Step) fault {
+			if stop, ok := step.(op.Stop); ok {
 				grace = max(grace, stop.Grace)
 			}
 			return none

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -27,7 +27,7 @@ type pod struct {
 	ephemeral []*run // apart from the others, since they have no size
 	oomKills  uint64 // the count of its cgroup
 	group     *cgroup
-	volumes   *plan.VolumeSizes
+	volumes   *op.VolumeSizes
 	record    record.Pod
 
 	history
@@ -35,13 +35,13 @@ type pod struct {
 
 // sandbox is one sandbox in the runtime.
 type sandbox struct {
-	plan.Sandbox
+	op.Sandbox
 	removed bool
 }
 
 // run is one container in the runtime.
 type run struct {
-	plan.ContainerInstance
+	op.ContainerInstance
 	index   int            // in the pod's spec; -1 for an ephemeral container
 	record  resources.Size // the runtime's copy of its size
 	group   cgroup
@@ -108,7 +108,7 @@ func (p *pod) sandbox(id string) *sandbox {
 // running returns the live run of the i'th container, or nil.
 func (p *pod) running(i int) *run {
 	for _, r := range p.runs {
-		if r.index == i && r.State == plan.Running {
+		if r.index == i && r.State == op.Running {
 			return r
 		}
 	}
@@ -117,7 +117,7 @@ func (p *pod) running(i int) *run {
 
 func (p *pod) live() (runs []*run) {
 	for _, r := range p.runs {
-		if r.State == plan.Running {
+		if r.State == op.Running {
 			runs = append(runs, r)
 		}
 	}
@@ -132,7 +132,7 @@ func (p *pod) alive() (ids []string) {
 		}
 	}
 	for _, r := range p.allRuns() {
-		if r.State == plan.Running && !r.Unknown {
+		if r.State == op.Running && !r.Unknown {
 			ids = append(ids, r.ID)
 		}
 	}
@@ -144,7 +144,7 @@ func (p *pod) cgroup(id string) *cgroup {
 	if id == "" {
 		return p.group
 	}
-	if r := p.run(id); r != nil && r.State == plan.Running {
+	if r := p.run(id); r != nil && r.State == op.Running {
 		return &r.group
 	}
 	return nil
@@ -220,28 +220,28 @@ func (w *world) use(p *pod, r *run, bytes int64) {
 	}
 }
 
-func (w *world) createSandbox(p *pod, attempt uint32) (*sandbox, *plan.Failure) {
+func (w *world) createSandbox(p *pod, attempt uint32) (*sandbox, *op.Failure) {
 	if slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s.Attempt == attempt && !s.removed }) {
 		return nil, failed("the sandbox's name is taken")
 	}
 	if p.group == nil {
 		return nil, failed("the pod has no cgroup")
 	}
-	s := &sandbox{Sandbox: plan.Sandbox{ID: fmt.Sprint("box", w.next()), Attempt: attempt, Ready: true, Created: w.now, IPs: []string{"10.0.0.2"}}}
+	s := &sandbox{Sandbox: op.Sandbox{ID: fmt.Sprint("box", w.next()), Attempt: attempt, Ready: true, Created: w.now, IPs: []string{"10.0.0.2"}}}
 	p.sandboxes = append(p.sandboxes, s)
 	w.log(p, "runtime: %s is up", s.ID)
 	w.announce(p, s.ID)
 	return s, nil
 }
 
-func (w *world) create(p *pod, s plan.Start, index int, hash uint64) (*run, *plan.Failure) {
+func (w *world) create(p *pod, s op.Start, index int, hash uint64) (*run, *op.Failure) {
 	if slices.ContainsFunc(p.allRuns(), func(r *run) bool { return r.Container == s.Container && r.Attempt == s.Attempt && !r.removed }) {
 		return nil, failed("the container's name is taken")
 	}
 	if p.sandbox(s.Sandbox.ID) == nil {
-		return nil, &plan.Failure{Class: plan.Gone, Message: "no such sandbox"}
+		return nil, &op.Failure{Class: op.Gone, Message: "no such sandbox"}
 	}
-	r := &run{index: index, record: s.Size, ContainerInstance: plan.ContainerInstance{
+	r := &run{index: index, record: s.Size, ContainerInstance: op.ContainerInstance{
 		ID: fmt.Sprint(s.Container, "#", w.next()), Container: s.Container, SandboxID: s.Sandbox.ID, Attempt: s.Attempt, Image: s.ImageRef, Hash: hash,
 	}}
 	if r.ephemeral() {
@@ -253,12 +253,12 @@ func (w *world) create(p *pod, s plan.Start, index int, hash uint64) (*run, *pla
 	return r, nil
 }
 
-func (w *world) start(p *pod, r *run) *plan.Failure {
+func (w *world) start(p *pod, r *run) *op.Failure {
 	if box := p.sandbox(r.SandboxID); r.removed || box == nil || !box.Ready || p.group == nil {
 		return failed("the container or its sandbox is gone")
 	}
 	w.checkStarting(p, r)
-	r.State, r.Started = plan.Running, w.now
+	r.State, r.Started = op.Running, w.now
 	w.setAll(&r.group, r.record)
 	if r.ephemeral() {
 		w.log(p, "runtime: %s runs", r.ID)
@@ -279,22 +279,22 @@ func (w *world) start(p *pod, r *run) *plan.Failure {
 
 // quit ends a run of its own accord.
 func (w *world) quit(p *pod, r *run, code int32) {
-	if r.State == plan.Running {
+	if r.State == op.Running {
 		r.quit = true
 		w.exit(p, r, code)
 	}
 }
 
 func (w *world) exit(p *pod, r *run, code int32) {
-	if r.State != plan.Running {
+	if r.State != op.Running {
 		return
 	}
-	r.State, r.Finished, r.ExitCode, r.Reason = plan.Exited, w.now, code, "Exited"
+	r.State, r.Finished, r.ExitCode, r.Reason = op.Exited, w.now, code, "Exited"
 	if r.oom {
 		p.oomKills++
 	}
 	for _, r := range p.allRuns() {
-		if w.config.Kernel.Unified && r.State == plan.Exited {
+		if w.config.Kernel.Unified && r.State == op.Exited {
 			r.OOMKills = new(p.oomKills)
 		}
 	}
@@ -305,7 +305,7 @@ func (w *world) exit(p *pod, r *run, code int32) {
 
 // kill ends a run because the daemon has said so.
 func (w *world) kill(p *pod, r *run) {
-	if r.State == plan.Running {
+	if r.State == op.Running {
 		w.checkStop(p, r)
 		w.exit(p, r, 137)
 	}
@@ -335,4 +335,4 @@ func (w *world) announce(p *pod, id string) {
 	}
 }
 
-func failed(message string) *plan.Failure { return &plan.Failure{Message: message} }
+func failed(message string) *op.Failure { return &op.Failure{Message: message} }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -186,8 +187,8 @@ func TestPodLevelLimitsStayAboveContainersAfterARestart(t *testing.T) {
 func TestAResizeIsNotDoneBeforeItsVolumesAfterARestart(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")
-		s.script = func(_ *pod, step plan.Step) fault {
-			if step.Key() == (plan.VolumeSizes{}).Key() {
+		s.script = func(_ *pod, step op.Step) fault {
+			if step.Key() == (op.VolumeSizes{}).Key() {
 				return fails
 			}
 			return none
@@ -288,8 +289,8 @@ func TestARevertEndsTheErrorOfACallThatIsNoLongerNeeded(t *testing.T) {
 func TestARevertEndsTheErrorOfAWriteThatIsNoLongerNeeded(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")
-		s.script = func(_ *pod, step plan.Step) fault {
-			if w, ok := step.(plan.Write); ok && w.ID != "" && w.Resource == resources.CPU {
+		s.script = func(_ *pod, step op.Step) fault {
+			if w, ok := step.(op.Write); ok && w.ID != "" && w.Resource == resources.CPU {
 				return fails
 			}
 			return none
@@ -308,7 +309,7 @@ func TestARestartIsNotOwedTwice(t *testing.T) {
 		p := s.create(v1.RestartPolicyOnFailure, "a cpu=100m memory=64Mi restart=memory")
 		s.settle(converges)
 		s.patch(p, "a memory=128Mi")
-		s.until("the next run runs", func() bool { return len(p.runs) == 2 && p.runs[1].State == plan.Running })
+		s.until("the next run runs", func() bool { return len(p.runs) == 2 && p.runs[1].State == op.Running })
 		s.setRuntime(false)
 		s.quit(p, p.runs[1], 0)
 		s.pass(time.Second)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -81,27 +81,27 @@ func showProgress(p record.Progress) (text string) {
 	return text
 }
 
-func showStep(step plan.Step) string {
+func showStep(step op.Step) string {
 	detail := step.Key().Of
-	if _, write := step.(plan.Write); write && detail == "" {
+	if _, write := step.(op.Write); write && detail == "" {
 		detail = "pod"
 	}
 	switch s := step.(type) {
-	case plan.Start:
+	case op.Start:
 		detail += fmt.Sprintf(" attempt %d at %s", s.Attempt, s.Size)
-	case plan.Write:
+	case op.Write:
 		detail += fmt.Sprintf(" %s of %s", s.Resource, s.Size)
-	case plan.Update:
+	case op.Update:
 		detail += " to " + s.Size.String()
-	case plan.CreateCgroup:
+	case op.CreateCgroup:
 		detail = s.Size.String()
-	case plan.SampleMemory:
+	case op.SampleMemory:
 		detail += fmt.Sprintf(" under %d", s.Limit)
 	}
-	return strings.TrimSpace(strings.TrimPrefix(fmt.Sprintf("%T %s", step, detail), "plan."))
+	return strings.TrimSpace(strings.TrimPrefix(fmt.Sprintf("%T %s", step, detail), "op."))
 }
 
-func showOutcome(o plan.Outcome) string {
+func showOutcome(o op.Outcome) string {
 	text := showStep(o.Step)
 	if f := o.Failure; f != nil {
 		text += fmt.Sprintf(": %s %s", [...]string{"FAILED", "UNREACHABLE", "UNKNOWN", "GONE", "UNPROVEN", "IN USE"}[f.Class], f.Message)

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 // stage is a world in which a test decides what happens. The invariants are
@@ -119,7 +119,7 @@ func (s stage) shows(p *pod, want string) {
 
 // spoil gives a fault to each step whose line in the trace begins so.
 func (s stage) spoil(prefix string, f fault) {
-	s.script = func(_ *pod, step plan.Step) fault {
+	s.script = func(_ *pod, step op.Step) fault {
 		if strings.HasPrefix(showStep(step), prefix) {
 			return f
 		}

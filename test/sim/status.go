@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 func statuses(s *v1.PodStatus) []v1.ContainerStatus {
@@ -45,15 +45,15 @@ func (w *world) checkReport(p *pod, s *v1.PodStatus) {
 		r := p.runOf(c)
 		switch {
 		case r == nil && c.ContainerID == "":
-		case r == nil || r.index != i || r.State == plan.Created || c.RestartCount < int32(r.Attempt):
+		case r == nil || r.index != i || r.State == op.Created || c.RestartCount < int32(r.Attempt):
 			w.violate(tellsTruth, "%s shows %s, restart %d, as its %s", p.uid, c.ContainerID, c.RestartCount, c.Name)
-		case c.State.Terminated != nil && c.State.Terminated.ContainerID == c.ContainerID && r.State == plan.Running:
+		case c.State.Terminated != nil && c.State.Terminated.ContainerID == c.ContainerID && r.State == op.Running:
 			w.violate(tellsTruth, "%s is shown as terminated, and runs", r.ID)
 		case c.Ready && c.State.Running != nil && !r.postStarted && !w.storeLost:
 			w.violate(tellsTruth, "%s is ready, and its postStart hook has not run", r.ID)
 		case c.State.Terminated != nil && c.State.Terminated.ContainerID == c.ContainerID && !w.showsOOM(p, r, c.State.Terminated):
 			w.violate(tellsTruth, "%s has the reason %s", r.ID, c.State.Terminated.Reason)
-		case c.State.Running != nil && r.State == plan.Running && settled && !p.tampered:
+		case c.State.Running != nil && r.State == op.Running && settled && !p.tampered:
 			w.checkSettled(p, r, c, resources.Of(p.specs[s.ObservedGeneration-1]))
 		}
 	}
@@ -127,6 +127,6 @@ func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {
 // takenForLast is the apiserver's rule. For an init container, 1.34 goes by the
 // pod's policy and later releases by the container's.
 func (p *pod) takenForLast(i int, code int32) bool {
-	return p.isLast(&run{index: i, ContainerInstance: plan.ContainerInstance{ExitCode: code}}) ||
+	return p.isLast(&run{index: i, ContainerInstance: op.ContainerInstance{ExitCode: code}}) ||
 		p.shape.Containers[i].Role == resources.Init && letsStand(p.spec().Spec.RestartPolicy, code)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -209,7 +210,7 @@ func (w *world) prune(p *pod) {
 	if len(p.runs) == 0 {
 		return
 	}
-	if r := pick(w, p.runs...); r.State == plan.Exited && !r.removed {
+	if r := pick(w, p.runs...); r.State == op.Exited && !r.removed {
 		w.log(p, "USER removes %s", r.ID)
 		r.removed, r.unseen = true, true
 		w.announce(p, r.ID)
@@ -233,7 +234,7 @@ func (w *world) failProbe(p *pod) {
 
 func (w *world) tamperWith(p *pod) {
 	// What is read back after a write is the yardstick, whoever wrote it.
-	if a := w.actor(p); a != nil && slices.ContainsFunc(a.jobs, func(j *job) bool { _, idle := j.outcome.Step.(plan.Probe); return !idle }) {
+	if a := w.actor(p); a != nil && slices.ContainsFunc(a.jobs, func(j *job) bool { _, idle := j.outcome.Step.(op.Probe); return !idle }) {
 		return
 	}
 	w.anyRun(p, func(r *run) { w.tamper(p, pick(w, &r.group, p.group)) })
@@ -263,7 +264,7 @@ func losesStore(w *world, _ *pod) {
 		p.record, p.tampered = record.Pod{}, true
 		for _, r := range p.allRuns() {
 			r.unseen = true
-			if r.owesRestart(p) || r.State == plan.Exited {
+			if r.owesRestart(p) || r.State == op.Exited {
 				r.excuse = "the intent to restart it is lost"
 			}
 		}

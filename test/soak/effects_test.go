@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -28,16 +28,16 @@ type effects struct {
 }
 
 type presence struct {
-	sandboxes []plan.Sandbox
-	runs      []plan.ContainerInstance
+	sandboxes []op.Sandbox
+	runs      []op.ContainerInstance
 	groups    map[string]resources.Size
 }
 
-func (e *effects) Do(_ context.Context, pod *v1.Pod, step plan.Step, _ func(plan.ProbeResult)) plan.Outcome {
-	o := plan.Outcome{Step: step, VolumesReady: true, ImageRef: "image"}
-	if save, ok := step.(plan.Save); ok {
+func (e *effects) Do(_ context.Context, pod *v1.Pod, step op.Step, _ func(op.ProbeResult)) op.Outcome {
+	o := op.Outcome{Step: step, VolumesReady: true, ImageRef: "image"}
+	if save, ok := step.(op.Save); ok {
 		if err := e.store.Commit(record.Change{UID: pod.UID, Pod: record.Pod{Progress: &save.Progress}}); err != nil {
-			o.Failure = &plan.Failure{Message: err.Error()}
+			o.Failure = &op.Failure{Message: err.Error()}
 		}
 		return o
 	}
@@ -48,22 +48,22 @@ func (e *effects) Do(_ context.Context, pod *v1.Pod, step plan.Step, _ func(plan
 		p = &presence{groups: map[string]resources.Size{}}
 	}
 	switch s := step.(type) {
-	case plan.CreateCgroup:
+	case op.CreateCgroup:
 		e.pods[pod.UID], p.groups[""] = p, s.Size
-	case plan.RunSandbox:
-		p.sandboxes = []plan.Sandbox{{ID: "sandbox-" + pod.Name, Ready: true, Created: time.Now(), IPs: []string{"10.0.0.2"}}}
-	case plan.Start:
+	case op.RunSandbox:
+		p.sandboxes = []op.Sandbox{{ID: "sandbox-" + pod.Name, Ready: true, Created: time.Now(), IPs: []string{"10.0.0.2"}}}
+	case op.Start:
 		id := fmt.Sprint("run-", e.starts.Add(1))
-		p.runs = []plan.ContainerInstance{{ID: id, Container: s.Container, SandboxID: s.Sandbox.ID, State: plan.Running, Started: time.Now(), Limits: new(kernel.Limits(s.Size))}}
+		p.runs = []op.ContainerInstance{{ID: id, Container: s.Container, SandboxID: s.Sandbox.ID, State: op.Running, Started: time.Now(), Limits: new(kernel.Limits(s.Size))}}
 		p.groups[id] = s.Size
-	case plan.Write:
+	case op.Write:
 		p.groups[s.ID] = p.groups[s.ID].With(s.Resource, s.Size[s.Resource])
-	case plan.Update:
+	case op.Update:
 		p.groups[s.ID], p.runs[0].Limits = s.Size, new(kernel.Limits(s.Size))
-	case plan.Stop:
+	case op.Stop:
 		e.stops.Add(1)
-		p.runs[0].State, p.runs[0].Finished = plan.Exited, time.Now()
-	case plan.Purge:
+		p.runs[0].State, p.runs[0].Finished = op.Exited, time.Now()
+	case op.Purge:
 		delete(e.pods, pod.UID)
 	}
 	o.Sandboxes, o.Containers, o.Cgroups = append(o.Sandboxes, p.sandboxes...), append(o.Containers, p.runs...), map[string]resources.CgroupValues{}

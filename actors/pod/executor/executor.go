@@ -17,7 +17,7 @@ import (
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/launch"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/usage"
@@ -55,17 +55,17 @@ type Store interface {
 }
 
 // Do takes one step for a pod. Only a Probe calls probed.
-func (n *Executor) Do(ctx context.Context, pod *v1.Pod, step plan.Step, probed func(plan.ProbeResult)) (o plan.Outcome) {
-	j := &job{Executor: n, pod: pod, outcome: plan.Outcome{Step: step}}
+func (n *Executor) Do(ctx context.Context, pod *v1.Pod, step op.Step, probed func(op.ProbeResult)) (o op.Outcome) {
+	j := &job{Executor: n, pod: pod, outcome: op.Outcome{Step: step}}
 	defer func() {
 		if cause := recover(); cause != nil {
 			n.Log.Error("A step panicked", "pod", j.name(), "step", fmt.Sprintf("%T", step), "cause", cause, "stack", string(debug.Stack()))
-			o = plan.Outcome{Step: step, Failure: &plan.Failure{Class: plan.Unknown, Message: fmt.Sprintf("internal error: %v", cause)}}
+			o = op.Outcome{Step: step, Failure: &op.Failure{Class: op.Unknown, Message: fmt.Sprintf("internal error: %v", cause)}}
 		}
 	}()
 	if err := j.do(ctx, step, probed); err != nil {
 		f := classify(err)
-		if j.outcome.Failure = f; ctx.Err() == nil && (f.Class == plan.Failed || f.Class == plan.Unknown) {
+		if j.outcome.Failure = f; ctx.Err() == nil && (f.Class == op.Failed || f.Class == op.Unknown) {
 			n.Log.Warn("A step failed", "pod", j.name(), "step", fmt.Sprintf("%T", step), "err", err)
 		}
 	}
@@ -76,74 +76,74 @@ func (n *Executor) Do(ctx context.Context, pod *v1.Pod, step plan.Step, probed f
 type job struct {
 	*Executor
 	pod     *v1.Pod
-	outcome plan.Outcome
+	outcome op.Outcome
 }
 
 func (j *job) name() string { return j.pod.Namespace + "/" + j.pod.Name }
 
-func (j *job) do(ctx context.Context, step plan.Step, probed func(plan.ProbeResult)) error {
+func (j *job) do(ctx context.Context, step op.Step, probed func(op.ProbeResult)) error {
 	switch s := step.(type) {
-	case plan.Relist:
+	case op.Relist:
 		return j.survey(ctx)
-	case plan.Inspect:
+	case op.Inspect:
 		return j.inspect(ctx, s)
-	case plan.Admit:
+	case op.Admit:
 		return j.admit(ctx)
-	case plan.Save:
+	case op.Save:
 		return j.Store.Commit(record.Change{UID: j.pod.UID, Pod: record.Pod{Progress: &s.Progress}})
-	case plan.CreateCgroup:
+	case op.CreateCgroup:
 		return j.makeGroup(ctx, s)
-	case plan.SyncVolumes:
+	case op.SyncVolumes:
 		return j.syncVolumes(ctx, s)
-	case plan.ResizeVolumes:
+	case op.ResizeVolumes:
 		return j.Volumes.Resize(j.volumeInput(s.VolumeSizes))
-	case plan.RunSandbox:
+	case op.RunSandbox:
 		return j.runSandbox(ctx, s)
-	case plan.StopSandbox:
+	case op.StopSandbox:
 		return j.Runtime.StopPodSandbox(ctx, s.ID)
-	case plan.RemoveSandbox:
+	case op.RemoveSandbox:
 		return j.Runtime.RemovePodSandbox(ctx, s.ID)
-	case plan.Pull:
+	case op.Pull:
 		return j.pull(ctx, s)
-	case plan.Start:
+	case op.Start:
 		return j.start(ctx, s)
-	case plan.PostStart:
+	case op.PostStart:
 		return j.Launcher.PostStart(ctx, j.pod, j.container(s.Container), s.ID, s.PodIP)
-	case plan.PreStop:
+	case op.PreStop:
 		return j.preStop(ctx, s)
-	case plan.Stop:
+	case op.Stop:
 		return j.stop(ctx, s)
-	case plan.Probe:
+	case op.Probe:
 		return j.probe(ctx, s, probed)
-	case plan.Remove:
+	case op.Remove:
 		return j.remove(ctx, s)
-	case plan.Release:
+	case op.Release:
 		return j.release(ctx)
-	case plan.Purge:
+	case op.Purge:
 		return errors.Join(j.Volumes.RemovePodDir(ctx, j.pod.UID), j.Launcher.RemovePodLogs(j.pod))
 	}
 	return j.doResize(ctx, step)
 }
 
-func classify(err error) *plan.Failure {
-	f := &plan.Failure{Message: err.Error()}
+func classify(err error) *op.Failure {
+	f := &op.Failure{Message: err.Error()}
 	if named, ok := errors.AsType[*launch.Error](err); ok {
 		f.Reason, f.Message = named.Reason, named.Message
 	}
 	inUse, held := errors.AsType[*cgroup.InUseError](err)
 	switch {
 	case held:
-		f.Class, f.Usage = plan.InUse, inUse.Usage
+		f.Class, f.Usage = op.InUse, inUse.Usage
 	case errors.Is(err, volume.ErrTooFull):
-		f.Class = plan.InUse
+		f.Class = op.InUse
 	case errors.Is(err, errUnproven):
-		f.Class = plan.Unverified
+		f.Class = op.Unverified
 	case errors.Is(err, cri.ErrUnreachable):
-		f.Class = plan.Unreachable
+		f.Class = op.Unreachable
 	case errors.Is(err, cri.ErrUnknownOutcome):
-		f.Class = plan.Unknown
+		f.Class = op.Unknown
 	case errors.Is(err, cri.ErrNotFound), errors.Is(err, cgroup.ErrGone):
-		f.Class = plan.Gone
+		f.Class = op.Gone
 	}
 	return f
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/launch"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/cri"
@@ -49,11 +50,11 @@ func (j *job) admit(ctx context.Context) error {
 
 func (j *job) container(name string) *v1.Container { return podspec.Find(j.pod, name) }
 
-func (j *job) volumeInput(s plan.VolumeSizes) volume.Input {
+func (j *job) volumeInput(s op.VolumeSizes) volume.Input {
 	return volume.Input{Pod: s.Sizes.Onto(j.pod), MemoryLimit: s.MemoryLimit, Allocatable: j.View().Allocatable}
 }
 
-func (j *job) syncVolumes(ctx context.Context, s plan.SyncVolumes) error {
+func (j *job) syncVolumes(ctx context.Context, s op.SyncVolumes) error {
 	result, err := j.Volumes.Sync(ctx, j.volumeInput(s.VolumeSizes))
 	j.outcome.VolumesReady, j.outcome.VolumesDue = result.Ready, result.Again
 	return err
@@ -73,11 +74,11 @@ func (j *job) release(ctx context.Context) error {
 	return err
 }
 
-func (j *job) sandbox(s plan.Sandbox) launch.Sandbox {
+func (j *job) sandbox(s op.Sandbox) launch.Sandbox {
 	return launch.Sandbox{ID: s.ID, Attempt: s.Attempt, IPs: s.IPs, CgroupParent: j.podGroup().Parent()}
 }
 
-func (j *job) runSandbox(ctx context.Context, s plan.RunSandbox) error {
+func (j *job) runSandbox(ctx context.Context, s op.RunSandbox) error {
 	leave, err := j.sandboxes.enter(ctx)
 	if err != nil {
 		return err
@@ -92,12 +93,12 @@ func (j *job) runSandbox(ctx context.Context, s plan.RunSandbox) error {
 	return j.readSandbox(ctx, id)
 }
 
-func (j *job) pull(ctx context.Context, s plan.Pull) (err error) {
+func (j *job) pull(ctx context.Context, s op.Pull) (err error) {
 	j.outcome.ImageRef, err = j.Launcher.EnsureImage(ctx, j.pod, j.container(s.Container), s.Reuse, j.sandbox(s.Sandbox))
 	return err
 }
 
-func (j *job) start(ctx context.Context, s plan.Start) error {
+func (j *job) start(ctx context.Context, s op.Start) error {
 	if err := j.checkEphemeral(s.Container); err != nil {
 		return err
 	}
@@ -131,13 +132,13 @@ func (j *job) checkEphemeral(name string) error {
 	return nil
 }
 
-func (j *job) preStop(ctx context.Context, s plan.PreStop) error {
+func (j *job) preStop(ctx context.Context, s op.PreStop) error {
 	ctx, cancel := context.WithTimeout(ctx, s.Grace)
 	defer cancel()
 	return j.Launcher.PreStop(ctx, j.pod, j.container(s.Container), s.ID, s.PodIP)
 }
 
-func (j *job) stop(ctx context.Context, s plan.Stop) error {
+func (j *job) stop(ctx context.Context, s op.Stop) error {
 	if err := j.Launcher.StopContainer(ctx, j.pod, j.container(s.Container), s.ID, s.Grace, s.Why); err != nil {
 		return err
 	}
@@ -146,10 +147,10 @@ func (j *job) stop(ctx context.Context, s plan.Stop) error {
 
 // remove leaves alone a container that was taken for unstarted and has run after
 // all. Its record is all that keeps it from being run a second time.
-func (j *job) remove(ctx context.Context, s plan.Remove) error {
+func (j *job) remove(ctx context.Context, s op.Remove) error {
 	if s.Unstarted {
 		status, err := j.Runtime.ContainerStatus(ctx, s.ID)
-		if err == nil && stateOf(status) != plan.Created {
+		if err == nil && stateOf(status) != op.Created {
 			return errors.New("the container has started since it was last read")
 		}
 		if err != nil && !errors.Is(err, cri.ErrNotFound) {
@@ -159,7 +160,7 @@ func (j *job) remove(ctx context.Context, s plan.Remove) error {
 	return j.Launcher.RemoveContainer(ctx, j.pod, s.Container, s.ID)
 }
 
-func (j *job) probe(ctx context.Context, s plan.Probe, probed func(plan.ProbeResult)) error {
+func (j *job) probe(ctx context.Context, s op.Probe, probed func(op.ProbeResult)) error {
 	target := probe.Target{
 		Pod: j.pod, Container: j.container(s.Container), ID: s.ID, PodIP: s.PodIP,
 		StartedAt: s.Since, Started: s.Started, Ready: s.Ready,
@@ -167,13 +168,13 @@ func (j *job) probe(ctx context.Context, s plan.Probe, probed func(plan.ProbeRes
 	j.Prober.Run(ctx, target, func(v probe.Verdict) {
 		switch v {
 		case probe.Started:
-			probed(plan.Started)
+			probed(op.Started)
 		case probe.Ready:
-			probed(plan.Ready)
+			probed(op.Ready)
 		case probe.NotReady:
-			probed(plan.NotReady)
+			probed(op.NotReady)
 		case probe.StartupFailed, probe.LivenessFailed:
-			probed(plan.Unhealthy)
+			probed(op.Unhealthy)
 		}
 	})
 	return nil

@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/cri/podspec"
@@ -40,7 +40,7 @@ func (j *job) survey(ctx context.Context) error {
 	return j.readGroup("")
 }
 
-func (j *job) inspect(ctx context.Context, s plan.Inspect) error {
+func (j *job) inspect(ctx context.Context, s op.Inspect) error {
 	if s.Sandbox {
 		return j.readSandbox(ctx, s.ID)
 	}
@@ -52,7 +52,7 @@ func (j *job) readSandbox(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	s := plan.Sandbox{
+	s := op.Sandbox{
 		ID: id, Attempt: status.GetMetadata().GetAttempt(), Created: instant(status.GetCreatedAt()),
 		Ready: status.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY,
 	}
@@ -91,18 +91,18 @@ func (j *job) readRun(ctx context.Context, id, sandboxID string) error {
 		return err
 	}
 	notes := podspec.Notes(status.GetAnnotations())
-	r := plan.ContainerInstance{
+	r := op.ContainerInstance{
 		ID: id, SandboxID: sandboxID, Container: status.GetMetadata().GetName(), State: stateOf(status),
 		Attempt: max(status.GetMetadata().GetAttempt(), uint32(notes.RestartCount())), // never negative
 		Started: instant(status.GetStartedAt()), Image: status.GetImage().GetImage(), ImageID: status.GetImageRef(),
 		LogPath: status.GetLogPath(), User: userOf(status), Mounts: j.mountsOf(status),
 	}
 	r.Hash, _ = notes.Hash()
-	r.Unknown = r.State == plan.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN
+	r.Unknown = r.State == op.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN
 	if linux := status.GetResources().GetLinux(); linux != nil {
 		r.Limits = &units.Limits{Shares: linux.GetCpuShares(), Quota: linux.GetCpuQuota(), Period: linux.GetCpuPeriod(), Memory: linux.GetMemoryLimitInBytes()}
 	}
-	if r.State == plan.Exited {
+	if r.State == op.Exited {
 		r.Finished, r.ExitCode, r.Reason = instant(status.GetFinishedAt()), status.GetExitCode(), status.GetReason()
 		r.Message = j.Launcher.TerminationMessage(j.pod, status)
 		if kills, err := j.podGroup().OOMKillsOfExited(id); err == nil { // else the runtime's reason stands
@@ -114,7 +114,7 @@ func (j *job) readRun(ctx context.Context, id, sandboxID string) error {
 			}
 		}
 	}
-	if r.State == plan.Running {
+	if r.State == op.Running {
 		if err := j.readGroup(id); err != nil {
 			return err
 		}
@@ -123,21 +123,21 @@ func (j *job) readRun(ctx context.Context, id, sandboxID string) error {
 	return nil
 }
 
-func stateOf(status *runtimeapi.ContainerStatus) plan.ContainerState {
+func stateOf(status *runtimeapi.ContainerStatus) op.ContainerState {
 	switch status.GetState() {
 	case runtimeapi.ContainerState_CONTAINER_RUNNING:
-		return plan.Running
+		return op.Running
 	case runtimeapi.ContainerState_CONTAINER_EXITED:
 		if !abandoned(status) {
-			return plan.Exited
+			return op.Exited
 		}
 	case runtimeapi.ContainerState_CONTAINER_UNKNOWN: // the runtime has lost track of one that may run
 		if status.GetStartedAt() != 0 {
-			return plan.Running
+			return op.Running
 		}
 	case runtimeapi.ContainerState_CONTAINER_CREATED:
 	}
-	return plan.Created
+	return op.Created
 }
 
 // cutOff reports whether the daemon or the runtime died during a container's start.

@@ -9,21 +9,21 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-func (j *job) doResize(ctx context.Context, step plan.Step) error {
+func (j *job) doResize(ctx context.Context, step op.Step) error {
 	switch s := step.(type) {
-	case plan.Write:
+	case op.Write:
 		return j.write(ctx, s)
-	case plan.Update:
+	case op.Update:
 		return j.update(ctx, s)
-	case plan.SampleMemory:
+	case op.SampleMemory:
 		return j.watch(ctx, s)
-	case plan.ReadCgroups:
+	case op.ReadCgroups:
 		return j.audit(s)
 	}
 	return fmt.Errorf("no effect for the step %T", step)
@@ -70,14 +70,14 @@ func (j *job) read(id string, g cgroup.Cgroup) error {
 	return nil
 }
 
-func (j *job) audit(s plan.ReadCgroups) (err error) {
+func (j *job) audit(s op.ReadCgroups) (err error) {
 	for _, id := range s.IDs {
 		err = errors.Join(err, j.readGroup(id))
 	}
 	return err
 }
 
-func (j *job) makeGroup(ctx context.Context, s plan.CreateCgroup) error {
+func (j *job) makeGroup(ctx context.Context, s op.CreateCgroup) error {
 	spec := cgroup.Spec{Limits: j.Kernel.Limits(s.Size), PIDs: j.PIDsLimit, HugePages: map[int64]int64{}}
 	for name, amount := range resourcehelper.PodRequests(j.pod, resourcehelper.PodResourcesOptions{}) {
 		if size, ok := podspec.HugePageSize(name); ok {
@@ -108,7 +108,7 @@ func (j *job) sized(name string, size resources.Size) (*v1.Pod, *v1.Container) {
 	return j.pod, j.container(name)
 }
 
-func (j *job) write(ctx context.Context, s plan.Write) error {
+func (j *job) write(ctx context.Context, s op.Write) error {
 	g, err := j.group(s.ID)
 	if err != nil {
 		return err
@@ -125,7 +125,7 @@ func (j *job) write(ctx context.Context, s plan.Write) error {
 	return j.read(s.ID, g)
 }
 
-func (j *job) setMemory(ctx context.Context, s plan.Write, g cgroup.Cgroup) error {
+func (j *job) setMemory(ctx context.Context, s op.Write, g cgroup.Cgroup) error {
 	limit := j.Kernel.Limits(s.Size).Memory
 	if lowered, err := j.lowerMemory(ctx, s.ID, g, limit, s.Verified); lowered || err != nil {
 		return err
@@ -135,7 +135,7 @@ func (j *job) setMemory(ctx context.Context, s plan.Write, g cgroup.Cgroup) erro
 
 // update has the runtime write a container's size. It would kill to meet a lower
 // memory limit, so that one is written first, even where no other is.
-func (j *job) update(ctx context.Context, s plan.Update) error {
+func (j *job) update(ctx context.Context, s op.Update) error {
 	g, err := j.group(s.ID)
 	if errors.Is(err, cgroup.ErrGone) {
 		if err := j.checkByRuntime(ctx, s); err != nil {
@@ -161,7 +161,7 @@ func (j *job) update(ctx context.Context, s plan.Update) error {
 	return j.read(s.ID, g)
 }
 
-func (j *job) callUpdate(ctx context.Context, s plan.Update) error {
+func (j *job) callUpdate(ctx context.Context, s op.Update) error {
 	ctx, cancel := lingering(ctx)
 	defer cancel()
 	return j.Runtime.UpdateContainerResources(ctx, s.ID, j.Launcher.Resources(j.sized(s.Container, s.Size)))

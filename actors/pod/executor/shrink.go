@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/usage"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
@@ -46,7 +46,7 @@ func mayLower(m cgroup.Memory, limit int64, calm bool) error {
 }
 
 // checkByRuntime guards the memory limit of a container with no cgroup on the host.
-func (j *job) checkByRuntime(ctx context.Context, s plan.Update) error {
+func (j *job) checkByRuntime(ctx context.Context, s op.Update) error {
 	limit := s.Size[resources.Memory].Bound()
 	if limit >= s.Was[resources.Memory].Bound() {
 		return nil
@@ -66,7 +66,7 @@ func holdIfUnmeasured(err error, limit int64) error {
 	return err
 }
 
-func (j *job) watch(ctx context.Context, s plan.SampleMemory) error {
+func (j *job) watch(ctx context.Context, s op.SampleMemory) error {
 	w := usage.Watch{Limit: s.Limit, Unreclaimed: s.Unreclaimed, For: s.For, TrustPeak: s.TrustPeak}
 	for _, probe := range s.Probes {
 		w.Probes = append(w.Probes, usage.Probe(probe))

@@ -159,7 +159,7 @@ func (p *Pod) movePod() {
 
 func (p *Pod) write(g *group, container string, r resources.Resource, to resources.RequestLimit, calm bool) {
 	if !g.needs(r, to) {
-		p.spare(writeLane(r, g.id))
+		p.spare(WriteKey(r, g.id))
 	} else if p.try(Write{container, g.id, r, g.kernel.With(r, to), g.kernel, calm}) {
 		g.moving(r, to)
 		p.audit.writes++
@@ -196,15 +196,15 @@ func (p *Pod) confirm(c *container) {
 		if l.direct {
 			p.spare(Update{ID: l.id}.Key())
 		}
-	case p.busy(Key{cpuLane, l.id}) || p.busy(Key{memoryLane, l.id}):
-	case !l.kernel.Same(c.target) && p.anyBusy(cpuLane, memoryLane) && !p.reached(p.resize.since.Add(quiet)):
+	case p.busy(Key{CPUKind, l.id}) || p.busy(Key{MemoryKind, l.id}):
+	case !l.kernel.Same(c.target) && p.anyBusy(CPUKind, MemoryKind) && !p.reached(p.resize.since.Add(quiet)):
 		// It has more to come once its siblings or the pod have moved.
 	default:
 		p.update(c, l.kernel, false)
 	}
 }
 
-func (s Write) done(p *Pod, o Outcome) {
+func (p *Pod) doneWrite(s Write, o Outcome) {
 	g := p.groupOf(s.ID)
 	switch {
 	case g == nil:
@@ -214,18 +214,18 @@ func (s Write) done(p *Pod, o Outcome) {
 			g.yardstick = g.yardstick.With(s.Resource, reading)
 			g.measured = g.measured || g.state == [...]groupState{clean, clean}
 		}
-	case o.is(Unverified) || o.is(InUse):
+	case o.Is(Unverified) || o.Is(InUse):
 		p.shrinkRefused(g, s.Size[resources.Memory].Bound(), o)
-	case o.is(Gone) && s.ID != "":
+	case o.Is(Gone) && s.ID != "":
 		p.Hint(s.ID)
-	case o.is(Gone):
+	case o.Is(Gone):
 		p.group.made, p.group.ensured = false, false
 		p.cancel(s.Key())
 		p.sight.stale = true
 	}
 }
 
-func (s Update) done(p *Pod, o Outcome) {
+func (p *Pod) doneUpdate(s Update, o Outcome) {
 	c := p.running(s.ID)
 	if c == nil {
 		return
@@ -238,13 +238,13 @@ func (s Update) done(p *Pod, o Outcome) {
 			l.assume(r, s.Size[r], clean)
 		}
 		l.yardstick, l.measured = o.Cgroups[s.ID]
-	case o.is(Unverified) || o.is(InUse):
+	case o.Is(Unverified) || o.Is(InUse):
 		p.shrinkRefused(&l.group, s.Size[resources.Memory].Bound(), o)
-		l.call[resources.Memory], l.weight = l.kernel[resources.Memory], s.weight
-	case o.is(Unknown):
+		l.call[resources.Memory], l.weight = l.kernel[resources.Memory], s.Weight
+	case o.Is(Unknown):
 		l.record, l.call = unsure, s.Size
-	case o.is(Unreachable):
-		l.weight = s.weight
+	case o.Is(Unreachable):
+		l.weight = s.Weight
 	default:
 		l.record = stale
 		p.Hint(s.ID)

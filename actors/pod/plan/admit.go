@@ -53,7 +53,7 @@ func (p *Pod) warnUnsupported() {
 	}
 }
 
-func (Admit) done(p *Pod, o Outcome) {
+func (p *Pod) doneAdmit(_ Admit, o Outcome) {
 	switch {
 	case o.Failure == nil:
 		p.account.welcome = true

@@ -159,7 +159,7 @@ func (p *Pod) seedContainer(c *container, status v1.ContainerStatus) {
 		started := status.Started != nil && *status.Started
 		if started && l.hook == hookDue && l.halt == nil { // it was not shown so before its hook had ended
 			l.hook = hookDone
-			p.cancel(Key{hookLane, id})
+			p.cancel(Key{HookKind, id})
 		}
 		if started && !l.started || status.Ready && !l.ready {
 			l.started, l.ready = true, l.ready || status.Ready

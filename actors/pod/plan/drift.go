@@ -24,10 +24,10 @@ func (p *Pod) auditGroups() {
 	if p.audit.due.IsZero() {
 		p.audit.due = p.now.Add(auditPeriod)
 	}
-	if !p.reached(p.audit.due) || p.anyBusy(cpuLane, memoryLane, updateLane, auditLane) {
+	if !p.reached(p.audit.due) || p.anyBusy(CPUKind, MemoryKind, UpdateKind, ReadCgroupsKind) {
 		return
 	}
-	step := ReadCgroups{writes: p.audit.writes}
+	step := ReadCgroups{Writes: p.audit.writes}
 	for _, g := range p.groups() {
 		if g.measured {
 			step.IDs = append(step.IDs, g.id)
@@ -41,8 +41,8 @@ func (p *Pod) auditGroups() {
 	}
 }
 
-func (s ReadCgroups) done(p *Pod, o Outcome) {
-	if s.writes != p.audit.writes {
+func (p *Pod) doneReadCgroups(s ReadCgroups, o Outcome) {
+	if s.Writes != p.audit.writes {
 		p.audit.due = p.now.Add(time.Second)
 		return
 	}

@@ -72,7 +72,7 @@ func (p *Pod) findEnding() *record.Termination {
 		p.event(v1.EventTypeNormal, reason, message, nil)
 		return &record.Termination{Phase: v1.PodFailed, Reason: reason, Message: message}
 	}
-	if p.stage == podcache.Active && !p.sight.doubt && !p.anyBusy(startLane) && p.completed() {
+	if p.stage == podcache.Active && !p.sight.doubt && !p.anyBusy(StartKind) && p.completed() {
 		return &record.Termination{Phase: p.finalPhase()}
 	}
 	return nil
@@ -125,7 +125,7 @@ func (p *Pod) windDown() {
 		p.end.decided = &record.Termination{Phase: p.finalPhase()}
 	}
 	switch {
-	case p.anyBusy(volumeLane, cpuLane, memoryLane):
+	case p.anyBusy(VolumeKind, CPUKind, MemoryKind):
 	case p.stage != podcache.Finished:
 		p.try(Release{})
 	case !p.deleted():
@@ -159,11 +159,11 @@ func (p *Pod) stopEverything() bool {
 		grace = min(grace, *p.end.grace)
 	}
 	p.stopAll(grace)
-	if p.anyRunning() || p.anyBusy(startLane, sandboxLane) || p.sight.doubt {
+	if p.anyRunning() || p.anyBusy(StartKind, SandboxKind) || p.sight.doubt {
 		return false
 	}
-	p.cancel(Key{memoryLane, ""})
-	p.cancel(Key{watchLane, ""})
+	p.cancel(Key{MemoryKind, ""})
+	p.cancel(Key{SampleKind, ""})
 	return p.stopSandboxes()
 }
 
@@ -171,7 +171,7 @@ func (p *Pod) anyInRuntime() bool {
 	return p.find(func(c *container) bool { return slices.ContainsFunc(c.runs, func(r *run) bool { return !r.gone }) }) != nil
 }
 
-func (Release) done(p *Pod, o Outcome) {
+func (p *Pod) doneRelease(_ Release, o Outcome) {
 	if o.Failure != nil {
 		p.warnOnce(o, "FailedCleanup")
 		return
@@ -179,7 +179,7 @@ func (Release) done(p *Pod, o Outcome) {
 	p.stage, p.group.made = podcache.Finished, false
 }
 
-func (Purge) done(p *Pod, o Outcome) {
+func (p *Pod) donePurge(_ Purge, o Outcome) {
 	if o.Failure != nil {
 		p.warnOnce(o, "FailedCleanup")
 		return

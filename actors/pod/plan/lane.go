@@ -111,19 +111,19 @@ func (p *Pod) leave(o Outcome) {
 	l := p.lanes[name]
 	// It may have been cancelled since the last Next, which is too late to say.
 	p.work.Cancel = slices.DeleteFunc(p.work.Cancel, func(cancelled Key) bool { return cancelled == name })
-	if o.Failure == nil || l.cancelled || o.is(Unverified) || o.is(InUse) && name.Kind != volumeLane {
+	if o.Failure == nil || l.cancelled || o.Is(Unverified) || o.Is(InUse) && name.Kind != VolumeKind {
 		delete(p.lanes, name)
 		return
 	}
 	if l.failure == nil {
 		l.failingSince = p.now
-		if o.is(Unknown) { // a call that timed out has been silent all along
+		if o.Is(Unknown) { // a call that timed out has been silent all along
 			l.failingSince = l.begun
 		}
 	}
 	l.step, l.failure = nil, o.Failure
 	longest := lastRetry
-	if o.is(Unreachable) { // trying costs nothing, and the runtime is soon back
+	if o.Is(Unreachable) { // trying costs nothing, and the runtime is soon back
 		longest = 500 * time.Millisecond
 	}
 	l.retryAt = p.now.Add(doubled(firstRetry, l.failures, longest))

@@ -158,13 +158,13 @@ func (p *Pod) pull(c *container, s *sandbox) {
 	}
 }
 
-func (s Pull) done(p *Pod, o Outcome) {
+func (p *Pod) donePull(s Pull, o Outcome) {
 	c, l := p.named(s.Container), p.lanes[s.Key()]
 	switch {
 	case s.Image != c.spec.Image:
 	case o.Failure == nil:
 		c.image.ref = o.ImageRef
-	case l != nil && !o.is(Unreachable):
+	case l != nil && !o.Is(Unreachable):
 		c.waiting = &v1.ContainerStateWaiting{Reason: cmp.Or(o.Failure.Reason, reasonPullFailed), Message: o.Failure.Message}
 		c.image.failedAt = p.now
 		wait := firstBackOff
@@ -175,7 +175,7 @@ func (s Pull) done(p *Pod, o Outcome) {
 	}
 }
 
-func (s Start) done(p *Pod, o Outcome) {
+func (p *Pod) doneStart(s Start, o Outcome) {
 	c := p.named(s.Container)
 	c.image.ref = ""
 	for _, seen := range o.Containers {
@@ -201,16 +201,16 @@ func (s Start) done(p *Pod, o Outcome) {
 		c.attempted = true
 		p.sight.suspect()
 	}
-	if o.is(Failed) {
+	if o.Is(Failed) {
 		c.waiting = &v1.ContainerStateWaiting{Reason: cmp.Or(o.Failure.Reason, "CreateContainerError"), Message: o.Failure.Message}
 		p.delay(s.Key(), doubled(250*time.Millisecond, l.failures-1, firstBackOff))
 	}
 }
 
-func (s PostStart) done(p *Pod, o Outcome) {
+func (p *Pod) donePostStart(s PostStart, o Outcome) {
 	c := p.running(s.ID)
 	switch {
-	case c == nil || c.live.halt != nil || c.live.hook != hookDue || o.is(Unreachable):
+	case c == nil || c.live.halt != nil || c.live.hook != hookDue || o.Is(Unreachable):
 	case o.Failure == nil:
 		c.live.hook = hookDone
 	default:

@@ -60,7 +60,7 @@ func (p *Pod) observe() {
 	s := &p.sight
 	s.hints = slices.DeleteFunc(s.hints, p.follow)
 	if (s.doubt || s.stale) && p.free(Relist{}.Key()) {
-		p.try(Relist{known: p.knownIDs()})
+		p.try(Relist{Known: p.knownIDs()})
 		s.clearing, s.stale = s.doubt, false
 	}
 }
@@ -81,7 +81,7 @@ func (p *Pod) follow(id string) bool {
 		}
 		return p.try(Inspect{ID: id, Sandbox: true})
 	}
-	if p.anyBusy(startLane, sandboxLane) { // it may be what that step is making
+	if p.anyBusy(StartKind, SandboxKind) { // it may be what that step is making
 		return false
 	}
 	p.sight.stale = p.sight.stale || p.stage != podcache.Finished || !p.end.purged
@@ -118,7 +118,7 @@ func (p *Pod) sandboxByID(id string) *sandbox {
 	return nil
 }
 
-func (s Relist) done(p *Pod, o Outcome) {
+func (p *Pod) doneRelist(s Relist, o Outcome) {
 	if o.Failure != nil {
 		p.sight.stale = true
 		return
@@ -140,7 +140,7 @@ func (s Relist) done(p *Pod, o Outcome) {
 			p.sawRun(seen, o)
 		}
 	}
-	for _, id := range s.known {
+	for _, id := range s.Known {
 		if !slices.ContainsFunc(o.Containers, func(r ContainerInstance) bool { return r.ID == id }) &&
 			!slices.ContainsFunc(o.Sandboxes, func(s Sandbox) bool { return s.ID == id }) {
 			p.vanished(id)
@@ -151,7 +151,7 @@ func (s Relist) done(p *Pod, o Outcome) {
 	}
 }
 
-func (s Inspect) done(p *Pod, o Outcome) {
+func (p *Pod) doneInspect(s Inspect, o Outcome) {
 	p.noteRuntime(s.ID, o)
 	p.sawOne(s.ID, o)
 }
@@ -159,7 +159,7 @@ func (s Inspect) done(p *Pod, o Outcome) {
 // sawOne takes in what a step found of the one container or sandbox it was about.
 func (p *Pod) sawOne(id string, o Outcome) {
 	switch {
-	case o.is(Gone):
+	case o.Is(Gone):
 		p.vanished(id)
 	case o.Failure != nil:
 		p.Hint(id)
@@ -236,8 +236,8 @@ func (p *Pod) vanished(id string) {
 
 // forget closes every lane of a run or a sandbox.
 func (p *Pod) forget(id string) {
-	for kind := range auditLane {
-		if kind != pullLane && kind != startLane { // those go by name
+	for kind := range ReadCgroupsKind {
+		if kind != PullKind && kind != StartKind { // those go by name
 			p.cancel(Key{kind, id})
 		}
 	}

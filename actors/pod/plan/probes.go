@@ -5,21 +5,10 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// ProbeResult is a change in what the probes say about a run.
-type ProbeResult uint8
-
-// The verdicts.
-const (
-	Started ProbeResult = iota
-	Ready
-	NotReady
-	Unhealthy // its startup or liveness probe has failed for good
-)
-
 // probe keeps the probes of every running container going.
 func (p *Pod) probe() {
 	for _, c := range p.containers {
-		if l := c.live; l != nil && l.hook == hookDone && c.probed() && p.free(Key{probeLane, l.id}) {
+		if l := c.live; l != nil && l.hook == hookDone && c.probed() && p.free(Key{ProbeKind, l.id}) {
 			p.try(Probe{Target: p.targetOf(c), Since: c.newest().Started, Started: l.started, Ready: l.ready})
 		}
 	}
@@ -72,4 +61,4 @@ func (p *Pod) Probed(id string, verdict ProbeResult) {
 	}
 }
 
-func (Probe) done(*Pod, Outcome) {}
+func (p *Pod) doneProbe(_ Probe, _ Outcome) {}

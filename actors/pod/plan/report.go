@@ -75,7 +75,7 @@ func (p *Pod) unsettled() bool {
 	a := &p.account
 	return a.answer.RequestID != a.claim.ID || p.resize.active == nil && !p.volumes.behindSince.IsZero() || p.resize.active != nil && p.resize.fault == "" ||
 		p.stage == podcache.Stopping && !p.anyRunning() ||
-		p.anyBusy(admitLane, setUpLane, volumeLane, sandboxLane, pullLane, startLane)
+		p.anyBusy(AdmitKind, SetUpKind, VolumeKind, SandboxKind, PullKind, StartKind)
 }
 
 func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {

@@ -250,7 +250,7 @@ func (p *Pod) heldFault(message string, patience time.Duration) []string {
 }
 
 func (g *group) lanes() [4]Key {
-	return [...]Key{{cpuLane, g.id}, {memoryLane, g.id}, {updateLane, g.id}, {watchLane, g.id}}
+	return [...]Key{{CPUKind, g.id}, {MemoryKind, g.id}, {UpdateKind, g.id}, {SampleKind, g.id}}
 }
 
 // failing reports whether steps on the group have been failing for a while.

@@ -63,7 +63,7 @@ func (p *Pod) renewSandbox() {
 		}
 		p.replace(c, p.turnToStop(c))
 	}
-	if p.anyRunning() || p.anyBusy(startLane) || p.sight.doubt || !p.stopSandboxes() {
+	if p.anyRunning() || p.anyBusy(StartKind) || p.sight.doubt || !p.stopSandboxes() {
 		return
 	}
 	switch {
@@ -73,7 +73,7 @@ func (p *Pod) renewSandbox() {
 	case !p.node.NetworkReady && !p.spec.Spec.HostNetwork:
 		p.warnNetwork()
 	case !p.group.ensured:
-		if !p.anyBusy(cpuLane, memoryLane) {
+		if !p.anyBusy(CPUKind, MemoryKind) {
 			p.try(CreateCgroup{p.group.target})
 		}
 	case p.volumes.ready:
@@ -106,7 +106,7 @@ func (p *Pod) stopSandboxes() bool {
 	return all
 }
 
-func (s CreateCgroup) done(p *Pod, o Outcome) {
+func (p *Pod) doneCreateCgroup(s CreateCgroup, o Outcome) {
 	if o.Failure != nil {
 		p.warnOnce(o, "FailedCreatePodContainer")
 		return
@@ -119,21 +119,21 @@ func (s CreateCgroup) done(p *Pod, o Outcome) {
 	}
 }
 
-func (RunSandbox) done(p *Pod, o Outcome) {
+func (p *Pod) doneRunSandbox(_ RunSandbox, o Outcome) {
 	for _, seen := range o.Sandboxes {
 		p.sawSandbox(seen)
 	}
 	if o.Failure != nil {
 		p.sight.suspect()
 		p.group.ensured = false
-		if l := p.lanes[o.Step.Key()]; l != nil && !o.is(Unreachable) {
+		if l := p.lanes[o.Step.Key()]; l != nil && !o.Is(Unreachable) {
 			p.event(v1.EventTypeWarning, "FailedCreatePodSandBox", "Failed to create pod sandbox: "+o.Failure.Message, nil)
 			p.delay(o.Step.Key(), doubled(500*time.Millisecond, l.failures-1, 15*time.Second))
 		}
 	}
 }
 
-func (s StopSandbox) done(p *Pod, o Outcome) {
+func (p *Pod) doneStopSandbox(s StopSandbox, o Outcome) {
 	box := p.sandboxByID(s.ID)
 	if o.Failure != nil {
 		p.warnOnce(o, "FailedKillPod")
@@ -143,7 +143,7 @@ func (s StopSandbox) done(p *Pod, o Outcome) {
 	}
 }
 
-func (s RemoveSandbox) done(p *Pod, o Outcome) {
+func (p *Pod) doneRemoveSandbox(s RemoveSandbox, o Outcome) {
 	if o.Failure == nil {
 		p.vanished(s.ID)
 	}
@@ -151,7 +151,7 @@ func (s RemoveSandbox) done(p *Pod, o Outcome) {
 
 // warnOnce tells of the first of a lane's failures in a row.
 func (p *Pod) warnOnce(o Outcome, reason string) {
-	if l := p.lanes[o.Step.Key()]; l != nil && l.failures == 1 && !o.is(Unreachable) {
+	if l := p.lanes[o.Step.Key()]; l != nil && l.failures == 1 && !o.Is(Unreachable) {
 		p.event(v1.EventTypeWarning, reason, o.Failure.Message, nil)
 	}
 }

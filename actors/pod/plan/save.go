@@ -120,7 +120,7 @@ func (p *Pod) progress() record.Progress {
 	return progress
 }
 
-func (s Save) done(p *Pod, o Outcome) {
+func (p *Pod) doneSave(s Save, o Outcome) {
 	if o.Failure == nil {
 		p.saved = s.Progress
 	}

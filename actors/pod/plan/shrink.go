@@ -48,7 +48,7 @@ func (p *Pod) guardShrink(g *group, next, target resources.RequestLimit) (_ reso
 		wanted = target.Bound()
 	}
 	if s.limit != wanted {
-		if w, ok := p.inFlight(Key{memoryLane, g.id}).(Write); ok && s.limit != 0 && w.Size[resources.Memory].Bound() == s.limit {
+		if w, ok := p.inFlight(Key{MemoryKind, g.id}).(Write); ok && s.limit != 0 && w.Size[resources.Memory].Bound() == s.limit {
 			p.cancel(w.Key()) // it may be reclaiming towards a limit that nobody wants
 		}
 		p.cancel(SampleMemory{ID: g.id}.Key())
@@ -67,7 +67,7 @@ func (p *Pod) guardShrink(g *group, next, target resources.RequestLimit) (_ reso
 	if calm = p.now.Before(s.calmUntil); calm || !s.unproven {
 		return next, calm || p.shrinkWatch() == 0
 	}
-	if !p.busy(Key{memoryLane, g.id}) {
+	if !p.busy(Key{MemoryKind, g.id}) {
 		p.watch(g)
 	}
 	// The request stays with the limit, so that nobody counts the memory as free.
@@ -170,7 +170,7 @@ func (p *Pod) watchPodAlongside() {
 	}
 }
 
-func (s SampleMemory) done(p *Pod, o Outcome) {
+func (p *Pod) doneSampleMemory(s SampleMemory, o Outcome) {
 	g := p.groupOf(s.ID)
 	switch {
 	case g == nil || g.shrink.limit != s.Limit:
@@ -178,9 +178,9 @@ func (s SampleMemory) done(p *Pod, o Outcome) {
 		g.shrink.calmUntil = p.now.Add(calmLasts)
 	case o.Failure == nil:
 		g.shrink.sawFit()
-	case o.is(InUse):
+	case o.Is(InUse):
 		p.holdShrink(g, o)
-	case o.is(Gone):
+	case o.Is(Gone):
 		g.shrink.unproven, g.shrink.calmUntil = false, time.Time{} // the write will find out what has become of it
 	}
 }
@@ -198,7 +198,7 @@ func (p *Pod) shrinkRefused(g *group, limit int64, o Outcome) {
 		p.aimShrink(g, limit)
 	}
 	g.shrink.unproven, g.shrink.calmUntil = true, time.Time{}
-	if o.is(InUse) {
+	if o.Is(InUse) {
 		p.holdShrink(g, o)
 	} else {
 		g.shrink.sawFit()

@@ -78,8 +78,8 @@ func (p *Pod) sizingState() report.State {
 }
 
 var taskKinds = map[Kind]podcache.TaskKind{
-	saveLane: podcache.Storing, cpuLane: podcache.Writing, memoryLane: podcache.Writing, updateLane: podcache.Updating, watchLane: podcache.SamplingMemory,
-	stopLane: podcache.StoppingContainer, pullLane: podcache.Pulling, startLane: podcache.Starting, volumeLane: podcache.Volumes,
+	SaveKind: podcache.Storing, CPUKind: podcache.Writing, MemoryKind: podcache.Writing, UpdateKind: podcache.Updating, SampleKind: podcache.SamplingMemory,
+	StopKind: podcache.StoppingContainer, PullKind: podcache.Pulling, StartKind: podcache.Starting, VolumeKind: podcache.Volumes,
 }
 
 func (p *Pod) tasks() (tasks []podcache.Task) {

@@ -74,10 +74,10 @@ func (p *Pod) halt(c *container, grace time.Duration) *halt {
 	case l.halt == nil:
 		hooked := c.spec.Lifecycle == nil || c.spec.Lifecycle.PreStop == nil
 		l.halt = &halt{grace: grace, left: grace, hooked: hooked, why: whyStopped(c)}
-		p.cancel(Key{hookLane, l.id})
+		p.cancel(Key{HookKind, l.id})
 	case grace < l.halt.grace && grace < l.halt.remaining(p.now):
 		l.halt.grace, l.halt.left, l.halt.deadline = grace, grace, time.Time{}
-		p.cancel(Key{stopLane, l.id})
+		p.cancel(Key{StopKind, l.id})
 	}
 	return l.halt
 }
@@ -140,8 +140,8 @@ func (p *Pod) stopAll(grace time.Duration) {
 func (p *Pod) noteRuntime(id string, o Outcome) {
 	for _, c := range p.containers {
 		switch l := c.live; {
-		case l == nil || l.halt == nil || o.is(Unknown):
-		case o.is(Unreachable):
+		case l == nil || l.halt == nil || o.Is(Unknown):
+		case o.Is(Unreachable):
 			l.halt.pause(p.now)
 		case l.id == id:
 			l.halt.resume(p.now)
@@ -149,20 +149,20 @@ func (p *Pod) noteRuntime(id string, o Outcome) {
 	}
 }
 
-func (s PreStop) done(p *Pod, o Outcome) {
+func (p *Pod) donePreStop(s PreStop, o Outcome) {
 	p.noteRuntime("", o)
 	// A hook that the runtime never took, or dropped as it died, runs again.
 	l := p.lanes[s.Key()]
-	again := l != nil && (o.is(Unreachable) || o.is(Unknown) && l.failures == 1)
+	again := l != nil && (o.Is(Unreachable) || o.Is(Unknown) && l.failures == 1)
 	if c := p.running(s.ID); c != nil && !again {
 		c.live.halt.hooked = true
 		p.spare(s.Key())
 	}
 }
 
-func (s Stop) done(p *Pod, o Outcome) {
+func (p *Pod) doneStop(s Stop, o Outcome) {
 	p.noteRuntime("", o)
-	if o.Failure != nil && !o.is(Gone) {
+	if o.Failure != nil && !o.Is(Gone) {
 		p.warnOnce(o, "FailedKillPod")
 	}
 	p.sawOne(s.ID, o)

@@ -50,7 +50,7 @@ func (p *Pod) tidy() {
 	}
 }
 
-func (s Remove) done(p *Pod, o Outcome) {
+func (p *Pod) doneRemove(s Remove, o Outcome) {
 	if o.Failure == nil {
 		p.vanished(s.ID)
 	} else {

@@ -55,7 +55,7 @@ func (p *Pod) volumesBehind() bool {
 	if !p.desired.SizedVolumes || p.volumes.synced == 0 && !p.anyRunning() {
 		return false
 	}
-	return !p.volumes.at.equal(p.volumeSizes())
+	return !equalSizes(p.volumes.at, p.volumeSizes())
 }
 
 // volumesLag reports whether running containers have been shown another size for
@@ -72,7 +72,7 @@ func (p *Pod) volumesLag() bool {
 	return p.reached(v.behindSince.Add(quiet))
 }
 
-func (v VolumeSizes) equal(other VolumeSizes) bool {
+func equalSizes(v, other VolumeSizes) bool {
 	return v.MemoryLimit == other.MemoryLimit && v.Sizes.Equal(other.Sizes)
 }
 
@@ -90,7 +90,7 @@ func (p *Pod) syncVolumes() {
 	switch {
 	case len(p.desired.Unsupported) > 0 && !p.anyRunning(), !due && !p.volumesBehind(), !p.free(lane):
 	case p.volumesBehind() && (!due || p.failure(lane) == nil):
-		if !p.anyBusy(cpuLane, memoryLane) || p.reached(p.resize.since.Add(quiet)) {
+		if !p.anyBusy(CPUKind, MemoryKind) || p.reached(p.resize.since.Add(quiet)) {
 			p.try(ResizeVolumes{p.volumeSizes()})
 		}
 	default:
@@ -99,10 +99,10 @@ func (p *Pod) syncVolumes() {
 	}
 }
 
-func (s SyncVolumes) done(p *Pod, o Outcome) {
+func (p *Pod) doneSyncVolumes(s SyncVolumes, o Outcome) {
 	v := &p.volumes
 	v.ready, v.dueAt, v.synced = v.ready || o.VolumesReady, o.VolumesDue, v.syncing
-	if !v.at.equal(s.VolumeSizes) {
+	if !equalSizes(v.at, s.VolumeSizes) {
 		v.at = VolumeSizes{} // only a resize tells whether a tmpfs has got there
 	}
 	if o.Failure == nil {
@@ -115,12 +115,12 @@ func (s SyncVolumes) done(p *Pod, o Outcome) {
 	}
 }
 
-func (s ResizeVolumes) done(p *Pod, o Outcome) {
+func (p *Pod) doneResizeVolumes(s ResizeVolumes, o Outcome) {
 	p.volumes.at = VolumeSizes{} // one that fails has gone part of the way, which a revert must undo
 	switch {
 	case o.Failure == nil:
 		p.volumes.at = s.VolumeSizes
-	case o.is(InUse):
+	case o.Is(InUse):
 		p.delay(s.Key(), holdRetry)
 	}
 }

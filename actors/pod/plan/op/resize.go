@@ -1,4 +1,4 @@
-package plan
+package op
 
 import (
 	"time"
@@ -26,7 +26,7 @@ type Update struct {
 	Container, ID string
 	Size, Was     resources.Size
 	Verified      bool
-	weight        resources.Amount // the run's before the call
+	Weight        resources.Amount // the run's before the call
 }
 
 // SampleMemory fails with InUse as soon as usage leaves no headroom under Limit, and
@@ -54,24 +54,20 @@ type ExecProbe struct {
 // ReadCgroups reads the cgroups with these IDs, the empty one being the pod's.
 type ReadCgroups struct {
 	IDs    []string
-	writes uint64 // how many had been begun before it
+	Writes uint64 // how many had been begun before it
 }
 
-func writeLane(r resources.Resource, id string) Key {
+func WriteKey(r resources.Resource, id string) Key {
 	if r == resources.CPU {
-		return Key{cpuLane, id}
+		return Key{CPUKind, id}
 	}
-	return Key{memoryLane, id}
+	return Key{MemoryKind, id}
 }
 
-// Key implements Step.
-func (s Write) Key() Key { return writeLane(s.Resource, s.ID) }
+func (s Write) Key() Key { return WriteKey(s.Resource, s.ID) }
 
-// Key implements Step.
-func (s Update) Key() Key { return Key{updateLane, s.ID} }
+func (s Update) Key() Key { return Key{UpdateKind, s.ID} }
 
-// Key implements Step.
-func (s SampleMemory) Key() Key { return Key{watchLane, s.ID} }
+func (s SampleMemory) Key() Key { return Key{SampleKind, s.ID} }
 
-// Key implements Step.
-func (ReadCgroups) Key() Key { return Key{Kind: auditLane} }
+func (ReadCgroups) Key() Key { return Key{Kind: ReadCgroupsKind} }

@@ -1,4 +1,6 @@
-package plan
+// Package op is the vocabulary between a pod's planner and its executor: the steps,
+// their outcomes, and the record of which are in flight or waiting for a retry.
+package op
 
 import (
 	"time"
@@ -11,12 +13,11 @@ import (
 type Step interface {
 	// Key names what the step works on. A lane has one step at a time.
 	Key() Key
-	done(p *Pod, o Outcome)
 }
 
 // Relist reads all that the runtime has of the pod, and whether its cgroup exists.
 type Relist struct {
-	known []string // the IDs that were known when it began
+	Known []string // the IDs that were known when it began
 }
 
 // Inspect reads one container or sandbox.
@@ -122,76 +123,58 @@ type Kind uint8
 
 // The kinds of lane.
 const (
-	surveyLane Kind = iota
-	inspectLane
-	admitLane
-	saveLane
-	setUpLane
-	volumeLane
-	sandboxLane
-	pullLane
-	startLane
-	hookLane
-	stopLane
-	probeLane
-	removeLane
-	cpuLane
-	memoryLane
-	updateLane
-	watchLane
-	auditLane
+	RelistKind Kind = iota
+	InspectKind
+	AdmitKind
+	SaveKind
+	SetUpKind
+	VolumeKind
+	SandboxKind
+	PullKind
+	StartKind
+	HookKind
+	StopKind
+	ProbeKind
+	RemoveKind
+	CPUKind
+	MemoryKind
+	UpdateKind
+	SampleKind
+	ReadCgroupsKind
 )
 
-// Key implements Step.
-func (Relist) Key() Key { return Key{Kind: surveyLane} }
+func (Relist) Key() Key { return Key{Kind: RelistKind} }
 
-// Key implements Step.
-func (s Inspect) Key() Key { return Key{inspectLane, s.ID} }
+func (s Inspect) Key() Key { return Key{InspectKind, s.ID} }
 
-// Key implements Step.
-func (Admit) Key() Key { return Key{Kind: admitLane} }
+func (Admit) Key() Key { return Key{Kind: AdmitKind} }
 
-// Key implements Step.
-func (Save) Key() Key { return Key{Kind: saveLane} }
+func (Save) Key() Key { return Key{Kind: SaveKind} }
 
-// Key implements Step.
-func (CreateCgroup) Key() Key { return Key{Kind: setUpLane} }
+func (CreateCgroup) Key() Key { return Key{Kind: SetUpKind} }
 
-// Key implements Step.
-func (VolumeSizes) Key() Key { return Key{Kind: volumeLane} }
+func (VolumeSizes) Key() Key { return Key{Kind: VolumeKind} }
 
-// Key implements Step.
-func (RunSandbox) Key() Key { return Key{Kind: sandboxLane} }
+func (RunSandbox) Key() Key { return Key{Kind: SandboxKind} }
 
-// Key implements Step.
-func (s StopSandbox) Key() Key { return Key{stopLane, s.ID} }
+func (s StopSandbox) Key() Key { return Key{StopKind, s.ID} }
 
-// Key implements Step.
-func (s RemoveSandbox) Key() Key { return Key{removeLane, s.ID} }
+func (s RemoveSandbox) Key() Key { return Key{RemoveKind, s.ID} }
 
-// Key implements Step.
-func (s Pull) Key() Key { return Key{pullLane, s.Container} }
+func (s Pull) Key() Key { return Key{PullKind, s.Container} }
 
-// Key implements Step.
-func (s Start) Key() Key { return Key{startLane, s.Container} }
+func (s Start) Key() Key { return Key{StartKind, s.Container} }
 
-// Key implements Step.
-func (s PostStart) Key() Key { return Key{hookLane, s.ID} }
+func (s PostStart) Key() Key { return Key{HookKind, s.ID} }
 
-// Key implements Step.
-func (s PreStop) Key() Key { return Key{stopLane, s.ID} }
+func (s PreStop) Key() Key { return Key{StopKind, s.ID} }
 
-// Key implements Step.
-func (s Stop) Key() Key { return Key{stopLane, s.ID} }
+func (s Stop) Key() Key { return Key{StopKind, s.ID} }
 
-// Key implements Step.
-func (s Probe) Key() Key { return Key{probeLane, s.ID} }
+func (s Probe) Key() Key { return Key{ProbeKind, s.ID} }
 
-// Key implements Step.
-func (s Remove) Key() Key { return Key{removeLane, s.ID} }
+func (s Remove) Key() Key { return Key{RemoveKind, s.ID} }
 
-// Key implements Step.
-func (Release) Key() Key { return Key{Kind: setUpLane} }
+func (Release) Key() Key { return Key{Kind: SetUpKind} }
 
-// Key implements Step.
-func (Purge) Key() Key { return Key{Kind: setUpLane} }
+func (Purge) Key() Key { return Key{Kind: SetUpKind} }

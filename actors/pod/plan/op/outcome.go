@@ -1,4 +1,4 @@
-package plan
+package op
 
 import (
 	"time"
@@ -45,11 +45,16 @@ const (
 	InUse                    // too much memory is in use; nothing changed
 )
 
-func (o Outcome) is(class Class) bool { return o.Failure != nil && o.Failure.Class == class }
+// Is reports whether the step has failed with this class.
+func (o Outcome) Is(class Class) bool { return o.Failure != nil && o.Failure.Class == class }
 
-// Done takes in the outcome of a step.
-func (p *Pod) Done(o Outcome, now time.Time) {
-	p.now = now
-	p.leave(o)
-	o.Step.done(p, o)
-}
+// ProbeResult is a change in what the probes say about a run.
+type ProbeResult uint8
+
+// The verdicts.
+const (
+	Started ProbeResult = iota
+	Ready
+	NotReady
+	Unhealthy // its startup or liveness probe has failed for good
+)
