@@ -7,6 +7,33 @@ import (
 	"time"
 )
 
+func TestDelay(t *testing.T) {
+	const s = time.Second
+	for failures, want := range map[int]time.Duration{-1: 0, 0: 0, 1: s, 2: 2 * s, 3: 4 * s, 4: 7 * s, 40: 7 * s, 1000: 7 * s} {
+		if got := (Exponential{First: s, Max: 7 * s}).Delay(failures); got != want {
+			t.Errorf("after %d failures: got %s, want %s", failures, got, want)
+		}
+	}
+	if got := (Exponential{First: 10 * s, Max: s}).Delay(1); got != s {
+		t.Errorf("the first delay is %s, above the longest", got)
+	}
+}
+
+func TestRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		delays := Exponential{First: time.Second, Max: 3 * time.Second}
+		began, tries := time.Now(), 0
+		if done := delays.Retry(ctx, func() bool { tries++; return tries == 4 }); !done || time.Since(began) != 6*time.Second {
+			t.Errorf("three failures: got %t after %s, want true after 6s", done, time.Since(began))
+		}
+		if done := delays.Retry(ctx, func() bool { return false }); done || time.Since(began) != time.Minute {
+			t.Errorf("no success: got %t after %s, want false when the context ends", done, time.Since(began))
+		}
+	})
+}
+
 func TestSleep(t *testing.T) {
 	for name, c := range map[string]struct {
 		life, sleep, takes time.Duration
