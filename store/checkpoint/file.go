@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/google/renameio/v2"
 )
 
 // Name is the name of a file in the kubelet's root dir.
@@ -83,18 +85,8 @@ func (f File) Replace(entries Entries) error {
 	if err != nil || bytes.Equal(text, f.text) {
 		return err
 	}
-	// One name will do, since only the holder of the store writes.
-	temp := filepath.Join(filepath.Dir(f.Path), "."+filepath.Base(f.Path)+".new")
-	out, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
+	if err := renameio.WriteFile(f.Path, text, 0o600, renameio.WithTempDir(filepath.Dir(f.Path))); err != nil {
 		return err
-	}
-	_, err = out.Write(text)
-	if err = errors.Join(err, out.Sync(), out.Close()); err == nil {
-		err = os.Rename(temp, f.Path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temp))
 	}
 	// If the kubelet's file came back after a power cut, it would be taken for news.
 	dir, err := os.Open(filepath.Dir(f.Path))

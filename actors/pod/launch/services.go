@@ -3,11 +3,12 @@ package launch
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/resizelet/resizelet/cri/podspec"
 )
@@ -46,13 +47,5 @@ func noteLinks(file string, links podspec.Environment) error {
 	if err := os.MkdirAll(filepath.Dir(file), 0o750); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Split(file))
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(text)
-	if err = errors.Join(err, draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), file)
-	}
-	return errors.Join(err, remove(draft.Name()))
+	return renameio.WriteFile(file, text, 0o600, renameio.WithTempDir(filepath.Dir(file)))
 }
