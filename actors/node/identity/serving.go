@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/certificate"
 
+	"github.com/resizelet/resizelet/actors/certfile"
 	"github.com/resizelet/resizelet/actors/mailbox"
 )
 
@@ -37,7 +38,7 @@ type Serving struct {
 	log       *slog.Logger
 	addresses *mailbox.Latest[[]v1.NodeAddress]
 
-	files *filePair // or else:
+	files *certfile.KeyPair // or else:
 	store *notingStore
 	api   *rest.Config
 }
@@ -77,7 +78,7 @@ func (s *Serving) openIssued() (err error) {
 // GetCertificate suits tls.Config.
 func (s *Serving) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if s.files != nil {
-		return s.files.current(), nil
+		return s.files.Get(), nil
 	}
 	if cert := s.store.newest.Load(); cert != nil {
 		return cert, nil

@@ -17,6 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/certfile"
 )
 
 // TokenReviewer is the typed client of TokenReviews.
@@ -31,8 +33,8 @@ var uidAttribute = asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 57683, 2}
 
 // authenticator says who a request is from.
 type authenticator struct {
-	authority *authority    // nil if certificates are not accepted
-	tokens    TokenReviewer // nil if tokens are not
+	clientCAs *certfile.CABundle // nil if certificates are not accepted
+	tokens    TokenReviewer      // nil if tokens are not
 	tokenTTL  time.Duration
 	reviews   *reviewCache[authnv1.TokenReviewStatus]
 	anonymous bool
@@ -51,8 +53,8 @@ func newAuthenticator(config kubeletconfig.KubeletAuthentication, tokens TokenRe
 		a.tokens = tokens
 	}
 	if file := config.X509.ClientCAFile; file != "" {
-		a.authority = &authority{file: file, log: log}
-		if err := a.authority.load(); err != nil {
+		var err error
+		if a.clientCAs, err = certfile.OpenCABundle(file, log); err != nil {
 			return nil, fmt.Errorf("authentication.x509.clientCAFile: %w", err)
 		}
 	}
@@ -63,7 +65,7 @@ func newAuthenticator(config kubeletconfig.KubeletAuthentication, tokens TokenRe
 // offered and fail are an error even where anonymous requests are let in.
 func (a *authenticator) identify(r *http.Request) (authnv1.UserInfo, error) {
 	var failures []error
-	if a.authority != nil && r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
+	if a.clientCAs != nil && r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
 		user, err := a.byCertificate(r.TLS.PeerCertificates)
 		if err == nil {
 			return user, nil
@@ -89,19 +91,12 @@ func (a *authenticator) identify(r *http.Request) (authnv1.UserInfo, error) {
 }
 
 func (a *authenticator) byCertificate(chain []*x509.Certificate) (authnv1.UserInfo, error) {
-	leaf, intermediates := chain[0], x509.NewCertPool()
-	for _, certificate := range chain[1:] {
-		intermediates.AddCert(certificate)
-	}
-	_, err := leaf.Verify(x509.VerifyOptions{
-		Roots: a.authority.current(), Intermediates: intermediates,
-		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
-	if err != nil {
+	if err := certfile.VerifyClient(chain, a.clientCAs); err != nil {
 		return authnv1.UserInfo{}, err
 	}
+	leaf := chain[0]
 	if leaf.Subject.CommonName == "" {
-		return authnv1.UserInfo{}, errors.New("it has no common name")
+		return authnv1.UserInfo{}, errors.New("the subject has no common name")
 	}
 	user := authnv1.UserInfo{
 		Username: leaf.Subject.CommonName,

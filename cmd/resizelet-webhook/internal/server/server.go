@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/resizelet/resizelet/actors/certfile"
 )
 
 // Options are the server's settings.
@@ -37,7 +38,7 @@ type Server struct {
 	options   Options
 	registry  *prometheus.Registry
 	log       *slog.Logger
-	clientCAs *reloading[*x509.CertPool] // nil if anyone may call
+	clientCAs *certfile.CABundle // nil if anyone may call
 	durations *prometheus.HistogramVec
 	routes    *http.ServeMux
 	http      *http.Server
