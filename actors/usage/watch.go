@@ -5,9 +5,7 @@ import (
 	"time"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
-	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
 const (
@@ -18,21 +16,6 @@ const (
 	// waiting has not seen the peaks of that time.
 	lateSample = 90 * time.Millisecond
 )
-
-// Check returns a *cgroup.InUseError unless the memory in use leaves headroom
-// under the limit. Up to unreclaimed bytes of page cache count as in use.
-func Check(m cgroup.Memory, limit, unreclaimed int64) error {
-	used := m.Unreclaimable + min(unreclaimed, max(m.Usage-m.Unreclaimable, 0))
-	if used > limit-resources.Headroom(limit) {
-		return &cgroup.InUseError{Limit: limit, Usage: used}
-	}
-	return nil
-}
-
-// PeakFits reports whether usage has always left headroom under the limit.
-func PeakFits(m cgroup.Memory, limit int64) bool {
-	return m.Peak != units.None && m.Peak <= limit-resources.Headroom(limit)
-}
 
 // Watch says what usage must stay under, and for how long.
 type Watch struct {

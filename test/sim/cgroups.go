@@ -1,10 +1,13 @@
 package sim
 
 import (
+	"errors"
 	"time"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/actors/usage"
+	kernel "github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
@@ -38,7 +41,7 @@ func (j *job) write(s op.Write) {
 		case s.ID == "" && j.sabotage == skipsPodGroup:
 			return nil
 		case s.Resource == resources.Memory:
-			if f := j.makeWay(s.ID, g, to.Limit.Value(), s.Verified); f != nil {
+			if f := j.prepareShrink(s.ID, g, s.Size, s.Verified); f != nil {
 				return f
 			}
 		case j.quotaRefused(s.ID, s.Size):
@@ -73,18 +76,22 @@ func (j *job) quotaRefused(id string, size resources.Size) bool {
 	return false
 }
 
-// makeWay is the care that is taken before a memory limit is written.
-func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *op.Failure {
+// prepareShrink runs the daemon's check before a memory limit is written, and then
+// the kernel's reclaim.
+func (j *job) prepareShrink(id string, g *cgroup, size resources.Size, verified bool) *op.Failure {
 	j.readGroup(id)
-	switch {
-	case !g.lowers(limit):
+	limit := j.config.Kernel.Limits(size).Memory
+	if !usage.IsShrink(g.reading.Memory, limit, pageSize) {
 		return nil
-	case !leavesHeadroom(g.used, limit):
-		return inUse(g.used)
-	case leavesHeadroom(g.peak, limit):
+	}
+	if err := usage.CheckShrink(j.pod.memory(g), limit, verified || j.sabotage == skipsTheWatch); err != nil {
+		return shrinkFailure(err)
+	}
+	if !leavesHeadroom(g.used, limit) {
+		j.violate(killsNothing, "the memory limit of %s %s is cut to %d, with %d in use", j.pod.uid, id, limit, g.used)
+	}
+	if leavesHeadroom(g.peak, limit) {
 		return nil
-	case !calm && j.sabotage != skipsTheWatch:
-		return &op.Failure{Class: op.Unverified}
 	}
 	j.checkCalm(j.pod, id, g, limit)
 	if left := g.used + j.pod.unreclaimable; left > limit {
@@ -95,6 +102,18 @@ func (j *job) makeWay(id string, g *cgroup, limit int64, calm bool) *op.Failure 
 	return nil
 }
 
+func (p *pod) memory(g *cgroup) kernel.Memory {
+	return kernel.Memory{Usage: g.used + p.unreclaimable, Unreclaimable: g.used, Peak: g.peak}
+}
+
+func shrinkFailure(err error) *op.Failure {
+	if e, ok := errors.AsType[*kernel.InUseError](err); ok {
+		return inUse(e.Usage)
+	}
+	return &op.Failure{Class: op.Unverified}
+}
+
+// leavesHeadroom is the checks' own rule, apart from the daemon's.
 func leavesHeadroom(used, limit int64) bool { return used <= limit-resources.Headroom(limit) }
 
 // inUse never gives 0, which would say that there are no statistics.
@@ -115,7 +134,7 @@ func (j *job) update(s op.Update) {
 	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[resources.Memory].Limit.Value()
 	j.then(j.latency(), func() {
 		if g := p.cgroup(s.ID); g != nil {
-			if f := j.makeWay(s.ID, g, limit, s.Verified); f != nil {
+			if f := j.prepareShrink(s.ID, g, s.Size, s.Verified); f != nil {
 				j.end(f)
 				return
 			}
@@ -185,11 +204,11 @@ func (j *job) watch(s op.SampleMemory) {
 			return
 		}
 		g.watcher = func() {
-			switch used := g.used + min(s.Unreclaimed, j.pod.unreclaimable); {
+			switch err := usage.Check(j.pod.memory(g), s.Limit, s.Unreclaimed); {
 			case j.pod.cgroup(s.ID) != g:
 				j.then(j.latency(), func() { j.end(gone) })
-			case !leavesHeadroom(used, s.Limit):
-				j.then(0, func() { j.end(inUse(used)) })
+			case err != nil:
+				j.then(0, func() { j.end(shrinkFailure(err)) })
 			}
 		}
 		g.watcher()

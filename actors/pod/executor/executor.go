@@ -136,7 +136,7 @@ func classify(err error) *op.Failure {
 		f.Class, f.Usage = op.InUse, inUse.Usage
 	case errors.Is(err, volume.ErrTooFull):
 		f.Class = op.InUse
-	case errors.Is(err, errUnproven):
+	case errors.Is(err, usage.ErrUnverified):
 		f.Class = op.Unverified
 	case errors.Is(err, cri.ErrUnreachable):
 		f.Class = op.Unreachable

@@ -8,22 +8,19 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/usage"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-var errUnproven = errors.New("usage has been above the new limit")
-
 // lowerMemory writes a memory limit if it is below the one in the kernel.
-func (j *job) lowerMemory(ctx context.Context, id string, g cgroup.Cgroup, limit int64, calm bool) (lowered bool, err error) {
+func (j *job) lowerMemory(ctx context.Context, id string, g cgroup.Cgroup, limit int64, verified bool) (lowered bool, err error) {
 	if err := j.read(id, g); err != nil {
 		return false, err
 	}
-	if now := j.outcome.Cgroups[id].Memory; limit == units.None || now != units.None && limit-limit%j.Kernel.PageSize >= now {
+	if !usage.IsShrink(j.outcome.Cgroups[id].Memory, limit, j.Kernel.PageSize) {
 		return false, nil
 	}
 	m, err := g.Memory()
 	if err == nil {
-		err = mayLower(m, limit, calm)
+		err = usage.CheckShrink(m, limit, verified)
 	}
 	if err != nil {
 		return false, err
@@ -38,13 +35,6 @@ func (j *job) lowerMemory(ctx context.Context, id string, g cgroup.Cgroup, limit
 	return err == nil, err
 }
 
-func mayLower(m cgroup.Memory, limit int64, calm bool) error {
-	if err := usage.Check(m, limit, 0); err != nil || calm || usage.PeakFits(m, limit) {
-		return err
-	}
-	return errUnproven
-}
-
 // checkByRuntime guards the memory limit of a container with no cgroup on the host.
 func (j *job) checkByRuntime(ctx context.Context, s op.Update) error {
 	limit := s.Size[resources.Memory].Bound()
@@ -55,7 +45,7 @@ func (j *job) checkByRuntime(ctx context.Context, s op.Update) error {
 	if err != nil {
 		return holdIfUnmeasured(err, limit)
 	}
-	return mayLower(m, limit, s.Verified)
+	return usage.CheckShrink(m, limit, s.Verified)
 }
 
 // holdIfUnmeasured makes usage that is unknown hold a shrink, as too much does.
