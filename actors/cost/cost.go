@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/podcache"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // The reasons of the events.
@@ -97,7 +97,7 @@ func (m *Meter) ask(ctx context.Context, pod *podcache.Pod) (int32, error) {
 func (m *Meter) measure(ctx context.Context, pod *podcache.Pod, s spec) (int32, error) {
 	cost, err, _ := m.running.Do(string(pod.UID), func() (any, error) {
 		target := probe.Target{
-			Pod: pod.Pod, Container: podspec.Find(pod.Pod, s.Container),
+			Pod: pod.Pod, Container: podutil.FindContainer(pod.Pod, s.Container),
 			ID: pod.Containers[s.Container].Current.ID, PodIP: pod.Status.PodIP,
 		}
 		// Others may be waiting on this run when its first caller hangs up.
@@ -115,7 +115,7 @@ func (m *Meter) failed(pod *podcache.Pod, s spec, err error) {
 }
 
 func (m *Meter) warn(pod *podcache.Pod, container, reason, message string) {
-	about := podspec.Reference(pod.Pod, container)
+	about := podutil.Reference(pod.Pod, container)
 	if container == "" {
 		about.FieldPath = ""
 	}

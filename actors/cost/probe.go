@@ -12,7 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 const (
@@ -70,7 +70,7 @@ func (s spec) containerIn(pod *v1.Pod) (string, error) {
 	if s.Container != "" {
 		// An ephemeral container came later than the probe, and is someone else's.
 		ephemeral := slices.ContainsFunc(pod.Spec.EphemeralContainers, func(c v1.EphemeralContainer) bool { return c.Name == s.Container })
-		if ephemeral || podspec.Find(pod, s.Container) == nil {
+		if ephemeral || podutil.FindContainer(pod, s.Container) == nil {
 			return "", fmt.Errorf("the pod has no container %.64q", s.Container)
 		}
 		return s.Container, nil

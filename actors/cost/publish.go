@@ -14,8 +14,8 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/podcache"
-	"github.com/resizelet/resizelet/actors/source/static"
 )
 
 const (
@@ -67,7 +67,7 @@ func (m *Meter) Run(ctx context.Context) {
 			case errors.Is(err, errNoProbe):
 			case err != nil:
 				m.warn(pod, "", reasonInvalid, "The pod has no cost: "+err.Error())
-			case s.PeriodSeconds > 0 && !static.IsStatic(pod.Pod):
+			case s.PeriodSeconds > 0 && !podutil.IsStatic(pod.Pod):
 				p := &publisher{Meter: m, uid: pod.UID, spec: s, writes: writes}
 				publishers.Go(func() { p.run(ctx) })
 			}

@@ -20,11 +20,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/node"
-	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 const (
@@ -100,7 +99,7 @@ func New(opts Options) *Actor {
 // Admit says whether the node's pressure lets a new pod start, and if not, gives
 // the message that goes with the reason Evicted. It never blocks.
 func (a *Actor) Admit(pod *v1.Pod) (message string, ok bool) {
-	if admit.Critical(pod) {
+	if podutil.IsCritical(pod) {
 		return "", true
 	}
 	return a.under.Load().admit(pod)
@@ -230,7 +229,7 @@ func (a *Actor) victimsMayEnd(s shortage) bool {
 }
 
 func mayEvict(pod *podcache.Pod) bool {
-	return pod.Stage != podcache.Arriving && pod.Stage != podcache.Finished && !admit.Critical(pod.Pod)
+	return pod.Stage != podcache.Arriving && pod.Stage != podcache.Finished && !podutil.IsCritical(pod.Pod)
 }
 
 // evictable lists the pods that an eviction at this threshold would stop sooner.
@@ -266,6 +265,6 @@ func (a *Actor) evictOne(s shortage, candidates []candidate) {
 func (a *Actor) evict(v verdict) {
 	a.evicted[v.pod.UID] = order{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
 	a.opts.Evict(v.pod.UID, v.message, v.grace) // before the log, which may be on a slow disk
-	a.opts.Recorder.AnnotatedEventf(podspec.Reference(v.pod, ""), v.annotations, v1.EventTypeWarning, "Evicted", "%s", v.message)
+	a.opts.Recorder.AnnotatedEventf(podutil.Reference(v.pod, ""), v.annotations, v1.EventTypeWarning, "Evicted", "%s", v.message)
 	a.opts.Log.Warn("Evicting a pod", "pod", v.pod.Namespace+"/"+v.pod.Name, "why", v.message)
 }

@@ -10,8 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/podcache"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // collector removes the images that nothing needs.
@@ -113,7 +113,7 @@ func (c *collector) namedByPods() references {
 	named := references{}
 	for _, pod := range c.Roster.All() {
 		if pod.Stage != podcache.Finished {
-			for container := range podspec.Containers(pod.Pod) {
+			for container := range podutil.Containers(pod.Pod) {
 				named.add(container.Image)
 			}
 		}

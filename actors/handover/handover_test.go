@@ -212,6 +212,8 @@ func TestALostStoreEmptiesNoFileOfAPodThatIsStillThere(t *testing.T) {
 func TestTheFilesFollowAtADistanceAndAfterAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newNode(t)
+		root := t.TempDir() // apart from the store, so that it can be taken away
+		n.opts.RootDir = root
 		n.daemonStores("1", "1")
 		go n.Run(t.Context())
 		pass := func(d time.Duration) { time.Sleep(d); synctest.Wait() }
@@ -222,12 +224,11 @@ func TestTheFilesFollowAtADistanceAndAfterAFailure(t *testing.T) {
 		pass(lag / 2)
 		n.wantFiles("2", "1")
 
-		obstacle := filepath.Join(n.opts.RootDir, "."+string(checkpoint.Allocated)+".new")
-		n.must(os.Mkdir(obstacle, 0o700))
+		n.must(os.Rename(root, root+".away"))
 		n.daemonStores("3", "1")
 		pass(lag)
+		n.must(os.Rename(root+".away", root))
 		n.wantFiles("2", "1")
-		n.must(os.Remove(obstacle))
 		pass(retry + lag)
 		n.wantFiles("3", "1")
 	})

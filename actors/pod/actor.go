@@ -19,11 +19,11 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/podcache"
-	"github.com/resizelet/resizelet/cri/podspec"
 	stored "github.com/resizelet/resizelet/store/record"
 )
 
@@ -215,7 +215,7 @@ func (a *Actor) tell(work plan.Work, report plan.Report) {
 		a.opts.Status.Publish(a.uid, report.Status, report.Removable)
 	}
 	for _, e := range work.Events {
-		about := podspec.Reference(work.Pod, e.Container)
+		about := podutil.Reference(work.Pod, e.Container)
 		if e.Container == "" {
 			about.FieldPath = ""
 		}

@@ -4,6 +4,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/source/static"
 )
@@ -19,7 +20,7 @@ func staticKeyOf(pod *v1.Pod) staticKey { return staticKey{pod.Namespace, pod.Na
 
 // mirrorKeyOf names the static pod that a mirror pod claims to show.
 func mirrorKeyOf(pod *v1.Pod) (key staticKey, mirror bool) {
-	uid, mirror := static.MirrorOf(pod)
+	uid, mirror := podutil.MirrorOf(pod)
 	return staticKey{pod.Namespace, pod.Name, uid}, mirror
 }
 
@@ -45,7 +46,7 @@ func (r *Router) mirrorGone(key staticKey, mirror *v1.Pod) {
 
 func (r *Router) hasStaticRoute(key staticKey) bool {
 	route := r.routes[key.uid]
-	return route != nil && static.IsStatic(route.desired.Pod) && staticKeyOf(route.desired.Pod) == key
+	return route != nil && podutil.IsStatic(route.desired.Pod) && staticKeyOf(route.desired.Pod) == key
 }
 
 // updateMirrors has mirror pods follow the actors rather than the files, so that a
@@ -57,7 +58,7 @@ func (r *Router) updateMirrors() {
 	var pods static.Pods
 	for uid, route := range r.routes {
 		switch d := route.desired; {
-		case !static.IsStatic(d.Pod):
+		case !podutil.IsStatic(d.Pod):
 		case d.Source != plan.Removed:
 			pods.Active = append(pods.Active, d.Pod)
 		case r.static[uid] == nil:

@@ -8,10 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/actors/source/static"
 )
 
 // restore starts the actors of the stored pods, which need no apiserver.
@@ -106,7 +106,7 @@ func (r *Router) SetStatic(pods []*v1.Pod) {
 			r.static[pod.UID] = pod
 		}
 		for uid, route := range r.routes {
-			if static.IsStatic(route.desired.Pod) {
+			if podutil.IsStatic(route.desired.Pod) {
 				r.route(uid, false)
 			}
 		}
@@ -151,7 +151,7 @@ func (r *Router) route(uid types.UID, fresh bool) {
 	case route != nil && pod != nil:
 		route.want(describe(pod, plan.Live, reported, &route.desired))
 	case route != nil:
-		if last := route.desired; static.IsStatic(last.Pod) && r.static != nil || !static.IsStatic(last.Pod) && r.listed {
+		if last := route.desired; podutil.IsStatic(last.Pod) && r.static != nil || !podutil.IsStatic(last.Pod) && r.listed {
 			last.Source = plan.Removed
 			route.want(last)
 		}
@@ -171,7 +171,7 @@ func (route *route) want(d plan.Desired) {
 // nameTaken reports whether an earlier form of a static pod has yet to stop.
 func (r *Router) nameTaken(pod *v1.Pod) bool {
 	for _, route := range r.routes {
-		if other := route.desired.Pod; other.Name == pod.Name && other.Namespace == pod.Namespace && static.IsStatic(other) {
+		if other := route.desired.Pod; other.Name == pod.Name && other.Namespace == pod.Namespace && podutil.IsStatic(other) {
 			return true
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/plan"
@@ -166,7 +167,7 @@ func (r *Router) start(origin plan.Origin) {
 	uid := origin.Pod.UID
 	actor := pod.New(r.opts.Pods, r.node, origin)
 	r.routes[uid] = &route{actor, origin.Desired}
-	if static.IsStatic(origin.Pod) {
+	if podutil.IsStatic(origin.Pod) {
 		r.opts.Status.Seen(uid, r.mirrors[staticKeyOf(origin.Pod)])
 	}
 	r.running.Go(func() {
@@ -179,7 +180,7 @@ func (r *Router) retire(uid types.UID) {
 	if r.life.Err() != nil {
 		return // it has merely stopped
 	}
-	if static.IsStatic(r.routes[uid].desired.Pod) {
+	if podutil.IsStatic(r.routes[uid].desired.Pod) {
 		r.opts.Status.Seen(uid, nil)
 		defer r.updateMirrors()
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
@@ -204,7 +205,7 @@ func (p *presence) orphan() *v1.Pod {
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: p.owner.UID, Namespace: p.owner.Namespace, Name: p.owner.Name}}
 	for _, c := range p.containers {
 		notes := podspec.Notes(c.GetAnnotations())
-		if podspec.Find(pod, c.GetMetadata().GetName()) != nil {
+		if podutil.FindContainer(pod, c.GetMetadata().GetName()) != nil {
 			continue
 		}
 		pod.Spec.Containers = append(pod.Spec.Containers, v1.Container{

@@ -10,11 +10,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
-	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/metrics"
 )
 
@@ -59,7 +59,7 @@ func (r *Reader) groupsOf(ctx context.Context, pod *podcache.Pod) []metrics.Grou
 	}
 	for _, name := range slices.Sorted(maps.Keys(counters.Containers)) {
 		reading, id := counters.Containers[name], pod.Containers[name].Current.ID
-		spec := ptr.Deref(podspec.Find(pod.Pod, name), v1.Container{})
+		spec := ptr.Deref(podutil.FindContainer(pod.Pod, name), v1.Container{})
 		g := metrics.Group{Path: reading.ID, Stats: reading.Stats}
 		if own, found := r.opts.Cgroups.Container(parent, id); found {
 			g = r.present(own, reading, spec.Resources.Requests.Cpu().MilliValue())

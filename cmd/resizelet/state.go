@@ -12,7 +12,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/paths"
-	"github.com/resizelet/resizelet/actors/source/static"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -94,7 +94,7 @@ func rewindQueue(records map[types.UID]record.Pod, now time.Time) {
 
 func storedStatic(records map[types.UID]record.Pod) (pods []*v1.Pod) {
 	for _, rec := range records {
-		if rec.Spec != nil && static.IsStatic(rec.Spec) {
+		if rec.Spec != nil && podutil.IsStatic(rec.Spec) {
 			pods = append(pods, rec.Spec)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/admit"
@@ -42,7 +43,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		return fmt.Errorf("prepare %s for volumes: %w", cfg.Layout.Root, err)
 	}
 
-	book := ledger.New(view.Allocatable, admit.Critical)
+	book := ledger.New(view.Allocatable, podutil.IsCritical)
 	claims := restoreLedger(book, d.records)
 	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.tiers.SetBurstable, ReservedMemory: d.tiers.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})

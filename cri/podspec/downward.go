@@ -9,6 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // Field looks up a downward API fieldRef in a pod's metadata or spec. Whole
@@ -57,7 +59,7 @@ func ResourceField(pod *v1.Pod, container string, selector *v1.ResourceFieldSele
 	if selector.ContainerName != "" {
 		container = selector.ContainerName
 	}
-	c := Find(pod, container)
+	c := podutil.FindContainer(pod, container)
 	if c == nil {
 		return "", fmt.Errorf("resourceFieldRef names container %q, which the pod does not have", container)
 	}

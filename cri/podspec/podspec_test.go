@@ -36,26 +36,3 @@ func text(err error) string {
 	}
 	return err.Error()
 }
-
-func TestCritical(t *testing.T) {
-	for _, c := range []struct {
-		spec, source string
-		want         bool
-	}{
-		{"", "api", false},
-		{"priority: 1999999999", "api", false},
-		{"priority: 2000000000", "api", true},
-		{"", "file", true},
-	} {
-		pod, _ := parse(t, c.spec)
-		pod.Annotations = map[string]string{"kubernetes.io/config.source": c.source}
-		same(t, c.spec+" from "+c.source, Critical(pod), c.want)
-	}
-}
-
-func TestReferenceNamesTheList(t *testing.T) {
-	pod, _ := parse(t, "{initContainers: [{name: first}], ephemeralContainers: [{name: debug}]}")
-	for name, want := range map[string]string{"first": "spec.initContainers{first}", "main": "spec.containers{main}", "debug": "spec.ephemeralContainers{debug}"} {
-		same(t, name, Reference(pod, name).FieldPath, want)
-	}
-}

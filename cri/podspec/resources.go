@@ -12,6 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
@@ -125,14 +126,14 @@ func pageName(size int64) string {
 // OOMScore is a container's oom_score_adj. The class is pod.Status.QOSClass.
 func (n Node) OOMScore(pod *v1.Pod, c *v1.Container) int {
 	switch {
-	case pod.Status.QOSClass == v1.PodQOSGuaranteed, Critical(pod) && pod.Spec.PriorityClassName == "system-node-critical":
+	case pod.Status.QOSClass == v1.PodQOSGuaranteed, podutil.IsCritical(pod) && pod.Spec.PriorityClassName == "system-node-critical":
 		return units.GuaranteedOOMScore
 	case pod.Status.QOSClass == v1.PodQOSBestEffort:
 		return units.BestEffortOOMScore
 	}
 	memory := func(c v1.Container) int64 { return scaled(*c.Resources.Requests.Memory(), 0) }
 	request := memory(*c)
-	if sidecar(c) && len(pod.Spec.Containers) > 0 { // it is not to die before those it serves
+	if podutil.IsSidecar(c) && len(pod.Spec.Containers) > 0 { // it is not to die before those it serves
 		smallest := slices.MinFunc(pod.Spec.Containers, func(a, b v1.Container) int { return cmp.Compare(memory(a), memory(b)) })
 		request = max(request, memory(smallest))
 	}

@@ -6,6 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 func TestResourcesLeaveNothingStale(t *testing.T) {
@@ -53,6 +55,6 @@ func TestOOMScore(t *testing.T) {
 	} {
 		pod, _ := parse(t, c.spec)
 		pod.Status.QOSClass = c.class
-		same(t, c.container+" of "+c.spec, Node{Memory: 1000}.OOMScore(pod, Find(pod, c.container)), c.want)
+		same(t, c.container+" of "+c.spec, Node{Memory: 1000}.OOMScore(pod, podutil.FindContainer(pod, c.container)), c.want)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"k8s.io/component-helpers/node/util/sysctl"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // Sandbox is the config of a pod's sandbox, all but its DNS.
@@ -45,7 +47,7 @@ func portMappings(pod *v1.Pod) (mappings []*runtimeapi.PortMapping) {
 		ports = append(ports, pod.Spec.Containers[i].Ports...)
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; sidecar(c) {
+		if c := &pod.Spec.InitContainers[i]; podutil.IsSidecar(c) {
 			ports = append(ports, c.Ports...)
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // What a container may not read, and may not write, unless its procMount is Unmasked.
@@ -44,7 +46,7 @@ func sandboxSecurity(pod *v1.Pod) *runtimeapi.LinuxSandboxSecurityContext {
 		out.RunAsGroup = id(shared.RunAsGroup)
 	}
 	out.SupplementalGroups, out.SupplementalGroupsPolicy = groups(shared)
-	for c := range Containers(pod) {
+	for c := range podutil.Containers(pod) {
 		out.Privileged = out.Privileged || ptr.Deref(ownSecurity(c).Privileged, false)
 	}
 	return out

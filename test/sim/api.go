@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/status/outbox"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 var (
@@ -30,7 +30,7 @@ func (w *world) add(spec *v1.Pod) *pod {
 	w.pods = append(w.pods, p)
 	w.log(p, "USER creates %s", lazy(func() string { return showSpec(spec) }))
 	w.edit(p, func(*v1.Pod) {})
-	if podspec.Static(spec) {
+	if podutil.IsStatic(spec) {
 		w.setFile(p, p.api)
 	}
 	return p

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri/podspec"
@@ -162,7 +163,7 @@ func (j *job) startContainer(s op.Start) {
 		}
 		grant = j.checkStart(s, index)
 	}
-	spec := podspec.Find(j.spec, s.Container)
+	spec := podutil.FindContainer(j.spec, s.Container)
 	var stored bool
 	if progress := p.record.Progress; progress != nil {
 		attempt, ok := progress.PostStart[s.Container]

@@ -5,9 +5,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // runHistory is what the checks remember of a run.
@@ -66,7 +66,7 @@ func letsStand(policy v1.RestartPolicy, code int32) bool {
 
 // checkSignal runs as a container is signalled.
 func (j *job) checkSignal(r *run) {
-	if hooks := podspec.Find(j.spec, r.Container).Lifecycle; hooks != nil && hooks.PreStop != nil && !r.preStopped {
+	if hooks := podutil.FindContainer(j.spec, r.Container).Lifecycle; hooks != nil && hooks.PreStop != nil && !r.preStopped {
 		j.violate(killsNothing, "%s is signalled before its preStop hook has run", r.ID)
 	}
 }

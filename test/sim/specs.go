@@ -7,9 +7,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 const mebi = 1 << 20
@@ -97,7 +97,7 @@ func (w *world) ownPolicy(c *v1.Container, policies ...v1.ContainerRestartPolicy
 
 const criticalPriority = 2_000_000_000
 
-func critical(pod *v1.Pod) bool { return podspec.Critical(pod) }
+func critical(pod *v1.Pod) bool { return podutil.IsCritical(pod) }
 
 func (w *world) newContainer(name string, spec *v1.PodSpec, lasting bool) v1.Container {
 	c := v1.Container{Name: name, Image: "image"}

@@ -5,12 +5,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-func (p *pod) static() bool { return podspec.Static(p.spec()) }
+func (p *pod) static() bool { return podutil.IsStatic(p.spec()) }
 
 // setFile writes or removes a static pod's manifest, which the daemon reads with
 // or without the API.

@@ -20,8 +20,8 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod"
-	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/router"
@@ -60,7 +60,7 @@ func startNode(tb testing.TB, server *api, adjust func(*pod.Options)) *node {
 	observer := admin.New(admin.Options{StateDir: tb.TempDir(), Roster: &n.roster, Metrics: n.metrics, Level: &slog.LevelVar{}, Log: log})
 	book := ledger.New(v1.ResourceList{
 		v1.ResourceCPU: millicores(nodeCPU), v1.ResourceMemory: resource.MustParse("1Ti"), v1.ResourcePods: resource.MustParse("5000"),
-	}, admit.Critical)
+	}, podutil.IsCritical)
 	room := allocator.New(allocator.Options{Ledger: book, Store: n.store, Burstable: func(int64) {}, Log: log})
 	writer := status.New(status.Options{Pods: server, Spare: server.spare, Log: log})
 	pods := &pod.Options{

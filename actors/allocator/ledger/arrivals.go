@@ -12,8 +12,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 const (
@@ -167,7 +167,7 @@ func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
 	var candidates []*entry
 	for _, e := range l.entries {
 		spec := e.claim.Spec
-		if e.admitted() && e.staying() && (!l.critical(spec) || priority(spec) < priority(critical.claim.Spec) && !podspec.Static(spec)) {
+		if e.admitted() && e.staying() && (!l.critical(spec) || priority(spec) < priority(critical.claim.Spec) && !podutil.IsStatic(spec)) {
 			candidates = append(candidates, e)
 			u = u.without(e)
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // Role is a container's part in its pod's life, and so in its pod's sum.
@@ -40,7 +42,7 @@ func Of(pod *v1.Pod) Pod {
 	p := Pod{Overhead: RequestsOf(spec.Overhead), Containers: make([]Container, 0, len(spec.InitContainers)+len(spec.Containers))}
 	for i := range spec.InitContainers {
 		c, role := &spec.InitContainers[i], Init
-		if c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
+		if podutil.IsSidecar(c) {
 			role = Sidecar
 		}
 		p.Containers = append(p.Containers, Container{c.Name, role, SizeOf(c.Resources)})

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -22,9 +23,6 @@ type Policy struct {
 	AllowedUnsafeSysctls []string // names, or prefixes that end in *
 	AppArmor             bool     // the kernel enforces AppArmor profiles
 }
-
-// Critical reports whether a pod may displace others and is never evicted.
-func Critical(pod *v1.Pod) bool { return podspec.Critical(pod) }
 
 // Reject says why a new pod must fail on this node, with the kubelet's reason.
 func Reject(pod *v1.Pod, node *v1.Node, policy Policy) (reason, message string, refused bool) {
@@ -78,14 +76,14 @@ func affinity(pod *v1.Pod, node *v1.Node) string {
 func taints(pod *v1.Pod, node *v1.Node) string {
 	evicts := func(t *v1.Taint) bool { return t.Effect == v1.TaintEffectNoExecute }
 	taint, found := corev1.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations, evicts, true)
-	if !found || podspec.Static(pod) {
+	if !found || podutil.IsStatic(pod) {
 		return ""
 	}
 	return "Predicate TaintToleration failed: the pod does not tolerate " + taint.ToString()
 }
 
 func (p Policy) appArmor(pod *v1.Pod) string {
-	for c := range podspec.Containers(pod) {
+	for c := range podutil.Containers(pod) {
 		if asked := podspec.AppArmor(pod, c); !p.AppArmor && asked != nil && asked.Type != v1.AppArmorProfileTypeUnconfined {
 			return fmt.Sprintf("Cannot enforce AppArmor: container %s asks for a profile, and AppArmor is not enabled on this node", c.Name)
 		}

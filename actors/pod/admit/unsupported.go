@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/volume"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // Unsupported names the fields of a pod that resizelet cannot honour. Such a pod
@@ -25,9 +25,9 @@ func Unsupported(pod *v1.Pod) (fields []string) {
 	if unsupported, ok := errors.AsType[*volume.UnsupportedError](volume.Check(pod)); ok {
 		fields = append(fields, unsupported.Field)
 	}
-	for c := range podspec.Containers(pod) {
+	for c := range podutil.Containers(pod) {
 		for _, field := range unsupportedIn(c) {
-			path := strings.NewReplacer("{", "[", "}", "]").Replace(podspec.Reference(pod, c.Name).FieldPath)
+			path := strings.NewReplacer("{", "[", "}", "]").Replace(podutil.Reference(pod, c.Name).FieldPath)
 			fields = append(fields, path+"."+field)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/launch"
 	"github.com/resizelet/resizelet/actors/pod/plan"
@@ -17,7 +18,6 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/cri"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // A refusal is final, and the scheduler may have seen a change to the Node a
@@ -29,7 +29,7 @@ const (
 
 func (j *job) admit(ctx context.Context) error {
 	for judged := 0; ; {
-		if view := j.View(); view.Runtime.Checked && (view.Registered || podspec.Static(j.pod)) {
+		if view := j.View(); view.Runtime.Checked && (view.Registered || podutil.IsStatic(j.pod)) {
 			reason, message, refused := admit.Reject(j.pod, view.Node, j.Policy)
 			if !refused {
 				break
@@ -48,7 +48,7 @@ func (j *job) admit(ctx context.Context) error {
 	return nil
 }
 
-func (j *job) container(name string) *v1.Container { return podspec.Find(j.pod, name) }
+func (j *job) container(name string) *v1.Container { return podutil.FindContainer(j.pod, name) }
 
 func (j *job) volumeInput(s op.VolumeSizes) volume.Input {
 	return volume.Input{Pod: s.Sizes.Onto(j.pod), MemoryLimit: s.MemoryLimit, Allocatable: j.View().Allocatable}

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri"
@@ -103,7 +104,7 @@ func (j *job) sized(name string, size resources.Size) (*v1.Pod, *v1.Container) {
 			all.PodLevel[r].Limit = resources.Amount{}
 		}
 		pod := all.Onto(j.pod)
-		return pod, podspec.Find(pod, name)
+		return pod, podutil.FindContainer(pod, name)
 	}
 	return j.pod, j.container(name)
 }

@@ -17,6 +17,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // keyring is a Docker configuration's logins, by the registry they are for.
@@ -37,7 +39,7 @@ func (l *Launcher) credentials(ctx context.Context, pod *v1.Pod, repository stri
 		}
 		ring, err := l.secretKeyring(ctx, pod.Namespace, ref.Name)
 		if err != nil {
-			l.warn(ctx, reference(pod), "FailedToRetrieveImagePullSecret", "Pulling without the image pull secret %s: %v", ref.Name, err)
+			l.warn(ctx, podutil.Reference(pod, ""), "FailedToRetrieveImagePullSecret", "Pulling without the image pull secret %s: %v", ref.Name, err)
 		}
 		logins = append(logins, ring.lookup(repository)...)
 	}

@@ -12,14 +12,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // EnsureImage returns the runtime's reference to a container's image, which it
 // pulls if the container's policy says so. If reuse names an image that the node
 // has, that is taken instead.
 func (l *Launcher) EnsureImage(ctx context.Context, pod *v1.Pod, c *v1.Container, reuse string, sandbox Sandbox) (imageRef string, err error) {
-	about := podspec.Reference(pod, c.Name)
+	about := podutil.Reference(pod, c.Name)
 	fail := func(reason, event string, err error) (string, error) {
 		l.warn(ctx, about, event, "%v", err)
 		l.warn(ctx, about, "Failed", "Error: %s", reason)

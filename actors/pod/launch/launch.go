@@ -137,10 +137,3 @@ func (l *Launcher) warn(ctx context.Context, about runtime.Object, reason, forma
 		l.opts.Recorder.Eventf(about, v1.EventTypeWarning, reason, format, args...)
 	}
 }
-
-// reference is the subject of an event about a whole pod.
-func reference(pod *v1.Pod) *v1.ObjectReference {
-	ref := podspec.Reference(pod, "")
-	ref.FieldPath = ""
-	return ref
-}

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -60,7 +61,7 @@ func (l *Launcher) dns(ctx context.Context, pod *v1.Pod) (*runtimeapi.DNSConfig,
 	}
 	dns, warnings := l.node().DNS(pod, host, l.opts.NodeIPs())
 	for _, w := range warnings {
-		l.warn(ctx, reference(pod), w.Reason, "%s", w.Message)
+		l.warn(ctx, podutil.Reference(pod, ""), w.Reason, "%s", w.Message)
 	}
 	return dns, nil
 }

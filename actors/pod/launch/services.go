@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -29,7 +30,7 @@ func (l *Launcher) serviceLinks(ctx context.Context, pod *v1.Pod) (podspec.Envir
 	if text, readErr := os.ReadFile(file); readErr == nil && json.Unmarshal(text, &links) == nil {
 		return links, nil
 	}
-	if podspec.Static(pod) { // it may be the apiserver
+	if podutil.IsStatic(pod) { // it may be the apiserver
 		return nil, nil
 	}
 	return nil, err

@@ -12,6 +12,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
@@ -29,7 +30,7 @@ type Start struct {
 // StartContainer creates and starts a container, once the pod's volumes are
 // ready. The ID is set if the container was created, even beside an error.
 func (l *Launcher) StartContainer(ctx context.Context, s Start) (id string, err error) {
-	about := podspec.Reference(s.Pod, s.Container.Name)
+	about := podutil.Reference(s.Pod, s.Container.Name)
 	fail := func(reason string, err error) (string, error) {
 		l.warn(ctx, about, "Failed", "Error: %v", err)
 		return id, failure(reason, err)
@@ -74,7 +75,7 @@ func (l *Launcher) PostStart(ctx context.Context, pod *v1.Pod, c *v1.Container, 
 	if err == nil || errors.Is(err, cri.ErrUnreachable) {
 		return err
 	}
-	l.warn(ctx, podspec.Reference(pod, c.Name), "FailedPostStartHook", "PostStartHook failed: %v", err)
+	l.warn(ctx, podutil.Reference(pod, c.Name), "FailedPostStartHook", "PostStartHook failed: %v", err)
 	return failure(ReasonPostStart, err)
 }
 

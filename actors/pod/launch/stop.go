@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
@@ -24,7 +25,7 @@ func (l *Launcher) PreStop(ctx context.Context, pod *v1.Pod, c *v1.Container, id
 	if err == nil || errors.Is(err, cri.ErrUnreachable) {
 		return err
 	}
-	l.warn(ctx, podspec.Reference(pod, c.Name), "FailedPreStopHook", "PreStopHook failed: %v", err)
+	l.warn(ctx, podutil.Reference(pod, c.Name), "FailedPreStopHook", "PreStopHook failed: %v", err)
 	if errors.Is(err, cri.ErrUnknownOutcome) && ctx.Err() == nil {
 		return err
 	}
@@ -36,7 +37,7 @@ func (l *Launcher) PreStop(ctx context.Context, pod *v1.Pod, c *v1.Container, id
 // has no c, and gets no event.
 func (l *Launcher) StopContainer(ctx context.Context, pod *v1.Pod, c *v1.Container, id string, grace time.Duration, why string) error {
 	if c != nil {
-		l.tell(podspec.Reference(pod, c.Name), "Killing", "%s", cmp.Or(why, "Stopping container "+c.Name))
+		l.tell(podutil.Reference(pod, c.Name), "Killing", "%s", cmp.Or(why, "Stopping container "+c.Name))
 	}
 	return l.opts.Runtime.StopContainer(ctx, id, grace)
 }

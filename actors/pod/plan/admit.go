@@ -7,8 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/podcache"
-	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -70,7 +70,7 @@ func (p *Pod) refuse(reason, message string) {
 		p.event(v1.EventTypeWarning, reason, message, nil)
 		p.refusal.reason, p.refusal.message = reason, "Pod was rejected: "+message
 	}
-	if podspec.Static(p.spec) {
+	if podutil.IsStatic(p.spec) {
 		p.refusal.retryAt, p.account.welcome, p.account.due = p.now.Add(readmitAfter), false, true
 		return
 	}

@@ -17,9 +17,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/podcache"
-	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -119,7 +119,7 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 	p.shown.startTime = now
 	if origin.Progress != nil {
 		p.saved = *origin.Progress
-		if ending := p.saved.Termination; ending != nil && ending.Rejected && podspec.Static(origin.Pod) {
+		if ending := p.saved.Termination; ending != nil && ending.Rejected && podutil.IsStatic(origin.Pod) {
 			p.saved.Termination = nil // the refusal of a static pod is never final
 		}
 		p.oom.kills = p.saved.OOMKills

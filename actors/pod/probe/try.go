@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
-	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 const (
@@ -79,5 +79,5 @@ func (p *Prober) ask(ctx context.Context, t Target, h v1.ProbeHandler, timeout t
 
 // warn records an event on the container.
 func (p *Prober) warn(t Target, reason, format string, args ...any) {
-	p.opts.Recorder.Event(podspec.Reference(t.Pod, t.Container.Name), v1.EventTypeWarning, reason, strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"))
+	p.opts.Recorder.Event(podutil.Reference(t.Pod, t.Container.Name), v1.EventTypeWarning, reason, strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"))
 }

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // A container gets a copy of a projection, on a tmpfs of its own, in two cases.
@@ -49,7 +49,7 @@ func (p projection) update(pod *v1.Pod, change func(current files) files) error 
 	return p.withFiles(func(current files) error {
 		fresh, gid := change(current), fsGroup(pod)
 		err := publish(p.path, current, fresh, gid)
-		for c := range podspec.Containers(pod) {
+		for c := range podutil.Containers(pod) {
 			for i, m := range c.VolumeMounts {
 				if dir := p.dir.mountPath(p.name, c.Name, i); m.Name == p.name && isWholeCopy(dir) {
 					old, readErr := readFiles(dir)

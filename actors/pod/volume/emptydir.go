@@ -15,7 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // scratch is a folder that lives and dies with its pod: an emptyDir, or what a
@@ -164,7 +164,7 @@ func hugePageSize(medium v1.StorageMedium, pod *v1.Pod) (int64, error) {
 	if r := pod.Spec.Resources; r != nil {
 		lists = append(lists, r.Requests, r.Limits)
 	}
-	for c := range podspec.Containers(pod) {
+	for c := range podutil.Containers(pod) {
 		lists = append(lists, c.Resources.Requests, c.Resources.Limits)
 	}
 	var asked []int64

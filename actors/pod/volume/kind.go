@@ -11,7 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // Kind is what backs a volume.
@@ -144,7 +144,7 @@ func Check(pod *v1.Pod) error {
 			return err
 		}
 	}
-	for c := range podspec.Containers(pod) {
+	for c := range podutil.Containers(pod) {
 		if err := checkContainer(c); err != nil {
 			return err
 		}

@@ -17,8 +17,8 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/paths"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/source/objects"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // Objects fetches what volumes are made from.
@@ -138,7 +138,7 @@ func (m *Manager) List(pod *v1.Pod) []Volume {
 // so they cannot hold the pod back.
 func used(pod *v1.Pod) []*v1.Volume {
 	names := map[string]bool{}
-	for c := range podspec.Containers(pod) {
+	for c := range podutil.Containers(pod) {
 		for _, mount := range c.VolumeMounts {
 			names[mount.Name] = true
 		}

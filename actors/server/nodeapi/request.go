@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/podcache"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // findPod returns the pod that the request's path names.
@@ -33,7 +33,7 @@ func (s *Server) findContainer(r *http.Request) (*podcache.Pod, *v1.Container, e
 		return nil, nil, err
 	}
 	name := r.PathValue("container")
-	container := podspec.Find(pod.Pod, name)
+	container := podutil.FindContainer(pod.Pod, name)
 	if container == nil {
 		return nil, nil, refuse(http.StatusNotFound, "container %q not found in pod %q", name, pod.Name)
 	}

@@ -14,6 +14,8 @@ import (
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // longestList is when a list that hangs is given up, and made again.
@@ -113,5 +115,5 @@ func shareSpec(pod, before *v1.Pod) {
 // markSource overrules what a pod says of its own origin. A static pod is
 // critical, so an owner who could claim to be one could displace other pods.
 func markSource(pod *v1.Pod) {
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "kubernetes.io/config.source", "api")
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, podutil.SourceAnnotation, "api")
 }

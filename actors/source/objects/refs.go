@@ -12,7 +12,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/resizelet/resizelet/cri/podspec"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // kind is spelt as it is in the kubelet's "not found" events.
@@ -49,7 +49,7 @@ func refsOf(pod *v1.Pod) map[ref]use {
 	for _, s := range pod.Spec.ImagePullSecrets {
 		add(secrets, s.Name, readAtStart)
 	}
-	for c := range podspec.Containers(pod) {
+	for c := range podutil.Containers(pod) {
 		for _, from := range c.EnvFrom {
 			if from.ConfigMapRef != nil {
 				add(configMaps, from.ConfigMapRef.Name, readAtStart)

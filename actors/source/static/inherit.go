@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // contentAnnotation is on a pod that keeps the UID which the kubelet gave it. It
@@ -72,7 +74,7 @@ func newestSandbox(sandboxes []*runtimeapi.PodSandbox, name types.NamespacedName
 // FromFile reports whether either agent made a sandbox for a static pod.
 func FromFile(s *runtimeapi.PodSandbox) bool {
 	notes := s.GetAnnotations()
-	return notes[sourceAnnotation] == "file" && notes[hashAnnotation] == s.GetMetadata().GetUid()
+	return notes[podutil.SourceAnnotation] == "file" && notes[hashAnnotation] == s.GetMetadata().GetUid()
 }
 
 // edited reports whether a manifest has changed since the kubelet last read it.
@@ -86,7 +88,7 @@ func (opts InheritOptions) edited(file string, pod *v1.Pod, sandbox *runtimeapi.
 	if mirror == nil {
 		return false
 	}
-	shown, _ := MirrorOf(mirror)
+	shown, _ := podutil.MirrorOf(mirror)
 	was, is, same := &mirror.Spec, &pod.Spec, equality.Semantic.DeepEqual
 	return string(shown) == sandbox.GetMetadata().GetUid() && (!same(was.Containers, is.Containers) || !same(was.InitContainers, is.InitContainers) ||
 		!same(was.Volumes, is.Volumes) || was.HostNetwork != is.HostNetwork || !same(mirror.Labels, pod.Labels))

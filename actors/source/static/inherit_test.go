@@ -11,6 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 func TestInherit(t *testing.T) {
@@ -34,14 +36,14 @@ func TestInherit(t *testing.T) {
 		"edited":                           {age: time.Hour, mirror: mirrorOf(other), want: own.UID},
 		"inherited, and the store is lost": {notes: map[string]string{fileAnnotation: "f", contentAnnotation: string(own.UID)}, want: theirs},
 		"started here from another text":   {notes: map[string]string{fileAnnotation: "f"}, want: own.UID},
-		"a namesake from the API":          {notes: map[string]string{sourceAnnotation: "api"}, want: own.UID},
+		"a namesake from the API":          {notes: map[string]string{podutil.SourceAnnotation: "api"}, want: own.UID},
 	} {
 		dir := t.TempDir()
 		file := filepath.Join(dir, "web.yaml")
 		must(t, os.WriteFile(file, []byte(web), 0o600))
 		sandbox := &runtimeapi.PodSandbox{
 			Metadata:  &runtimeapi.PodSandboxMetadata{Namespace: own.Namespace, Name: own.Name, Uid: theirs},
-			CreatedAt: time.Now().Add(-test.age).UnixNano(), Annotations: map[string]string{sourceAnnotation: "file", hashAnnotation: theirs},
+			CreatedAt: time.Now().Add(-test.age).UnixNano(), Annotations: map[string]string{podutil.SourceAnnotation: "file", hashAnnotation: theirs},
 		}
 		for key, value := range test.notes {
 			sandbox.Annotations[key] = value

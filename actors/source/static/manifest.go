@@ -19,31 +19,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 const (
-	sourceAnnotation = "kubernetes.io/config.source"
-	hashAnnotation   = "kubernetes.io/config.hash"
-	seenAnnotation   = "kubernetes.io/config.seen"
+	hashAnnotation = "kubernetes.io/config.hash"
+	seenAnnotation = "kubernetes.io/config.seen"
 	// fileAnnotation lets a restarted daemon tell which pod a bad file described.
 	fileAnnotation = "resizelet.io/manifest"
 
 	// maxManifest is about the most that the API would store of a mirror pod.
 	maxManifest = 1 << 20
 )
-
-// IsStatic reports whether the pod came from a Folder. Any pod in the API can
-// carry the same annotations, but it also has a resource version.
-func IsStatic(pod *v1.Pod) bool {
-	return pod.ResourceVersion == "" && pod.Annotations[sourceAnnotation] == "file"
-}
-
-// MirrorOf returns the UID of the static pod that a mirror pod claims to show, and
-// false for any other pod. Whoever creates a pod can put any UID there.
-func MirrorOf(pod *v1.Pod) (types.UID, bool) {
-	hash, ok := pod.Annotations[v1.MirrorPodAnnotationKey]
-	return types.UID(hash), ok
-}
 
 func readManifest(file, nodeName string, now time.Time) (*v1.Pod, error) {
 	// Without O_NONBLOCK, opening a named pipe would wait for its writer.
@@ -104,7 +92,7 @@ func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
 	}
 	delete(pod.Annotations, v1.MirrorPodAnnotationKey) // a manifest may be a saved mirror pod
 	delete(pod.Annotations, contentAnnotation)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, sourceAnnotation, "file")
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, podutil.SourceAnnotation, "file")
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, hashAnnotation, string(pod.UID))
 	pod.Spec.NodeName = nodeName
 	// No taint evicts a static pod: it has nowhere else to go.

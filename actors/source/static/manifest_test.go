@@ -6,6 +6,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 const web = `apiVersion: v1
@@ -42,7 +44,7 @@ func TestManifestGetsTheAPIsDefaults(t *testing.T) {
 	pod := parse(t, web, "lab")
 	c := pod.Spec.Containers[0]
 	equal(t, "name", nameOf(pod).String(), "default/web-lab")
-	equal(t, "static", IsStatic(pod), true)
+	equal(t, "static", podutil.IsStatic(pod), true)
 	equal(t, "restart policy", pod.Spec.RestartPolicy, v1.RestartPolicyAlways)
 	equal(t, "pull policy", c.ImagePullPolicy, v1.PullAlways)
 	equal(t, "port", c.Ports[0], v1.ContainerPort{ContainerPort: 80, HostPort: 80, Protocol: v1.ProtocolTCP})
@@ -50,7 +52,7 @@ func TestManifestGetsTheAPIsDefaults(t *testing.T) {
 	equal(t, "probe period", c.ReadinessProbe.PeriodSeconds, 10)
 
 	pod.ResourceVersion = "1"
-	equal(t, "an API pod with the same annotations is static", IsStatic(pod), false)
+	equal(t, "an API pod with the same annotations is static", podutil.IsStatic(pod), false)
 }
 
 func TestUIDFollowsTheMeaning(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/mailbox"
 )
 
@@ -124,7 +125,7 @@ func plan(static Pods, mirrors map[types.UID]*v1.Pod, node types.UID) []step {
 	taken := map[types.NamespacedName]bool{}
 	for _, mirror := range mirrors {
 		taken[nameOf(mirror)] = true
-		shown, _ := MirrorOf(mirror)
+		shown, _ := podutil.MirrorOf(mirror)
 		shows := func(pod *v1.Pod) bool { return pod.UID == shown && nameOf(pod) == nameOf(mirror) }
 		wanted := slices.ContainsFunc(static.Active, shows) || slices.ContainsFunc(static.Terminating, shows)
 		owner := metav1.GetControllerOfNoCopy(mirror)
