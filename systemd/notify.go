@@ -16,6 +16,10 @@ import (
 // NodeReady is the unit's status line while the cluster sees a Ready node.
 const NodeReady = "The node is Ready"
 
+// StatusOnlyByForce is the exit status of `resizelet --check` for a node that
+// can be taken over, but at a price.
+const StatusOnlyByForce = 3
+
 // How often the status line is looked at, while the node is not Ready and while it is.
 const eagerPeriod, calmPeriod = 250 * time.Millisecond, 5 * time.Second
 

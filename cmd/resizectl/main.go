@@ -56,7 +56,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(o.lookCommands()...)
 	root.AddCommand(o.steerCommands()...)
-	root.AddCommand(swapCommands()...)
+	root.AddCommand(takeoverCommands()...)
 	return root
 }
 

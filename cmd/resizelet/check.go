@@ -8,14 +8,14 @@ import (
 
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/check"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
-	"github.com/resizelet/resizelet/systemd/swap"
+	"github.com/resizelet/resizelet/systemd"
 )
 
 var errOnlyByForce = errors.New("this node can be taken over only with --force")
 
 func exitStatus(err error) int {
 	if errors.Is(err, errOnlyByForce) {
-		return swap.StatusOnlyByForce
+		return systemd.StatusOnlyByForce
 	}
 	return 1
 }

@@ -1,4 +1,4 @@
-package swap
+package takeover
 
 import (
 	"bytes"
@@ -17,7 +17,7 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// unit is what a swap needs to know of a service.
+// unit is what a takeover needs to know of a service.
 type unit struct {
 	loaded, enabled, active bool
 	guarded                 bool // it has the package's drop-in
@@ -48,7 +48,7 @@ type machine struct {
 
 func connect(out io.Writer) (*machine, error) {
 	if os.Geteuid() != 0 {
-		return nil, errors.New("only root can swap the node's agent")
+		return nil, errors.New("only root can change the node's agent")
 	}
 	bus, err := sd.NewWithContext(context.Background()) // the context is the connection's life
 	if err != nil {
@@ -114,9 +114,9 @@ func run(ctx context.Context, program string, args ...string) error {
 // check has systemd run the unit's own command line, so that overrides count and
 // the environment files are read as they will be.
 func (m *machine) check(ctx context.Context) (int, error) {
-	p, err := m.bus.GetUnitTypePropertiesContext(ctx, ours, "Service")
+	p, err := m.bus.GetUnitTypePropertiesContext(ctx, resizeletUnit, "Service")
 	if err != nil {
-		return 0, fmt.Errorf("ask systemd about %s: %w", ours, err)
+		return 0, fmt.Errorf("ask systemd about %s: %w", resizeletUnit, err)
 	}
 	var variables []string
 	var files []struct {
@@ -124,14 +124,14 @@ func (m *machine) check(ctx context.Context) (int, error) {
 		Optional bool
 	}
 	if err := dbus.Store([]any{p["Environment"], p["EnvironmentFiles"]}, &variables, &files); err != nil {
-		return 0, fmt.Errorf("read the environment of %s: %w", ours, err)
+		return 0, fmt.Errorf("read the environment of %s: %w", resizeletUnit, err)
 	}
 	var command []string
 	if starts, _ := p["ExecStart"].([][]any); len(starts) == 1 && len(starts[0]) > 1 {
 		command, _ = starts[0][1].([]string)
 	}
 	if len(command) == 0 {
-		return 0, errors.New(ours + " has no ExecStart")
+		return 0, errors.New(resizeletUnit + " has no ExecStart")
 	}
 	args := []string{"--quiet", "--pipe", "--wait", "--collect"}
 	for _, variable := range variables {

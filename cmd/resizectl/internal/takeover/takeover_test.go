@@ -1,4 +1,4 @@
-package swap
+package takeover
 
 import (
 	"context"
@@ -71,13 +71,13 @@ func TestTakeover(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			test.agent.loaded = true
-			units := &script{units: map[string]unit{ours: test.agent, theirs: test.kubelet}, verdict: test.verdict, status: test.status}
+			units := &script{units: map[string]unit{resizeletUnit: test.agent, kubeletUnit: test.kubelet}, verdict: test.verdict, status: test.status}
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			if test.interrupt {
 				time.AfterFunc(time.Second, cancel)
 			}
-			err := (&Swapper{units, io.Discard}).Takeover(ctx, true, time.Minute)
+			err := (&Node{units, io.Discard}).Takeover(ctx, true, time.Minute)
 			if did := strings.Join(units.did, ", "); did != test.did || (err == nil) != (test.says == "") || err != nil && !strings.Contains(err.Error(), test.says) {
 				t.Errorf("%s: it did %q and said %v; want %q and %q", name, did, err, test.did, test.says)
 			}
