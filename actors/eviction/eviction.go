@@ -61,10 +61,10 @@ type Options struct {
 	Stats  Stats
 	// ReclaimImages removes the unused images, and returns when they are gone.
 	ReclaimImages func(ctx context.Context)
-	// RemoveDeadContainers, SetPressure and Evict must not block. Evict is called
+	// RemoveDeadContainers, Contribute and Evict must not block. Evict is called
 	// again for the same pod only to shorten its grace period.
 	RemoveDeadContainers func(types.UID)
-	SetPressure          func(node.Pressure)
+	Contribute           func(node.Source, node.Contribution)
 	Evict                func(uid types.UID, message string, grace time.Duration)
 	Recorder             record.EventRecorder
 	Log                  *slog.Logger
@@ -89,10 +89,12 @@ type order struct {
 	left     stats.Consumption // what the pod still had before the last reading
 }
 
-// New returns an Actor that is under no pressure.
+// New contributes the conditions of a node under no pressure, so that the Node is
+// never registered without them.
 func New(opts Options) *Actor {
 	a := &Actor{opts: opts, gauge: newGauge(opts.Thresholds, opts.TransitionPeriod), evicted: map[types.UID]order{}}
 	a.under.Store(new(pressures))
+	opts.Contribute(source, pressures{}.contribution())
 	return a
 }
 
@@ -170,11 +172,7 @@ func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 	if !slices.Equal(under, *a.under.Load()) {
 		a.under.Store(&under)
 		a.opts.Log.Info("The node's pressure changed", "conditions", under)
-		a.opts.SetPressure(node.Pressure{
-			Memory: slices.Contains(under, v1.NodeMemoryPressure),
-			Disk:   slices.Contains(under, v1.NodeDiskPressure),
-			PID:    slices.Contains(under, v1.NodePIDPressure),
-		})
+		a.opts.Contribute(source, under.contribution())
 	}
 	return short, l.SeparateImageFS
 }
@@ -243,8 +241,7 @@ func (a *Actor) evictable(t Threshold) []*podcache.Pod {
 }
 
 func (a *Actor) announce(s shortage) {
-	ref := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.opts.NodeName, UID: types.UID(a.opts.NodeName)}
-	a.opts.Recorder.Eventf(ref, v1.EventTypeWarning, "EvictionThresholdMet", "Attempting to reclaim %s", s.signal.resource())
+	a.opts.Recorder.Eventf(node.Reference(a.opts.NodeName), v1.EventTypeWarning, "EvictionThresholdMet", "Attempting to reclaim %s", s.signal.resource())
 }
 
 func (a *Actor) evictOne(s shortage, candidates []candidate) {

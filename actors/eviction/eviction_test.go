@@ -35,7 +35,7 @@ type machine struct {
 	exited       map[types.UID]bool
 	layers       map[types.UID]stats.Storage // what the runtime reports in the place of disk
 	deletion     time.Duration               // how long the layers of removed containers stay
-	pressure     node.Pressure
+	pressure     pressures
 	orders       []string // "uid grace"
 }
 
@@ -51,7 +51,7 @@ func start(t *testing.T, hard, soft settings) *machine {
 		Roster: &m.roster, Stats: m, Recorder: &record.FakeRecorder{}, Log: slog.New(slog.DiscardHandler),
 		RemoveDeadContainers: m.removeDeadContainers,
 		ReclaimImages:        func(context.Context) { m.with(func() { m.images = 0 }) },
-		SetPressure:          func(p node.Pressure) { m.with(func() { m.pressure = p }) },
+		Contribute:           m.contribute,
 		Evict: func(uid types.UID, _ string, grace time.Duration) {
 			m.with(func() { m.orders = append(m.orders, string(uid)+" "+grace.String()) })
 		},
@@ -65,6 +65,17 @@ func (m *machine) with(f func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	f()
+}
+
+func (m *machine) contribute(_ node.Source, c node.Contribution) {
+	m.with(func() {
+		m.pressure = nil
+		for _, condition := range c.Conditions {
+			if condition.Status == v1.ConditionTrue {
+				m.pressure = append(m.pressure, condition.Type)
+			}
+		}
+	})
 }
 
 func (m *machine) Levels() (l stats.Levels, _ error) {
@@ -126,13 +137,13 @@ func (m *machine) finish(uid types.UID) {
 }
 
 // after lets time pass, and checks the pressure and the orders given meanwhile.
-func (m *machine) after(t *testing.T, d time.Duration, pressure node.Pressure, orders ...string) {
+func (m *machine) after(t *testing.T, d time.Duration, pressure pressures, orders ...string) {
 	t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.pressure != pressure || !slices.Equal(m.orders, orders) {
+	if !slices.Equal(m.pressure, pressure) || !slices.Equal(m.orders, orders) {
 		t.Fatalf("got %+v and orders %q, want %+v and %q", m.pressure, m.orders, pressure, orders)
 	}
 	m.orders = nil
@@ -140,7 +151,7 @@ func (m *machine) after(t *testing.T, d time.Duration, pressure node.Pressure, o
 
 const criticalPriority = 2_000_001_000
 
-var calm, lowMemory, lowDisk = node.Pressure{}, node.Pressure{Memory: true}, node.Pressure{Disk: true}
+var calm, lowMemory, lowDisk = pressures{}, pressures{v1.NodeMemoryPressure}, pressures{v1.NodeDiskPressure}
 
 func memoryAt(floor string) settings { return settings{"memory.available": floor} }
 
@@ -253,7 +264,7 @@ func TestAdmission(t *testing.T) {
 		"tolerant burstable critical":            {v1.NodeMemoryPressure},
 		"critical":                               {v1.NodeDiskPressure, v1.NodeMemoryPressure},
 	} {
-		a := New(Options{})
+		a := New(Options{Contribute: new(machine).contribute})
 		a.under.Store(&under)
 		var admitted []string
 		for _, pod := range pods {

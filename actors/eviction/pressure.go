@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/stats"
 )
 
@@ -39,6 +40,23 @@ func (s shortage) message() string {
 
 // pressures are the node conditions that hold.
 type pressures []v1.NodeConditionType
+
+const source node.Source = "eviction"
+
+// contribution has the kubelet's reasons, which alerts and autoscalers match.
+func (p pressures) contribution() node.Contribution {
+	condition := func(kind v1.NodeConditionType, plentyReason, shortReason, what string) v1.NodeCondition {
+		if slices.Contains(p, kind) {
+			return v1.NodeCondition{Type: kind, Status: v1.ConditionTrue, Reason: shortReason, Message: "the node is short of " + what}
+		}
+		return v1.NodeCondition{Type: kind, Status: v1.ConditionFalse, Reason: plentyReason, Message: "the node has enough " + what}
+	}
+	return node.Contribution{Conditions: []v1.NodeCondition{
+		condition(v1.NodeMemoryPressure, "KubeletHasSufficientMemory", "KubeletHasInsufficientMemory", "memory"),
+		condition(v1.NodeDiskPressure, "KubeletHasNoDiskPressure", "KubeletHasDiskPressure", "disk space"),
+		condition(v1.NodePIDPressure, "KubeletHasSufficientPID", "KubeletHasInsufficientPID", "process IDs"),
+	}}
+}
 
 var conditionOf = map[v1.ResourceName]v1.NodeConditionType{
 	v1.ResourceMemory:           v1.NodeMemoryPressure,

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
@@ -57,8 +57,7 @@ func (c *collector) routine(ctx context.Context) error {
 			return errors.Join(errs...)
 		}
 	}
-	node := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: c.NodeName, UID: types.UID(c.NodeName)}
-	c.Recorder.Eventf(node, v1.EventTypeWarning, "FreeDiskSpaceFailed",
+	c.Recorder.Eventf(node.Reference(c.NodeName), v1.EventTypeWarning, "FreeDiskSpaceFailed",
 		"The image filesystem is over %d%% full. Reaching %d%% takes %d bytes, and unused images gave %d.",
 		c.Images.HighPercent, c.Images.LowPercent, wanted, freed)
 	return errors.Join(errs...)

@@ -94,15 +94,15 @@ type Actor struct {
 	lease   *leaseKeeper
 	current atomic.Pointer[View]
 
-	pressure *mailbox.Latest[Pressure]
-	reserved *mailbox.Latest[Reserved]
-	machine  *mailbox.Latest[machine]
-	runtime  *mailbox.Latest[RuntimeState]
-	images   *mailbox.Latest[[]v1.ContainerImage]
-	watched  *mailbox.Latest[*v1.Node] // nil: the Node was deleted
-	written  *mailbox.Latest[outcome]
-	pulse    mailbox.Wakeup
-	podCIDRs *mailbox.Latest[string] // read by the runtime's goroutine
+	contributions *mailbox.Keyed[Source, Contribution]
+	reserved      *mailbox.Latest[Reserved]
+	machine       *mailbox.Latest[machine]
+	runtime       *mailbox.Latest[RuntimeState]
+	images        *mailbox.Latest[[]v1.ContainerImage]
+	watched       *mailbox.Latest[*v1.Node] // nil: the Node was deleted
+	written       *mailbox.Latest[outcome]
+	pulse         mailbox.Wakeup
+	podCIDRs      *mailbox.Latest[string] // read by the runtime's goroutine
 
 	// Only the loop touches the rest.
 	facts  facts
@@ -125,18 +125,18 @@ func New(opts Options) (*Actor, error) {
 		return nil, fmt.Errorf("make the Node's client: %w", err)
 	}
 	a := &Actor{
-		opts:     opts,
-		nodes:    core.Nodes(),
-		pressure: mailbox.NewLatest[Pressure](),
-		reserved: mailbox.NewLatest[Reserved](),
-		machine:  mailbox.NewLatest[machine](),
-		runtime:  mailbox.NewLatest[RuntimeState](),
-		images:   mailbox.NewLatest[[]v1.ContainerImage](),
-		watched:  mailbox.NewLatest[*v1.Node](),
-		written:  mailbox.NewLatest[outcome](),
-		pulse:    make(mailbox.Wakeup),
-		podCIDRs: mailbox.NewLatest[string](),
-		facts:    facts{Settings: opts.Settings, version: opts.Version, features: opts.DeclaredFeatures, machine: m},
+		opts:          opts,
+		nodes:         core.Nodes(),
+		contributions: mailbox.NewKeyed[Source, Contribution](),
+		reserved:      mailbox.NewLatest[Reserved](),
+		machine:       mailbox.NewLatest[machine](),
+		runtime:       mailbox.NewLatest[RuntimeState](),
+		images:        mailbox.NewLatest[[]v1.ContainerImage](),
+		watched:       mailbox.NewLatest[*v1.Node](),
+		written:       mailbox.NewLatest[outcome](),
+		pulse:         make(mailbox.Wakeup),
+		podCIDRs:      mailbox.NewLatest[string](),
+		facts:         facts{Settings: opts.Settings, version: opts.Version, features: opts.DeclaredFeatures, machine: m, contributions: map[Source]Contribution{}},
 	}
 	if a.lease, err = newLeaseKeeper(opts, a.Current); err != nil {
 		return nil, fmt.Errorf("make the lease's client: %w", err)
@@ -150,9 +150,6 @@ func New(opts Options) (*Actor, error) {
 
 // Current returns the newest View. It never blocks.
 func (a *Actor) Current() *View { return a.current.Load() }
-
-// SetPressure changes the pressure conditions. It never blocks.
-func (a *Actor) SetPressure(p Pressure) { a.pressure.Put(p) }
 
 // SetReserved changes what is kept from pods. It never blocks.
 func (a *Actor) SetReserved(r Reserved) { a.reserved.Put(r) }
@@ -178,7 +175,7 @@ func (a *Actor) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case a.facts.pressure = <-a.pressure.C():
+		case <-a.contributions.Ready():
 		case a.facts.Reserved = <-a.reserved.C():
 		case a.facts.machine = <-a.machine.C():
 		case a.facts.runtime = <-a.runtime.C():
@@ -190,6 +187,9 @@ func (a *Actor) Run(ctx context.Context) {
 		case <-a.pulse:
 			continue
 		case <-due.C:
+		}
+		for _, item := range a.contributions.Take() {
+			a.facts.contributions[item.Key] = item.Value
 		}
 		a.publish()
 		now := time.Now()
@@ -212,8 +212,12 @@ func (a *Actor) publish() {
 	}
 }
 
+// Reference is the subject of a node's events. kubectl describe finds them under
+// the node's name as the UID.
+func Reference(name string) *v1.ObjectReference {
+	return &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: name, UID: types.UID(name)}
+}
+
 func (a *Actor) event(kind, reason, message string) {
-	// kubectl describe finds a node's events under its name as the UID.
-	ref := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.opts.Name, UID: types.UID(a.opts.Name)}
-	a.opts.Recorder.Event(ref, kind, reason, message)
+	a.opts.Recorder.Event(Reference(a.opts.Name), kind, reason, message)
 }

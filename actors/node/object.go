@@ -92,7 +92,7 @@ func (f *facts) desired(base *v1.Node, now time.Time) *v1.Node {
 	}
 	f.describeMachine(&status.NodeInfo)
 	f.describeRuntime(status)
-	for _, c := range f.conditions(base, now) {
+	for _, c := range append(f.contributedConditions(), f.ready(base, now)) {
 		setCondition(status, c, now)
 	}
 	return node
@@ -142,13 +142,8 @@ func (f *facts) describeRuntime(status *v1.NodeStatus) {
 	}
 }
 
-// conditions has the kubelet's reasons, which alerts and autoscalers match.
-func (f *facts) conditions(base *v1.Node, now time.Time) []v1.NodeCondition {
-	conditions := []v1.NodeCondition{
-		pressure(v1.NodeMemoryPressure, f.pressure.Memory, "SufficientMemory", "InsufficientMemory", "memory"),
-		pressure(v1.NodeDiskPressure, f.pressure.Disk, "NoDiskPressure", "DiskPressure", "disk space"),
-		pressure(v1.NodePIDPressure, f.pressure.PID, "SufficientPID", "InsufficientPID", "process IDs"),
-	}
+// ready has the kubelet's reasons, which alerts and autoscalers match.
+func (f *facts) ready(base *v1.Node, now time.Time) v1.NodeCondition {
 	r := f.runtime
 	ready := v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, Reason: "KubeletNotReady"}
 	switch was := condition(base, v1.NodeReady); {
@@ -161,17 +156,8 @@ func (f *facts) conditions(base *v1.Node, now time.Time) []v1.NodeCondition {
 	default:
 		ready.Status, ready.Reason, ready.Message = v1.ConditionTrue, "KubeletReady", readyMessage
 	}
-	return append(conditions, ready)
+	return ready
 }
-
-func pressure(kind v1.NodeConditionType, short bool, plentyReason, shortReason, what string) v1.NodeCondition {
-	if short {
-		return v1.NodeCondition{Type: kind, Status: v1.ConditionTrue, Reason: "KubeletHas" + shortReason, Message: "the node is short of " + what}
-	}
-	return v1.NodeCondition{Type: kind, Status: v1.ConditionFalse, Reason: "KubeletHas" + plentyReason, Message: "the node has enough " + what}
-}
-
-var ownConditions = []v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure, v1.NodeReady}
 
 // condition is the zero condition if the Node has none of that kind.
 func condition(node *v1.Node, kind v1.NodeConditionType) v1.NodeCondition {
@@ -197,10 +183,11 @@ func setCondition(status *v1.NodeStatus, c v1.NodeCondition, now time.Time) {
 	status.Conditions = append(status.Conditions, c)
 }
 
-// beat marks the node's own conditions as confirmed.
-func beat(node *v1.Node, now time.Time) {
+// heartbeat marks the daemon's own conditions as confirmed.
+func (f *facts) heartbeat(node *v1.Node, now time.Time) {
+	own := f.ownConditions()
 	for i, c := range node.Status.Conditions {
-		if slices.Contains(ownConditions, c.Type) {
+		if slices.Contains(own, c.Type) {
 			node.Status.Conditions[i].LastHeartbeatTime = metav1.NewTime(now)
 		}
 	}

@@ -24,12 +24,8 @@ type View struct {
 	// HostIPs has the primary address, then one of the other family if any.
 	HostIPs []string
 
-	Runtime  RuntimeState
-	Pressure Pressure
+	Runtime RuntimeState
 }
-
-// Pressure says which of the node's resources are running out.
-type Pressure struct{ Memory, Disk, PID bool }
 
 // RuntimeState is what the container runtime last said about itself.
 type RuntimeState struct {
@@ -69,7 +65,8 @@ type facts struct {
 	machine  machine
 	runtime  RuntimeState
 	images   []v1.ContainerImage // nil until they have been listed
-	pressure Pressure
+
+	contributions map[Source]Contribution
 }
 
 func (f *facts) view(seen *v1.Node) *View {
@@ -86,6 +83,5 @@ func (f *facts) view(seen *v1.Node) *View {
 		PodsLimit:   f.Reserved.podsLimit(capacity, f.machine.maxPIDs),
 		HostIPs:     hostIPs(f.addresses(node.Status.Addresses)),
 		Runtime:     f.runtime,
-		Pressure:    f.pressure,
 	}
 }

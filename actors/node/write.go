@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 const (
@@ -20,6 +22,8 @@ const (
 	writeGap   = 200 * time.Millisecond
 	maxBackoff = 7 * time.Second
 )
+
+var writeRetries = backoff.Exponential{First: writeGap, Max: maxBackoff}
 
 // writer is the state of the writes to the Node, of which one is in flight.
 type writer struct {
@@ -33,7 +37,7 @@ type writer struct {
 	// reason to write again.
 	sent, futile string
 
-	backoff   time.Duration
+	failures  int // in a row
 	notBefore time.Time
 	reportAt  time.Time
 }
@@ -78,7 +82,7 @@ func (a *Actor) nextWrite(now time.Time) func(context.Context) outcome {
 	if w.relabelled && now.Before(w.reportAt) && (gap == "" || gap == w.futile) {
 		return nil
 	}
-	beat(desired, now)
+	a.facts.heartbeat(desired, now)
 	w.busy, w.sent = true, gap
 	return func(ctx context.Context) outcome { return a.patch(ctx, base, desired) }
 }
@@ -111,15 +115,16 @@ func (a *Actor) finishWrite(out outcome, now time.Time) {
 	w := &a.writer
 	w.busy = false
 	if out.err != nil {
-		w.backoff = min(max(2*w.backoff, writeGap), maxBackoff)
-		w.notBefore = now.Add(w.backoff)
+		w.failures++
+		delay := writeRetries.Delay(w.failures)
+		w.notBefore = now.Add(delay)
 		if apierrors.IsNotFound(out.err) || apierrors.IsConflict(out.err) {
 			w.exists = false // read it afresh, without counting on the watch
 		}
-		a.opts.Log.Warn("Cannot write the Node", "node", a.opts.Name, "retryIn", w.backoff, "err", out.err)
+		a.opts.Log.Warn("Cannot write the Node", "node", a.opts.Name, "retryIn", delay, "err", out.err)
 		return
 	}
-	w.backoff = 0
+	w.failures = 0
 	if !older(out.node, a.seen) || a.seen == out.base || !w.exists {
 		a.see(out.node)
 	}
@@ -186,7 +191,7 @@ func (a *Actor) see(node *v1.Node) {
 
 // announce records an event for each change of state that a write made.
 func (a *Actor) announce(before, after *v1.Node) {
-	for _, kind := range ownConditions {
+	for _, kind := range a.facts.ownConditions() {
 		was, is := condition(before, kind), condition(after, kind)
 		if is.Status != was.Status && is.Reason != "" {
 			a.announceState("Node" + strings.TrimPrefix(is.Reason, "Kubelet"))

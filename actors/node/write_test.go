@@ -82,7 +82,7 @@ func newRig(api *olderAPI) *rig {
 		nodes:    api,
 		lease:    &leaseKeeper{start: func() {}},
 		podCIDRs: mailbox.NewLatest[string](),
-		facts:    facts{Settings: settings, features: []string{"New"}, runtime: healthy, machine: machine{cpus: 2, memory: 1 << 30}},
+		facts:    facts{Settings: settings, features: []string{"New"}, runtime: healthy, machine: machine{cpus: 2, memory: 1 << 30}, contributions: map[Source]Contribution{}},
 	}}
 }
 
@@ -97,6 +97,10 @@ func (r *rig) pass(d time.Duration) int {
 	return r.api.writes - before
 }
 
+func (r *rig) contribute(kind v1.NodeConditionType, status v1.ConditionStatus) {
+	r.facts.contributions[Source(kind)] = Contribution{Conditions: []v1.NodeCondition{{Type: kind, Status: status}}}
+}
+
 func (r *rig) status(kind v1.NodeConditionType) v1.ConditionStatus {
 	return condition(r.api.node, kind).Status
 }
@@ -109,10 +113,26 @@ func TestWritesOnlyChangesAndReports(t *testing.T) {
 	since := condition(r.api.node, v1.NodeReady).LastTransitionTime
 	equal(t, "writes while nothing changes", r.pass(4*time.Minute), 0)
 	equal(t, "reports", r.pass(2*time.Minute), 1)
-	r.facts.pressure.Disk = true
+	r.contribute(v1.NodeDiskPressure, v1.ConditionTrue)
 	equal(t, "writes for a change", r.pass(time.Second), 1)
 	equal(t, "disk pressure", r.status(v1.NodeDiskPressure), v1.ConditionTrue)
 	equal(t, "Ready since", condition(r.api.node, v1.NodeReady).LastTransitionTime, since)
+}
+
+func TestEachSourceKeepsItsOwnConditions(t *testing.T) {
+	r := newRig(&olderAPI{})
+	r.contribute("First", v1.ConditionTrue)
+	r.contribute("Second", v1.ConditionTrue)
+	r.pass(time.Second)
+	before := condition(r.api.node, "Second")
+	r.pass(time.Minute)
+	r.contribute("First", v1.ConditionFalse)
+	equal(t, "writes", r.pass(time.Second), 1)
+	after := condition(r.api.node, "Second")
+	equal(t, "the changed condition", r.status("First"), v1.ConditionFalse)
+	equal(t, "the other", after.Status, v1.ConditionTrue)
+	equal(t, "its transition", after.LastTransitionTime, before.LastTransitionTime)
+	equal(t, "its heartbeat is newer", after.LastHeartbeatTime.After(before.LastHeartbeatTime.Time), true)
 }
 
 func TestReadyOutlastsRestarts(t *testing.T) {
@@ -162,7 +182,7 @@ func TestWriteKeepsWhatItHasNotSeen(t *testing.T) {
 	r.api.node.Labels["team"] = "a"
 	r.api.node.Status.Conditions = append(r.api.node.Status.Conditions, v1.NodeCondition{Type: "Other", Status: v1.ConditionTrue})
 
-	r.facts.pressure.Memory = true
+	r.contribute(v1.NodeMemoryPressure, v1.ConditionTrue)
 	r.facts.machine.addresses = []v1.NodeAddress{address("fd00::1"), address("10.0.0.1")}
 	equal(t, "writes", r.pass(time.Second), 1)
 	equal(t, "addresses", r.api.node.Status.Addresses, r.facts.machine.addresses)
@@ -174,7 +194,7 @@ func TestStaleWatchChangesNothing(t *testing.T) {
 	r := newRig(&olderAPI{})
 	r.pass(time.Second)
 	stale := r.api.node.DeepCopy()
-	r.facts.pressure.PID = true
+	r.contribute(v1.NodePIDPressure, v1.ConditionTrue)
 	r.pass(time.Second)
 	r.observe(stale)
 	equal(t, "writes", r.pass(time.Second), 0)
@@ -185,7 +205,7 @@ func TestRepairsWhatAWriteReveals(t *testing.T) {
 	r := newRig(&olderAPI{})
 	r.pass(time.Second)
 	setCondition(&r.api.node.Status, v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionUnknown}, r.now)
-	r.facts.pressure.Disk = true
+	r.contribute(v1.NodeDiskPressure, v1.ConditionTrue)
 	r.pass(time.Second)
 	equal(t, "Ready", r.status(v1.NodeReady), v1.ConditionTrue)
 }

@@ -12,8 +12,11 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/cost"
 	"github.com/resizelet/resizelet/actors/eviction"
+	"github.com/resizelet/resizelet/actors/health"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
+	"github.com/resizelet/resizelet/actors/node/qos"
+	"github.com/resizelet/resizelet/actors/pause"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/router"
@@ -47,7 +50,7 @@ type daemon struct {
 	recorder events.EventRecorder
 
 	node      *node.Actor
-	tiers     *allocator.Tiers
+	qos       *qos.Actor
 	allocator *allocator.Actor
 	router    *router.Router
 	status    *status.Actor
@@ -58,6 +61,8 @@ type daemon struct {
 	costs     *cost.Meter
 	usage     *stats.Reader
 	metrics   *metrics.Metrics
+	health    *health.Tracker
+	pause     *pause.Switch
 	admin     *admin.Admin
 }
 

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/health"
+	"github.com/resizelet/resizelet/actors/pause"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/server/admin"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
@@ -16,8 +18,12 @@ import (
 // serveAdmin comes before all that can wait, so that an operator can ask what for.
 func (d *daemon) serveAdmin(level *slog.LevelVar) (stop func(), err error) {
 	d.metrics = metrics.New(d.log)
+	d.health, d.pause = health.New(d.metrics), pause.Load(d.cfg.Layout.Own())
+	if d.pause.Paused() {
+		d.log.Warn("Resizes are paused until `resizectl resume`", "since", d.pause.Since())
+	}
 	d.admin = admin.New(admin.Options{
-		NodeName: d.cfg.Node.Name, Version: config.Version, StateDir: d.cfg.Layout.Own(),
+		NodeName: d.cfg.Node.Name, Version: config.Version, Health: d.health, Pause: d.pause,
 		Roster: &d.roster, Metrics: d.metrics, Level: level, Log: d.log,
 	})
 	address, plain := d.cfg.Own.MetricsAddress, d.metrics.NodeHandler()
@@ -32,6 +38,7 @@ func (d *daemon) connectAdmin(context.Context) error {
 		Allocator: d.allocator, Router: d.router, Usage: d.usage, Costs: d.costs.Read,
 		Expiries: func() (client, serving time.Time) { return d.identity.Expiry(), d.serving.Expiry() },
 	})
+	d.pause.Follow(d.router.SetPaused)
 	return nil
 }
 
@@ -39,7 +46,7 @@ func (d *daemon) connectAdmin(context.Context) error {
 func (d *daemon) Commit(changes ...record.Change) error {
 	began := time.Now()
 	err := d.store.Commit(changes...)
-	d.admin.Committed(time.Since(began), err)
+	d.health.Committed(time.Since(began), err)
 	return err
 }
 

@@ -8,12 +8,12 @@ import (
 	"k8s.io/client-go/rest"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
-	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/gc"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
+	"github.com/resizelet/resizelet/actors/node/qos"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/server/nodeapi"
 	"github.com/resizelet/resizelet/actors/stats"
@@ -21,13 +21,11 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
-	"github.com/resizelet/resizelet/cri/cgroup/units"
-	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 func (d *daemon) newRuntime() (*cri.Client, error) {
 	options := d.cfg.Runtime
-	options.Log, options.Observe = d.log, d.admin.RuntimeCalled
+	options.Log, options.Observe = d.log, d.health.RuntimeCalled
 	return cri.New(options)
 }
 
@@ -49,7 +47,7 @@ func (d *daemon) connectAPI(ctx context.Context) (err error) {
 
 func (d *daemon) apiConfig() *rest.Config {
 	api := d.identity.Config()
-	api.Wrap(d.admin.WatchAPI)
+	api.Wrap(d.health.WrapAPI)
 	return api
 }
 
@@ -69,7 +67,7 @@ func (d *daemon) connectNode(context.Context) (err error) {
 // viewChanged passes the node's state to the parts that follow it.
 func (d *daemon) viewChanged(view *node.View) {
 	d.allocator.SetAllocatable(view.Allocatable)
-	d.tiers.SetLimits(podsLimit(view))
+	d.qos.SetNode(view)
 	d.router.SetNode(d.podsView(view))
 	d.serving.SetAddresses(view.Node.Status.Addresses)
 	d.mirrors.SetNode(view.Node.UID)
@@ -79,24 +77,8 @@ func (d *daemon) podsView(view *node.View) plan.Node {
 	return plan.Node{
 		Runtime: view.Runtime.Name, HostIPs: view.HostIPs,
 		NetworkReady: view.Runtime.Network.Ready, NetworkError: view.Runtime.Network.Reason,
-		ShrinkWatch: d.cfg.Own.ShrinkWatch, ShrinkPatience: d.cfg.Own.ShrinkPatience, Paused: d.admin.Paused(),
+		ShrinkWatch: d.cfg.Own.ShrinkWatch, ShrinkPatience: d.cfg.Own.ShrinkPatience, Paused: d.pause.Paused(),
 	}
-}
-
-func podsLimit(view *node.View) allocator.Limits {
-	limit := view.PodsLimit
-	spec := cgroup.Spec{
-		Limits:    units.Limits{Shares: units.Shares(limit.Cpu().MilliValue()), Memory: limit.Memory().Value()},
-		HugePages: map[int64]int64{},
-	}
-	for name, amount := range limit {
-		if size, ok := podspec.HugePageSize(name); ok {
-			spec.HugePages[size] = amount.Value()
-		} else if name == node.PIDs {
-			spec.PIDs = amount.Value()
-		}
-	}
-	return allocator.Limits{Spec: spec, AllocatableMemory: view.Allocatable.Memory().Value()}
 }
 
 func (d *daemon) connectCgroups(ctx context.Context) (err error) {
@@ -111,10 +93,10 @@ func (d *daemon) connectCgroups(ctx context.Context) (err error) {
 	if d.cgroups, err = cgroup.Open(options); err != nil {
 		return err
 	}
-	if d.tiers, err = allocator.NewTiers(ctx, d.cgroups, podsLimit(d.node.Current()), d.log); err != nil {
+	if d.qos, err = qos.New(ctx, d.cgroups, d.node.Current(), d.log); err != nil {
 		return err
 	}
-	d.add(d.tiers.Run)
+	d.add(d.qos.Run)
 	return nil
 }
 
@@ -151,7 +133,7 @@ func (d *daemon) connectUpkeep(context.Context) error {
 
 	relief := cfg.Eviction
 	relief.NodeName, relief.Roster, relief.Stats, relief.Recorder, relief.Log = name, &d.roster, usage, d.recorder, d.log
-	relief.ReclaimImages, relief.SetPressure, relief.Evict = chores.ReclaimImages, d.node.SetPressure, d.router.Evict
+	relief.ReclaimImages, relief.Contribute, relief.Evict = chores.ReclaimImages, d.node.Contribute, d.router.Evict
 	relief.RemoveDeadContainers = d.router.RemoveDeadContainers
 	d.eviction = eviction.New(relief)
 	d.add(d.eviction.Run)

@@ -45,7 +45,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 
 	book := ledger.New(view.Allocatable, podutil.IsCritical)
 	claims := restoreLedger(book, d.records)
-	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.tiers.SetBurstable, ReservedMemory: d.tiers.SetReservedMemory, Log: d.log})
+	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
 	known, err := d.knownStatic(ctx)

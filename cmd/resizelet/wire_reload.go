@@ -43,7 +43,7 @@ func (d *daemon) reload() {
 			d.log.Error("The settings on disk are wrong, so nothing is changed", "err", err)
 		}
 		s.fault = err.Error()
-		d.admin.Reloaded(nil, err)
+		d.health.Reloaded(nil, err)
 		return
 	}
 
@@ -56,7 +56,7 @@ func (d *daemon) reload() {
 	if now.Own.LogLevel != before.Own.LogLevel { // else resizectl's choice stands
 		s.level.Set(now.Own.LogLevel)
 	}
-	d.admin.Reloaded(needRestart, nil)
+	d.health.Reloaded(needRestart, nil)
 
 	if s.fault != "" || now.Own != before.Own || !reflect.DeepEqual(now.Kubelet, before.Kubelet) {
 		d.log.Info("Reloaded the settings")

@@ -12,6 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/health"
+	"github.com/resizelet/resizelet/actors/pause"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/server/admin/client"
 	"github.com/resizelet/resizelet/metrics"
@@ -20,7 +22,8 @@ import (
 
 func newAdmin(dir string) *Admin {
 	log := slog.New(slog.DiscardHandler)
-	return New(Options{NodeName: "n", StateDir: dir, Roster: &podcache.Cache{}, Metrics: metrics.New(log), Level: new(slog.LevelVar), Log: log})
+	m := metrics.New(log)
+	return New(Options{NodeName: "n", Roster: &podcache.Cache{}, Health: health.New(m), Pause: pause.Load(dir), Metrics: m, Level: new(slog.LevelVar), Log: log})
 }
 
 func TestTakesOnlyASocketThatIsDead(t *testing.T) {
@@ -47,13 +50,6 @@ func TestTakesOnlyASocketThatIsDead(t *testing.T) {
 	}
 	if node, err := client.New(socket).Node(t.Context()); err != nil || !node.Starting {
 		t.Errorf("the first daemon answers %+v, %v", node, err)
-	}
-}
-
-func TestAPauseThatCannotBeStoredStillHolds(t *testing.T) {
-	a := newAdmin(t.TempDir() + "/absent")
-	if err := a.pause.set(true); err == nil || !a.Paused() {
-		t.Errorf("paused is %v, with the error %v", a.Paused(), err)
 	}
 }
 

@@ -121,7 +121,7 @@ func (a *Admin) resync(r *http.Request) (report.Pod, error) {
 func (a *Admin) setPaused(paused bool) func(*http.Request) (report.Node, error) {
 	return func(r *http.Request) (report.Node, error) {
 		a.opts.Log.Warn("An operator has set the pause on resizes", "paused", paused)
-		if err := a.pause.set(paused); err != nil {
+		if err := a.opts.Pause.Set(paused); err != nil {
 			return report.Node{}, refusal{err, http.StatusInternalServerError}
 		}
 		return a.getNode(r)

@@ -54,12 +54,11 @@ func (a *Admin) survey(ctx context.Context) (s survey, err error) {
 func (a *Admin) node(s survey) report.Node {
 	n := report.Node{
 		Name: a.opts.NodeName, Version: a.opts.Version, Started: a.started, Starting: s.parts == nil,
-		PausedSince: a.pause.began(), LogLevel: strings.ToLower(a.opts.Level.Level().String()),
+		PausedSince: a.opts.Pause.Since(), LogLevel: strings.ToLower(a.opts.Level.Level().String()),
 		Allocatable: room(s.room.Allocatable), Held: room(s.room.Reserved), Free: room(s.room.Allocatable.Minus(s.room.Reserved)),
 		Waiting: len(s.room.Queue),
-		Runtime: a.peers[metrics.Runtime].read(), API: a.peers[metrics.API].read(), Store: a.peers[metrics.Store].read(),
-		Settings: a.settings.read(), NeedRestart: *a.needRestart.Load(),
 	}
+	a.opts.Health.Describe(&n)
 	if s.parts != nil && n.Runtime.OK { // other calls may work while a list of everything does not
 		n.Runtime = ptr.Deref(s.parts.Router.RelistFailure(), n.Runtime)
 	}

@@ -1,0 +1,37 @@
+package node
+
+import (
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Source names a part of the daemon that contributes to the Node's status.
+type Source string
+
+// Contribution is one source's share of the Node's status.
+type Contribution struct {
+	// Conditions are of types that no other source has. The actor sets their times.
+	// One that is left out later stays on the Node, so end it by its status.
+	Conditions []v1.NodeCondition
+}
+
+// Contribute replaces what the source gave before. It never blocks, and what is
+// given before Run is part of the first write.
+func (a *Actor) Contribute(source Source, c Contribution) { a.contributions.Put(source, c) }
+
+func (f *facts) contributedConditions() (conditions []v1.NodeCondition) {
+	for _, source := range slices.Sorted(maps.Keys(f.contributions)) {
+		conditions = append(conditions, f.contributions[source].Conditions...)
+	}
+	return conditions
+}
+
+// ownConditions lists the types of condition that the daemon keeps.
+func (f *facts) ownConditions() (kinds []v1.NodeConditionType) {
+	for _, c := range f.contributedConditions() {
+		kinds = append(kinds, c.Type)
+	}
+	return append(kinds, v1.NodeReady)
+}
