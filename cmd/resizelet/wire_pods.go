@@ -74,7 +74,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	d.add(d.router.Run)
 	d.add(d.mirrors.Run)
 	d.add(folder.Run)
-	d.add(func(ctx context.Context) { apiserver.Pods(ctx, d.api.core, name, d.router) })
+	d.add(func(ctx context.Context) { apiserver.Pods(ctx, d.api.core, name, d.router, d.log) })
 	d.add(func(ctx context.Context) { d.runtime.Watch(ctx, d.router.Event) })
 	return nil
 }

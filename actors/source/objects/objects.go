@@ -16,6 +16,7 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	nodeclient "k8s.io/client-go/kubernetes/typed/node/v1"
@@ -64,7 +65,7 @@ func New(opts Options) *Cache {
 		classes: map[string]*nodev1.RuntimeClass{},
 	}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.services = newMirror(servicesSource(opts.Core), opts.Log, func(change) {})
+	c.services = newMirror(newSource("services", opts.Core.Services(metav1.NamespaceAll), fields.Everything()), opts.Log, func(change) {})
 	return c
 }
 

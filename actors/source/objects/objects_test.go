@@ -100,7 +100,7 @@ func TestAnOutageKeepsTheLastCopyAndMissesNothing(t *testing.T) {
 		wantPokes(t, pokes, 0)
 
 		api.fail(nil)
-		time.Sleep(2 * slowestRetry)
+		time.Sleep(2 * laterRetries.Max)
 		wantPokes(t, pokes, 2)
 		wantValue(t, c, "app", "after")
 		if _, err := c.ConfigMap(t.Context(), "", "doomed"); !apierrors.IsNotFound(err) {
@@ -111,7 +111,7 @@ func TestAnOutageKeepsTheLastCopyAndMissesNothing(t *testing.T) {
 
 // An optional volume would be emptied if one of these passed for NotFound.
 func TestAnObjectOutOfReachIsNotAbsent(t *testing.T) {
-	for fault, within := range map[error]time.Duration{errAway: 0, errForbidden: 4 * authorizerLag, errHangs: patience} {
+	for fault, within := range map[error]time.Duration{errAway: 0, errForbidden: 4 * authorizerLag, errHangs: requestTimeout} {
 		bubble(t, func(t *testing.T, c *Cache, api *apiserver) {
 			api.put("app", "value")
 			api.fail(fault)

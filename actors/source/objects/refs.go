@@ -7,12 +7,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/source/listwatch"
 )
 
 // kind is spelt as it is in the kubelet's "not found" events.
@@ -88,53 +86,27 @@ func refsOf(pod *v1.Pod) map[ref]use {
 	return refs
 }
 
-// source is one list and watch.
+// source is what one watchCache follows.
 type source struct {
-	*cache.ListWatch
-	name    string
-	example runtime.Object
+	name string
+	run  func(context.Context, watchOptions)
 }
 
-// IsWatchListSemanticsUnSupported makes the reflector begin with a plain list,
-// whose failure it reports at once. It would retry a streamed one in silence.
-func (source) IsWatchListSemanticsUnSupported() bool { return true }
+type watchOptions = listwatch.Options[listwatch.Object, listwatch.Object]
+
+func newSource[L listwatch.List](name string, client listwatch.Client[L], selector fields.Selector) source {
+	return source{name, func(ctx context.Context, opts watchOptions) {
+		opts.Name, opts.FieldSelector = name, selector.String()
+		listwatch.Run(ctx, client, opts)
+	}}
+}
 
 func (r ref) source(core coreclient.CoreV1Interface) source {
-	only := func(o *metav1.ListOptions) {
-		o.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, r.name).String()
-	}
+	byName := fields.OneTermEqualSelector(metav1.ObjectNameField, r.name)
 	if r.kind == secrets {
-		return source{listWatch(core.Secrets(r.namespace), only), r.String(), &v1.Secret{}}
+		return newSource(r.String(), core.Secrets(r.namespace), byName)
 	}
-	return source{listWatch(core.ConfigMaps(r.namespace), only), r.String(), &v1.ConfigMap{}}
-}
-
-func servicesSource(core coreclient.CoreV1Interface) source {
-	return source{listWatch(core.Services(metav1.NamespaceAll), func(*metav1.ListOptions) {}), "services", &v1.Service{}}
-}
-
-type lister[L runtime.Object] interface {
-	List(context.Context, metav1.ListOptions) (L, error)
-	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
-}
-
-func listWatch[L runtime.Object](client lister[L], narrow func(*metav1.ListOptions)) *cache.ListWatch {
-	return &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
-			narrow(&o)
-			if o.ResourceVersion == "0" {
-				// "0" allows a stale answer, which could miss an object made just before its pod.
-				o.ResourceVersion = ""
-			}
-			ctx, cancel := context.WithTimeout(ctx, longestList)
-			defer cancel()
-			return client.List(ctx, o)
-		},
-		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
-			narrow(&o)
-			return client.Watch(ctx, o)
-		},
-	}
+	return newSource(r.String(), core.ConfigMaps(r.namespace), byName)
 }
 
 // trim keeps what pods can see of an object. The rest, managed fields and

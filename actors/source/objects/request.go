@@ -14,13 +14,17 @@ const (
 	// authorizerLag is how long a refusal is taken to mean only that the node
 	// has heard of a pod before the apiserver's Node authorizer has.
 	authorizerLag = 2 * time.Second
-	// firstRetry is short because that lag is usually a few milliseconds, and a
-	// pod's start waits for it.
-	firstRetry = 5 * time.Millisecond
-	// patience bounds a getter's wait for an apiserver that does not answer.
-	patience = 10 * time.Second
-	// longestList is when a list that hangs is given up, and made again.
-	longestList = time.Minute
+	// requestTimeout bounds a getter's wait for an apiserver that does not answer.
+	requestTimeout = 10 * time.Second
+)
+
+var (
+	// firstRetries begin early because the authorizer's lag is usually a few
+	// milliseconds, and a pod's start waits for it.
+	firstRetries = backoff.Exponential{First: 5 * time.Millisecond, Max: 10 * time.Second}
+	// laterRetries follow a fault of an established watch, which every watch of
+	// every node may share.
+	laterRetries = backoff.Exponential{First: time.Second, Max: firstRetries.Max}
 )
 
 // getter is the Get method of a typed client.
@@ -34,14 +38,13 @@ func (get getter[T]) byName(ctx context.Context, name string) (T, error) {
 
 // request makes one call, again and again while it fails in a way that the
 // authorizer's lag explains.
-func request[T metav1.Object](ctx context.Context, lagging func(error) bool, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func request[T metav1.Object](ctx context.Context, lagging func(error) bool, call func(context.Context) (T, error)) (answer T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	began := time.Now()
-	for delay := firstRetry; ; delay *= 2 {
-		answer, err := call(ctx)
-		if err == nil || !lagging(err) || time.Since(began) > authorizerLag || !backoff.Sleep(ctx, delay) {
-			return answer, err
-		}
-	}
+	firstRetries.Retry(ctx, func() bool {
+		answer, err = call(ctx)
+		return err == nil || !lagging(err) || time.Since(began) > authorizerLag
+	})
+	return answer, err
 }

@@ -40,7 +40,7 @@ type hook struct {
 func (h *hook) Run(ctx context.Context) error {
 	defer h.events.start(h.core)()
 	var running sync.WaitGroup
-	running.Go(func() { h.watch.run(ctx) })
+	running.Go(func() { h.watch.run(ctx, h.log) })
 	running.Go(func() { h.sweepUntil(ctx) })
 	running.Wait()
 	return nil

@@ -2,6 +2,7 @@ package downscale
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -9,12 +10,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/tools/cache"
+
+	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/source/listwatch"
 )
 
 const pageSize = 500
@@ -37,71 +37,34 @@ func newWatch(client metadata.Interface) *watch {
 	}
 }
 
-func (w *watch) run(ctx context.Context) {
-	source := &cache.ListWatch{
-		ListWithContextFunc: w.list,
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
-			return w.pods.Watch(ctx, options)
+func (w *watch) run(ctx context.Context, log *slog.Logger) {
+	listwatch.Run(ctx, w.pods, listwatch.Options[*metav1.PartialObjectMetadata, *metav1.ObjectMeta]{
+		Name: "pods", PageSize: pageSize, Log: log,
+		Delay: backoff.Exponential{First: 200 * time.Millisecond, Max: 5 * time.Second}.Delay,
+		Reduce: func(pod *metav1.PartialObjectMetadata) (*metav1.ObjectMeta, bool) {
+			return &pod.ObjectMeta, isMarked(&pod.ObjectMeta)
 		},
-	}
-	cache.NewReflectorWithOptions(listFirst{source}, &metav1.PartialObjectMetadata{}, w, cache.ReflectorOptions{
-		Name:    "marks",
-		Backoff: &wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 16, Cap: 5 * time.Second},
-	}).RunWithContext(ctx)
+		Replace: w.replace,
+		Update:  func(pod *metav1.PartialObjectMetadata) { w.see(&pod.ObjectMeta, true) },
+		Delete:  func(pod *metav1.PartialObjectMetadata) { w.see(&pod.ObjectMeta, false) },
+	})
 }
 
-// listFirst keeps the reflector from gathering every pod in a store of its own.
-type listFirst struct{ *cache.ListWatch }
-
-func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
-
-// list holds one page of unmarked pods at a time.
-func (w *watch) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	marked := &metav1.PartialObjectMetadataList{}
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := w.pods.List(ctx, options)
-		if err != nil {
-			return nil, err
-		}
-		for _, pod := range page.Items {
-			if isMarked(&pod.ObjectMeta) {
-				marked.Items = append(marked.Items, pod)
-			}
-		}
-		if options.Continue = page.Continue; page.Continue == "" {
-			marked.ResourceVersion = page.ResourceVersion
-			return marked, nil
-		}
-	}
-}
-
-// Add and the four after it make the watch a reflector's store.
-func (w *watch) Add(object any) error    { return w.see(object, true) }
-func (w *watch) Update(object any) error { return w.see(object, true) }
-func (w *watch) Delete(object any) error { return w.see(object, false) }
-func (w *watch) Resync() error           { return nil }
-
-func (w *watch) Replace(objects []any, version string) error {
+func (w *watch) replace(pods []*metav1.ObjectMeta, version string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	clear(w.marked)
-	for _, object := range objects {
-		if pod, ok := object.(*metav1.PartialObjectMetadata); ok {
-			w.note(&pod.ObjectMeta, true)
-		}
+	for _, pod := range pods {
+		w.note(pod, true)
 	}
 	w.advance(version)
-	return nil
 }
 
-func (w *watch) see(object any, exists bool) error {
-	if pod, ok := object.(*metav1.PartialObjectMetadata); ok {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.note(&pod.ObjectMeta, exists)
-		w.advance(pod.ResourceVersion)
-	}
-	return nil
+func (w *watch) see(pod *metav1.ObjectMeta, exists bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.note(pod, exists)
+	w.advance(pod.ResourceVersion)
 }
 
 func (w *watch) note(pod *metav1.ObjectMeta, exists bool) {

@@ -64,17 +64,16 @@ func newClerk(h *hook, namespace string) *clerk {
 
 // run keeps the replica unready until it could reserve: it would refuse all growth.
 func (c *clerk) run(ctx context.Context) {
-	for pause := minPause; ctx.Err() == nil; pause = min(2*pause, maxPause) {
+	retries.Retry(ctx, func() bool {
 		err := c.rehearse(ctx)
 		c.mu.Lock()
 		c.unready = err
 		c.mu.Unlock()
-		if err == nil {
-			return
+		if err != nil {
+			c.log.Warn("Not ready", "err", err)
 		}
-		c.log.Warn("Not ready", "err", err)
-		backoff.Sleep(ctx, pause)
-	}
+		return err == nil
+	})
 }
 
 func (c *clerk) ready() error {

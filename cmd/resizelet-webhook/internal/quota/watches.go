@@ -20,7 +20,7 @@ func (h *hook) watches() (loops []func(context.Context)) {
 	}
 	b := h.view.books
 	if h.options.Validate || h.options.MaxUpsizes > 0 {
-		add(pods, mirror[*v1.Pod, *v1.PodList, *books.Pod]{
+		add(pods, feed[*v1.Pod, *v1.PodList, *books.Pod]{
 			kind: pods, client: h.api.core.Pods(""), fields: h.podSelector(), known: b.KnownPod, view: h.view, log: h.log,
 			reduce: func(pod *v1.Pod) (*books.Pod, error) { return books.PodOf(pod, h.options.Scheduler), nil },
 			set:    func(pod *books.Pod) { b.SetPod(pod, time.Now()) },
@@ -33,15 +33,15 @@ func (h *hook) watches() (loops []func(context.Context)) {
 	if !h.options.Validate {
 		return loops
 	}
-	add(groups, mirror[*unstructured.Unstructured, *unstructured.UnstructuredList, books.Group]{
+	add(groups, feed[*unstructured.Unstructured, *unstructured.UnstructuredList, books.Group]{
 		kind: groups, client: h.api.groups, view: h.view, log: h.log, reduce: groupOf, known: b.KnownGroup,
 		set: b.SetGroup, remove: b.RemoveGroup, replace: func(all []books.Group, _ string) { b.ReplaceGroups(all) },
 	}.run)
-	add(queues, mirror[*unstructured.Unstructured, *unstructured.UnstructuredList, books.Queue]{
+	add(queues, feed[*unstructured.Unstructured, *unstructured.UnstructuredList, books.Queue]{
 		kind: queues, client: h.api.queues, view: h.view, log: h.log, reduce: queueOf,
 		set: b.SetQueue, remove: b.RemoveQueue, replace: func(all []books.Queue, _ string) { b.ReplaceQueues(all) },
 	}.run)
-	add(classes, mirror[*schedulingv1.PriorityClass, *schedulingv1.PriorityClassList, books.Class]{
+	add(classes, feed[*schedulingv1.PriorityClass, *schedulingv1.PriorityClassList, books.Class]{
 		kind: classes, client: h.api.classes, view: h.view, log: h.log,
 		reduce: func(c *schedulingv1.PriorityClass) (books.Class, error) {
 			return books.Class{Name: c.Name, Value: c.Value, Default: c.GlobalDefault}, nil

@@ -11,14 +11,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/cache"
 
-	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/source/listwatch"
 )
 
-// slowestRetry caps the back-off of a failing watch.
-const slowestRetry = 10 * time.Second
+const pageSize = 500
 
 var errNoAnswer = errors.New("the apiserver has not answered")
 
@@ -87,28 +84,37 @@ func (m *mirror) settle() {
 	}
 }
 
-// follow lists and watches until ctx ends. It drives the reflector itself, whose
-// own loop hides errors and waits most of a second after the first.
+// follow lists and watches until ctx ends.
 func (m *mirror) follow(ctx context.Context) {
-	silence := time.AfterFunc(patience, func() { m.fail(ctx, errNoAnswer) })
+	silence := time.AfterFunc(requestTimeout, func() { m.fail(ctx, errNoAnswer) })
 	defer silence.Stop()
-	feed := feed{m, ctx, func() { silence.Stop() }}
-	reflector := cache.NewReflectorWithOptions(m.source, m.source.example, feed, cache.ReflectorOptions{Name: m.source.name})
 	began := time.Now()
-	for delay := firstRetry; ; delay = min(2*delay, slowestRetry) {
-		tried := time.Now()
-		err := reflector.ListAndWatchWithContext(ctx)
-		if err != nil && (!apierrors.IsForbidden(err) || time.Since(began) > authorizerLag) {
+	m.source.run(ctx, watchOptions{
+		PageSize: pageSize, Log: m.log, Reduce: listwatch.Whole[listwatch.Object],
+		Delay: func(failures int) time.Duration {
+			if time.Since(began) > time.Minute {
+				return laterRetries.Delay(failures)
+			}
+			return firstRetries.Delay(failures)
+		},
+		Replace: func(all []listwatch.Object, _ string) {
 			silence.Stop()
-			m.fail(ctx, err)
-		}
-		if time.Since(tried) > time.Minute {
-			delay = time.Second // a new fault, which every watch of every node may share
-		}
-		if !backoff.Sleep(ctx, wait.Jitter(delay, 0.5)) {
-			return
-		}
-	}
+			m.apply(ctx, func() change { return m.replace(all) })
+		},
+		Update: func(object listwatch.Object) { m.apply(ctx, func() change { return m.put(object) }) },
+		Delete: func(object listwatch.Object) {
+			m.apply(ctx, func() change {
+				delete(m.items, nameOf(object))
+				return altered
+			})
+		},
+		ListFailed: func(err error) {
+			if !apierrors.IsForbidden(err) || time.Since(began) > authorizerLag {
+				silence.Stop()
+				m.fail(ctx, err)
+			}
+		},
+	})
 }
 
 func (m *mirror) fail(ctx context.Context, err error) {
@@ -118,7 +124,7 @@ func (m *mirror) fail(ctx context.Context, err error) {
 		return
 	}
 	if m.err == nil {
-		m.log.Warn("Cannot watch; trying on", "object", m.source.name, "error", err)
+		m.log.Warn("Listing failed; retrying", "objects", m.source.name, "err", err)
 	}
 	m.err = err
 	m.settle()
@@ -149,33 +155,27 @@ func read[T metav1.Object](ctx context.Context, m *mirror) ([]T, error) {
 	return found, nil
 }
 
-// feed is the store that one run of follow gives its reflector.
-type feed struct {
-	*mirror
-	ctx    context.Context // once it has ended, a later run may own the mirror
-	listed func()
-}
-
-func (f feed) apply(edit func() change) error {
+// apply makes an edit for one run of follow. Once its ctx has ended, a later run
+// may own the cache.
+func (m *mirror) apply(ctx context.Context, edit func() change) {
 	ch := unchanged
-	f.mu.Lock()
-	if f.ctx.Err() == nil {
+	m.mu.Lock()
+	if ctx.Err() == nil {
 		ch = edit()
 	}
-	f.mu.Unlock()
+	m.mu.Unlock()
 	if ch != unchanged {
-		f.tell(ch)
+		m.tell(ch)
 	}
-	return nil
 }
 
-func (f feed) put(object metav1.Object) change {
+func (m *mirror) put(object metav1.Object) change {
 	kept, immutable := trim(object)
 	if immutable {
-		f.halt()
+		m.halt()
 	}
-	old, had := f.items[nameOf(kept)]
-	f.items[nameOf(kept)] = kept
+	old, had := m.items[nameOf(kept)]
+	m.items[nameOf(kept)] = kept
 	switch {
 	case !had:
 		return turnedUp
@@ -185,51 +185,32 @@ func (f feed) put(object metav1.Object) change {
 	return unchanged
 }
 
-func (f feed) Add(object any) error { return f.Update(object) }
-
-func (f feed) Update(object any) error {
-	return f.apply(func() change { return f.put(object.(metav1.Object)) })
+func (m *mirror) replace(all []listwatch.Object) change {
+	first := m.items == nil
+	if first {
+		m.items = map[types.NamespacedName]metav1.Object{}
+	}
+	ch, listed := unchanged, map[types.NamespacedName]bool{}
+	for _, object := range all {
+		listed[nameOf(object)] = true
+		ch = max(ch, m.put(object))
+	}
+	for name := range m.items {
+		if !listed[name] {
+			delete(m.items, name)
+			ch = max(ch, altered)
+		}
+	}
+	if first { // a change only to readers who got an error
+		ch = unchanged
+		if m.err != nil {
+			ch = turnedUp
+		}
+	}
+	m.err = nil
+	m.settle()
+	return ch
 }
-
-func (f feed) Delete(object any) error {
-	return f.apply(func() change {
-		delete(f.items, nameOf(object.(metav1.Object)))
-		return altered
-	})
-}
-
-func (f feed) Replace(list []any, _ string) error {
-	f.listed()
-	return f.apply(func() change {
-		first := f.items == nil
-		if first {
-			f.items = map[types.NamespacedName]metav1.Object{}
-		}
-		ch, listed := unchanged, map[types.NamespacedName]bool{}
-		for _, item := range list {
-			object := item.(metav1.Object)
-			listed[nameOf(object)] = true
-			ch = max(ch, f.put(object))
-		}
-		for name := range f.items {
-			if !listed[name] {
-				delete(f.items, name)
-				ch = max(ch, altered)
-			}
-		}
-		if first { // news only to readers who were turned away
-			ch = unchanged
-			if f.err != nil {
-				ch = turnedUp
-			}
-		}
-		f.err = nil
-		f.settle()
-		return ch
-	})
-}
-
-func (feed) Resync() error { return nil }
 
 func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
