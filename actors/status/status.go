@@ -43,13 +43,14 @@ type Options struct {
 	Log   *slog.Logger
 }
 
-// Actor writes pod status. No method but Run blocks. Pods go by the UID that
+// Actor writes pod status. Only Run, Ping and Flush block. Pods go by the UID that
 // they have on the node, which for a static pod is not its mirror's.
 type Actor struct {
 	opts    Options
 	wants   *mailbox.Keyed[types.UID, want]
 	copies  *mailbox.Keyed[types.UID, *v1.Pod]
 	pulse   mailbox.Wakeup
+	flushes chan chan struct{}
 	results chan result // has room for every write in flight
 
 	// Only the loop touches the rest.
@@ -58,6 +59,7 @@ type Actor struct {
 	interims *rate.Limiter
 	inFlight int
 	failing  bool
+	flushing []chan struct{} // one for each Flush that waits
 }
 
 type want struct {
@@ -85,7 +87,7 @@ type result struct {
 func New(opts Options) *Actor {
 	return &Actor{
 		opts: opts, wants: mailbox.NewKeyed[types.UID, want](), copies: mailbox.NewKeyed[types.UID, *v1.Pod](),
-		pulse: make(mailbox.Wakeup), results: make(chan result, writers), pods: map[types.UID]*entry{},
+		pulse: make(mailbox.Wakeup), flushes: make(chan chan struct{}), results: make(chan result, writers), pods: map[types.UID]*entry{},
 		interims: rate.NewLimiter(interimRate, interimBurst),
 	}
 }
@@ -105,6 +107,22 @@ func (a *Actor) Seen(uid types.UID, pod *v1.Pod) { a.copies.Put(uid, pod) }
 // Ping returns once the loop has come round.
 func (a *Actor) Ping(ctx context.Context) error { return a.pulse.Ping(ctx) }
 
+// Flush returns once every status published before it has been written. It does
+// not wait for a pod whose last write failed. Run must still be running.
+func (a *Actor) Flush(ctx context.Context) error {
+	done := make(chan struct{})
+	select {
+	case a.flushes <- done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // Run writes until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
 	var writes sync.WaitGroup
@@ -119,6 +137,8 @@ func (a *Actor) Run(ctx context.Context) {
 		case <-a.copies.Ready():
 		case <-alarm.C:
 		case <-a.pulse:
+		case done := <-a.flushes:
+			a.flushing = append(a.flushing, done)
 		case r := <-a.results:
 			a.ended(r)
 		}
@@ -135,7 +155,22 @@ func (a *Actor) Run(ctx context.Context) {
 		if wait := a.begin(ctx, &writes); wait > 0 {
 			alarm.Reset(wait)
 		}
+		if len(a.flushing) > 0 && a.flushed() {
+			for _, done := range a.flushing {
+				close(done)
+			}
+			a.flushing = nil
+		}
 	}
+}
+
+func (a *Actor) flushed() bool {
+	for _, e := range a.pods {
+		if (e.queued || e.writing) && !e.Failing() {
+			return false
+		}
+	}
+	return true
 }
 
 func (a *Actor) entry(uid types.UID) *entry {
@@ -176,8 +211,8 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 			return false
 		}
 		if write != nil {
-			if write.Interim() && now.Sub(e.queuedAt) < interimPatience && !a.interims.AllowN(now, 1) ||
-				!e.share.AllowN(now, 1) && !a.opts.Spare() {
+			if len(a.flushing) == 0 && (write.Interim() && now.Sub(e.queuedAt) < interimPatience && !a.interims.AllowN(now, 1) ||
+				!e.share.AllowN(now, 1) && !a.opts.Spare()) {
 				later(spareRecheck)
 				return false
 			}

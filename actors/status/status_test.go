@@ -145,6 +145,26 @@ func TestABurstCostsTwoWrites(t *testing.T) {
 	})
 }
 
+func TestFlushWaitsForTheNewestStatusButNotForAnOutage(t *testing.T) {
+	withServer(t, func(s *server) {
+		flush := func(want time.Duration) {
+			began := time.Now()
+			if err := s.actor.Flush(s.t.Context()); err != nil || time.Since(began) != want {
+				s.t.Errorf("got %v after %s, want nil after %s", err, time.Since(began), want)
+			}
+		}
+		flush(0)
+		s.actor.Publish(uid, running(1), false)
+		synctest.Wait()
+		s.actor.Publish(uid, running(2), false)
+		flush(2 * latency)
+		s.expect("1", "2")
+		s.setDown(true)
+		s.actor.Publish(uid, running(3), false)
+		flush(latency)
+	})
+}
+
 func TestOnlyTheNewestStatusOutlastsAnOutage(t *testing.T) {
 	withServer(t, func(s *server) {
 		s.setDown(true)
