@@ -1,6 +1,6 @@
-// Package cri is the node's client of the container runtime: thin typed calls,
+// Package cri is the node's client of containerd 1.6 to 2.x: thin typed calls,
 // errors sorted into a few classes at the edge, and one stream of events
-// whichever way the runtime offers them.
+// whichever way the release offers them.
 package cri
 
 import (
@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/peer"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 // The labels by which either agent finds a pod's sandboxes and containers.
@@ -35,13 +37,11 @@ const (
 
 	// While one container's update hangs, containerd lists no container of any pod.
 	longestUpdate = 15 * time.Second
-
-	// The runtime is on this machine and restarts in well under a second.
-	firstRetry = 25 * time.Millisecond
-	lastRetry  = 500 * time.Millisecond
 )
 
-// Options configure a Client.
+// The runtime is on this machine and restarts in well under a second.
+var reconnects = backoff.Exponential{First: 25 * time.Millisecond, Max: 500 * time.Millisecond}
+
 type Options struct {
 	Endpoint      string        // unix:///path, or the bare path
 	ImageEndpoint string        // Endpoint if empty
@@ -101,7 +101,7 @@ func (c *Client) dial(endpoint string) (*grpc.ClientConn, error) {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageSize)),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           grpcbackoff.Config{BaseDelay: firstRetry, Multiplier: 1.5, MaxDelay: lastRetry},
+			Backoff:           grpcbackoff.Config{BaseDelay: reconnects.First, Multiplier: 1.5, MaxDelay: reconnects.Max},
 			MinConnectTimeout: 10 * time.Second,
 		}),
 		grpc.WithUnaryInterceptor(c.intercept),
@@ -117,9 +117,6 @@ type within struct {
 // intercept gives every call its time-out, its error class and its observer.
 func (c *Client) intercept(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	timeout := c.timeout
-	if method == runtimeapi.RuntimeService_ExecSync_FullMethodName {
-		timeout = 0 // a hook or a probe takes as long as its pod allows, which the caller knows
-	}
 	for _, o := range opts {
 		if w, ok := o.(within); ok {
 			timeout = w.timeout
@@ -138,10 +135,4 @@ func (c *Client) intercept(ctx context.Context, method string, req, reply any, c
 		c.observe(path.Base(method), time.Since(began), err)
 	}
 	return err
-}
-
-// Services returns the generated clients, for callers that declare the few
-// methods they need. Their calls have the same time-outs and error classes.
-func (c *Client) Services() (runtimeapi.RuntimeServiceClient, runtimeapi.ImageServiceClient) {
-	return c.runtime, c.images
 }

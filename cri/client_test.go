@@ -76,11 +76,11 @@ func TestRuntimeThatDiesInMidCallLeavesTheOutcomeUnknown(t *testing.T) {
 	}
 }
 
-func TestRuntimeWithoutEventsGetsResyncs(t *testing.T) {
+func TestEachSubscriptionStartsWithAResync(t *testing.T) {
 	client, _ := connect(t, bareRuntime{}, Options{})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	// One subscription accounts for three at the most.
+	// One subscription accounts for two at the most.
 	resyncs := 0
 	client.Watch(ctx, func(e Event) {
 		if e.Kind != Resync {

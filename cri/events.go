@@ -8,14 +8,11 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
-// EventKind says what an Event is about.
 type EventKind int
 
 const (
@@ -35,13 +32,9 @@ type Event struct {
 	ID   string // of a container or a sandbox; empty for Resync
 }
 
-const (
-	// No runtime acknowledges a subscription. An answer to a later call all but
-	// proves it, and a second Resync after this long covers the rest.
-	subscriptionSlack = time.Second
-	// A runtime without events gets a Resync this often instead.
-	eventlessInterval = 2 * time.Second
-)
+// No runtime acknowledges a subscription. An answer to a later call all but
+// proves it, and a second Resync after this long covers the rest.
+const subscriptionSlack = time.Second
 
 // A feed is an open subscription. It passes on events until it breaks.
 type feed func(emit func(Event)) error
@@ -50,29 +43,22 @@ type feed func(emit func(Event)) error
 // It subscribes again whenever the stream breaks, and each subscription starts
 // with a Resync. handle must not block.
 func (c *Client) Watch(ctx context.Context, handle func(Event)) {
-	delay, warned := firstRetry, false
-	for {
+	for failures := 1; ; failures++ {
 		began := time.Now()
-		heard := false
-		err := c.subscribe(ctx, func(e Event) { heard = true; handle(e) })
+		subscribed := false
+		err := c.subscribe(ctx, func(e Event) { subscribed = true; handle(e) })
 		if ctx.Err() != nil {
 			return
 		}
-		if heard && time.Since(began) > subscriptionSlack {
-			delay, warned = firstRetry, false
+		if subscribed && time.Since(began) > subscriptionSlack {
+			failures = 1
 		}
-		if !warned {
-			c.log.Warn("No events from the runtime; subscribing again until there are", "error", err)
-			warned = true
+		if failures == 1 {
+			c.log.Warn("Watching the runtime's events failed; retrying", "error", err)
 		}
-		if status.Code(err) == codes.Unimplemented {
-			handle(Event{Kind: Resync})
-			delay = eventlessInterval
-		}
-		if !backoff.Sleep(ctx, delay) {
+		if !backoff.Sleep(ctx, reconnects.Delay(failures)) {
 			return
 		}
-		delay = min(2*delay, lastRetry)
 	}
 }
 
@@ -117,10 +103,6 @@ func (c *Client) openFeeds(ctx context.Context) ([]feed, error) {
 	v, err := c.Version(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if v.GetRuntimeName() != "containerd" {
-		exits, err := c.openCRIFeed(ctx)
-		return []feed{exits}, err
 	}
 	// 1.6 has no CRI events, and on 1.7 subscribers take each other's.
 	if strings.HasPrefix(strings.TrimPrefix(v.GetRuntimeVersion(), "v"), "1.") {

@@ -67,7 +67,7 @@ func (c *Client) awaitExit(ctx context.Context, id string) {
 	ctx, cancel := context.WithTimeout(ctx, exitLag)
 	defer cancel()
 	for delay := 2 * time.Millisecond; !c.hasExited(ctx, id) && backoff.Sleep(ctx, delay); {
-		delay = min(delay*3/2, lastRetry)
+		delay = min(delay*3/2, reconnects.Max) // gentler than doubling: each exit waits for this
 	}
 }
 

@@ -18,7 +18,6 @@ func (c *Client) PullImage(ctx context.Context, image *runtimeapi.ImageSpec, aut
 	return r.GetImageRef(), err
 }
 
-// ListImages lists every image on the node.
 func (c *Client) ListImages(ctx context.Context) ([]*runtimeapi.Image, error) {
 	r, err := c.images.ListImages(ctx, &runtimeapi.ListImagesRequest{})
 	return r.GetImages(), err

@@ -1,28 +1,28 @@
 package cri
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Version returns the runtime's name and version.
 func (c *Client) Version(ctx context.Context) (*runtimeapi.VersionResponse, error) {
 	return c.runtime.Version(ctx, &runtimeapi.VersionRequest{Version: "0.1.0"})
 }
 
-// Status returns the runtime's conditions, handlers and features.
 func (c *Client) Status(ctx context.Context, verbose bool) (*runtimeapi.StatusResponse, error) {
 	return c.runtime.Status(ctx, &runtimeapi.StatusRequest{Verbose: verbose})
 }
 
 // CgroupDriver returns "systemd" or "cgroupfs", as the kubelet's configuration
-// spells them, or "" from a runtime that cannot say.
+// spells them, or "" from containerd 1.x, which cannot say.
 func (c *Client) CgroupDriver(ctx context.Context) (string, error) {
 	r, err := c.runtime.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
 	switch {
@@ -63,7 +63,6 @@ func (c *Client) RemovePodSandbox(ctx context.Context, id string) error {
 	return ignoreNotFound(err)
 }
 
-// PodSandboxStatus reads one sandbox.
 func (c *Client) PodSandboxStatus(ctx context.Context, id string) (*runtimeapi.PodSandboxStatus, error) {
 	r, err := c.runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: id})
 	return r.GetStatus(), err
@@ -81,7 +80,6 @@ func (c *Client) CreateContainer(ctx context.Context, sandboxID string, config *
 	return r.GetContainerId(), err
 }
 
-// StartContainer starts a created container.
 func (c *Client) StartContainer(ctx context.Context, id string) error {
 	_, err := c.runtime.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: id})
 	return err
@@ -108,7 +106,6 @@ func (c *Client) RemoveContainer(ctx context.Context, id string) error {
 	return ignoreNotFound(err)
 }
 
-// ContainerStatus reads one container.
 func (c *Client) ContainerStatus(ctx context.Context, id string) (*runtimeapi.ContainerStatus, error) {
 	r, err := c.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
 	return r.GetStatus(), err
@@ -134,6 +131,13 @@ func (c *Client) ReopenContainerLog(ctx context.Context, id string) error {
 	return err
 }
 
+// ExecSync runs a command to its end. Only ctx and the request limit its time,
+// since a hook or a probe takes as long as its pod allows. A reply of more than
+// maxReply bytes, unless that is zero, fails with the code ResourceExhausted.
+func (c *Client) ExecSync(ctx context.Context, req *runtimeapi.ExecSyncRequest, maxReply int) (*runtimeapi.ExecSyncResponse, error) {
+	return c.runtime.ExecSync(ctx, req, within{}, grpc.MaxCallRecvMsgSize(cmp.Or(maxReply, maxMessageSize)))
+}
+
 // Exec returns the URL at which the runtime streams a new command.
 func (c *Client) Exec(ctx context.Context, req *runtimeapi.ExecRequest) (string, error) {
 	r, err := c.runtime.Exec(ctx, req)
@@ -155,12 +159,6 @@ func (c *Client) PortForward(ctx context.Context, req *runtimeapi.PortForwardReq
 // ListContainerStats returns the runtime's figures for the containers that match.
 func (c *Client) ListContainerStats(ctx context.Context, filter *runtimeapi.ContainerStatsFilter) ([]*runtimeapi.ContainerStats, error) {
 	r, err := c.runtime.ListContainerStats(ctx, &runtimeapi.ListContainerStatsRequest{Filter: filter})
-	return r.GetStats(), err
-}
-
-// ListPodSandboxStats returns the runtime's figures for the sandboxes that match.
-func (c *Client) ListPodSandboxStats(ctx context.Context, filter *runtimeapi.PodSandboxStatsFilter) ([]*runtimeapi.PodSandboxStats, error) {
-	r, err := c.runtime.ListPodSandboxStats(ctx, &runtimeapi.ListPodSandboxStatsRequest{Filter: filter})
 	return r.GetStats(), err
 }
 

@@ -78,7 +78,6 @@ type Options struct {
 	// when the lease fails repeatedly, since a dead connection can look open.
 	Reconnect func()
 	Runtime   Runtime
-	Images    Images
 	Recorder  record.EventRecorder
 	Log       *slog.Logger
 

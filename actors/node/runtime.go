@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -24,17 +23,13 @@ const (
 	namesPerImage = 5
 )
 
-// Runtime is the part of CRI's runtime service that the node uses. None of it
+// Runtime is the part of CRI that the node uses. None of it
 // takes a container's lock, so one slow container cannot turn the node NotReady.
 type Runtime interface {
-	Version(context.Context, *runtimeapi.VersionRequest, ...grpc.CallOption) (*runtimeapi.VersionResponse, error)
-	Status(context.Context, *runtimeapi.StatusRequest, ...grpc.CallOption) (*runtimeapi.StatusResponse, error)
-	UpdateRuntimeConfig(context.Context, *runtimeapi.UpdateRuntimeConfigRequest, ...grpc.CallOption) (*runtimeapi.UpdateRuntimeConfigResponse, error)
-}
-
-// Images is the part of CRI's image service that the node uses.
-type Images interface {
-	ListImages(context.Context, *runtimeapi.ListImagesRequest, ...grpc.CallOption) (*runtimeapi.ListImagesResponse, error)
+	Version(context.Context) (*runtimeapi.VersionResponse, error)
+	Status(ctx context.Context, verbose bool) (*runtimeapi.StatusResponse, error)
+	UpdateRuntimeConfig(ctx context.Context, podCIDR string) error
+	ListImages(context.Context) ([]*runtimeapi.Image, error)
 }
 
 // watchRuntime asks the runtime how it is, and gives it the node's pod CIDRs.
@@ -78,20 +73,17 @@ func (a *Actor) watchRuntime(ctx context.Context) {
 func (a *Actor) givePodCIDRs(ctx context.Context, cidrs string) error {
 	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
-	_, err := a.opts.Runtime.UpdateRuntimeConfig(ctx, &runtimeapi.UpdateRuntimeConfigRequest{
-		RuntimeConfig: &runtimeapi.RuntimeConfig{NetworkConfig: &runtimeapi.NetworkConfig{PodCidr: cidrs}},
-	})
-	return err
+	return a.opts.Runtime.UpdateRuntimeConfig(ctx, cidrs)
 }
 
 func (a *Actor) askRuntime(ctx context.Context, last RuntimeState) RuntimeState {
 	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
-	version, err := a.opts.Runtime.Version(ctx, &runtimeapi.VersionRequest{})
+	version, err := a.opts.Runtime.Version(ctx)
 	if err != nil {
 		return last.silent(err, time.Now())
 	}
-	status, err := a.opts.Runtime.Status(ctx, &runtimeapi.StatusRequest{})
+	status, err := a.opts.Runtime.Status(ctx, false)
 	if err != nil {
 		return last.silent(err, time.Now())
 	}
@@ -141,14 +133,14 @@ func readiness(status *runtimeapi.StatusResponse, kind, problem string) Readines
 func (a *Actor) watchImages(ctx context.Context) {
 	for {
 		call, cancel := context.WithTimeout(ctx, imagesTimeout)
-		list, err := a.opts.Images.ListImages(call, &runtimeapi.ListImagesRequest{})
+		list, err := a.opts.Runtime.ListImages(call)
 		cancel()
 		period := surveyPeriod
 		if err != nil {
 			a.opts.Log.Debug("Cannot list images", "err", err)
 			period = a.opts.CheckPeriod
 		} else {
-			a.images.Put(largestImages(list.GetImages(), a.opts.MaxImages))
+			a.images.Put(largestImages(list, a.opts.MaxImages))
 		}
 		if !backoff.Sleep(ctx, period) {
 			return

@@ -10,10 +10,9 @@ import (
 
 // connectCosts makes the part that runs pods' cost probes.
 func (d *daemon) connectCosts(context.Context) error {
-	runtime, _ := d.runtime.Services()
 	d.costs = cost.New(cost.Options{
 		Roster: &d.roster, Recorder: d.recorder, Log: d.log,
-		Prober: probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes}),
+		Prober: probe.New(probe.Options{Runtime: d.runtime, Recorder: d.recorder, Version: config.Kubernetes}),
 		Pods:   func(namespace string) cost.Pods { return d.api.core.Pods(namespace) },
 	})
 	d.add(d.costs.Run)

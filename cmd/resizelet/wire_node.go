@@ -52,10 +52,9 @@ func (d *daemon) apiConfig() *rest.Config {
 }
 
 func (d *daemon) connectNode(context.Context) (err error) {
-	runtime, images := d.runtime.Services()
 	d.node, err = node.New(node.Options{
 		Settings: d.cfg.Node, Version: d.cfg.Version, DeclaredFeatures: config.DeclaredFeatures(),
-		API: d.apiConfig(), Reconnect: d.identity.Reconnect, Runtime: runtime, Images: images,
+		API: d.apiConfig(), Reconnect: d.identity.Reconnect, Runtime: d.runtime,
 		Recorder: d.recorder, Log: d.log, OnChange: d.viewChanged,
 	})
 	if err == nil {
@@ -138,11 +137,10 @@ func (d *daemon) connectUpkeep(context.Context) error {
 	d.eviction = eviction.New(relief)
 	d.add(d.eviction.Run)
 
-	runtime, _ := d.runtime.Services()
 	server, err := nodeapi.Listen(nodeapi.Options{
 		NodeName: name, Config: cfg.Kubelet, GetCertificate: d.serving.GetCertificate,
 		Tokens: d.api.authn.TokenReviews(), Access: d.api.authz.SubjectAccessReviews(),
-		Pods: &d.roster, Runtime: runtime, Health: d.ping, Stats: usage, Costs: d.costs, Log: d.log,
+		Pods: &d.roster, Runtime: d.runtime, Health: d.ping, Stats: usage, Costs: d.costs, Log: d.log,
 		InForce: func() *kubeletconfig.KubeletConfiguration { return d.settings.inForce.Load().Kubelet },
 		Metrics: nodeapi.Metrics{Own: d.metrics.Handler(), Cadvisor: d.metrics.CadvisorHandler(d.machine), Probes: d.metrics.ProbesHandler()},
 	})

@@ -88,7 +88,6 @@ func (d *daemon) newEffects(cache *objects.Cache) *executor.Executor {
 	for _, address := range cfg.Pods.ClusterDNS {
 		nameservers = append(nameservers, address.String())
 	}
-	runtime, _ := d.runtime.Services()
 	sampler := usage.NewSampler()
 	probed := func(t probe.Target, kind probe.Kind, result probe.Result, took time.Duration) {
 		d.probed(t, kind, result, took)
@@ -96,7 +95,7 @@ func (d *daemon) newEffects(cache *objects.Cache) *executor.Executor {
 			sampler.Probed(usage.Probe{ID: t.ID, Kind: string(kind)}, took)
 		}
 	}
-	prober := probe.New(probe.Options{Runtime: runtime, Recorder: d.recorder, Version: config.Kubernetes, Observe: probed})
+	prober := probe.New(probe.Options{Runtime: d.runtime, Recorder: d.recorder, Version: config.Kubernetes, Observe: probed})
 	launcher := launch.New(launch.Options{
 		Runtime: d.runtime, Objects: cache, Volumes: d.volumes, Hooks: prober, Recorder: d.recorder, Log: d.log,
 		Node: podspec.Node{

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
@@ -18,7 +17,7 @@ import (
 
 // Runtime runs a command in a container.
 type Runtime interface {
-	ExecSync(context.Context, *runtimeapi.ExecSyncRequest, ...grpc.CallOption) (*runtimeapi.ExecSyncResponse, error)
+	ExecSync(ctx context.Context, req *runtimeapi.ExecSyncRequest, maxReply int) (*runtimeapi.ExecSyncResponse, error)
 }
 
 // runtimePatience is how long past a probe's time-out the runtime may take to
@@ -35,7 +34,7 @@ func (p *Prober) askExec(ctx context.Context, t Target, action *v1.ExecAction, t
 	defer cancel()
 	reply, err := p.opts.Runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{
 		ContainerId: t.ID, Cmd: command, Timeout: int64(timeout / time.Second),
-	})
+	}, 0)
 	switch {
 	// A slow command and a silent runtime share one code. Only the first is
 	// the container's fault, and it comes well before our own deadline.
@@ -55,7 +54,7 @@ func clip(output []byte) []byte { return output[:min(len(output), outputLimit)] 
 // execHook keeps the command's output out of its error, which ends up in events
 // and logs: hooks handle credentials, and were not written to be quoted.
 func (p *Prober) execHook(ctx context.Context, t Target, action *v1.ExecAction) error {
-	reply, err := p.opts.Runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: t.ID, Cmd: action.Command})
+	reply, err := p.opts.Runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: t.ID, Cmd: action.Command}, 0)
 	if err != nil {
 		return fmt.Errorf("run %q: %w", action.Command, err)
 	}

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
@@ -60,7 +59,7 @@ func (p *Prober) execOutput(ctx context.Context, t Target, action *v1.ExecAction
 	defer cancel()
 	reply, err := p.opts.Runtime.ExecSync(ctx,
 		&runtimeapi.ExecSyncRequest{ContainerId: t.ID, Cmd: command, Timeout: int64(timeout / time.Second)},
-		grpc.MaxCallRecvMsgSize(execReply))
+		execReply)
 	switch {
 	case status.Code(err) == codes.DeadlineExceeded || err != nil && ctx.Err() != nil:
 		return nil, errLate

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/proxy"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -19,9 +18,9 @@ import (
 // Runtime prepares streams. Each call returns a URL on the runtime's own
 // streaming server that is good for one connection.
 type Runtime interface {
-	Exec(context.Context, *runtimeapi.ExecRequest, ...grpc.CallOption) (*runtimeapi.ExecResponse, error)
-	Attach(context.Context, *runtimeapi.AttachRequest, ...grpc.CallOption) (*runtimeapi.AttachResponse, error)
-	PortForward(context.Context, *runtimeapi.PortForwardRequest, ...grpc.CallOption) (*runtimeapi.PortForwardResponse, error)
+	Exec(context.Context, *runtimeapi.ExecRequest) (string, error)
+	Attach(context.Context, *runtimeapi.AttachRequest) (string, error)
+	PortForward(context.Context, *runtimeapi.PortForwardRequest) (string, error)
 }
 
 // prepareTimeout bounds the call for a URL, never the stream itself.
@@ -64,7 +63,7 @@ func (s *Server) exec(w http.ResponseWriter, r *http.Request) error {
 	if len(command) == 0 {
 		return refuse(http.StatusBadRequest, "no command was given")
 	}
-	return relay(w, r, func(ctx context.Context) (located, error) {
+	return relay(w, r, func(ctx context.Context) (string, error) {
 		return s.opts.Runtime.Exec(ctx, &runtimeapi.ExecRequest{
 			ContainerId: asked.id, Cmd: command, Tty: asked.tty,
 			Stdin: asked.stdin, Stdout: asked.stdout, Stderr: asked.stderr && !asked.tty, // a terminal has one output
@@ -79,7 +78,7 @@ func (s *Server) attach(w http.ResponseWriter, r *http.Request) error {
 	}
 	// The container has a terminal or has none, whatever the caller would like.
 	tty := asked.container.TTY
-	return relay(w, r, func(ctx context.Context) (located, error) {
+	return relay(w, r, func(ctx context.Context) (string, error) {
 		return s.opts.Runtime.Attach(ctx, &runtimeapi.AttachRequest{
 			ContainerId: asked.id, Tty: tty,
 			Stdin: asked.stdin, Stdout: asked.stdout, Stderr: asked.stderr && !asked.tty && !tty,
@@ -106,16 +105,14 @@ func (s *Server) portForward(w http.ResponseWriter, r *http.Request) error {
 			ports = append(ports, int32(number))
 		}
 	}
-	return relay(w, r, func(ctx context.Context) (located, error) {
+	return relay(w, r, func(ctx context.Context) (string, error) {
 		return s.opts.Runtime.PortForward(ctx, &runtimeapi.PortForwardRequest{PodSandboxId: pod.SandboxID, Port: ports})
 	})
 }
 
-type located interface{ GetUrl() string }
-
 // relay joins the caller to the runtime's streaming server, byte for byte, so
 // the two settle on a protocol between themselves.
-func relay(w http.ResponseWriter, r *http.Request, prepare func(context.Context) (located, error)) error {
+func relay(w http.ResponseWriter, r *http.Request, prepare func(context.Context) (string, error)) error {
 	if !httpstream.IsUpgradeRequest(r) {
 		return refuse(http.StatusBadRequest, "this route needs an upgrade to SPDY or WebSocket")
 	}
@@ -125,7 +122,7 @@ func relay(w http.ResponseWriter, r *http.Request, prepare func(context.Context)
 	if err != nil {
 		return fmt.Errorf("ask the runtime for a stream: %w", err)
 	}
-	location, err := url.Parse(stream.GetUrl())
+	location, err := url.Parse(stream)
 	if err != nil || location.Host == "" {
 		return refuse(http.StatusBadGateway, "the runtime gave no usable address for the stream")
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"testing"
 
-	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/podcache"
@@ -21,9 +20,9 @@ type streamer struct {
 	asked chan *runtimeapi.ExecRequest
 }
 
-func (s streamer) Exec(_ context.Context, r *runtimeapi.ExecRequest, _ ...grpc.CallOption) (*runtimeapi.ExecResponse, error) {
+func (s streamer) Exec(_ context.Context, r *runtimeapi.ExecRequest) (string, error) {
 	s.asked <- r
-	return &runtimeapi.ExecResponse{Url: s.url}, nil
+	return s.url, nil
 }
 
 // openExec asks for a stream, which the runtime says is at the URL.

@@ -216,8 +216,7 @@ func (r rig) status(id string) *runtimeapi.ContainerStatus {
 
 func (r rig) shell(id, script string) *runtimeapi.ExecSyncResponse {
 	r.t.Helper()
-	runtime, _ := r.client.Services()
-	result, err := runtime.ExecSync(r.Ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: []string{"/bin/sh", "-c", script}})
+	result, err := r.client.ExecSync(r.Ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: []string{"/bin/sh", "-c", script}}, 0)
 	r.Must(err)
 	return result
 }
