@@ -23,6 +23,7 @@ import (
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/actors/pod/plan/resize"
 	"github.com/resizelet/resizelet/actors/podcache"
 	stored "github.com/resizelet/resizelet/store/record"
 )
@@ -220,7 +221,7 @@ func (a *Actor) tell(work plan.Work, report plan.Report) {
 			about.FieldPath = ""
 		}
 		a.opts.Recorder.Event(about, e.Type, e.Reason, e.Message)
-		if e.Reason == plan.ReasonDrift && a.opts.Observer != nil {
+		if e.Reason == resize.ReasonDrift && a.opts.Observer != nil {
 			a.opts.Observer.DriftRepaired()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	stored "github.com/resizelet/resizelet/store/record"
 )
@@ -77,7 +78,7 @@ func (a *Actor) Resync() {
 // Evict fails the pod to relieve the node.
 func (a *Actor) Evict(message string, grace time.Duration) {
 	a.inbox.Put(subject{topic: evictionTopic}, func(state *plan.Pod, now time.Time) {
-		state.Evict(stored.Termination{Reason: plan.ReasonEvicted, Message: message, Disruption: message}, grace, now)
+		state.Evict(stored.Termination{Reason: lifecycle.ReasonEvicted, Message: message, Disruption: message}, grace, now)
 	})
 }
 

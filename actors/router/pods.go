@@ -11,6 +11,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 )
 
@@ -182,7 +183,7 @@ func (r *Router) nameTaken(pod *v1.Pod) bool {
 // agent admitted it. Its room is taken at once, ahead of any new pod's.
 func (r *Router) recoverClaim(pod *v1.Pod) ledger.Request {
 	allocated, held, ok := r.recoverSizes(pod)
-	if !ok || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed || pod.Status.Reason == plan.ReasonUnsupported {
+	if !ok || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed || pod.Status.Reason == lifecycle.ReasonUnsupported {
 		return ledger.Request{}
 	}
 	if name := pod.Namespace + "/" + pod.Name; r.opts.Records[pod.UID].Allocation != nil {

@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/actors/pod/plan/resize"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -21,7 +21,7 @@ func TestAQuickResizeCostsOneWrite(t *testing.T) {
 		s.pass(time.Second)
 		s.runsAt(p, 0, "cpu 200m:400m memory 128Mi:128Mi")
 		s.expect(p.writes == before+1, "it took %d writes", p.writes-before)
-		s.expect(slices.Equal(p.events, []string{plan.ReasonStarted, plan.ReasonCompleted}), "the events are %s", p.events)
+		s.expect(slices.Equal(p.events, []string{resize.ReasonStarted, resize.ReasonCompleted}), "the events are %s", p.events)
 	})
 }
 

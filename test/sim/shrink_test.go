@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/resize"
 )
 
 // patient gives the node its default patience with a shrink that is held out of caution.
@@ -45,7 +45,7 @@ func TestEachBurstLengthensTheQuietTime(t *testing.T) {
 		s.pass(22 * time.Second)
 		s.hasLimit(p, 0, 256*mebi)
 		s.shows(p, "InProgress(2)")
-		s.expect(slices.Contains(p.events, plan.ReasonHeld) && !slices.Contains(p.events, plan.ReasonError), "the events are %s", p.events)
+		s.expect(slices.Contains(p.events, resize.ReasonHeld) && !slices.Contains(p.events, resize.ReasonError), "the events are %s", p.events)
 		s.pass(5 * time.Second)
 		s.hasLimit(p, 0, 100*mebi)
 		s.shows(p, "")

@@ -9,7 +9,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/resize"
 )
 
 const mebi = 1 << 20
@@ -57,7 +57,7 @@ func (w *world) newSpec() *v1.Pod {
 		spec.Volumes = []v1.Volume{{Name: "sized"}}
 	}
 	if w.chance(10) {
-		pod.Annotations = map[string]string{plan.PatienceAnnotation: (3 * time.Second).String()}
+		pod.Annotations = map[string]string{resize.PatienceAnnotation: (3 * time.Second).String()}
 	}
 
 	if w.chance(10) {

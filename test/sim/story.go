@@ -8,6 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -165,7 +166,7 @@ func (w *world) evict(p *pod) {
 		w.log(p, "USER evicts")
 		p.doomed = true
 		a.post("eviction", func() {
-			a.state.Evict(record.Termination{Reason: plan.ReasonEvicted, Disruption: "pressure"}, time.Second, w.now)
+			a.state.Evict(record.Termination{Reason: lifecycle.ReasonEvicted, Disruption: "pressure"}, time.Second, w.now)
 		})
 	}
 }

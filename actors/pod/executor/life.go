@@ -13,7 +13,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/launch"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
@@ -43,7 +43,7 @@ func (j *job) admit(ctx context.Context) error {
 		}
 	}
 	if message, ok := j.Relieved(j.pod); !ok {
-		return &launch.Error{Reason: plan.ReasonEvicted, Message: message}
+		return &launch.Error{Reason: lifecycle.ReasonEvicted, Message: message}
 	}
 	return nil
 }
@@ -127,7 +127,7 @@ func (j *job) checkEphemeral(name string) error {
 	pod := *j.pod
 	pod.Spec.EphemeralContainers = pod.Spec.EphemeralContainers[i : i+1]
 	if fields := admit.Unsupported(&pod); len(fields) > 0 {
-		return &launch.Error{Reason: plan.ReasonUnsupported, Message: "resizelet does not support " + strings.Join(fields, ", ")}
+		return &launch.Error{Reason: lifecycle.ReasonUnsupported, Message: "resizelet does not support " + strings.Join(fields, ", ")}
 	}
 	return nil
 }

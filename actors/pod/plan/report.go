@@ -1,37 +1,57 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/actors/pod/plan/podstatus"
+	"github.com/resizelet/resizelet/actors/pod/plan/resize"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
-// quiet is how long a pod that is busy keeps its news to itself. A quick resize
-// is over by then, and costs one write to the API.
-const quiet = 100 * time.Millisecond
+// publisher is what the pod has told others of itself.
+type publisher struct {
+	state     publishState
+	inherited *v1.PodStatus // to restore from, in the place of the API's
+	// delayedSince is since when a newer status has been held back; zero if none is.
+	delayedSince time.Time
 
-// shown is what the pod has told the world.
-type shown struct {
-	seeded       bool
-	inherited    *v1.PodStatus // to seed from, in the place of the API's
-	startTime    time.Time
-	networkFault string
+	snapshot    *podcache.Pod
+	specChanged bool // since that snapshot
+}
 
-	snapshot *podcache.Pod
-	// status is the last that was published, or the API's before the first.
-	status    v1.PodStatus
-	published bool
-	removable bool
-	newsSince time.Time // since when a newer one has been held back
+type publishState uint8
+
+const (
+	unrestored publishState = iota // the pod's last status has yet to be read
+	restored
+	published
+	publishedRemovable
+)
+
+// restore takes from the pod's last status what the node cannot know by itself. It
+// is done once, and no status is published before.
+func (p *Pod) restore() {
+	last := cmp.Or(p.publisher.inherited, p.in.Desired.Reported)
+	if last == nil || p.publisher.state != unrestored {
+		return
+	}
+	p.publisher.state, p.in.Published = restored, *last
+	p.life.Restore(last)
+	if c := podstatus.Condition(last, v1.PodResizeInProgress); c != nil {
+		p.sizes.Resume(c)
+	}
 }
 
 // Report is what is true of the pod.
 type Report struct {
-	// Snapshot is for the roster; nil if it has not changed.
+	// Snapshot is for the pod cache; nil if it has not changed.
 	Snapshot *podcache.Pod
 	// Status is for the API; nil if there is nothing to publish yet.
 	Status *v1.PodStatus
@@ -43,66 +63,72 @@ type Report struct {
 
 // Report is to be called after each Next, once its steps are under way.
 func (p *Pod) Report() (report Report) {
-	s := &p.shown
-	status := p.status()
-	if snapshot := p.snapshot(status); s.snapshot == nil || !sameSnapshot(s.snapshot, snapshot) {
-		s.snapshot, report.Snapshot = snapshot, snapshot
+	pub, now := &p.publisher, p.ops.Now
+	status := podstatus.View{State: &p.in, Life: p.life, Sizes: p.sizes, Now: now}.Status()
+	if snapshot := p.snapshot(status); pub.specChanged || !sameSnapshot(pub.snapshot, snapshot) {
+		pub.snapshot, pub.specChanged, report.Snapshot = snapshot, false, snapshot
 	}
-	if !s.seeded || p.node.Runtime == "" || p.desired.Source == Removed {
+	if pub.state == unrestored || p.in.Node.Runtime == "" || p.in.Desired.Source == Removed {
 		return report
 	}
-	if s.published && s.removable == p.end.purged && reflect.DeepEqual(status, s.status) {
-		s.newsSince = time.Time{}
+	next := published
+	if p.life.Phase == lifecycle.Purged {
+		next = publishedRemovable
+	}
+	if pub.state == next && reflect.DeepEqual(status, p.in.Published) {
+		pub.delayedSince = time.Time{}
 		return report
 	}
-	if s.newsSince.IsZero() {
-		s.newsSince = p.now
+	if pub.delayedSince.IsZero() {
+		pub.delayedSince = now
 	}
-	if until := s.newsSince.Add(quiet); p.unsettled() && p.now.Before(until) {
+	if until := pub.delayedSince.Add(resize.StatusDelay); p.changing() && now.Before(until) {
 		report.Wake = until
 		return report
 	}
-	s.status, s.published, s.removable, s.newsSince = status, true, p.end.purged, time.Time{}
-	report.Status, report.Removable = &status, s.removable
+	p.in.Published, pub.state, pub.delayedSince = status, next, time.Time{}
+	report.Status, report.Removable = &status, next == publishedRemovable
 	return report
 }
 
-// unsettled reports whether the status is about to change again.
-func (p *Pod) unsettled() bool {
-	if p.end.stopped {
-		return p.deleted() && !p.end.purged
+// changing reports whether the status is about to change again.
+func (p *Pod) changing() bool {
+	if phase := p.life.Phase; phase >= lifecycle.Stopped {
+		return p.in.Deleted() && phase != lifecycle.Purged
 	}
-	a := &p.account
-	return a.answer.RequestID != a.claim.ID || p.resize.active == nil && !p.volumes.behindSince.IsZero() || p.resize.active != nil && p.resize.fault == "" ||
-		p.stage == podcache.Stopping && !p.anyRunning() ||
-		p.anyBusy(AdmitKind, SetUpKind, VolumeKind, SandboxKind, PullKind, StartKind)
+	return p.in.Decision.RequestID != p.in.Request.ID || p.sizes.Busy() || p.life.Phase == lifecycle.Terminating && !p.life.AnyRunning() ||
+		p.ops.AnyBusy(op.AdmitKind, op.SetUpKind, op.VolumeKind, op.SandboxKind, op.PullKind, op.StartKind)
+}
+
+var stages = [...]podcache.Stage{
+	lifecycle.Checking: podcache.Arriving, lifecycle.Allocating: podcache.Arriving, lifecycle.Admitted: podcache.Active,
+	lifecycle.Terminating: podcache.Stopping, lifecycle.Stopped: podcache.Stopping, lifecycle.Released: podcache.Finished, lifecycle.Purged: podcache.Finished,
 }
 
 func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
-	pod := *p.spec
+	pod := *p.in.Spec
 	pod.Status = status
-	snapshot := &podcache.Pod{Pod: &pod, Stage: p.stage, Sizing: p.sizing(), Containers: make(map[string]podcache.Container, len(p.containers))}
-	if grant := p.account.grant; grant != nil {
-		snapshot.CostProbe = grant.CostProbe
+	snapshot := &podcache.Pod{
+		Pod: &pod, Stage: stages[p.life.Phase], SandboxID: p.life.SandboxID(), Sizing: p.sizes.Sizing(),
+		Containers: make(map[string]podcache.Container, len(p.life.Containers)),
 	}
-	if s := p.sandbox(); s != nil {
-		snapshot.SandboxID = s.ID
+	if p.in.Grant != nil {
+		snapshot.CostProbe = p.in.Grant.CostProbe
 	}
-	shown := func(r *run) podcache.ContainerInstance {
-		if r == nil || r.gone {
+	instance := func(i *lifecycle.Instance) podcache.ContainerInstance {
+		if i == nil || i.Removed {
 			return podcache.ContainerInstance{}
 		}
-		return podcache.ContainerInstance{ID: r.ID, LogPath: r.LogPath, Running: r.State == Running}
+		return podcache.ContainerInstance{ID: i.ID, LogPath: i.LogPath, Running: i.State == op.Running}
 	}
-	for _, c := range p.containers {
-		snapshot.Containers[c.spec.Name] = podcache.Container{Current: shown(c.back(0)), Previous: shown(c.back(1))}
+	for _, c := range p.life.Containers {
+		snapshot.Containers[c.Spec.Name] = podcache.Container{Current: instance(c.Newest()), Previous: instance(c.Previous())}
 	}
 	return snapshot
 }
 
+// sameSnapshot compares all but the specs.
 func sameSnapshot(a, b *podcache.Pod) bool {
-	// Each rebuilt spec has a list of containers of its own.
-	sameSpec := len(a.Spec.Containers) == 0 || &a.Spec.Containers[0] == &b.Spec.Containers[0]
-	return sameSpec && a.Stage == b.Stage && a.SandboxID == b.SandboxID && sameSizing(&a.Sizing, &b.Sizing) &&
-		maps.Equal(a.Containers, b.Containers) && reflect.DeepEqual(a.Status, b.Status)
+	return a.Stage == b.Stage && a.SandboxID == b.SandboxID && maps.Equal(a.Containers, b.Containers) &&
+		reflect.DeepEqual(a.Sizing, b.Sizing) && reflect.DeepEqual(a.Status, b.Status)
 }

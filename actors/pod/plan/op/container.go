@@ -11,7 +11,6 @@ import (
 // ContainerState only ever moves on, in this order.
 type ContainerState uint8
 
-// The states of a run.
 const (
 	Created ContainerState = iota // never started, or its start was abandoned
 	Running

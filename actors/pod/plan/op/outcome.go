@@ -35,23 +35,21 @@ type Failure struct {
 // Class says what a Failure leaves behind.
 type Class uint8
 
-// The classes of failure.
 const (
 	Failed      Class = iota // it is over, and may have done a part
 	Unreachable              // the runtime was never asked
 	Unknown                  // no answer came, and it may yet take effect
 	Gone                     // what it was about does not exist
-	Unverified               // a lower memory limit needs a Watch first; nothing changed
+	Unverified               // a lower memory limit needs a SampleMemory first; nothing changed
 	InUse                    // too much memory is in use; nothing changed
 )
 
 // Is reports whether the step has failed with this class.
 func (o Outcome) Is(class Class) bool { return o.Failure != nil && o.Failure.Class == class }
 
-// ProbeResult is a change in what the probes say about a run.
+// ProbeResult is a change in what the probes say about a running container.
 type ProbeResult uint8
 
-// The verdicts.
 const (
 	Started ProbeResult = iota
 	Ready

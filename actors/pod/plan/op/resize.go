@@ -10,7 +10,7 @@ import (
 // if ID is empty. It changes the OOM score from that of Was, and reads the group.
 //
 // Whether a memory limit goes up or down is judged by the kernel's value. One
-// that goes down fails with Unproven unless it is Calm or usage has never been
+// that goes down fails with Unverified unless it is Verified or usage has never been
 // as high, and with InUse if usage cannot be made to fit.
 type Write struct {
 	Container, ID string
@@ -26,7 +26,6 @@ type Update struct {
 	Container, ID string
 	Size, Was     resources.Size
 	Verified      bool
-	Weight        resources.Amount // the run's before the call
 }
 
 // SampleMemory fails with InUse as soon as usage leaves no headroom under Limit, and
@@ -35,9 +34,9 @@ type SampleMemory struct {
 	ID    string
 	Limit int64
 	For   time.Duration
-	// Verifies is false for the single sample that is taken while a shrink is held.
+	// Verifies is false for the single sample that is taken while a shrink is blocked.
 	Verifies bool
-	// Probes must each run once during the watch.
+	// Probes must each run once meanwhile.
 	Probes []ExecProbe
 	// TrustPeak lets it succeed at once if usage has never been as high.
 	TrustPeak bool
@@ -52,22 +51,4 @@ type ExecProbe struct {
 }
 
 // ReadCgroups reads the cgroups with these IDs, the empty one being the pod's.
-type ReadCgroups struct {
-	IDs    []string
-	Writes uint64 // how many had been begun before it
-}
-
-func WriteKey(r resources.Resource, id string) Key {
-	if r == resources.CPU {
-		return Key{CPUKind, id}
-	}
-	return Key{MemoryKind, id}
-}
-
-func (s Write) Key() Key { return WriteKey(s.Resource, s.ID) }
-
-func (s Update) Key() Key { return Key{UpdateKind, s.ID} }
-
-func (s SampleMemory) Key() Key { return Key{SampleKind, s.ID} }
-
-func (ReadCgroups) Key() Key { return Key{Kind: ReadCgroupsKind} }
+type ReadCgroups struct{ IDs []string }

@@ -11,14 +11,11 @@ import (
 
 // Step is one blocking piece of work. Any step may be cut short and taken again.
 type Step interface {
-	// Key names what the step works on. A lane has one step at a time.
 	Key() Key
 }
 
 // Relist reads all that the runtime has of the pod, and whether its cgroup exists.
-type Relist struct {
-	Known []string // the IDs that were known when it began
-}
+type Relist struct{}
 
 // Inspect reads one container or sandbox.
 type Inspect struct {
@@ -26,7 +23,7 @@ type Inspect struct {
 	Sandbox bool
 }
 
-// Admit holds a new pod against the node's labels, taints, policy and pressure.
+// Admit checks a new pod against the node's labels, taints, policy and pressure.
 type Admit struct{}
 
 // Save stores the pod's progress.
@@ -64,7 +61,7 @@ type Pull struct {
 	Sandbox Sandbox
 }
 
-// Start creates and starts a run of a container, and reads it.
+// Start creates and starts an instance of a container, and reads it.
 type Start struct {
 	Container, ImageRef string
 	Attempt             uint32
@@ -93,88 +90,21 @@ type Stop struct {
 	Why   string
 }
 
-// Probe runs a container's probes until it is cancelled, from the verdicts given.
+// Probe runs a container's probes until it is cancelled, from the results given.
 type Probe struct {
 	Target
 	Since          time.Time
 	Started, Ready bool
 }
 
-// Remove removes a run that is over, with its log.
+// Remove removes an instance that has exited, with its log.
 type Remove struct {
 	Container, ID string
-	Unstarted     bool // it fails if the run has started after all
+	Unstarted     bool // it fails if the instance has started after all
 }
 
 // Release takes down the volumes and the cgroup of a pod in which nothing runs.
 type Release struct{}
 
-// Purge removes the folders and logs of a pod of which the runtime has nothing.
+// Purge removes the directories and logs of a pod of which the runtime has nothing.
 type Purge struct{}
-
-// Key is a line of work in which steps follow one another.
-type Key struct {
-	Kind Kind
-	Of   string // a container's name or a runtime ID; empty for the pod
-}
-
-// Kind is the sort of work in a Lane.
-type Kind uint8
-
-// The kinds of lane.
-const (
-	RelistKind Kind = iota
-	InspectKind
-	AdmitKind
-	SaveKind
-	SetUpKind
-	VolumeKind
-	SandboxKind
-	PullKind
-	StartKind
-	HookKind
-	StopKind
-	ProbeKind
-	RemoveKind
-	CPUKind
-	MemoryKind
-	UpdateKind
-	SampleKind
-	ReadCgroupsKind
-)
-
-func (Relist) Key() Key { return Key{Kind: RelistKind} }
-
-func (s Inspect) Key() Key { return Key{InspectKind, s.ID} }
-
-func (Admit) Key() Key { return Key{Kind: AdmitKind} }
-
-func (Save) Key() Key { return Key{Kind: SaveKind} }
-
-func (CreateCgroup) Key() Key { return Key{Kind: SetUpKind} }
-
-func (VolumeSizes) Key() Key { return Key{Kind: VolumeKind} }
-
-func (RunSandbox) Key() Key { return Key{Kind: SandboxKind} }
-
-func (s StopSandbox) Key() Key { return Key{StopKind, s.ID} }
-
-func (s RemoveSandbox) Key() Key { return Key{RemoveKind, s.ID} }
-
-func (s Pull) Key() Key { return Key{PullKind, s.Container} }
-
-func (s Start) Key() Key { return Key{StartKind, s.Container} }
-
-func (s PostStart) Key() Key { return Key{HookKind, s.ID} }
-
-func (s PreStop) Key() Key { return Key{StopKind, s.ID} }
-
-func (s Stop) Key() Key { return Key{StopKind, s.ID} }
-
-func (s Probe) Key() Key { return Key{ProbeKind, s.ID} }
-
-func (s Remove) Key() Key { return Key{RemoveKind, s.ID} }
-
-func (Release) Key() Key { return Key{Kind: SetUpKind} }
-
-func (Purge) Key() Key { return Key{Kind: SetUpKind} }

@@ -1,0 +1,77 @@
+package lifecycle
+
+import (
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/pod/plan/input"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// ReasonUnsupported is why a pod that asks for what the node lacks stays Pending.
+const ReasonUnsupported = "Unsupported"
+
+// readmitAfter is how long a static pod that was rejected waits to be checked again.
+const readmitAfter = 5 * time.Second
+
+// Rejection is why a pod was not admitted.
+type Rejection struct {
+	Reason, Message string
+	retryAt         time.Time
+}
+
+// admit runs the node's own checks on a new pod. The allocator is asked after.
+func (p *Pod) admit() {
+	switch {
+	case len(p.in.Desired.Unsupported) > 0:
+		p.warnUnsupported()
+	case p.in.Desired.Source == input.Live && p.Phase == Checking && p.ops.Passed(p.Rejection.retryAt):
+		p.ops.Begin(op.Admit{})
+	}
+}
+
+func (p *Pod) admitDone(o op.Outcome) {
+	switch {
+	case o.Failure == nil:
+		p.fire(checksPassed)
+	case o.Failure.Reason != "":
+		p.Reject(o.Failure.Reason, o.Failure.Message)
+	}
+}
+
+// Granted says that the pod has an allocation.
+func (p *Pod) Granted() { p.fire(granted) }
+
+// Reject fails a pod that is not admitted yet. No controller would replace a static
+// pod, so that stays Pending and is checked again until it can run.
+func (p *Pod) Reject(reason, message string) {
+	if p.Phase >= Admitted || p.Termination != nil {
+		return
+	}
+	if reason != p.Rejection.Reason {
+		p.ops.Warn("", reason, message)
+		p.Rejection = Rejection{Reason: reason, Message: "Pod was rejected: " + message}
+	}
+	if podutil.IsStatic(p.in.Spec) {
+		p.Rejection.retryAt = p.ops.Now.Add(readmitAfter)
+		p.fire(staticRejected)
+		return
+	}
+	p.Termination = &record.Termination{Phase: v1.PodFailed, Reason: reason, Message: p.Rejection.Message, Rejected: true}
+}
+
+// UnsupportedMessage goes with ReasonUnsupported.
+func (p *Pod) UnsupportedMessage() string {
+	return "This node runs resizelet, which does not support " + strings.Join(p.in.Desired.Unsupported, ", ")
+}
+
+func (p *Pod) warnUnsupported() {
+	if !p.warned.unsupported {
+		p.warned.unsupported = true
+		p.ops.Warn("", ReasonUnsupported, p.UnsupportedMessage())
+	}
+}

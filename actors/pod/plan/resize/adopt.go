@@ -1,0 +1,102 @@
+package resize
+
+import (
+	"slices"
+
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/store/record"
+)
+
+// Adopt works out the sizes of all that the first Relist has not found running.
+func (p *Pod) Adopt(o op.Outcome) {
+	for _, c := range p.containers {
+		if c.cgroup == nil {
+			p.guessNext(c)
+		}
+	}
+	p.dropUnreservedGuesses()
+	values, ok := o.Cgroups[""]
+	if !ok {
+		return
+	}
+	// The pod's values are written afresh: systemd's copy may not have them, and
+	// no request can be read back from the kernel.
+	p.cgroup.exists = true
+	for _, r := range resources.All {
+		at := p.ceiling(r)
+		at.Request = resources.Exactly(min(at.Request.Value(), p.Reserved[r]))
+		if p.overshoots(r) { // it was sized for an earlier allocation
+			at = at.Max(p.in.Config.Kernel.Read(values, p.cgroup.target)[r])
+			at.Request = resources.Exactly(p.Reserved[r])
+		}
+		p.cgroup.assume(r, at, needsRewrite)
+	}
+}
+
+// guessNext gives a container that does not run the size of its last instance, or
+// its allocation where that is less.
+func (p *Pod) guessNext(c *container) {
+	c.next = c.target
+	if i := c.Unstarted(); i != nil && i.Limits != nil { // the last daemon's start may yet take effect
+		c.next = p.in.Config.Kernel.Recorded(*i.Limits, p.candidates(c, i)...)
+		_, c.short = p.in.Saved.Short[c.Spec.Name]
+	} else if i := c.Newest(); i != nil && i.Limits != nil {
+		last := p.in.Config.Kernel.Recorded(*i.Limits, p.candidates(c, i)...)
+		for _, r := range resources.All {
+			c.next[r] = last[r].Min(c.target[r])
+		}
+	}
+}
+
+// dropUnreservedGuesses drops the requests that were guessed for stopped containers
+// while a sibling still has them, or the node would reserve them twice.
+func (p *Pod) dropUnreservedGuesses() {
+	for _, r := range resources.All {
+		for _, c := range slices.Backward(p.containers) {
+			if c.cgroup == nil && c.Unstarted() == nil && p.ceiling(r).Request.Value() > p.Reserved[r] {
+				c.next[r].Request = resources.Amount{}
+			}
+		}
+	}
+}
+
+// candidates are the sizes that an instance may have, the likeliest first.
+func (p *Pod) candidates(c *container, i *lifecycle.Instance) []resources.Size {
+	short, wasShort := p.in.Saved.Short[c.Spec.Name]
+	switch saved := p.in.Saved.Containers[c.Spec.Name]; {
+	case saved.ID == i.ID && saved.Actuated != (record.Size{}):
+		return []resources.Size{resources.StoredSize(saved.Actuated), c.inherited, c.target}
+	case c.StartUnconfirmed:
+		return []resources.Size{c.next, c.target}
+	case wasShort:
+		return []resources.Size{resources.StoredSize(short), c.inherited, c.target}
+	}
+	return []resources.Size{c.inherited, c.target}
+}
+
+// Adopted implements lifecycle.Resizer.
+func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
+	c, i := p.containers[of.Index], of.Newest()
+	if c.short = false; i.State != op.Running {
+		return
+	}
+	candidates := p.candidates(c, i)
+	recorded := candidates[0]
+	if i.Limits != nil {
+		recorded = p.in.Config.Kernel.Recorded(*i.Limits, candidates...)
+	}
+	p.setRunning(c, i.ID, recorded, o)
+	g, kernel := c.cgroup, recorded
+	if g.wasRead {
+		kernel = p.in.Config.Kernel.Read(g.lastRead, slices.Concat([]resources.Size{recorded}, candidates)...)
+	}
+	for _, r := range resources.All {
+		g.assume(r, kernel[r], clean)
+	}
+	// If a resize was under way, so may the last daemon's call be.
+	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) || !recorded.Same(c.inherited) {
+		g.update, g.pending = updateUnknown, kernel
+	}
+}
