@@ -223,6 +223,8 @@ func (p *Pod) Next(now time.Time) Work {
 		p.save()
 	}
 	request := p.request()
+	p.life.SetTimers()
+	p.sizes.SetTimers()
 	return Work{Output: p.ops.Take(), Pod: p.in.Spec, Request: request, ResizeEvents: p.sizes.TakeEvents(), Retire: retire}
 }
 

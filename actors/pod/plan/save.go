@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"time"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -21,7 +20,6 @@ func (p *Pod) save() {
 	}
 	if p.unsaved() && p.ops.CanBegin(op.Save{}.Key()) {
 		p.ops.Begin(op.Save{Progress: p.progress()})
-		p.ops.WakeAt(p.ops.Now.Add(250 * time.Millisecond)) // TEMP
 	}
 }
 

@@ -64,6 +64,9 @@ func NewTracker(now time.Time) *Tracker {
 
 // Take returns what has been asked for since it was last called.
 func (t *Tracker) Take() (output Output) {
+	for _, o := range t.operations {
+		t.WakeAt(o.retryAt)
+	}
 	output, t.output = t.output, Output{}
 	return output
 }
@@ -179,10 +182,7 @@ func (t *Tracker) End(outcome Outcome) {
 }
 
 // Passed reports whether a time has come.
-func (t *Tracker) Passed(at time.Time) bool {
-	t.WakeAt(at) // TEMP
-	return !t.Now.Before(at)
-}
+func (t *Tracker) Passed(at time.Time) bool { return !t.Now.Before(at) }
 
 // WakeAt asks for a turn at that time, unless it has passed.
 func (t *Tracker) WakeAt(at time.Time) {

@@ -37,7 +37,6 @@ func (p *Pod) readCgroups() {
 		}
 	}
 	p.drift = drift{dueAt: p.ops.Now.Add(driftPeriod)}
-	p.ops.WakeAt(p.drift.dueAt) // TEMP
 	if len(step.IDs) > 0 {
 		p.ops.Begin(step)
 	}
