@@ -106,11 +106,11 @@ func (r *Reader) storage(ctx context.Context, pod *podcache.Pod, since time.Time
 		s.Layers = max(s.Layers, currentAge, previousAge)
 	}
 	for _, v := range r.opts.Volumes.List(pod.Pod) {
-		if v.Kind == volume.HostPath {
+		if v.Medium == volume.Host {
 			continue
 		}
 		m := r.volumes.read(ctx, v.Path, since, func(ctx context.Context) (measurement, error) { return measure(ctx, v) })
-		ephemeral := v.Kind == volume.EmptyDirDisk || v.Kind == volume.ConfigMap
+		ephemeral := v.Medium == volume.Disk
 		s.Volumes[v.Name] = VolumeStorage{DiskUsage: m.DiskUsage, Ephemeral: ephemeral, on: m.on, claim: v.PersistentVolumeClaim}
 		if ephemeral && (m.at.IsZero() || m.at.Before(since)) {
 			s.Rest = Stale
@@ -122,7 +122,7 @@ func (r *Reader) storage(ctx context.Context, pod *podcache.Pod, since time.Time
 // measure never walks a persistent volume, which may hold millions of files.
 func measure(ctx context.Context, v volume.Volume) (measurement, error) {
 	on, err := readFilesystem(v.Path)
-	if err != nil || v.Kind == volume.Local {
+	if err != nil || v.Medium == volume.Persistent {
 		return measurement{DiskUsage: on.used, on: on}, err
 	}
 	used, err := walk(ctx, v.Path)

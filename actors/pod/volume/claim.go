@@ -16,7 +16,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 )
 
-// bindingsPlugin holds the one thing that the kubelet's folders do not say: which
+// bindingsPlugin holds the one thing that the kubelet's directories do not say: which
 // volume a claim is bound to. The kubelet ignores it, and removes it with the pod.
 const bindingsPlugin = "resizelet~claim"
 
@@ -25,12 +25,9 @@ const gidAnnotation = "pv.beta.kubernetes.io/gid"
 
 // claim finds the persistent volume behind a claim, and leaves the rest to the
 // driver for that volume's kind.
-type claim struct {
-	opts Options
-	dir  podDir
-	pod  *v1.Pod
-	vol  *v1.Volume
-}
+type claim struct{ spec }
+
+func openClaim(s spec) (instance, error) { return claim{s}, nil }
 
 // binding is what is kept of a persistent volume. It cannot change while a pod
 // uses the claim, so the apiserver is asked once.
@@ -51,24 +48,24 @@ func claimName(pod *v1.Pod, vol *v1.Volume) string {
 	return ""
 }
 
-func (c claim) readOnly() bool {
-	return c.vol.PersistentVolumeClaim != nil && c.vol.PersistentVolumeClaim.ReadOnly
+func (s spec) readOnly() bool {
+	return s.vol.PersistentVolumeClaim != nil && s.vol.PersistentVolumeClaim.ReadOnly
 }
 
-func (c claim) driverFor(b binding) (driver, error) {
+func (c claim) open(b binding) (instance, error) {
 	if err := checkName(b.Name); err != nil {
 		return nil, err
 	}
-	switch {
-	case b.Source.HostPath != nil:
-		return hostPath{b.Name, b.Source.HostPath}, nil
-	case b.Source.Local != nil:
-		return local{c.dir, b, c.readOnly()}, nil
+	d, ok := driverFor(chosen(b.Source))
+	if !ok {
+		return nil, &UnsupportedError{fmt.Sprintf("spec.%s of PersistentVolume %q", chosen(b.Source), b.Name)}
 	}
-	return nil, &UnsupportedError{fmt.Sprintf("spec.%s of PersistentVolume %q", chosen(b.Source), b.Name)}
+	s := c.spec
+	s.pv, s.name, s.plugin = &b, b.Name, d.Plugin
+	return d.open(s)
 }
 
-func (c claim) recordPath() string { return c.dir.join(pluginsFolder, bindingsPlugin, c.vol.Name) }
+func (c claim) recordPath() string { return c.dir.join(pluginsDir, bindingsPlugin, c.vol.Name) }
 
 // readRecord takes a damaged record for none.
 func (c claim) readRecord() (b binding, found bool) {
@@ -77,12 +74,12 @@ func (c claim) readRecord() (b binding, found bool) {
 	return b, found
 }
 
-func (c claim) recorded() (driver, error) {
+func (c claim) recorded() (instance, error) {
 	b, found := c.readRecord()
 	if !found {
 		return nil, errNotSetUp
 	}
-	return c.driverFor(b)
+	return c.open(b)
 }
 
 // SupplementalGroups returns the groups that the pod's persistent volumes give
@@ -93,7 +90,7 @@ func (m *Manager) SupplementalGroups(pod *v1.Pod) (gids []int64) {
 		asked = sc.SupplementalGroups
 	}
 	for _, vol := range used(pod) {
-		d, _ := m.driverFor(pod, vol) // Sync has reported the error
+		d, _ := m.open(pod, vol) // Sync has reported the error
 		if c, ok := d.(claim); ok {
 			if b, found := c.readRecord(); found && b.GID != nil && !slices.Contains(asked, *b.GID) {
 				gids = append(gids, *b.GID)
@@ -112,10 +109,10 @@ func gidOf(pv *v1.PersistentVolume) *int64 {
 	return nil
 }
 
-func (c claim) locate() (site, error) {
+func (c claim) locate() (location, error) {
 	d, err := c.recorded()
 	if err != nil {
-		return site{}, err
+		return location{}, err
 	}
 	s, err := d.locate()
 	s.readOnly = c.readOnly()
@@ -130,7 +127,7 @@ func (c claim) sync(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	d, err := c.driverFor(b)
+	d, err := c.open(b)
 	if err != nil {
 		return Result{}, err
 	}
@@ -138,7 +135,7 @@ func (c claim) sync(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err := os.MkdirAll(filepath.Dir(c.recordPath()), folderMode); err != nil {
+	if err := os.MkdirAll(filepath.Dir(c.recordPath()), dirMode); err != nil {
 		return Result{}, err
 	}
 	if err := os.WriteFile(c.recordPath(), data, 0o600); err != nil {
@@ -158,7 +155,7 @@ func (c claim) resolve(ctx context.Context) (binding, error) {
 		}
 	}
 	// A pod that the kubelet has started keeps its claim, which waits for it.
-	if pvc.DeletionTimestamp != nil && !exists(c.dir.join(containersFolder)) {
+	if pvc.DeletionTimestamp != nil && !exists(c.dir.join(containersDir)) {
 		return binding{}, fmt.Errorf("claim %q is being deleted", pvc.Name)
 	}
 	if pvc.Status.Phase != v1.ClaimBound || pvc.Spec.VolumeName == "" {

@@ -16,7 +16,7 @@ import (
 
 const claimVolume = "name: v, persistentVolumeClaim: {claimName: data}"
 
-// newClaim binds the claim "data" to a local volume, whose folder it returns.
+// newClaim binds the claim "data" to a local volume, whose directory it returns.
 func newClaim(t *testing.T) (*node, string) {
 	n := newNode(t)
 	data := n.dir + "/data"
@@ -90,7 +90,7 @@ func TestMountOptionsAndReadOnly(t *testing.T) {
 func TestFSGroup(t *testing.T) {
 	n, data := newClaim(t)
 	n.write(n.dir+"/outside/file", "")
-	n.must(errors.Join(os.Symlink(n.dir+"/outside", data+"/folder-link"), os.Symlink("../outside/file", data+"/file-link")))
+	n.must(errors.Join(os.Symlink(n.dir+"/outside", data+"/dir-link"), os.Symlink("../outside/file", data+"/file-link")))
 	n.write(data+"/deep/file", "")
 	use := func(uid types.UID, security string) *v1.Pod {
 		pod := newPod(uid, claimVolume)

@@ -78,8 +78,8 @@ func (p projection) copyWhole(target string, gid int) error {
 	})
 }
 
-// copySubPath mounts on target a copy of a file or folder, which never changes.
-// What the volume lacks is an empty folder.
+// copySubPath mounts on target a copy of a file or directory, which never changes.
+// What the volume lacks is an empty directory.
 func (p projection) copySubPath(sub, target string, gid int) error {
 	if err := checkSubPath(sub); err != nil {
 		return err
@@ -114,7 +114,7 @@ func (p projection) mountEmpty(path string) error {
 	if err := removeMountPoint(path); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(path, folderMode); err != nil {
+	if err := os.MkdirAll(path, dirMode); err != nil {
 		return err
 	}
 	if err := mountTmpfs(path, 0, 0); err != nil {

@@ -77,7 +77,7 @@ func TestSubPathOfAMissingKeyHidesNothing(t *testing.T) {
 	addMount(pod, "name: v, mountPath: /key, subPath: key")
 	dir := n.sync(pod)
 	if entries, err := os.ReadDir(n.mounts(pod)[1].GetHostPath()); err != nil || len(entries) > 0 {
-		t.Errorf("the subPath holds %v (%v), want an empty folder", entries, err)
+		t.Errorf("the subPath holds %v (%v), want an empty directory", entries, err)
 	}
 	n.api.data["app"]["key"] = "late"
 	n.sync(pod)
@@ -87,10 +87,10 @@ func TestSubPathOfAMissingKeyHidesNothing(t *testing.T) {
 
 func TestMountPointsHideNoKeyFromOtherContainers(t *testing.T) {
 	for name, mount := range map[string]string{
-		"a file over a key":       "name: work, mountPath: /v/deep/a, subPath: file",
-		"a file over a later key": "name: work, mountPath: /v/deep/b, subPath: file",
-		"a folder over a key":     "name: work, mountPath: /v/deep/a",
-		"a folder beside a key":   "name: work, mountPath: /v/deep/work",
+		"a file over a key":        "name: work, mountPath: /v/deep/a, subPath: file",
+		"a file over a later key":  "name: work, mountPath: /v/deep/b, subPath: file",
+		"a directory over a key":   "name: work, mountPath: /v/deep/a",
+		"a directory beside a key": "name: work, mountPath: /v/deep/work",
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)
@@ -128,7 +128,7 @@ func TestKeysBesideAMountPointStayCurrent(t *testing.T) {
 			n.sync(pod)
 			n.wantFile(dir+"/deep/b", "two")
 			if entries, _ := os.ReadDir(dir + "/deep"); len(entries) != 2 || !entries[1].IsDir() {
-				t.Errorf("the folder holds %v, want b and the mount point", entries)
+				t.Errorf("the directory holds %v, want b and the mount point", entries)
 			}
 		})
 	}

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
-// scratch is a folder that lives and dies with its pod: an emptyDir, or what a
+// scratch is a directory that lives and dies with its pod: an emptyDir, or what a
 // projection writes into.
 type scratch struct {
 	path    string
@@ -27,7 +28,7 @@ type scratch struct {
 }
 
 func (d podDir) marker(name string) string {
-	return d.join(pluginsFolder, plugins[EmptyDirDisk], name, "ready")
+	return d.join(pluginsDir, emptyDirPlugin, name, "ready")
 }
 
 // ready is false again after a reboot has taken the mount away.
@@ -35,12 +36,19 @@ func (s scratch) ready() bool {
 	return exists(s.marker) && exists(s.path) && (!s.mounted || isMounted(s.path))
 }
 
-// setUp runs mount if the folder needs it, and then finish.
+func (s scratch) medium() Medium {
+	if s.mounted {
+		return Memory
+	}
+	return Disk
+}
+
+// setUp runs mount if the directory needs it, and then finish.
 func (s scratch) setUp(mount, finish func() error) error {
 	if err := os.Remove(s.marker); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := os.MkdirAll(s.path, folderMode); err != nil {
+	if err := os.MkdirAll(s.path, dirMode); err != nil {
 		return err
 	}
 	if !isMounted(s.path) {
@@ -56,7 +64,7 @@ func (s scratch) setUp(mount, finish func() error) error {
 	if err := finish(); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(s.marker), folderMode); err != nil {
+	if err := os.MkdirAll(filepath.Dir(s.marker), dirMode); err != nil {
 		return err
 	}
 	return os.WriteFile(s.marker, nil, 0o644)
@@ -72,33 +80,31 @@ func isMounted(path string) bool {
 	return err == nil && mounted
 }
 
+// removeScratch detaches any mount in the directory: it is the volume's own, or
+// one that a container propagated.
+func removeScratch(ctx context.Context, path string) error { return removeTree(ctx, path, detach) }
+
 type emptyDir struct {
 	scratch
-	kind   Kind
 	name   string
 	source *v1.EmptyDirVolumeSource
 }
 
-func newEmptyDir(dir podDir, name string, source *v1.EmptyDirVolumeSource) (driver, error) {
-	var kind Kind
-	switch medium := source.Medium; {
-	case medium == v1.StorageMediumDefault:
-		kind = EmptyDirDisk
-	case medium == v1.StorageMediumMemory:
-		kind = EmptyDirMemory
-	case medium == v1.StorageMediumHugePages, strings.HasPrefix(string(medium), string(v1.StorageMediumHugePagesPrefix)):
-		kind = EmptyDirHugePages
-	default:
+func openEmptyDir(s spec) (instance, error) {
+	source := cmp.Or(s.vol.EmptyDir, &v1.EmptyDirVolumeSource{})
+	medium := source.Medium
+	known := []v1.StorageMedium{v1.StorageMediumDefault, v1.StorageMediumMemory, v1.StorageMediumHugePages}
+	if !slices.Contains(known, medium) && !strings.HasPrefix(string(medium), string(v1.StorageMediumHugePagesPrefix)) {
 		return nil, fmt.Errorf("unknown storage medium %q", medium)
 	}
-	return emptyDir{scratch{dir.volume(kind, name), dir.marker(name), kind != EmptyDirDisk}, kind, name, source}, nil
+	return emptyDir{scratch{s.path(), s.dir.marker(s.name), medium != v1.StorageMediumDefault}, s.name, source}, nil
 }
 
-func (e emptyDir) locate() (site, error) {
+func (e emptyDir) locate() (location, error) {
 	if !e.ready() {
-		return site{}, errNotSetUp
+		return location{}, errNotSetUp
 	}
-	return site{kind: e.kind, path: e.path, name: e.name}, nil
+	return location{medium: e.medium(), path: e.path, name: e.name}, nil
 }
 
 func (e emptyDir) sync(ctx context.Context, in Input) (Result, error) {
@@ -125,7 +131,7 @@ func (e emptyDir) create(ctx context.Context, in Input) error {
 }
 
 func (e emptyDir) mount(in Input) error {
-	if e.kind == EmptyDirMemory {
+	if e.source.Medium == v1.StorageMediumMemory {
 		return mountTmpfs(e.path, 0, memorySize(e.source, in))
 	}
 	size, err := hugePageSize(e.source.Medium, in.Pod)
@@ -139,7 +145,7 @@ func (e emptyDir) mount(in Input) error {
 }
 
 func (e emptyDir) resize(in Input) error {
-	if e.kind != EmptyDirMemory || !e.ready() {
+	if e.source.Medium != v1.StorageMediumMemory || !e.ready() {
 		return nil
 	}
 	return resizeTmpfs(e.path, memorySize(e.source, in))

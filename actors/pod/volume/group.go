@@ -17,8 +17,8 @@ const noID = -1
 
 // What fsGroup adds to the modes in a writable volume.
 const (
-	groupFile   fs.FileMode = 0o660
-	groupFolder fs.FileMode = 0o770 | fs.ModeSetgid
+	groupFile fs.FileMode = 0o660
+	groupDir  fs.FileMode = 0o770 | fs.ModeSetgid
 )
 
 func fsGroup(pod *v1.Pod) int {
@@ -49,8 +49,8 @@ func soleUser(pod *v1.Pod) int {
 	return user
 }
 
-func belongsTo(folder fs.FileInfo, gid int) bool {
-	return int(folder.Sys().(*syscall.Stat_t).Gid) == gid && folder.Mode()&groupFolder == groupFolder
+func belongsTo(dir fs.FileInfo, gid int) bool {
+	return int(dir.Sys().(*syscall.Stat_t).Gid) == gid && dir.Mode()&groupDir == groupDir
 }
 
 // giveToGroup lets the group read and write everything under path. It works
@@ -73,7 +73,7 @@ func giveToGroup(ctx context.Context, path string, gid int) error {
 // deepestGiven bounds the open files of one walk. No path within PATH_MAX is deeper.
 const deepestGiven = 2048
 
-// giveEntry changes a folder after its contents, so that the root, which is all
+// giveEntry changes a directory after its contents, so that the root, which is all
 // that OnRootMismatch looks at, is right only once everything is.
 func giveEntry(ctx context.Context, parent *os.Root, name string, gid, depth int) error {
 	if err := ctx.Err(); err != nil {
@@ -85,7 +85,7 @@ func giveEntry(ctx context.Context, parent *os.Root, name string, gid, depth int
 	}
 	mode := info.Mode() | groupFile
 	if info.IsDir() {
-		mode |= groupFolder
+		mode |= groupDir
 		if err := giveContents(ctx, parent, name, gid, depth+1); err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func unlessFixed(err error) error {
 
 func giveContents(ctx context.Context, parent *os.Root, name string, gid, depth int) error {
 	if depth > deepestGiven {
-		return fmt.Errorf("folders are nested more than %d deep", deepestGiven)
+		return fmt.Errorf("directories are nested more than %d deep", deepestGiven)
 	}
 	root, err := parent.OpenRoot(name)
 	if err != nil {

@@ -18,6 +18,13 @@ type hostPath struct {
 	source *v1.HostPathVolumeSource
 }
 
+func openHostPath(s spec) (instance, error) {
+	if s.pv != nil {
+		return hostPath{s.name, s.pv.Source.HostPath}, nil
+	}
+	return hostPath{s.name, s.vol.HostPath}, nil
+}
+
 var hostPathTypes = map[v1.HostPathType]struct {
 	mode fs.FileMode
 	noun string
@@ -31,8 +38,8 @@ var hostPathTypes = map[v1.HostPathType]struct {
 	v1.HostPathBlockDev:          {fs.ModeDevice, "block device"},
 }
 
-func (h hostPath) locate() (site, error) {
-	return site{kind: HostPath, path: h.source.Path, name: h.name}, nil
+func (h hostPath) locate() (location, error) {
+	return location{medium: Host, path: h.source.Path, name: h.name}, nil
 }
 
 func (h hostPath) sync(context.Context, Input) (Result, error) {
@@ -46,7 +53,7 @@ func (h hostPath) check() error {
 		return err
 	}
 	if h.source.Type == nil || *h.source.Type == v1.HostPathUnset {
-		return nil // the runtime makes a folder of a missing one
+		return nil // the runtime makes a directory of a missing one
 	}
 	want, known := hostPathTypes[*h.source.Type]
 	if !known {

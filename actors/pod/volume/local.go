@@ -11,27 +11,25 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// local is a folder of the host, bind-mounted into the pod's own.
-type local struct {
-	dir podDir
-	binding
-	readOnly bool
-}
+// local is a directory of the host, bind-mounted into the pod's own.
+type local struct{ spec }
 
-func (l local) path() string { return l.dir.volume(Local, l.Name) }
+func openLocal(s spec) (instance, error) { return local{s}, nil }
+
+func unmountLocal(_ context.Context, path string) error { return removeMountPoint(path) }
 
 // unfinished is a file that exists while set-up runs. It marks that, and not the
 // end, so that a mount of the kubelet's counts as done. The volume's name may
 // be too long for a suffix.
 func (l local) unfinished() string {
-	return l.dir.join(pluginsFolder, bindingsPlugin, "~unfinished", l.Name)
+	return l.dir.join(pluginsDir, bindingsPlugin, "~unfinished", l.name)
 }
 
-func (l local) locate() (site, error) {
+func (l local) locate() (location, error) {
 	if !isMounted(l.path()) || exists(l.unfinished()) {
-		return site{}, errNotSetUp
+		return location{}, errNotSetUp
 	}
-	return site{kind: Local, path: l.path(), name: l.Name}, nil
+	return location{medium: Persistent, path: l.path(), name: l.name}, nil
 }
 
 func (l local) sync(ctx context.Context, in Input) (Result, error) {
@@ -43,7 +41,7 @@ func (l local) sync(ctx context.Context, in Input) (Result, error) {
 }
 
 func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
-	source := l.Source.Local.Path
+	source := l.pv.Source.Local.Path
 	if err := checkHostPath(source); err != nil {
 		return err
 	}
@@ -52,17 +50,17 @@ func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
 	case err != nil:
 		return err
 	case info.Mode().Type() == fs.ModeDevice:
-		return &UnsupportedError{fmt.Sprintf("a block device as spec.local.path of PersistentVolume %q", l.Name)}
+		return &UnsupportedError{fmt.Sprintf("a block device as spec.local.path of PersistentVolume %q", l.name)}
 	case !info.IsDir():
 		return fmt.Errorf("%s is not a directory", source)
 	}
-	if err := os.MkdirAll(filepath.Dir(l.unfinished()), folderMode); err != nil {
+	if err := os.MkdirAll(filepath.Dir(l.unfinished()), dirMode); err != nil {
 		return err
 	}
 	if err := touch(l.unfinished(), 0o600); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(l.path(), folderMode); err != nil {
+	if err := os.MkdirAll(l.path(), dirMode); err != nil {
 		return err
 	}
 	if !isMounted(l.path()) {
@@ -70,8 +68,8 @@ func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
 			return err
 		}
 	}
-	options := l.MountOptions
-	if l.readOnly {
+	options := l.pv.MountOptions
+	if l.readOnly() {
 		options = append(slices.Clone(options), "ro")
 	}
 	if err := restrict(l.path(), options); err != nil {
@@ -103,6 +101,6 @@ func (l local) usedByAnother() bool {
 	entries, _ := os.ReadDir(pods)
 	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
 		other := podDir(filepath.Join(pods, e.Name()))
-		return other != l.dir && isMounted(other.volume(Local, l.Name))
+		return other != l.dir && isMounted(other.join(volumesDir, l.plugin, l.name))
 	})
 }

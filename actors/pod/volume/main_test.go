@@ -167,7 +167,7 @@ func (n *node) mounts(pod *v1.Pod) []*runtimeapi.Mount {
 	return mounts
 }
 
-// mounted lists the mount points among the pods' folders.
+// mounted lists the mount points among the pods' directories.
 func (n *node) mounted() (points []string) {
 	n.t.Helper()
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(n.opts.Layout.Pods()))
@@ -184,7 +184,7 @@ func (n *node) remove(pod *v1.Pod) {
 	n.t.Helper()
 	n.must(n.RemovePodDir(n.t.Context(), pod.UID))
 	if left := n.mounted(); len(left) > 0 || exists(n.opts.Layout.Pod(pod.UID)) {
-		n.t.Errorf("the pod's folder is left, or the mounts %q", left)
+		n.t.Errorf("the pod's directory is left, or the mounts %q", left)
 	}
 }
 

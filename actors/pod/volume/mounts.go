@@ -60,7 +60,7 @@ func (m *Manager) mount(pod *v1.Pod, c *v1.Container, index int, env func(string
 	if at < 0 {
 		return nil, nil, errors.New("the pod has no such volume")
 	}
-	d, err := m.driverFor(pod, &pod.Spec.Volumes[at])
+	d, err := m.open(pod, &pod.Spec.Volumes[at])
 	if err != nil {
 		return nil, nil, err
 	}
@@ -95,13 +95,13 @@ func (m *Manager) mount(pod *v1.Pod, c *v1.Container, index int, env func(string
 	return mount, projected, nil
 }
 
-func describe(asked *v1.VolumeMount, s site, canRecurse bool) (*runtimeapi.Mount, error) {
+func describe(asked *v1.VolumeMount, s location, canRecurse bool) (*runtimeapi.Mount, error) {
 	mount := &runtimeapi.Mount{
 		ContainerPath: filepath.Join("/", asked.MountPath),
 		HostPath:      s.path,
 		Readonly:      asked.ReadOnly || s.readOnly,
 		// A new label on the host's own files could lock the host out of them.
-		SelinuxRelabel: s.kind != HostPath && (s.kind != Local || !s.readOnly),
+		SelinuxRelabel: s.medium != Host && (s.medium != Persistent || !s.readOnly),
 	}
 	if mode := asked.MountPropagation; mode != nil {
 		var known bool
@@ -119,7 +119,7 @@ func describe(asked *v1.VolumeMount, s site, canRecurse bool) (*runtimeapi.Mount
 }
 
 // subPathOf refuses an unset or empty variable: pods that were meant to have a
-// folder each would share one.
+// directory each would share one.
 func subPathOf(asked *v1.VolumeMount, env func(string) (string, bool)) (string, error) {
 	if asked.SubPathExpr == "" {
 		return asked.SubPath, nil

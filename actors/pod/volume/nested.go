@@ -42,7 +42,7 @@ func enclosing(mounts []*runtimeapi.Mount, inner *runtimeapi.Mount) (nearest *ru
 }
 
 // canShare reports whether the mount points may be made in the volume that all
-// containers see. That holds for new folders. An empty file would pass for a
+// containers see. That holds for new directories. An empty file would pass for a
 // key, or hide one that comes later.
 func (p projection) canShare(points []mountPoint) bool {
 	return !slices.ContainsFunc(points, func(point mountPoint) bool {
@@ -71,7 +71,7 @@ func (p projection) makeMountPoints(dir string, points []mountPoint) error {
 // and the mount with it, at the next update.
 func (point mountPoint) makeIn(dir string) error {
 	if strings.HasPrefix(point.rel, ownPrefix) {
-		return errors.New("its name must not start with '..'")
+		return errors.New("the name must not start with '..'")
 	}
 	path := dir
 	for _, name := range parts(point.rel) {

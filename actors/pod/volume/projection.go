@@ -20,7 +20,7 @@ import (
 
 // asProjection sees each kind that the node fills with files as a projected
 // volume with one source. It returns nil for the other kinds.
-func asProjection(vol *v1.Volume) (Kind, *v1.ProjectedVolumeSource) {
+func asProjection(vol *v1.Volume) *v1.ProjectedVolumeSource {
 	one := func(s v1.VolumeProjection, mode *int32, user *int64) *v1.ProjectedVolumeSource {
 		return &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{s}, DefaultMode: mode, DefaultUser: user}
 	}
@@ -28,16 +28,16 @@ func asProjection(vol *v1.Volume) (Kind, *v1.ProjectedVolumeSource) {
 	case vol.ConfigMap != nil:
 		s := vol.ConfigMap
 		p := &v1.ConfigMapProjection{LocalObjectReference: s.LocalObjectReference, Items: s.Items, Optional: s.Optional}
-		return ConfigMap, one(v1.VolumeProjection{ConfigMap: p}, s.DefaultMode, s.DefaultUser)
+		return one(v1.VolumeProjection{ConfigMap: p}, s.DefaultMode, s.DefaultUser)
 	case vol.Secret != nil:
 		s := vol.Secret
 		p := &v1.SecretProjection{LocalObjectReference: v1.LocalObjectReference{Name: s.SecretName}, Items: s.Items, Optional: s.Optional}
-		return Secret, one(v1.VolumeProjection{Secret: p}, s.DefaultMode, s.DefaultUser)
+		return one(v1.VolumeProjection{Secret: p}, s.DefaultMode, s.DefaultUser)
 	case vol.DownwardAPI != nil:
 		s := vol.DownwardAPI
-		return DownwardAPI, one(v1.VolumeProjection{DownwardAPI: &v1.DownwardAPIProjection{Items: s.Items}}, s.DefaultMode, s.DefaultUser)
+		return one(v1.VolumeProjection{DownwardAPI: &v1.DownwardAPIProjection{Items: s.Items}}, s.DefaultMode, s.DefaultUser)
 	}
-	return Projected, vol.Projected
+	return vol.Projected
 }
 
 // projection is a configMap, secret, downwardAPI or projected volume.
@@ -45,22 +45,24 @@ type projection struct {
 	scratch
 	objects Objects
 	dir     podDir
-	kind    Kind
 	name    string
 	spec    *v1.ProjectedVolumeSource
 }
 
-func newProjection(objects Objects, dir podDir, kind Kind, name string, spec *v1.ProjectedVolumeSource) projection {
-	return projection{scratch{dir.volume(kind, name), dir.marker("wrapped_" + name), kind != ConfigMap}, objects, dir, kind, name, spec}
+// projectedSources are those that fetch knows, and the empty one.
+var projectedSources = []string{"", "configMap", "secret", "downwardAPI", "serviceAccountToken"}
+
+func openProjection(s spec) (instance, error) {
+	return projection{scratch{s.path(), s.dir.marker("wrapped_" + s.name), s.vol.ConfigMap == nil}, s.opts.Objects, s.dir, s.name, asProjection(s.vol)}, nil
 }
 
 func (p projection) filled() bool { return p.ready() && published(p.path) }
 
-func (p projection) locate() (site, error) {
+func (p projection) locate() (location, error) {
 	if !p.filled() {
-		return site{}, errNotSetUp
+		return location{}, errNotSetUp
 	}
-	return site{kind: p.kind, path: p.path, name: p.name, readOnly: true}, nil
+	return location{medium: p.medium(), path: p.path, name: p.name, readOnly: true}, nil
 }
 
 func (p projection) sync(ctx context.Context, in Input) (Result, error) {
@@ -186,7 +188,7 @@ func (p projection) downward(in Input, items []v1.DownwardAPIVolumeFile) (files,
 		case item.ResourceFieldRef != nil:
 			value, err = podspec.ResourceField(in.Pod, "", item.ResourceFieldRef, in.Allocatable)
 		default:
-			err = errors.New("it has neither fieldRef nor resourceFieldRef")
+			err = errors.New("the item has neither fieldRef nor resourceFieldRef")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("file %q: %w", item.Path, err)

@@ -104,9 +104,9 @@ func publish(dir string, old, fresh files, gid int) error {
 // writeVersion sets every mode itself, whatever the umask. The group comes from
 // the volume's root, which is setgid if there is one.
 func writeVersion(version string, content files, gid int) error {
-	folder, readable := fs.FileMode(0o755), fs.FileMode(0)
+	subdirMode, readable := fs.FileMode(0o755), fs.FileMode(0)
 	if gid != noID {
-		folder, readable = folder|fs.ModeSetgid, 0o440
+		subdirMode, readable = subdirMode|fs.ModeSetgid, 0o440
 	}
 	for name, f := range content {
 		path := filepath.Join(version, name)
@@ -114,7 +114,7 @@ func writeVersion(version string, content files, gid int) error {
 			return err
 		}
 		for dir := filepath.Dir(path); dir != version; dir = filepath.Dir(dir) {
-			if err := os.Chmod(dir, folder); err != nil {
+			if err := os.Chmod(dir, subdirMode); err != nil {
 				return err
 			}
 		}
@@ -125,7 +125,7 @@ func writeVersion(version string, content files, gid int) error {
 			return err
 		}
 	}
-	return os.Chmod(version, folder)
+	return os.Chmod(version, subdirMode)
 }
 
 func switchTo(version string) error {
@@ -166,7 +166,7 @@ func tidy(dir string, content files) error {
 }
 
 // link makes a file visible, by a link for the first part of its name that is
-// not a mount point's folder. It notes that link in linked.
+// not a mount point's directory. It notes that link in linked.
 func link(dir, name string, linked map[string]bool) error {
 	var rel, up string
 	for _, part := range parts(name) {

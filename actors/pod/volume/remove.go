@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// batch is how many names of a folder are in memory at once.
+	// batch is how many names of a directory are in memory at once.
 	batch = 1024
 	// deepestOpen bounds the files that a removal holds open, however deep a
-	// container has nested its folders.
+	// container has nested its directories.
 	deepestOpen = 64
 )
 
@@ -37,7 +37,7 @@ func removeMountPoint(path string) error {
 	}
 }
 
-// unlink removes a file or an empty folder. The kernel answers EBUSY for a mount
+// unlink removes a file or an empty directory. The kernel answers EBUSY for a mount
 // point, a bind mount of the same file system included, before it looks inside.
 func unlink(dir int, name string) error {
 	err := unix.Unlinkat(dir, name, 0)
@@ -83,7 +83,7 @@ func (r *remover) remove(ctx context.Context, parent *os.File, name string, dept
 			err = unix.Renameat(at, name, int(r.top.Fd()), rand.Text())
 		case full:
 			var fd int
-			if fd, err = openFolder(at, name); err == nil {
+			if fd, err = openDir(at, name); err == nil {
 				if err := r.thin(ctx, os.NewFile(uintptr(fd), path), depth); err != nil {
 					return err
 				}
@@ -117,8 +117,8 @@ func (r *remover) thin(ctx context.Context, dir *os.File, depth int) error {
 	return nil
 }
 
-// openFolder also refuses a mount made since unlink looked, where the kernel can (Linux 5.6).
-func openFolder(dir int, name string) (int, error) {
+// openDir also refuses a mount made since unlink looked, where the kernel can (Linux 5.6).
+func openDir(dir int, name string) (int, error) {
 	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	fd, err := unix.Openat2(dir, name, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_XDEV})
 	if errors.Is(err, unix.ENOSYS) {

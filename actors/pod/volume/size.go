@@ -9,7 +9,7 @@ import (
 
 // ErrTooFull says that a memory-backed emptyDir holds more than its new size,
 // and has been shrunk only as far as its contents.
-var ErrTooFull = errors.New("it holds more than its new size")
+var ErrTooFull = errors.New("the volume holds more than its new size")
 
 // Resize brings the downward API files and the memory-backed emptyDirs in line
 // with the pod's size, without the network. It passes over volumes that are not
@@ -21,7 +21,7 @@ func (m *Manager) Resize(in Input) error {
 		if !followsSize(vol) {
 			continue
 		}
-		d, _ := m.driverFor(in.Pod, vol) // a volume without one was never set up
+		d, _ := m.open(in.Pod, vol) // a volume without one was never set up
 		r, ok := d.(resizer)
 		if !ok {
 			continue
@@ -45,7 +45,7 @@ func followsSize(vol *v1.Volume) bool {
 	if vol.EmptyDir != nil {
 		return vol.EmptyDir.Medium == v1.StorageMediumMemory
 	}
-	_, p := asProjection(vol)
+	p := asProjection(vol)
 	return p != nil && slices.ContainsFunc(p.Sources, func(s v1.VolumeProjection) bool {
 		return s.DownwardAPI != nil && slices.ContainsFunc(s.DownwardAPI.Items, func(f v1.DownwardAPIVolumeFile) bool {
 			return f.ResourceFieldRef != nil

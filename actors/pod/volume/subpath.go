@@ -11,13 +11,13 @@ import (
 )
 
 var (
-	errEscapes = errors.New("it leads out of the volume")
+	errEscapes = errors.New("the path leads out of the volume")
 	errShifted = errors.New("a part of it is a dangling symlink, or keeps changing")
 )
 
 func checkSubPath(sub string) error {
 	if filepath.IsAbs(sub) || stepsBack(sub) {
-		return errors.New("it must be relative and must not contain '..'")
+		return errors.New("the path must be relative and must not contain '..'")
 	}
 	if len(sub) >= unix.PathMax {
 		return unix.ENAMETOOLONG
@@ -49,7 +49,7 @@ func pinSubPath(volume, sub, target string) error {
 	return err
 }
 
-// openSubPath makes the missing folders of sub, with the mode of the volume's root.
+// openSubPath makes the missing directories of sub, with the mode of the volume's root.
 // Resolving symlinks only proposes a path. The walk along it is what is safe.
 func openSubPath(volume, sub string) (int, error) {
 	present, missing := filepath.Join(volume, sub), ""
@@ -86,7 +86,7 @@ func openSubPath(volume, sub string) (int, error) {
 			return 0, err
 		}
 		if made {
-			// The umask has had its say. "/." fails on anything but a folder, should one have been swapped in.
+			// The umask has had its say. "/." fails on anything but a directory, should one have been swapped in.
 			if err := unix.Chmod(fdPath(fd)+"/.", root.Mode&0o7777); err != nil {
 				_ = unix.Close(fd)
 				return 0, err
@@ -138,11 +138,11 @@ func pin(fd int, target string) error {
 	if err := removeMountPoint(target); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(target), folderMode); err != nil {
+	if err := os.MkdirAll(filepath.Dir(target), dirMode); err != nil {
 		return err
 	}
 	if source.IsDir() {
-		err = os.Mkdir(target, folderMode)
+		err = os.Mkdir(target, dirMode)
 	} else {
 		err = touch(target, 0o640)
 	}

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// subPaths is a pod with an emptyDir, beside a folder that it must not reach.
+// subPaths is a pod with an emptyDir, beside a directory that it must not reach.
 type subPaths struct {
 	*node
 	pod             *v1.Pod

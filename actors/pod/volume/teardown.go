@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ErrForeign says that a pod's folder has a volume or a mount that this package
+// ErrForeign says that a pod's directory has a volume or a mount that this package
 // did not make, such as a CSI volume of the kubelet's. It has been left as it is.
 var ErrForeign = errors.New("left for the kubelet to remove, since resizelet did not set it up")
 
@@ -25,37 +24,30 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 	if err != nil {
 		return err
 	}
-	volumes, err := descendants(dir.join(volumesFolder), 2)
+	volumes, err := descendants(dir.join(volumesDir), 2)
 	if err != nil {
 		return err
 	}
-	foreign, err := descendants(dir.join(devicesFolder), 2)
+	foreign, err := descendants(dir.join(devicesDir), 2)
 	if err != nil {
 		return err
 	}
-	var own []string
-	known := slices.Collect(maps.Values(plugins))
 	for _, path := range volumes {
-		if slices.Contains(known, pluginOf(path)) {
-			own = append(own, path)
-		} else {
+		if _, ok := driverAt(path); !ok {
 			foreign = append(foreign, path)
 		}
 	}
 	err = unpinSubPaths(dir, foreign)
-	for _, path := range own {
-		if pluginOf(path) == plugins[Local] {
-			err = join(err, removeMountPoint(path))
-		} else {
-			// A mount in here is the volume's own, or one that a container propagated.
-			err = join(err, removeTree(ctx, path, detach))
+	for _, path := range volumes {
+		if d, ok := driverAt(path); ok {
+			err = join(err, d.tearDown(ctx, path))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	for _, plugin := range []string{plugins[EmptyDirDisk], bindingsPlugin} {
-		if err := removeTree(ctx, dir.join(pluginsFolder, plugin), refuse); err != nil {
+	for _, plugin := range []string{emptyDirPlugin, bindingsPlugin} {
+		if err := removeTree(ctx, dir.join(pluginsDir, plugin), refuse); err != nil {
 			return err
 		}
 	}
@@ -65,7 +57,7 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 	return err
 }
 
-// RemovePodDir tears the pod's volumes down and removes its folder.
+// RemovePodDir tears the pod's volumes down and removes its directory.
 func (m *Manager) RemovePodDir(ctx context.Context, uid types.UID) error {
 	if err := m.TearDown(ctx, uid); err != nil {
 		return err
@@ -75,15 +67,18 @@ func (m *Manager) RemovePodDir(ctx context.Context, uid types.UID) error {
 
 func refuse(string) error { return fmt.Errorf("a mount point: %w", ErrForeign) }
 
-func pluginOf(volume string) string { return filepath.Base(filepath.Dir(volume)) }
+func driverAt(volume string) (Driver, bool) {
+	plugin := filepath.Base(filepath.Dir(volume))
+	return findDriver(func(d Driver) bool { return d.Plugin == plugin })
+}
 
 func unpinSubPaths(dir podDir, foreign []string) error {
-	volumes, err := descendants(dir.join(subPathsFolder), 1)
+	volumes, err := descendants(dir.join(subPathsDir), 1)
 	for _, volume := range volumes {
 		if slices.ContainsFunc(foreign, func(f string) bool { return filepath.Base(f) == filepath.Base(volume) }) {
 			continue
 		}
-		for depth := 2; depth >= 0; depth-- { // the mounts, their containers' folders, the volume's
+		for depth := 2; depth >= 0; depth-- { // the mounts, their containers' directories, the volume's
 			paths, listErr := descendants(volume, depth)
 			err = join(err, listErr)
 			for _, path := range paths {

@@ -54,7 +54,7 @@ func TestWhatIsNotOursIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestRemovesVeryDeepAndVeryWideFolders(t *testing.T) {
+func TestRemovesVeryDeepAndVeryWideDirs(t *testing.T) {
 	n := newNode(t)
 	pod := newPod("p", "name: v, emptyDir: {}")
 	dir := n.sync(pod)
@@ -72,11 +72,11 @@ func TestRemovesVeryDeepAndVeryWideFolders(t *testing.T) {
 	n.remove(pod)
 }
 
-func TestNamesStayInTheirFolder(t *testing.T) {
+func TestNamesStayInTheirDir(t *testing.T) {
 	n := newNode(t)
 	other := n.sync(newPod("other", "name: v, emptyDir: {}"))
 	for _, name := range []string{"", ".", "..", "../pods/other"} {
-		const want = "cannot be a folder's name"
+		const want = "cannot be a directory's name"
 		wantError(t, n.RemovePodDir(t.Context(), types.UID(name)), want)
 		_, err := n.trySync(newPod("p", "name: '"+name+"', emptyDir: {}"))
 		wantError(t, err, want)

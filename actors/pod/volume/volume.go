@@ -1,6 +1,6 @@
 // Package volume sets up, refreshes, resizes and removes the volumes of pods.
 //
-// Its whole state is on disk, in the kubelet's folders and formats, so a
+// Its whole state is on disk, in the kubelet's directories and formats, so a
 // restarted daemon, or either agent after the other, finds live volumes and
 // leaves them be. Every call may be cut short at any point and made again.
 package volume
@@ -30,11 +30,10 @@ type Objects interface {
 	PersistentVolume(ctx context.Context, name string) (*v1.PersistentVolume, error)
 }
 
-// Options holds what a Manager needs.
 type Options struct {
 	Layout  paths.Layout
 	Objects Objects
-	// NodeName and NodeLabels are held against a persistent volume's node affinity.
+	// NodeName and NodeLabels are checked against a persistent volume's node affinity.
 	NodeName   string
 	NodeLabels func() map[string]string
 }
@@ -45,13 +44,12 @@ type Manager struct {
 	opts Options
 }
 
-// New returns a Manager.
 func New(opts Options) *Manager { return &Manager{opts} }
 
-// Prepare makes the folder for pods, on a shared mount so that mounts can
+// Prepare makes the directory for pods, on a shared mount so that mounts can
 // propagate to and from containers. Call it once at start.
 func (m *Manager) Prepare() error {
-	if err := os.MkdirAll(m.opts.Layout.Pods(), folderMode); err != nil {
+	if err := os.MkdirAll(m.opts.Layout.Pods(), dirMode); err != nil {
 		return err
 	}
 	return ensureShared(m.opts.Layout.Root)
@@ -73,7 +71,7 @@ type Result struct {
 	Again time.Time
 }
 
-// Sync makes the pod's folder, and sets up or refreshes every volume that one
+// Sync makes the pod's directory, and sets up or refreshes every volume that one
 // of its containers uses. Its error names each volume that failed, and calls for
 // another Sync after a back-off.
 func (m *Manager) Sync(ctx context.Context, in Input) (Result, error) {
@@ -81,8 +79,8 @@ func (m *Manager) Sync(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	for _, sub := range []string{volumesFolder, pluginsFolder} {
-		if err := os.MkdirAll(dir.join(sub), folderMode); err != nil {
+	for _, sub := range []string{volumesDir, pluginsDir} {
+		if err := os.MkdirAll(dir.join(sub), dirMode); err != nil {
 			return Result{}, err
 		}
 	}
@@ -108,7 +106,7 @@ func (m *Manager) syncOne(ctx context.Context, in Input, vol *v1.Volume) (_ Resu
 			err = fmt.Errorf("panic: %v", cause)
 		}
 	}()
-	d, err := m.driverFor(in.Pod, vol)
+	d, err := m.open(in.Pod, vol)
 	if err != nil {
 		return Result{}, err
 	}
@@ -118,7 +116,7 @@ func (m *Manager) syncOne(ctx context.Context, in Input, vol *v1.Volume) (_ Resu
 // Volume says where one of a pod's volumes is.
 type Volume struct {
 	Name                  string // in the pod's spec
-	Kind                  Kind
+	Medium                Medium
 	Path                  string // on the host
 	PersistentVolumeClaim string // the name of its PersistentVolumeClaim, if it has one
 }
@@ -128,7 +126,7 @@ func (m *Manager) List(pod *v1.Pod) []Volume {
 	var list []Volume
 	for _, vol := range used(pod) {
 		if s, err := m.locate(pod, vol); err == nil {
-			list = append(list, Volume{vol.Name, s.kind, s.path, claimName(pod, vol)})
+			list = append(list, Volume{vol.Name, s.medium, s.path, claimName(pod, vol)})
 		}
 	}
 	return list

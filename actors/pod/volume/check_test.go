@@ -38,7 +38,7 @@ func TestRecursiveReadOnly(t *testing.T) {
 		{mode: v1.RecursiveReadOnlyEnabled, fails: true},
 		{mode: v1.RecursiveReadOnlyEnabled, can: true, want: true},
 	} {
-		mount, err := describe(&v1.VolumeMount{ReadOnly: true, RecursiveReadOnly: &c.mode}, site{kind: HostPath}, c.can)
+		mount, err := describe(&v1.VolumeMount{ReadOnly: true, RecursiveReadOnly: &c.mode}, location{medium: Host}, c.can)
 		if mount.GetRecursiveReadOnly() != c.want || (err != nil) != c.fails || mount.GetSelinuxRelabel() {
 			t.Errorf("%+v: got %v, %v", c, mount, err)
 		}
