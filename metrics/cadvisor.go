@@ -13,14 +13,14 @@ import (
 
 // Machine is one reading of the node's cgroups.
 type Machine struct {
-	Cores  int64
-	Memory int64
-	Groups []Group
+	Cores   int64
+	Memory  int64
+	Cgroups []Cgroup
 }
 
-// Group is a cgroup as cAdvisor presents it. A pod's has no container, and the
+// Cgroup is a cgroup as cAdvisor presents it. A pod's has no container, and the
 // node's no pod either.
-type Group struct {
+type Cgroup struct {
 	Path string
 	report.Name
 	Container, Image string
@@ -36,37 +36,37 @@ type Group struct {
 
 // The names and labels are cAdvisor's.
 var (
-	groupLabels = []string{"container", "id", "image", "name", "namespace", "pod"}
+	cgroupLabels = []string{"container", "id", "image", "name", "namespace", "pod"}
 
 	machineCores  = gauge("machine_cpu_cores", "The machine's logical CPUs.")
 	machineMemory = gauge("machine_memory_bytes", "The machine's memory.")
 
-	groupCPU      = counter("container_cpu_usage_seconds_total", "CPU time used.", with("cpu")...)
-	groupFaults   = counter("container_memory_failures_total", "Page faults.", with("failure_type", "scope")...)
-	groupStarted  = gauge("container_start_time_seconds", "When the container started, in seconds since the Unix epoch.", groupLabels...)
-	groupLastSeen = gauge("container_last_seen", "When the container was read, in seconds since the Unix epoch.", groupLabels...)
+	cgroupCPU        = counter("container_cpu_usage_seconds_total", "CPU time used.", with("cpu")...)
+	cgroupPageFaults = counter("container_memory_failures_total", "Page faults.", with("failure_type", "scope")...)
+	cgroupStarted    = gauge("container_start_time_seconds", "When the container started, in seconds since the Unix epoch.", cgroupLabels...)
+	cgroupLastSeen   = gauge("container_last_seen", "When the container was read, in seconds since the Unix epoch.", cgroupLabels...)
 
-	always = []figure[Group]{
-		{counter("container_cpu_user_seconds_total", "CPU time used in user mode.", groupLabels...), func(g *Group) float64 { return g.UserCPU.Seconds() }},
-		{counter("container_cpu_system_seconds_total", "CPU time used in the kernel.", groupLabels...), func(g *Group) float64 { return g.SystemCPU.Seconds() }},
-		{gauge("container_memory_usage_bytes", "Memory charged, page cache included.", groupLabels...), func(g *Group) float64 { return float64(g.Usage) }},
-		{gauge("container_memory_working_set_bytes", "Memory charged, less inactive page cache.", groupLabels...), func(g *Group) float64 { return float64(g.WorkingSet) }},
-		{gauge("container_memory_rss", "Anonymous memory, in bytes.", groupLabels...), func(g *Group) float64 { return float64(g.RSS) }},
-		{gauge("container_memory_cache", "Page cache, in bytes.", groupLabels...), func(g *Group) float64 { return float64(g.Cache) }},
-		{gauge("container_memory_swap", "Swap used, in bytes.", groupLabels...), func(g *Group) float64 { return float64(g.Swap) }},
-		{counter("container_oom_events_total", "Processes killed for lack of memory.", groupLabels...), func(g *Group) float64 { return float64(g.OOMKills) }},
-		{gauge("container_threads", "Threads that exist.", groupLabels...), func(g *Group) float64 { return float64(g.PIDs) }},
-		{gauge("container_spec_memory_limit_bytes", "The memory limit; 0 if there is none.", groupLabels...), func(g *Group) float64 { return float64(g.MemoryLimit) }},
+	always = []figure[Cgroup]{
+		{counter("container_cpu_user_seconds_total", "CPU time used in user mode.", cgroupLabels...), func(g *Cgroup) float64 { return g.UserCPU.Seconds() }},
+		{counter("container_cpu_system_seconds_total", "CPU time used in the kernel.", cgroupLabels...), func(g *Cgroup) float64 { return g.SystemCPU.Seconds() }},
+		{gauge("container_memory_usage_bytes", "Memory charged, page cache included.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.Usage) }},
+		{gauge("container_memory_working_set_bytes", "Memory charged, less inactive page cache.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.WorkingSet) }},
+		{gauge("container_memory_rss", "Anonymous memory, in bytes.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.RSS) }},
+		{gauge("container_memory_cache", "Page cache, in bytes.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.Cache) }},
+		{gauge("container_memory_swap", "Swap used, in bytes.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.Swap) }},
+		{counter("container_oom_events_total", "Processes killed for lack of memory.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.OOMKills) }},
+		{gauge("container_threads", "Threads that exist.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.PIDs) }},
+		{gauge("container_spec_memory_limit_bytes", "The memory limit; 0 if there is none.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.MemoryLimit) }},
 	}
-	withShares = []figure[Group]{
-		{gauge("container_spec_cpu_shares", "CPU shares.", groupLabels...), func(g *Group) float64 { return float64(g.Shares) }},
-		{gauge("container_spec_cpu_period", "The quota's period, in microseconds.", groupLabels...), func(g *Group) float64 { return float64(g.Period) }},
+	withShares = []figure[Cgroup]{
+		{gauge("container_spec_cpu_shares", "CPU shares.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.Shares) }},
+		{gauge("container_spec_cpu_period", "The quota's period, in microseconds.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.Period) }},
 	}
-	withQuota = []figure[Group]{
-		{gauge("container_spec_cpu_quota", "CPU time allowed in each period, in microseconds.", groupLabels...), func(g *Group) float64 { return float64(g.Quota) }},
-		{counter("container_cpu_cfs_periods_total", "Quota periods that have passed.", groupLabels...), func(g *Group) float64 { return float64(g.Periods) }},
-		{counter("container_cpu_cfs_throttled_periods_total", "Periods in which the quota ran out.", groupLabels...), func(g *Group) float64 { return float64(g.ThrottledPeriods) }},
-		{counter("container_cpu_cfs_throttled_seconds_total", "Time for which the quota had run out.", groupLabels...), func(g *Group) float64 { return g.Throttled.Seconds() }},
+	withQuota = []figure[Cgroup]{
+		{gauge("container_spec_cpu_quota", "CPU time allowed in each period, in microseconds.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.Quota) }},
+		{counter("container_cpu_cfs_periods_total", "Quota periods that have passed.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.Periods) }},
+		{counter("container_cpu_cfs_throttled_periods_total", "Periods in which the quota ran out.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.ThrottledPeriods) }},
+		{counter("container_cpu_cfs_throttled_seconds_total", "Time for which the quota had run out.", cgroupLabels...), func(g *Cgroup) float64 { return g.Throttled.Seconds() }},
 	}
 	network = []figure[procfs.NetDevLine]{
 		{traffic("receive_bytes", "Bytes received."), func(d *procfs.NetDevLine) float64 { return float64(d.RxBytes) }},
@@ -80,12 +80,12 @@ var (
 	}
 )
 
-type figure[T Group | procfs.NetDevLine] struct {
+type figure[T Cgroup | procfs.NetDevLine] struct {
 	series
 	of func(*T) float64
 }
 
-func with(labels ...string) []string { return slices.Concat(groupLabels, labels) }
+func with(labels ...string) []string { return slices.Concat(cgroupLabels, labels) }
 
 func traffic(name, help string) series {
 	return counter("container_network_"+name+"_total", help, with("interface")...)
@@ -99,12 +99,12 @@ func (read cadvisorCollector) Collect(samples chan<- prometheus.Metric) {
 	m, out := read(), sink(samples)
 	out.put(machineCores, float64(m.Cores))
 	out.put(machineMemory, float64(m.Memory))
-	for i := range m.Groups {
-		out.group(&m.Groups[i])
+	for i := range m.Cgroups {
+		out.group(&m.Cgroups[i])
 	}
 }
 
-func (out sink) group(g *Group) {
+func (out sink) group(g *Cgroup) {
 	labels := []string{g.Container, g.Path, g.Image, g.RuntimeID, g.Namespace, g.Pod}
 	and := func(more ...string) []string { return slices.Concat(labels, more) }
 	figures := always
@@ -117,12 +117,12 @@ func (out sink) group(g *Group) {
 	for _, f := range figures {
 		out.put(f.series, f.of(g), labels...)
 	}
-	out.put(groupCPU, g.CPU.Seconds(), and("total")...)
-	out.put(groupFaults, float64(g.PageFaults), and("pgfault", "container")...)
-	out.put(groupFaults, float64(g.MajorFaults), and("pgmajfault", "container")...)
-	out.put(groupLastSeen, float64(time.Now().Unix()), labels...)
+	out.put(cgroupCPU, g.CPU.Seconds(), and("total")...)
+	out.put(cgroupPageFaults, float64(g.PageFaults), and("pgfault", "container")...)
+	out.put(cgroupPageFaults, float64(g.MajorFaults), and("pgmajfault", "container")...)
+	out.put(cgroupLastSeen, float64(time.Now().Unix()), labels...)
 	if !g.Started.IsZero() {
-		out.put(groupStarted, float64(g.Started.Unix()), labels...)
+		out.put(cgroupStarted, float64(g.Started.Unix()), labels...)
 	}
 	for name, device := range g.Network {
 		for _, f := range network {

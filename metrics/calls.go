@@ -37,7 +37,6 @@ func newCalls(f promauto.Factory) Calls {
 	return c
 }
 
-// Called counts one call.
 func (c *Calls) Called(peer Peer, method string, took time.Duration, failed bool) {
 	c.durations[peer].WithLabelValues(method).Observe(took.Seconds())
 	c.errors[peer].WithLabelValues(method).Add(truth(failed))

@@ -25,7 +25,6 @@ type Metrics struct {
 	log          *slog.Logger
 }
 
-// New returns Metrics that have counted nothing.
 func New(log *slog.Logger) *Metrics {
 	m := &Metrics{main: prometheus.NewRegistry(), probes: prometheus.NewRegistry(), log: log}
 	m.main.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -56,10 +55,8 @@ func namesPods(family *dto.MetricFamily) bool {
 	})
 }
 
-// ProbesHandler serves /metrics/probes.
 func (m *Metrics) ProbesHandler() http.Handler { return m.serve(m.probes) }
 
-// CadvisorHandler serves /metrics/cadvisor.
 func (m *Metrics) CadvisorHandler(read func() Machine) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(cadvisorCollector(read))

@@ -32,7 +32,6 @@ type Probe struct {
 	Took           time.Duration
 }
 
-// Probed counts a try.
 func (p *Probes) Probed(try Probe) {
 	p.tries.WithLabelValues(try.Kind, try.Result, try.Container, try.Pod, try.Namespace, try.UID).Inc()
 	p.durations.WithLabelValues(try.Kind, try.Container, try.Pod, try.Namespace).Observe(try.Took.Seconds())

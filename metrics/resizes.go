@@ -16,11 +16,11 @@ import (
 type Resizes struct {
 	requested, infeasible, accepted, ended *prometheus.CounterVec
 	duration, stages                       *prometheus.HistogramVec
-	held, reclaimed, drift                 prometheus.Counter
+	blocked, reclaimed, drift              prometheus.Counter
 	stall                                  prometheus.Histogram
 }
 
-// retryTriggers has the kubelet's word for each relief. It finds that the node
+// retryTriggers has the kubelet's word for each retry trigger. It finds that the node
 // has grown only on its periodic retry.
 var retryTriggers = map[record.RetryTrigger]string{
 	record.RetryOnShrink: "pod_resized", record.RetryOnExit: "pods_removed", record.RetryOnPatch: "pod_updated", record.RetryOnAllocatable: "periodic_retry",
@@ -45,7 +45,7 @@ func newResizes(f promauto.Factory) Resizes {
 			Name: "resizelet_resize_stage_duration_seconds", Help: "Time that resizes spent in each stage.",
 			Buckets: prometheus.ExponentialBuckets(0.00025, 2.5, 17),
 		}, []string{"stage"}),
-		held:      f.NewCounter(prometheus.CounterOpts{Name: "resizelet_shrinks_held_total", Help: "Resizes in which usage held back a lower memory limit."}),
+		blocked:   f.NewCounter(prometheus.CounterOpts{Name: "resizelet_shrinks_held_total", Help: "Resizes in which usage held back a lower memory limit."}),
 		reclaimed: f.NewCounter(prometheus.CounterOpts{Name: "resizelet_shrink_reclaimed_bytes_total", Help: "Memory reclaimed to make way for lower limits."}),
 		drift:     f.NewCounter(prometheus.CounterOpts{Name: "resizelet_drift_repairs_total", Help: "Cgroup values that something else had changed, and that were put back."}),
 		stall: f.NewHistogram(prometheus.HistogramOpts{
@@ -67,11 +67,11 @@ func newResizes(f promauto.Factory) Resizes {
 	return r
 }
 
-// Resized counts one turn of a resize, which took place now.
-func (r *Resizes) Resized(news record.ResizeEvent, now time.Time) {
-	switch news.Transition {
+// Resized counts one transition of a resize, which took place now.
+func (r *Resizes) Resized(event record.ResizeEvent, now time.Time) {
+	switch event.Transition {
 	case record.Patched:
-		for _, c := range report.Changes(news.From, news.To) {
+		for _, c := range report.Changes(event.From, event.To) {
 			if c.Container != "" {
 				r.requested.WithLabelValues(c.Resource, string(c.Kind), operation(c)).Inc()
 			}
@@ -79,19 +79,19 @@ func (r *Resizes) Resized(news record.ResizeEvent, now time.Time) {
 	case record.WasInfeasible:
 		r.infeasible.WithLabelValues(tooLarge).Inc()
 	case record.WasGranted:
-		if trigger, ok := retryTriggers[news.RetryTrigger]; ok {
+		if trigger, ok := retryTriggers[event.RetryTrigger]; ok {
 			r.accepted.WithLabelValues(trigger).Inc()
 		}
 	case record.WasBlocked:
-		r.held.Inc()
+		r.blocked.Inc()
 	case record.Failing:
-		r.took(news.Granted, now, false)
+		r.took(event.Granted, now, false)
 	case record.Ended:
-		r.ended.WithLabelValues(string(news.Result)).Inc()
-		if news.Result == record.Completed {
-			r.took(news.Granted, news.Ended, true)
+		r.ended.WithLabelValues(string(event.Result)).Inc()
+		if event.Result == record.Completed {
+			r.took(event.Granted, event.Ended, true)
 		}
-		for _, stage := range report.Stages(news.Resize) {
+		for _, stage := range report.Stages(event.Resize) {
 			r.stages.WithLabelValues(string(stage.Name)).Observe(stage.Milliseconds / 1000)
 		}
 	case record.WasDeferred:

@@ -31,15 +31,15 @@ var (
 	clientTTL         = gauge("kubelet_certificate_manager_client_ttl_seconds", "Time until the node's client certificate expires.")
 	servingTTL        = gauge("kubelet_certificate_manager_server_ttl_seconds", "Time until the node's serving certificate expires.")
 
-	buildInfo     = gauge("resizelet_build_info", "1, with the daemon's version as a label.", "version")
-	nodeCPU       = gauge("resizelet_node_cpu_cores", "The node's CPU: allocatable, held by pods, and free.", "room")
-	nodeMemory    = gauge("resizelet_node_memory_bytes", "The node's memory: allocatable, held by pods, and free.", "room")
-	oldestWaiting = gauge("resizelet_oldest_waiting_resize_seconds", "How long the oldest Deferred resize has waited; 0 if none does.")
-	heldShrinks   = gauge("resizelet_held_shrinks", "Memory limits that usage keeps from being lowered.")
-	paused        = gauge("resizelet_paused", "1 while an operator has paused resizes.")
-	peerHealthy   = gauge("resizelet_peer_healthy", "1 if the last call to the runtime, the apiserver or the store got through.", "peer")
-	reloadOK      = gauge("resizelet_settings_reload_successful", "1 if the settings on disk could be read the last time that they changed.")
-	needRestart   = gauge("resizelet_settings_awaiting_restart", "Settings that have changed on disk and apply only after a restart.")
+	buildInfo      = gauge("resizelet_build_info", "1, with the daemon's version as a label.", "version")
+	nodeCPU        = gauge("resizelet_node_cpu_cores", "The node's CPU: allocatable, held by pods, and free.", "room")
+	nodeMemory     = gauge("resizelet_node_memory_bytes", "The node's memory: allocatable, held by pods, and free.", "room")
+	oldestWaiting  = gauge("resizelet_oldest_waiting_resize_seconds", "How long the oldest Deferred resize has waited; 0 if none does.")
+	blockedShrinks = gauge("resizelet_held_shrinks", "Memory limits that usage keeps from being lowered.")
+	paused         = gauge("resizelet_paused", "1 while an operator has paused resizes.")
+	peerHealthy    = gauge("resizelet_peer_healthy", "1 if the last call to the runtime, the apiserver or the store got through.", "peer")
+	reloadOK       = gauge("resizelet_settings_reload_successful", "1 if the settings on disk could be read the last time that they changed.")
+	needRestart    = gauge("resizelet_settings_awaiting_restart", "Settings that have changed on disk and apply only after a restart.")
 
 	resizeAge   = gauge("resizelet_pod_resize_age_seconds", "How long a pod's unfinished resize has been waiting or under way.", slices.Concat(podLabels, []string{"state"})...)
 	unsupported = gauge("resizelet_pod_unsupported", "1 for a pod that asks for something that the node does not support.", podLabels...)
@@ -87,9 +87,9 @@ func (out sink) node(n report.Node) {
 	if n.Starting {
 		return
 	}
-	for name, room := range map[string]report.Room{"allocatable": n.Allocatable, "held": n.Held, "free": n.Free} {
-		out.put(nodeCPU, cores(room.MilliCPU), name)
-		out.put(nodeMemory, float64(room.Memory), name)
+	for name, amount := range map[string]report.Resources{"allocatable": n.Allocatable, "held": n.Reserved, "free": n.Free} {
+		out.put(nodeCPU, cores(amount.MilliCPU), name)
+		out.put(nodeMemory, float64(amount.Memory), name)
 	}
 	out.put(resizesInProgress, float64(n.InProgress))
 }
@@ -111,7 +111,7 @@ func (out sink) queue(queue []report.Waiting, now time.Time) {
 }
 
 func (out sink) totals(pods []report.Pod) {
-	var withContainers, containers, held int
+	var withContainers, containers, blocked int
 	for _, pod := range pods {
 		before := containers
 		for _, c := range pod.Containers {
@@ -120,11 +120,11 @@ func (out sink) totals(pods []report.Pod) {
 			}
 		}
 		withContainers += min(containers-before, 1)
-		held += pod.HeldShrinks
+		blocked += pod.BlockedShrinks
 	}
 	out.put(runningPods, float64(withContainers))
 	out.put(runningContainers, float64(containers), "running")
-	out.put(heldShrinks, float64(held))
+	out.put(blockedShrinks, float64(blocked))
 }
 
 func (out sink) pod(pod report.Pod, now time.Time) {
@@ -161,12 +161,12 @@ func (out sink) size(s *report.Size, namespace, pod, container, which string) {
 	if s == nil {
 		return
 	}
-	for kind, room := range map[report.Requirement]report.Room{report.Requests: s.Requests, report.Limits: s.Limits} {
-		if room.MilliCPU != 0 {
-			out.put(containerCPU, cores(room.MilliCPU), namespace, pod, container, which, string(kind))
+	for kind, amount := range map[report.Requirement]report.Resources{report.Requests: s.Requests, report.Limits: s.Limits} {
+		if amount.MilliCPU != 0 {
+			out.put(containerCPU, cores(amount.MilliCPU), namespace, pod, container, which, string(kind))
 		}
-		if room.Memory != 0 {
-			out.put(containerMemory, float64(room.Memory), namespace, pod, container, which, string(kind))
+		if amount.Memory != 0 {
+			out.put(containerMemory, float64(amount.Memory), namespace, pod, container, which, string(kind))
 		}
 	}
 }

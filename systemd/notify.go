@@ -21,7 +21,7 @@ const NodeReady = "The node is Ready"
 const StatusOnlyByForce = 3
 
 // How often the status line is looked at, while the node is not Ready and while it is.
-const eagerPeriod, calmPeriod = 250 * time.Millisecond, 5 * time.Second
+const notReadyPeriod, readyPeriod = 250 * time.Millisecond, 5 * time.Second
 
 // Options are what Notify asks of the daemon.
 type Options struct {
@@ -29,9 +29,9 @@ type Options struct {
 	Adopted func(context.Context)
 	// Ping returns nil once every part that must not hang has answered.
 	Ping func(context.Context) error
-	// Trouble says why the node is not Ready; empty if it is.
-	Trouble func() string
-	Log     *slog.Logger
+	// NotReady says why the node is not Ready; empty if it is.
+	NotReady func() string
+	Log      *slog.Logger
 }
 
 // Notify keeps systemd informed until ctx ends. Outside a unit it only waits.
@@ -63,10 +63,10 @@ func notify(ctx context.Context, opts Options, limit time.Duration, send func(st
 		feed = time.Tick(limit / 4)
 	}
 	for shown := ""; ; {
-		status, period := NodeReady, calmPeriod
-		if trouble := opts.Trouble(); trouble != "" {
+		status, period := NodeReady, readyPeriod
+		if reason := opts.NotReady(); reason != "" {
 			// A new line would begin a message of the runtime's choosing.
-			status, period = "Not Ready: "+strings.Join(strings.Fields(trouble), " "), eagerPeriod
+			status, period = "Not Ready: "+strings.Join(strings.Fields(reason), " "), notReadyPeriod
 		}
 		if status != shown {
 			shown = status

@@ -24,8 +24,8 @@ func TestTheWatchdogIsFedOnlyWhileTheActorsAnswer(t *testing.T) {
 				}
 				return ctx.Err()
 			},
-			Trouble: func() string { return map[bool]string{false: "no network\nMAINPID=1"}[ready.Load()] },
-			Log:     slog.New(slog.DiscardHandler),
+			NotReady: func() string { return map[bool]string{false: "no network\nMAINPID=1"}[ready.Load()] },
+			Log:      slog.New(slog.DiscardHandler),
 		}, time.Minute, func(message string) { sent <- message })
 		after := func(d time.Duration, want ...string) {
 			t.Helper()

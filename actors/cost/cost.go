@@ -1,6 +1,6 @@
 // Package cost asks pods what losing them would cost: on request, and on a
 // period for those that want it published. It only looks at pods, through the
-// roster, and runs no command but one from a pod's spec.
+// pod cache, and runs no command but one from a pod's spec.
 package cost
 
 import (
@@ -22,7 +22,6 @@ import (
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
-// The reasons of the events.
 const (
 	reasonFailed  = "CostProbeFailed"
 	reasonInvalid = "CostProbeInvalid"
@@ -34,9 +33,8 @@ type Prober interface {
 	Output(ctx context.Context, t probe.Target, h v1.ProbeHandler, timeout time.Duration, limit int) ([]byte, error)
 }
 
-// Options are what a Meter needs.
 type Options struct {
-	Roster   *podcache.Cache
+	PodCache *podcache.Cache
 	Prober   Prober
 	Pods     func(namespace string) Pods
 	Recorder record.EventRecorder
@@ -50,7 +48,6 @@ type Meter struct {
 	running singleflight.Group
 }
 
-// New returns a Meter.
 func New(opts Options) *Meter { return &Meter{opts: opts} }
 
 // Read runs the probes of the named pods side by side.
@@ -66,7 +63,7 @@ func (m *Meter) Read(ctx context.Context, names []types.NamespacedName) costapi.
 
 func (m *Meter) read(ctx context.Context, name types.NamespacedName) costapi.Reading {
 	r := costapi.Reading{Namespace: name.Namespace, Name: name.Name, Error: "the pod is not on this node"}
-	if pod, ok := m.opts.Roster.ByName(name.Namespace, name.Name); ok {
+	if pod, ok := m.opts.PodCache.ByName(name.Namespace, name.Name); ok {
 		r.UID = pod.UID
 		if cost, err := m.ask(ctx, pod); err != nil {
 			r.Error = err.Error()
@@ -115,9 +112,5 @@ func (m *Meter) failed(pod *podcache.Pod, s spec, err error) {
 }
 
 func (m *Meter) warn(pod *podcache.Pod, container, reason, message string) {
-	about := podutil.Reference(pod.Pod, container)
-	if container == "" {
-		about.FieldPath = ""
-	}
-	m.opts.Recorder.Event(about, v1.EventTypeWarning, reason, strings.ToValidUTF8(message, "\uFFFD"))
+	m.opts.Recorder.Event(podutil.Reference(pod.Pod, container), v1.EventTypeWarning, reason, strings.ToValidUTF8(message, "\uFFFD"))
 }

@@ -21,7 +21,6 @@ const (
 	maxTimeoutSeconds = 30
 )
 
-// spec is a pod's cost probe.
 type spec struct {
 	v1.Probe  `json:",inline"`
 	Container string `json:"container"`
@@ -30,10 +29,10 @@ type spec struct {
 // parseProbe reads a probe's text, and fills in the time-out.
 func parseProbe(text string) (s spec, err error) {
 	if len(text) > maxProbeText {
-		return s, fmt.Errorf("it has %d bytes, and the limit is %d", len(text), maxProbeText)
+		return s, fmt.Errorf("the text has %d bytes, and the limit is %d", len(text), maxProbeText)
 	}
 	if err := yaml.UnmarshalStrict([]byte(text), &s); err != nil {
-		return s, fmt.Errorf("it is not a probe in JSON or YAML: %.300s", err.Error())
+		return s, fmt.Errorf("the text is not a probe in JSON or YAML: %.300s", err.Error())
 	}
 	if err := s.check(); err != nil {
 		return s, err
@@ -47,7 +46,7 @@ func (s spec) check() error {
 	case s.TCPSocket != nil || s.GRPC != nil:
 		return errors.New("tcpSocket and grpc give no output; use httpGet or exec")
 	case (s.Exec == nil) == (get == nil):
-		return errors.New("it needs exactly one of httpGet and exec")
+		return errors.New("a probe needs exactly one of httpGet and exec")
 	case s.Exec != nil && len(s.Exec.Command) == 0:
 		return errors.New("exec.command is empty")
 	case get != nil && get.Host != "":

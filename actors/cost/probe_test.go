@@ -96,7 +96,7 @@ func TestProbeFromVariable(t *testing.T) {
 		"two containers":       {sidecar: variables{command}, app: variables{command}, says: "both sidecar and app"},
 		"valueFrom":            {app: variables{indirect}, says: "literal value"},
 		"another's name":       {app: variables{literal("{exec: {command: [a]}, container: sidecar}")}, says: "runs where it is set"},
-		"junk":                 {app: variables{literal("cat /cost")}, says: "the variable RESIZELET_DELETION_COST_PROBE is invalid: it is not a probe"},
+		"junk":                 {app: variables{literal("cat /cost")}, says: "the variable RESIZELET_DELETION_COST_PROBE is invalid: the text is not a probe"},
 		"a command in a store": {annotation: "{exec: {command: [a]}, container: app}", says: "only httpGet"},
 	} {
 		s, err := probeOf(&podcache.Pod{CostProbe: c.annotation, Pod: &v1.Pod{Spec: v1.PodSpec{

@@ -42,7 +42,7 @@ func (m *Meter) Run(ctx context.Context) {
 	defer publishers.Wait()
 	writes := rate.NewLimiter(nodeRate, nodeBurst)
 	seen := map[types.UID]string{} // each pod's annotation at the last scan
-	for changes := m.opts.Roster.Changes(); backoff.Sleep(ctx, scanPeriod); {
+	for changes := m.opts.PodCache.Changes(); backoff.Sleep(ctx, scanPeriod); {
 		select {
 		case <-ctx.Done():
 			return
@@ -50,7 +50,7 @@ func (m *Meter) Run(ctx context.Context) {
 		}
 		before := seen
 		seen = map[types.UID]string{}
-		for _, pod := range m.opts.Roster.All() {
+		for _, pod := range m.opts.PodCache.All() {
 			written := pod.Annotations[costapi.Probe]
 			if pod.Stage != podcache.Active || pod.CostProbe == "" && !costapi.HasProbe(pod.Annotations, &pod.Spec) {
 				continue
@@ -82,13 +82,13 @@ type publisher struct {
 	spec   spec
 	writes *rate.Limiter
 
-	failing bool // and the owner has been told
-	turn    bool // it has waited for a write, and not made it yet
+	failing  bool // and the owner has been told
+	hasToken bool // it has waited for a write, and not made it yet
 }
 
 func (p *publisher) run(ctx context.Context) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause); {
-		pod, ok := p.opts.Roster.ByUID(p.uid)
+		pod, ok := p.opts.PodCache.ByUID(p.uid)
 		if !ok || pod.Stage > podcache.Active {
 			return
 		}
@@ -98,8 +98,8 @@ func (p *publisher) run(ctx context.Context) {
 
 // step returns how long to wait before the next.
 func (p *publisher) step(ctx context.Context, pod *podcache.Pod) time.Duration {
-	period, turn := seconds(p.spec.PeriodSeconds), p.turn
-	p.turn = false
+	period, hasToken := seconds(p.spec.PeriodSeconds), p.hasToken
+	p.hasToken = false
 	if !p.due(pod, time.Now()) {
 		return scanPeriod
 	}
@@ -115,15 +115,15 @@ func (p *publisher) step(ctx context.Context, pod *podcache.Pod) time.Duration {
 	if publication(pod.Annotations, want) == nil {
 		return period
 	}
-	if !turn {
+	if !hasToken {
 		// What has waited for its turn is stale, so it is measured again then.
 		if wait := p.writes.Reserve().Delay(); wait > 0 {
-			p.turn = true
+			p.hasToken = true
 			return wait
 		}
 	}
 	if err := p.write(ctx, pod, want); err != nil && ctx.Err() == nil {
-		p.opts.Log.Warn("Cannot publish a pod's deletion cost", "pod", pod.Namespace+"/"+pod.Name, "err", err)
+		p.opts.Log.Warn("Cannot publish a pod's deletion cost", "pod", podutil.Name(pod.Pod), "err", err)
 		return podGap
 	}
 	return max(period, podGap)
@@ -142,7 +142,7 @@ func (p *publisher) due(pod *podcache.Pod, now time.Time) bool {
 	return false
 }
 
-// write decides again on the API's own copy, since the roster's may lag.
+// write decides again on the API's own copy, since the pod cache's may lag.
 func (p *publisher) write(ctx context.Context, pod *podcache.Pod, want string) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()

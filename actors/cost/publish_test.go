@@ -25,9 +25,9 @@ import (
 // node is pods whose probes take a while and never say the same twice, and an
 // apiserver that notes each write.
 type node struct {
-	roster podcache.Cache
-	runs   atomic.Int64
-	// apiCost is a user's cost that the roster has not heard of.
+	podCache podcache.Cache
+	runs     atomic.Int64
+	// apiCost is a user's cost that the pod cache has not heard of.
 	apiCost string
 
 	mu     sync.Mutex
@@ -65,7 +65,7 @@ func newNode(pods int) (*node, *Meter) {
 	n := &node{writes: map[string][]time.Time{}}
 	for i := range pods {
 		name := fmt.Sprint("pod", i)
-		n.roster.Set(&podcache.Pod{
+		n.podCache.Set(&podcache.Pod{
 			Stage: podcache.Active, Containers: map[string]podcache.Container{"main": {Current: podcache.ContainerInstance{ID: name, Running: true}}},
 			Pod: &v1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), ResourceVersion: "1"},
@@ -77,7 +77,7 @@ func newNode(pods int) (*node, *Meter) {
 		})
 	}
 	return n, New(Options{
-		Roster: &n.roster, Prober: n, Pods: func(string) Pods { return n }, Recorder: &record.FakeRecorder{}, Log: slog.New(slog.DiscardHandler),
+		PodCache: &n.podCache, Prober: n, Pods: func(string) Pods { return n }, Recorder: &record.FakeRecorder{}, Log: slog.New(slog.DiscardHandler),
 	})
 }
 
@@ -112,7 +112,7 @@ func TestWritesAreBoundedAndFair(t *testing.T) {
 	}
 }
 
-func TestACostThatTheRosterLacksIsKept(t *testing.T) {
+func TestACostThatThePodCacheLacksIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n, m := newNode(1)
 		n.apiCost = "500"

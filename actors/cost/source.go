@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
@@ -39,7 +39,7 @@ func probeOf(pod *podcache.Pod) (s spec, err error) {
 // share a list of variables with the container that has the probe.
 func fromVariable(pod *v1.Pod) (spec, error) {
 	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c v1.Container) bool {
-		return ptr.Deref(c.RestartPolicy, "") != v1.ContainerRestartPolicyAlways
+		return !podutil.IsSidecar(&c)
 	})
 	var holder string
 	var variable v1.EnvVar
@@ -57,11 +57,11 @@ func fromVariable(pod *v1.Pod) (spec, error) {
 	case holder == "":
 		return spec{}, errors.New("only an init container sets it, and that has ended when a cost is wanted")
 	case variable.ValueFrom != nil:
-		return spec{}, errors.New("it needs a literal value, since what valueFrom names can be changed")
+		return spec{}, errors.New("the variable needs a literal value, since what valueFrom names can be changed")
 	}
 	s, err := parseProbe(variable.Value)
 	if err == nil && s.Container != "" && s.Container != holder {
-		err = fmt.Errorf("it names the container %.64q, and %s sets it: the probe runs where it is set", s.Container, holder)
+		err = fmt.Errorf("the probe names the container %.64q, and %s sets it: the probe runs where it is set", s.Container, holder)
 	}
 	s.Container = holder
 	return s, err
@@ -75,7 +75,7 @@ func fromAnnotation(text string, pod *v1.Pod) (spec, error) {
 	case err != nil:
 		return spec{}, err
 	case s.Exec != nil:
-		return spec{}, errors.New("it may hold only httpGet; for exec, " + useVariable)
+		return spec{}, errors.New("an annotation may hold only httpGet; for exec, " + useVariable)
 	}
 	s.Container, err = s.containerIn(pod)
 	return s, err
@@ -88,7 +88,7 @@ func whyIgnored(pod *podcache.Pod) string {
 	case variable && written != "":
 		return "the variable " + costapi.ProbeVariable + " holds this pod's probe"
 	case !variable && written != pod.CostProbe:
-		return "it is not what the pod was admitted with. For a probe that is a command, or that an adopted pod keeps, " + useVariable
+		return "the text is not what the pod was admitted with. For a probe that is a command, or that an adopted pod keeps, " + useVariable
 	}
 	return ""
 }

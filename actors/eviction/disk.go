@@ -7,12 +7,12 @@ import (
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
-// planSurvey measures only the pods that have limits, unless the disk is short.
-func (a *Actor) planSurvey(short []shortage, separateImageFS bool) (next *survey, needed bool) {
-	if a.surveying {
+// planDiskScan measures only the pods that have limits, unless the disk is short.
+func (a *Actor) planDiskScan(short []shortage, separateImageFS bool) (next *diskScan, needed bool) {
+	if a.scanning {
 		return nil, false
 	}
-	next = &survey{Options: &a.opts, began: time.Now(), separateImageFS: separateImageFS}
+	next = &diskScan{Options: &a.opts, began: time.Now(), separateImageFS: separateImageFS}
 	if s, found := firstOnDisk(short); found && !a.awaiting(s.Threshold) {
 		a.announce(s)
 		next.short = &s
@@ -28,14 +28,14 @@ func firstOnDisk(short []shortage) (shortage, bool) {
 	return shortage{}, false
 }
 
-// relieveDisk evicts the pods that are over their own limits. If there are none
+// evictForDisk evicts the pods that are over their own limits. If there are none
 // and removing containers and images was not enough, it evicts one for the node.
-func (a *Actor) relieveDisk(found *survey) {
+func (a *Actor) evictForDisk(found *diskScan) {
 	short, separateImageFS := a.observe()
 	if a.opts.StorageLimits {
 		for _, pod := range a.evictable(hard) {
 			if message, over := overLimit(pod.Pod, found.storage[pod.UID], separateImageFS); over {
-				a.evict(verdict{pod: pod.Pod, message: message, grace: shortestGrace})
+				a.evict(victim{pod: pod.Pod, message: message, grace: shortestGrace})
 			}
 		}
 	}
@@ -52,16 +52,16 @@ func (a *Actor) relieveDisk(found *survey) {
 	a.evictOne(s, candidates)
 }
 
-// covers says whether the survey was made for this shortage, and not an earlier one.
-func (s *survey) covers(now shortage) bool {
+// covers says whether the scan was made for this shortage, and not an earlier one.
+func (s *diskScan) covers(now shortage) bool {
 	return s.short != nil && s.short.signal == now.signal && !now.since.After(s.began)
 }
 
-// usedByEnded is the use of the pods that ended during the survey, or whose
+// usedByEnded is the use of the pods that ended during the scan, or whose
 // containers cannot be removed yet. It will be freed without an eviction.
-func (s *survey) usedByEnded() (used int64) {
+func (s *diskScan) usedByEnded() (used int64) {
 	for uid, storage := range s.storage {
-		if pod, known := s.Roster.ByUID(uid); !known || pod.Stage == podcache.Finished {
+		if pod, known := s.PodCache.ByUID(uid); !known || pod.Stage == podcache.Finished {
 			used += onDisk(nil, s.short.signal, storage, s.separateImageFS).used
 		}
 	}

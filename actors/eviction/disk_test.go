@@ -22,7 +22,7 @@ func startWithIdlePods(t *testing.T) *machine {
 
 // post gives a pod one container with these runs.
 func (m *machine) post(uid types.UID, stage podcache.Stage, c podcache.Container) {
-	m.roster.Set(&podcache.Pod{Pod: newPod(string(uid), 0, nil), Stage: stage, Containers: map[string]podcache.Container{"main": c}})
+	m.podCache.Set(&podcache.Pod{Pod: newPod(string(uid), 0, nil), Stage: stage, Containers: map[string]podcache.Container{"main": c}})
 }
 
 // removeDeadContainers takes all of the pod's disk use to be in them. It fails for the pod "stuck".
@@ -30,7 +30,7 @@ func (m *machine) removeDeadContainers(uid types.UID) {
 	if uid == "stuck" {
 		return
 	}
-	pod, _ := m.roster.ByUID(uid)
+	pod, _ := m.podCache.ByUID(uid)
 	var left podcache.Container
 	if pod.Stage != podcache.Finished {
 		left.Current = pod.Containers["main"].Current
@@ -59,19 +59,19 @@ func TestDeadContainersGoBeforePods(t *testing.T) {
 				m.with(func() { m.disk["writer"], m.deletion = 900, layerPeriod/2 })
 				post(m)
 				m.after(t, time.Minute, lowDisk)
-				m.after(t, 10*time.Minute, calm)
+				m.after(t, 10*time.Minute, noPressure)
 			})
 		})
 	}
 }
 
-func TestAWriterThatEndsDuringTheSurveyCostsNoOtherPod(t *testing.T) {
+func TestAWriterThatEndsDuringTheDiskScanCostsNoOtherPod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := startWithIdlePods(t)
 		m.run(newPod("writer", 0, nil), 0, 900)
-		m.after(t, calmPeriod+layerPeriod/2, lowDisk)
+		m.after(t, monitorPeriod+layerPeriod/2, lowDisk)
 		m.post("writer", podcache.Finished, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
-		m.after(t, 10*time.Minute, calm)
+		m.after(t, 10*time.Minute, noPressure)
 	})
 }
 
@@ -83,7 +83,7 @@ func TestDeadContainersThatStayCostNoOtherPod(t *testing.T) {
 		m.run(newPod("writer", 0, nil), 0, 400)
 		m.after(t, 10*time.Minute, lowDisk)
 		m.run(newPod("writer", 0, nil), 0, 900) // now it is too much by itself
-		m.after(t, calmPeriod+releaseTimeout+layerPeriod, lowDisk, "writer 1s")
+		m.after(t, monitorPeriod+releaseTimeout+layerPeriod, lowDisk, "writer 1s")
 	})
 }
 
@@ -92,9 +92,9 @@ func TestRankingWaitsForFiguresNewerThanTheShortage(t *testing.T) {
 		m := startWithIdlePods(t)
 		m.run(newPod("writer", 0, nil), 0, 880)
 		m.report("writer", 1, stats.Stale)
-		m.after(t, calmPeriod+layerPeriod+measureTimeout/2, lowDisk)
+		m.after(t, monitorPeriod+layerPeriod+measureTimeout/2, lowDisk)
 		m.report("writer", 880, stats.Fresh)
-		m.after(t, tensePeriod, lowDisk, "writer 1s")
+		m.after(t, pollPeriod, lowDisk, "writer 1s")
 	})
 }
 
@@ -114,7 +114,7 @@ func TestNoFigureIsNotZero(t *testing.T) {
 				m.run(newPod("measured", 0, nil), 0, c.measured)
 				m.run(newPod("unknown", 0, nil), 0, 950-c.measured)
 				m.report("unknown", 0, c.freshness)
-				m.after(t, calmPeriod+layerPeriod+measureTimeout, lowDisk, c.want...)
+				m.after(t, monitorPeriod+layerPeriod+measureTimeout, lowDisk, c.want...)
 			})
 		})
 	}

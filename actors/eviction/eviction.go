@@ -5,7 +5,7 @@
 //
 // Memory and process IDs are judged from the kernel's counters, inside the loop.
 // Whatever walks a disk or calls the runtime runs beside it, so neither can delay
-// the relief of memory.
+// an eviction for memory.
 package eviction
 
 import (
@@ -27,10 +27,10 @@ import (
 )
 
 const (
-	// calmPeriod is the time between readings, and tensePeriod that while a
+	// monitorPeriod is the time between readings, and pollPeriod that while a
 	// pod that was given no time is stopping.
-	calmPeriod  = 10 * time.Second
-	tensePeriod = time.Second
+	monitorPeriod = 10 * time.Second
+	pollPeriod    = time.Second
 	// releaseTimeout is how long past its grace period an evicted pod may take to
 	// give up what it has before the next one is chosen.
 	releaseTimeout = 30 * time.Second
@@ -41,12 +41,11 @@ var hard = Threshold{}
 
 // Stats reads the node's and the pods' figures. *stats.Reader is one.
 type Stats interface {
-	Levels() (stats.Levels, error)
+	Signals() (stats.Signals, error)
 	Consumption(pod *podcache.Pod) stats.Consumption
 	Storage(ctx context.Context, pod *podcache.Pod, since time.Time) stats.Storage
 }
 
-// Options configures an Actor.
 type Options struct {
 	NodeName   string
 	Thresholds []Threshold
@@ -57,8 +56,8 @@ type Options struct {
 	// StorageLimits enforces emptyDir sizeLimit and ephemeral-storage limits.
 	StorageLimits bool
 
-	Roster *podcache.Cache
-	Stats  Stats
+	PodCache *podcache.Cache
+	Stats    Stats
 	// ReclaimImages removes the unused images, and returns when they are gone.
 	ReclaimImages func(ctx context.Context)
 	// RemoveDeadContainers, Contribute and Evict must not block. Evict is called
@@ -70,20 +69,20 @@ type Options struct {
 	Log                  *slog.Logger
 }
 
-// Actor watches the node's levels and evicts pods.
+// Actor watches the node's signals and evicts pods.
 type Actor struct {
 	opts  Options
 	under atomic.Pointer[pressures]
 
 	// Only the loop touches the rest.
-	gauge     *gauge
-	evicted   map[types.UID]order // until the pod has finished
-	surveying bool
-	unread    string // the last complaint about the levels
+	thresholdTracker *thresholdTracker
+	evicted          map[types.UID]eviction // until the pod has finished
+	scanning         bool
+	lastReadErr      string // the last error about the signals
 }
 
-// order is an eviction that has been asked for.
-type order struct {
+// eviction is an eviction that has been asked for.
+type eviction struct {
 	grace    time.Duration
 	deadline time.Time         // zero once it has passed
 	left     stats.Consumption // what the pod still had before the last reading
@@ -92,7 +91,7 @@ type order struct {
 // New contributes the conditions of a node under no pressure, so that the Node is
 // never registered without them.
 func New(opts Options) *Actor {
-	a := &Actor{opts: opts, gauge: newGauge(opts.Thresholds, opts.TransitionPeriod), evicted: map[types.UID]order{}}
+	a := &Actor{opts: opts, thresholdTracker: newThresholdTracker(opts.Thresholds, opts.TransitionPeriod), evicted: map[types.UID]eviction{}}
 	a.under.Store(new(pressures))
 	opts.Contribute(source, pressures{}.contribution())
 	return a
@@ -107,15 +106,14 @@ func (a *Actor) Admit(pod *v1.Pod) (message string, ok bool) {
 	return a.under.Load().admit(pod)
 }
 
-// Run watches the node until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
 	var effects sync.WaitGroup
 	defer effects.Wait()
-	surveys := make(chan *survey, 1)
+	scans := make(chan *diskScan, 1)
 	// The first reading evicts nobody. The running pods are still being adopted,
-	// and the first to reach the roster is not the one that should give way.
+	// and the first to reach the pod cache is not the one that should give way.
 	a.observe()
-	due := time.NewTimer(calmPeriod)
+	due := time.NewTimer(monitorPeriod)
 	defer due.Stop()
 	for {
 		select {
@@ -123,39 +121,39 @@ func (a *Actor) Run(ctx context.Context) {
 			return
 		case <-due.C:
 			short, separateImageFS := a.observe()
-			a.relieveKernel(short)
-			if next, needed := a.planSurvey(short, separateImageFS); needed {
-				a.surveying = true
+			a.evictForMemoryOrPIDs(short)
+			if next, needed := a.planDiskScan(short, separateImageFS); needed {
+				a.scanning = true
 				effects.Go(func() {
 					next.run(ctx)
-					surveys <- next
+					scans <- next
 				})
 			}
-		case found := <-surveys:
-			a.surveying = false
+		case found := <-scans:
+			a.scanning = false
 			if ctx.Err() == nil { // or its figures were cut short
-				a.relieveDisk(found)
+				a.evictForDisk(found)
 			}
 			if !a.awaiting(hard) {
-				continue // a slow survey must not put off the next reading
+				continue // a slow scan must not put off the next reading
 			}
 		}
 		if a.awaiting(hard) {
-			due.Reset(tensePeriod)
+			due.Reset(pollPeriod)
 		} else {
-			due.Reset(calmPeriod)
+			due.Reset(monitorPeriod)
 		}
 	}
 }
 
-// observe reads the levels and publishes the pressure.
+// observe reads the signals and publishes the pressure.
 func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 	// Before the reading, so that it counts what the finished pods have freed.
 	for uid, o := range a.evicted {
-		if pod, known := a.opts.Roster.ByUID(uid); known && pod.Stage != podcache.Finished {
+		if pod, known := a.opts.PodCache.ByUID(uid); known && pod.Stage != podcache.Finished {
 			o.left = a.opts.Stats.Consumption(pod)
 			if !o.deadline.IsZero() && !time.Now().Before(o.deadline) {
-				a.opts.Log.Warn("An evicted pod has not stopped in time, and is no longer waited for", "pod", pod.Namespace+"/"+pod.Name)
+				a.opts.Log.Warn("An evicted pod has not stopped in time, and is no longer waited for", "pod", podutil.Name(pod.Pod))
 				o.deadline = time.Time{}
 			}
 			a.evicted[uid] = o
@@ -163,12 +161,12 @@ func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 			delete(a.evicted, uid)
 		}
 	}
-	l, err := a.opts.Stats.Levels()
-	if err != nil && err.Error() != a.unread {
-		a.unread = err.Error()
+	l, err := a.opts.Stats.Signals()
+	if err != nil && err.Error() != a.lastReadErr {
+		a.lastReadErr = err.Error()
 		a.opts.Log.Warn("Some eviction thresholds cannot be checked", "err", err)
 	}
-	under, short := a.gauge.read(l, time.Now())
+	under, short := a.thresholdTracker.read(l, time.Now())
 	if !slices.Equal(under, *a.under.Load()) {
 		a.under.Store(&under)
 		a.opts.Log.Info("The node's pressure changed", "conditions", under)
@@ -177,8 +175,8 @@ func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 	return short, l.SeparateImageFS
 }
 
-// relieveKernel evicts a pod for the first shortage of memory or process IDs.
-func (a *Actor) relieveKernel(short []shortage) {
+// evictForMemoryOrPIDs evicts a pod for the first shortage of memory or process IDs.
+func (a *Actor) evictForMemoryOrPIDs(short []shortage) {
 	i := slices.IndexFunc(short, func(s shortage) bool { return !s.signal.onDisk() })
 	if i < 0 || a.awaiting(short[i].Threshold) && a.victimsMayEnd(short[i]) {
 		return
@@ -232,8 +230,8 @@ func mayEvict(pod *podcache.Pod) bool {
 
 // evictable lists the pods that an eviction at this threshold would stop sooner.
 func (a *Actor) evictable(t Threshold) []*podcache.Pod {
-	return slices.DeleteFunc(a.opts.Roster.All(), func(pod *podcache.Pod) bool {
-		if o, ordered := a.evicted[pod.UID]; ordered && o.grace <= t.graceFor(pod.Pod, a.opts.MaxPodGrace) {
+	return slices.DeleteFunc(a.opts.PodCache.All(), func(pod *podcache.Pod) bool {
+		if o, evicting := a.evicted[pod.UID]; evicting && o.grace <= t.graceFor(pod.Pod, a.opts.MaxPodGrace) {
 			return true
 		}
 		return !mayEvict(pod)
@@ -251,7 +249,7 @@ func (a *Actor) evictOne(s shortage, candidates []candidate) {
 		a.opts.Log.Warn("The node is short of a resource, and has no pod that may be evicted", "resource", s.signal.resource())
 	case first.freshness == stats.Unanswered:
 		a.opts.Log.Warn("The node is short of a resource, and evicts no pod until the runtime reports this one's use",
-			"resource", s.signal.resource(), "pod", first.Namespace+"/"+first.Name)
+			"resource", s.signal.resource(), "pod", podutil.Name(first.Pod))
 	default:
 		v := explain(s, first)
 		v.grace = s.graceFor(first.Pod, a.opts.MaxPodGrace)
@@ -259,9 +257,9 @@ func (a *Actor) evictOne(s shortage, candidates []candidate) {
 	}
 }
 
-func (a *Actor) evict(v verdict) {
-	a.evicted[v.pod.UID] = order{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
+func (a *Actor) evict(v victim) {
+	a.evicted[v.pod.UID] = eviction{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
 	a.opts.Evict(v.pod.UID, v.message, v.grace) // before the log, which may be on a slow disk
 	a.opts.Recorder.AnnotatedEventf(podutil.Reference(v.pod, ""), v.annotations, v1.EventTypeWarning, "Evicted", "%s", v.message)
-	a.opts.Log.Warn("Evicting a pod", "pod", v.pod.Namespace+"/"+v.pod.Name, "why", v.message)
+	a.opts.Log.Warn("Evicting a pod", "pod", podutil.Name(v.pod), "why", v.message)
 }

@@ -25,8 +25,8 @@ type settings = map[string]string
 
 // machine has 1000 bytes each of memory and disk. Its pods stop only when told to.
 type machine struct {
-	roster podcache.Cache
-	actor  *Actor
+	podCache podcache.Cache
+	actor    *Actor
 
 	mu           sync.Mutex
 	memory, disk map[types.UID]int64
@@ -36,7 +36,7 @@ type machine struct {
 	layers       map[types.UID]stats.Storage // what the runtime reports in the place of disk
 	deletion     time.Duration               // how long the layers of removed containers stay
 	pressure     pressures
-	orders       []string // "uid grace"
+	evictions    []string // "uid grace"
 }
 
 func start(t *testing.T, hard, soft settings) *machine {
@@ -48,12 +48,12 @@ func start(t *testing.T, hard, soft settings) *machine {
 	m := &machine{memory: map[types.UID]int64{}, disk: map[types.UID]int64{}, exited: map[types.UID]bool{}, layers: map[types.UID]stats.Storage{}}
 	m.actor = New(Options{
 		Thresholds: thresholds, TransitionPeriod: 5 * time.Minute, MaxPodGrace: 10 * time.Minute, StorageLimits: true,
-		Roster: &m.roster, Stats: m, Recorder: &record.FakeRecorder{}, Log: slog.New(slog.DiscardHandler),
+		PodCache: &m.podCache, Stats: m, Recorder: &record.FakeRecorder{}, Log: slog.New(slog.DiscardHandler),
 		RemoveDeadContainers: m.removeDeadContainers,
 		ReclaimImages:        func(context.Context) { m.with(func() { m.images = 0 }) },
 		Contribute:           m.contribute,
 		Evict: func(uid types.UID, _ string, grace time.Duration) {
-			m.with(func() { m.orders = append(m.orders, string(uid)+" "+grace.String()) })
+			m.with(func() { m.evictions = append(m.evictions, string(uid)+" "+grace.String()) })
 		},
 	})
 	go m.actor.Run(t.Context())
@@ -78,15 +78,15 @@ func (m *machine) contribute(_ node.Source, c node.Contribution) {
 	})
 }
 
-func (m *machine) Levels() (l stats.Levels, _ error) {
-	left := func(used map[types.UID]int64, more int64) stats.Level {
+func (m *machine) Signals() (l stats.Signals, _ error) {
+	left := func(used map[types.UID]int64, more int64) stats.Availability {
 		for _, n := range used {
 			more += n
 		}
-		return stats.Level{Available: 1000 - more, Capacity: 1000}
+		return stats.Availability{Available: 1000 - more, Capacity: 1000}
 	}
 	m.with(func() {
-		l = stats.Levels{Memory: left(m.memory, 0), DiskLevels: stats.DiskLevels{NodeFSBytes: left(m.disk, m.images)}}
+		l = stats.Signals{Memory: left(m.memory, 0), DiskSignals: stats.DiskSignals{NodeFSBytes: left(m.disk, m.images)}}
 	})
 	return l, nil
 }
@@ -126,32 +126,32 @@ func newPod(name string, priority int32, requests v1.ResourceList) *v1.Pod {
 }
 
 func (m *machine) run(pod *v1.Pod, memory, disk int64) {
-	m.roster.Set(&podcache.Pod{Pod: pod, Stage: podcache.Active})
+	m.podCache.Set(&podcache.Pod{Pod: pod, Stage: podcache.Active})
 	m.with(func() { m.memory[pod.UID], m.disk[pod.UID] = memory, disk })
 }
 
 func (m *machine) finish(uid types.UID) {
 	m.with(func() { m.memory[uid], m.disk[uid] = 0, 0 })
-	pod, _ := m.roster.ByUID(uid)
-	m.roster.Set(&podcache.Pod{Pod: pod.Pod, Stage: podcache.Finished})
+	pod, _ := m.podCache.ByUID(uid)
+	m.podCache.Set(&podcache.Pod{Pod: pod.Pod, Stage: podcache.Finished})
 }
 
 // after lets time pass, and checks the pressure and the orders given meanwhile.
-func (m *machine) after(t *testing.T, d time.Duration, pressure pressures, orders ...string) {
+func (m *machine) after(t *testing.T, d time.Duration, pressure pressures, evictions ...string) {
 	t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !slices.Equal(m.pressure, pressure) || !slices.Equal(m.orders, orders) {
-		t.Fatalf("got %+v and orders %q, want %+v and %q", m.pressure, m.orders, pressure, orders)
+	if !slices.Equal(m.pressure, pressure) || !slices.Equal(m.evictions, evictions) {
+		t.Fatalf("got %+v and orders %q, want %+v and %q", m.pressure, m.evictions, pressure, evictions)
 	}
-	m.orders = nil
+	m.evictions = nil
 }
 
 const criticalPriority = 2_000_001_000
 
-var calm, lowMemory, lowDisk = pressures{}, pressures{v1.NodeMemoryPressure}, pressures{v1.NodeDiskPressure}
+var noPressure, lowMemory, lowDisk = pressures{}, pressures{v1.NodeMemoryPressure}, pressures{v1.NodeDiskPressure}
 
 func memoryAt(floor string) settings { return settings{"memory.available": floor} }
 
@@ -167,14 +167,14 @@ func TestEvictsInOrderOneAtATimeAndNoMoreThanNeeded(t *testing.T) {
 		m.run(newPod("important", 10, nil), 200, 0)
 		m.run(newPod("little", 0, sizeOf(v1.ResourceMemory, "100")), 110, 0)
 		m.run(newPod("far", 0, nil), 50, 0)
-		m.after(t, calmPeriod+releaseTimeout/2, lowMemory, "far 1s")
+		m.after(t, monitorPeriod+releaseTimeout/2, lowMemory, "far 1s")
 		m.finish("far")
-		m.after(t, tensePeriod, lowMemory, "little 1s")
+		m.after(t, pollPeriod, lowMemory, "little 1s")
 		m.finish("little")
-		m.after(t, tensePeriod, lowMemory, "important 1s")
+		m.after(t, pollPeriod, lowMemory, "important 1s")
 		m.finish("important")
 		m.after(t, 4*time.Minute, lowMemory)
-		m.after(t, 2*time.Minute, calm)
+		m.after(t, 2*time.Minute, noPressure)
 	})
 }
 
@@ -184,9 +184,9 @@ func TestASlowCleanUpDelaysNoEvictionThatMustFollow(t *testing.T) {
 		m.run(newPod("first", 0, nil), 300, 0)
 		m.run(newPod("second", 1, nil), 300, 0)
 		m.run(newPod("third", 2, nil), 300, 0)
-		m.after(t, calmPeriod, lowMemory, "first 1s")
+		m.after(t, monitorPeriod, lowMemory, "first 1s")
 		m.with(func() { m.exited["first"], m.memory["first"] = true, 10 })
-		m.after(t, tensePeriod, lowMemory, "second 1s")
+		m.after(t, pollPeriod, lowMemory, "second 1s")
 		m.with(func() { m.exited["second"] = true }) // its memory is in a volume, and is enough
 		m.after(t, releaseTimeout/2, lowMemory)
 	})
@@ -198,7 +198,7 @@ func TestAStuckVictimDoesNotHoldUpTheNextForGood(t *testing.T) {
 		m.run(newPod("critical", criticalPriority, nil), 500, 0)
 		m.run(newPod("stuck", 0, nil), 20, 0)
 		m.run(newPod("next", 0, nil), 10, 0)
-		m.after(t, calmPeriod, lowMemory, "stuck 1s")
+		m.after(t, monitorPeriod, lowMemory, "stuck 1s")
 		m.after(t, time.Hour, lowMemory, "next 1s")
 	})
 }
@@ -210,12 +210,12 @@ func TestASoftThresholdWaitsAndAHardOneCutsItShort(t *testing.T) {
 		m.run(pod, 600, 0)
 		m.after(t, 50*time.Second, lowMemory)
 		m.run(pod, 400, 0) // a dip starts the wait anew
-		m.after(t, calmPeriod, lowMemory)
+		m.after(t, monitorPeriod, lowMemory)
 		m.run(pod, 600, 0)
 		m.after(t, time.Minute, lowMemory)
-		m.after(t, calmPeriod, lowMemory, "a 5m0s")
+		m.after(t, monitorPeriod, lowMemory, "a 5m0s")
 		m.run(pod, 950, 0)
-		m.after(t, calmPeriod, lowMemory, "a 1s")
+		m.after(t, monitorPeriod, lowMemory, "a 1s")
 	})
 }
 
@@ -227,7 +227,7 @@ func TestImagesGoBeforePods(t *testing.T) {
 		m.with(func() { m.images = 350 })
 		m.after(t, time.Minute, lowDisk)
 		m.run(newPod("large", 0, nil), 0, 850)
-		m.after(t, calmPeriod+layerPeriod, lowDisk, "large 1s")
+		m.after(t, monitorPeriod+layerPeriod, lowDisk, "large 1s")
 	})
 }
 
@@ -238,9 +238,9 @@ func TestAHungDiskDoesNotDelayTheReliefOfMemory(t *testing.T) {
 		limited.Spec.Containers[0].Resources.Limits = sizeOf(v1.ResourceEphemeralStorage, "100")
 		m.run(limited, 0, 0)
 		m.with(func() { m.diskHangs = true })
-		m.after(t, calmPeriod, calm)
+		m.after(t, monitorPeriod, noPressure)
 		m.run(newPod("hog", 0, nil), 950, 0)
-		m.after(t, calmPeriod, lowMemory, "hog 1s")
+		m.after(t, monitorPeriod, lowMemory, "hog 1s")
 	})
 }
 
@@ -251,7 +251,7 @@ func TestOwnLimitsHoldForAllButCriticalPods(t *testing.T) {
 			pod.Spec.Containers[0].Resources.Limits = sizeOf(v1.ResourceEphemeralStorage, "100")
 			m.run(pod, 0, used)
 		}
-		m.after(t, time.Minute, calm, "over 1s")
+		m.after(t, time.Minute, noPressure, "over 1s")
 	})
 }
 

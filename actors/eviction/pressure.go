@@ -13,8 +13,8 @@ import (
 	"github.com/resizelet/resizelet/actors/stats"
 )
 
-func (s signal) in(l stats.Levels) stats.Level {
-	return [...]stats.Level{
+func (s signal) in(l stats.Signals) stats.Availability {
+	return [...]stats.Availability{
 		podsMemory:    l.PodsMemory,
 		nodeMemory:    l.Memory,
 		processIDs:    l.PIDs,
@@ -25,10 +25,10 @@ func (s signal) in(l stats.Levels) stats.Level {
 	}[s]
 }
 
-// shortage is a threshold that calls for relief, with the reading that met it.
+// shortage is a threshold that calls for an eviction, with the reading that met it.
 type shortage struct {
 	Threshold
-	stats.Level
+	stats.Availability
 	since     time.Time // from when it has been met without a break
 	shortfall int64     // what must be freed to end it
 }
@@ -65,8 +65,8 @@ var conditionOf = map[v1.ResourceName]v1.NodeConditionType{
 	resourcePIDs:                v1.NodePIDPressure,
 }
 
-// gauge turns a series of readings into pressures and shortages.
-type gauge struct {
+// thresholdTracker turns a series of readings into pressures and shortages.
+type thresholdTracker struct {
 	thresholds []Threshold
 	transition time.Duration
 
@@ -74,8 +74,8 @@ type gauge struct {
 	lastMet  map[v1.NodeConditionType]time.Time
 }
 
-func newGauge(thresholds []Threshold, transition time.Duration) *gauge {
-	return &gauge{
+func newThresholdTracker(thresholds []Threshold, transition time.Duration) *thresholdTracker {
+	return &thresholdTracker{
 		thresholds: thresholds,
 		transition: transition,
 		metSince:   make([]time.Time, len(thresholds)),
@@ -83,8 +83,8 @@ func newGauge(thresholds []Threshold, transition time.Duration) *gauge {
 	}
 }
 
-// read takes in one reading. Shortages come in the order of their relief.
-func (g *gauge) read(readings stats.Levels, now time.Time) (pressures, []shortage) {
+// read takes in one reading. Shortages come in the order in which they are handled.
+func (g *thresholdTracker) read(readings stats.Signals, now time.Time) (pressures, []shortage) {
 	var short []shortage
 	for i, t := range g.thresholds {
 		l := t.signal.in(readings)

@@ -15,7 +15,7 @@ import (
 )
 
 // signal is something that a node can run out of. They are declared in the
-// order in which they are relieved: memory first, since the kernel will not wait.
+// order in which they are handled: memory first, since the kernel will not wait.
 type signal uint8
 
 const (

@@ -37,13 +37,13 @@ func TestAThresholdIsMetUntilTheMinimumIsReclaimed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	g, now := newGauge(thresholds, 0), time.Unix(1, 0)
+	g, now := newThresholdTracker(thresholds, 0), time.Unix(1, 0)
 	for i, step := range []struct {
 		available int64
 		short     bool
 	}{{120, false}, {100, false}, {99, true}, {149, true}, {150, false}, {120, false}} {
-		now = now.Add(calmPeriod)
-		under, short := g.read(stats.Levels{PodsMemory: stats.Level{Available: step.available, Capacity: 1000}}, now)
+		now = now.Add(monitorPeriod)
+		under, short := g.read(stats.Signals{PodsMemory: stats.Availability{Available: step.available, Capacity: 1000}}, now)
 		if (len(short) == 1) != step.short || len(under) != len(short) {
 			t.Errorf("reading %d, of %d: %v, %+v", i, step.available, under, short)
 		}

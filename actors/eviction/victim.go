@@ -28,8 +28,8 @@ type candidate struct {
 	freshness stats.Freshness
 }
 
-// verdict is the decision to evict one pod.
-type verdict struct {
+// victim is the decision to evict one pod.
+type victim struct {
 	pod         *v1.Pod
 	message     string
 	annotations map[string]string
@@ -77,7 +77,7 @@ func (t Threshold) graceFor(pod *v1.Pod, maxGrace time.Duration) time.Duration {
 	return max(grace, shortestGrace)
 }
 
-func explain(s shortage, c candidate) verdict {
+func explain(s shortage, c candidate) victim {
 	name := s.signal.resource()
 	message := s.message()
 	var offenders, usages []string
@@ -90,7 +90,7 @@ func explain(s shortage, c candidate) verdict {
 			offenders, usages = append(offenders, container.Name), append(usages, used.String())
 		}
 	}
-	return verdict{pod: c.Pod, message: message, annotations: map[string]string{
+	return victim{pod: c.Pod, message: message, annotations: map[string]string{
 		"starved_resource":           string(name),
 		"offending_containers":       strings.Join(offenders, ","),
 		"offending_containers_usage": strings.Join(usages, ","),

@@ -1,7 +1,7 @@
-// Package gc does the chores that let a node run for months: it rotates
+// Package gc does the tasks that let a node run for months: it rotates
 // logs, removes unused images, and sweeps up what pods have left behind. Each
-// chore has a goroutine of its own, so a slow one delays no other. What belongs
-// to a pod on the roster is its actor's to remove.
+// task has a goroutine of its own, so a slow one delays no other. What belongs
+// to a pod in the pod cache is its actor's to remove.
 package gc
 
 import (
@@ -37,12 +37,12 @@ type Runtime interface {
 	RemoveImage(ctx context.Context, image string) error
 }
 
-// Stats reads the room for images. *stats.Reader is one.
+// Stats reads the space for images. *stats.Reader is one.
 type Stats interface {
-	ImageDisk(ctx context.Context) (stats.Level, error)
+	ImageDisk(ctx context.Context) (stats.Availability, error)
 }
 
-// Volumes removes a pod's folder without entering a mount. *volume.Manager is one.
+// Volumes removes a pod's directory without entering a mount. *volume.Manager is one.
 type Volumes interface {
 	RemovePodDir(ctx context.Context, uid types.UID) error
 }
@@ -52,17 +52,16 @@ type Cgroups interface {
 	Pods() ([]cgroup.PodGroup, error)
 }
 
-// Options configures an Actor.
 type Options struct {
 	NodeName string
 	Layout   paths.Layout
 	Logs     LogPolicy
 	Images   ImagePolicy
 
-	// Synced closes once every pod of a consistent list is on the Roster. Until
+	// Synced closes once every pod of a consistent list is in the pod cache. Until
 	// then nothing counts as an orphan.
 	Synced   <-chan struct{}
-	Roster   *podcache.Cache
+	PodCache *podcache.Cache
 	Runtime  Runtime
 	Stats    Stats
 	Volumes  Volumes
@@ -71,14 +70,12 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-// Actor runs the chores.
 type Actor struct {
 	opts Options
 	// reclaims is unbuffered. Each request is a channel, closed when it is served.
 	reclaims chan chan struct{}
 }
 
-// New returns an Actor.
 func New(opts Options) *Actor {
 	if opts.Logs.Interval <= 0 {
 		opts.Logs.Interval = defaultLogInterval
@@ -86,13 +83,12 @@ func New(opts Options) *Actor {
 	return &Actor{opts: opts, reclaims: make(chan chan struct{})}
 }
 
-// Run does the chores until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
-	var chores sync.WaitGroup
-	chores.Go(func() { a.rotateLogs(ctx) })
-	chores.Go(func() { a.collectImages(ctx) })
-	chores.Go(func() { a.sweepOrphans(ctx) })
-	chores.Wait()
+	var tasks sync.WaitGroup
+	tasks.Go(func() { a.rotateLogs(ctx) })
+	tasks.Go(func() { a.collectImages(ctx) })
+	tasks.Go(func() { a.sweepOrphans(ctx) })
+	tasks.Wait()
 }
 
 // ReclaimImages removes every image that may go, however empty the disk. It
@@ -115,7 +111,7 @@ func (a *Actor) rotateLogs(ctx context.Context) {
 	}
 	r := rotator{LogPolicy: a.opts.Logs, reopen: a.opts.Runtime.ReopenContainerLog}
 	a.repeat(ctx, r.Interval, "Some logs cannot be rotated", func(ctx context.Context) error {
-		return r.pass(ctx, a.opts.Roster.All(), time.Now())
+		return r.pass(ctx, a.opts.PodCache.All(), time.Now())
 	})
 }
 
@@ -130,8 +126,8 @@ func (a *Actor) sweepOrphans(ctx context.Context) {
 // collectImages starts once the pods' images are known, or after one period if
 // the apiserver stays away: a disk fills all the same.
 func (a *Actor) collectImages(ctx context.Context) {
-	c := collector{Options: a.opts, shelf: shelf{ImagePolicy: a.opts.Images}}
-	complain := a.complainer(ctx, "Unused images cannot be removed")
+	c := collector{Options: a.opts, imageRecords: imageRecords{ImagePolicy: a.opts.Images}}
+	logErr := a.logOnce(ctx, "Unused images cannot be removed")
 	tick, synced := time.Tick(imagePeriod), a.opts.Synced
 	for {
 		select {
@@ -139,21 +135,21 @@ func (a *Actor) collectImages(ctx context.Context) {
 			return
 		case <-synced:
 			synced = nil
-			complain(c.routine(ctx))
+			logErr(c.routine(ctx))
 		case <-tick:
-			complain(c.routine(ctx))
+			logErr(c.routine(ctx))
 		case served := <-a.reclaims:
-			complain(c.all(ctx))
+			logErr(c.all(ctx))
 			close(served)
 		}
 	}
 }
 
-// repeat does a chore now and once in every period.
-func (a *Actor) repeat(ctx context.Context, period time.Duration, trouble string, chore func(context.Context) error) {
-	complain, tick := a.complainer(ctx, trouble), time.Tick(period)
+// repeat does a task now and once in every period.
+func (a *Actor) repeat(ctx context.Context, period time.Duration, message string, task func(context.Context) error) {
+	logErr, tick := a.logOnce(ctx, message), time.Tick(period)
 	for {
-		complain(chore(ctx))
+		logErr(task(ctx))
 		select {
 		case <-tick:
 		case <-ctx.Done():
@@ -162,8 +158,8 @@ func (a *Actor) repeat(ctx context.Context, period time.Duration, trouble string
 	}
 }
 
-// complainer logs an error that comes back at every pass only once.
-func (a *Actor) complainer(ctx context.Context, trouble string) func(error) {
+// logOnce logs an error that comes back at every pass only once.
+func (a *Actor) logOnce(ctx context.Context, message string) func(error) {
 	var last string
 	return func(err error) {
 		switch {
@@ -171,7 +167,7 @@ func (a *Actor) complainer(ctx context.Context, trouble string) func(error) {
 			last = ""
 		case err.Error() != last && ctx.Err() == nil:
 			last = err.Error()
-			a.opts.Log.Warn(trouble, "err", err)
+			a.opts.Log.Warn(message, "err", err)
 		}
 	}
 }

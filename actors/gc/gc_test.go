@@ -51,7 +51,7 @@ func start(t *testing.T, images ImagePolicy) *host {
 	h := &host{synced: make(chan struct{})}
 	l := paths.Layout{Root: dir, PodLogs: dir + "/logs", ContainerLogs: dir + "/links"}
 	h.Options = Options{
-		Layout: l, Images: images, Synced: h.synced, Roster: &podcache.Cache{}, Runtime: h, Stats: h, Cgroups: h,
+		Layout: l, Images: images, Synced: h.synced, PodCache: &podcache.Cache{}, Runtime: h, Stats: h, Cgroups: h,
 		Volumes: volume.New(volume.Options{Layout: l}), Recorder: &record.FakeRecorder{}, Log: slog.New(slog.DiscardHandler),
 	}
 	h.actor = New(h.Options)
@@ -94,9 +94,9 @@ func (h *host) RemoveImage(_ context.Context, id string) error {
 	return nil
 }
 
-func (h *host) ImageDisk(ctx context.Context) (stats.Level, error) {
+func (h *host) ImageDisk(ctx context.Context) (stats.Availability, error) {
 	images, err := h.ListImages(ctx)
-	return stats.Level{Available: 100 - 10*int64(len(images)), Capacity: 100}, err
+	return stats.Availability{Available: 100 - 10*int64(len(images)), Capacity: 100}, err
 }
 
 func (h *host) pull(names string) {
@@ -159,7 +159,7 @@ func TestReclaimSparesWhatIsNeededAndRemovesNothingInDoubt(t *testing.T) {
 		h := start(t, ImagePolicy{HighPercent: 100})
 		h.pull("idle used pinned pause awaited")
 		h.use("used")
-		h.Roster.Set(&podcache.Pod{Pod: &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Image: "awaited"}}}}})
+		h.PodCache.Set(&podcache.Pod{Pod: &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Image: "awaited"}}}}})
 		h.with(func() { h.listErr = errors.New("down") })
 		h.actor.ReclaimImages(t.Context())
 		h.imagesAfter(t, 0, "idle used pinned pause awaited")
@@ -173,11 +173,11 @@ func TestOnlyCertainOrphansAreSwept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := start(t, ImagePolicy{})
 		at := func(path string) string { return filepath.Join(h.Layout.Root, path) }
-		folders := []string{
+		dirs := []string{
 			"pods/posted/x", "pods/running/x", "pods/lost+found", "logs/n_p_posted/main", "logs/n_p_running/main", "logs/other", "links",
 			"pods/orphan/x", "logs/n_p_orphan/main",
 		}
-		for _, folder := range folders {
+		for _, folder := range dirs {
 			must(t, os.MkdirAll(at(folder), 0o700))
 		}
 		rotating := at("logs/n_p_posted/main/0.log")
@@ -185,7 +185,7 @@ func TestOnlyCertainOrphansAreSwept(t *testing.T) {
 			os.WriteFile(at("logs/n_p_orphan/main/0.log"), nil, 0o600), os.Symlink(at("logs/n_p_orphan/main/0.log"), at("links/orphan.log")),
 			os.Symlink(rotating, at("links/rotating.log")), os.Symlink(at("absent"), at("links/foreign.log")),
 		)
-		h.Roster.Set(&podcache.Pod{
+		h.PodCache.Set(&podcache.Pod{
 			Pod:        &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "posted"}},
 			Containers: map[string]podcache.Container{"main": {Current: podcache.ContainerInstance{LogPath: rotating}}},
 		})
@@ -195,7 +195,7 @@ func TestOnlyCertainOrphansAreSwept(t *testing.T) {
 		expect := func(when string, swept bool) {
 			t.Helper()
 			pass(2 * sweepPeriod)
-			for _, path := range append(folders, "pods/orphan", "logs/n_p_orphan", "links/orphan.log", "links/rotating.log", "links/foreign.log") {
+			for _, path := range append(dirs, "pods/orphan", "logs/n_p_orphan", "links/orphan.log", "links/rotating.log", "links/foreign.log") {
 				if _, err := os.Lstat(at(path)); (err != nil) != (swept && strings.Contains(path, "orphan")) {
 					t.Errorf("%s, %s: %v", when, path, err)
 				}

@@ -17,7 +17,7 @@ import (
 // collector removes the images that nothing needs.
 type collector struct {
 	Options
-	shelf shelf
+	imageRecords imageRecords
 }
 
 // routine removes the images that have expired, and more while the disk is too
@@ -25,17 +25,17 @@ type collector struct {
 // is read again after each; they only bound the removal where a filesystem is
 // slow to show freed space.
 func (c *collector) routine(ctx context.Context) error {
-	spare, err := c.review(ctx)
+	unused, err := c.review(ctx)
 	if err != nil {
 		return err
 	}
 	var (
 		errs []error
-		kept []shelved
+		kept []imageRecord
 	)
-	for _, image := range spare {
-		if c.shelf.expired(image, time.Now()) {
-			errs = append(errs, c.remove(ctx, image, "it has been unused for too long"))
+	for _, image := range unused {
+		if c.imageRecords.expired(image, time.Now()) {
+			errs = append(errs, c.remove(ctx, image, "unused for longer than imageMaximumGCAge"))
 		} else {
 			kept = append(kept, image)
 		}
@@ -65,15 +65,15 @@ func (c *collector) routine(ctx context.Context) error {
 
 // all removes every image that may go.
 func (c *collector) all(ctx context.Context) error {
-	spare, err := c.review(ctx)
+	unused, err := c.review(ctx)
 	errs := []error{err}
-	for _, image := range spare {
+	for _, image := range unused {
 		errs = append(errs, c.remove(ctx, image, "the node is under disk pressure"))
 	}
 	return errors.Join(errs...)
 }
 
-func (c *collector) remove(ctx context.Context, image shelved, why string) error {
+func (c *collector) remove(ctx context.Context, image imageRecord, why string) error {
 	// Removals are slow, and a pod may have come since the review.
 	if c.namedByPods().include(image.Image) {
 		return nil
@@ -85,8 +85,8 @@ func (c *collector) remove(ctx context.Context, image shelved, why string) error
 	return nil
 }
 
-// review fails unless it learns all that is needed: a doubt removes nothing.
-func (c *collector) review(ctx context.Context) ([]shelved, error) {
+// review fails unless it learns all that is needed: nothing is removed on a partial view.
+func (c *collector) review(ctx context.Context) ([]imageRecord, error) {
 	images, err := c.Runtime.ListImages(ctx)
 	if err != nil {
 		return nil, err
@@ -104,13 +104,13 @@ func (c *collector) review(ctx context.Context) ([]shelved, error) {
 		return nil, err
 	}
 	needed.add(sandbox)
-	return c.shelf.review(images, needed, time.Now()), nil
+	return c.imageRecords.review(images, needed, time.Now()), nil
 }
 
 // namedByPods covers the images of containers that are yet to be created.
 func (c *collector) namedByPods() references {
 	named := references{}
-	for _, pod := range c.Roster.All() {
+	for _, pod := range c.PodCache.All() {
 		if pod.Stage != podcache.Finished {
 			for container := range podutil.Containers(pod.Pod) {
 				named.add(container.Image)

@@ -64,34 +64,34 @@ func (r rotator) pass(ctx context.Context, pods []*podcache.Pod, now time.Time) 
 	}
 	// Compression is slow, so it waits until every log has been rotated.
 	for _, log := range rotated {
-		if err := r.tidy(ctx, log); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := r.pruneRotated(ctx, log); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, fmt.Errorf("compress the old files of %s: %w", log, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// rotate gives the run a new log if its own is full or missing.
-func (r rotator) rotate(ctx context.Context, run podcache.ContainerInstance, now time.Time) (did bool, err error) {
-	info, err := os.Lstat(run.LogPath)
+// rotate gives the instance a new log if its own is full or missing.
+func (r rotator) rotate(ctx context.Context, instance podcache.ContainerInstance, now time.Time) (did bool, err error) {
+	info, err := os.Lstat(instance.LogPath)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		if !run.Running {
-			return false, putBack(run.LogPath)
+		if !instance.Running {
+			return false, putBack(instance.LogPath)
 		}
 	case err != nil:
 		return false, err
-	case !run.Running || info.Size() < r.MaxSize:
+	case !instance.Running || info.Size() < r.MaxSize:
 		return false, nil
 	default:
-		if err := setAside(run.LogPath, now); err != nil {
+		if err := setAside(instance.LogPath, now); err != nil {
 			return false, err
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, reopenTimeout)
 	defer cancel()
-	if err := r.reopen(ctx, run.ID); err != nil {
-		return false, errors.Join(err, putBack(run.LogPath))
+	if err := r.reopen(ctx, instance.ID); err != nil {
+		return false, errors.Join(err, putBack(instance.LogPath))
 	}
 	return true, nil
 }
@@ -137,8 +137,8 @@ func rotatedStamps(log string) ([]string, error) {
 	return slices.Compact(stamps), err
 }
 
-// tidy drops the rotations that are too many and compresses all but the newest.
-func (r rotator) tidy(ctx context.Context, log string) error {
+// pruneRotated drops the rotations that are too many and compresses all but the newest.
+func (r rotator) pruneRotated(ctx context.Context, log string) error {
 	stamps, err := rotatedStamps(log)
 	errs := []error{err}
 	for i, stamp := range stamps {

@@ -27,20 +27,20 @@ type leftover struct {
 	remove func(context.Context) error
 }
 
-// pass lists first and reads the roster afterwards. A pod is posted before
+// pass lists first and reads the pod cache afterwards. A pod is cached before
 // anything is made for it, so a new one is never taken for an orphan.
 func (s sweeper) pass(ctx context.Context) error {
-	// Cgroups go first: what still runs in one could write to a folder.
-	groups, errGroups := s.cgroups()
-	folders, errFolders := s.podFolders()
-	logs, errLogs := s.logFolders()
-	orphans := slices.DeleteFunc(slices.Concat(groups, folders, logs), s.claimed)
-	return errors.Join(errGroups, errFolders, errLogs, s.remove(ctx, orphans), s.removeDeadLinks())
+	// Cgroups go first: what still runs in one could write to a directory.
+	cgroups, errCgroups := s.cgroups()
+	dirs, errDirs := s.podDirs()
+	logs, errLogs := s.logDirs()
+	orphans := slices.DeleteFunc(slices.Concat(cgroups, dirs, logs), s.owned)
+	return errors.Join(errCgroups, errDirs, errLogs, s.remove(ctx, orphans), s.removeDeadLinks())
 }
 
-func (s sweeper) claimed(l leftover) bool {
-	_, posted := s.Roster.ByUID(l.owner)
-	return posted
+func (s sweeper) owned(l leftover) bool {
+	_, known := s.PodCache.ByUID(l.owner)
+	return known
 }
 
 // remove spares the pods that the runtime still has. Those are about to get an
@@ -60,7 +60,7 @@ func (s sweeper) remove(ctx context.Context, orphans []leftover) error {
 	var errs []error
 	for _, l := range orphans {
 		// Removals can be slow, and a static pod can come back under its old UID.
-		if inRuntime[l.owner] || s.claimed(l) {
+		if inRuntime[l.owner] || s.owned(l) {
 			continue
 		}
 		if err := l.remove(ctx); err != nil {
@@ -73,15 +73,15 @@ func (s sweeper) remove(ctx context.Context, orphans []leftover) error {
 }
 
 func (s sweeper) cgroups() ([]leftover, error) {
-	groups, err := s.Cgroups.Pods()
+	cgroups, err := s.Cgroups.Pods()
 	var found []leftover
-	for _, g := range groups {
+	for _, g := range cgroups {
 		found = append(found, leftover{g.UID, g.Group.Parent(), g.Group.Remove})
 	}
 	return found, err
 }
 
-func (s sweeper) podFolders() ([]leftover, error) {
+func (s sweeper) podDirs() ([]leftover, error) {
 	names, err := list(s.Layout.Pods(), fs.ModeDir)
 	var found []leftover
 	for _, name := range names {
@@ -92,7 +92,7 @@ func (s sweeper) podFolders() ([]leftover, error) {
 	return found, err
 }
 
-func (s sweeper) logFolders() ([]leftover, error) {
+func (s sweeper) logDirs() ([]leftover, error) {
 	names, err := list(s.Layout.PodLogs, fs.ModeDir)
 	var found []leftover
 	for _, name := range names {
@@ -104,7 +104,7 @@ func (s sweeper) logFolders() ([]leftover, error) {
 	return found, err
 }
 
-// removeLogs enters only a folder that the kernel has just called not empty. For
+// removeLogs enters only a directory that the kernel has just called not empty. For
 // a mount point it answers "busy" instead, so no mount is entered.
 func removeLogs(path string) error {
 	err := removeFiles(path)
@@ -133,7 +133,7 @@ func (s sweeper) removeDeadLinks() error {
 			dead[log] = append(dead[log], link)
 		}
 	}
-	for _, pod := range s.Roster.All() {
+	for _, pod := range s.PodCache.All() {
 		for _, c := range pod.Containers {
 			delete(dead, c.Current.LogPath)
 		}
@@ -144,7 +144,7 @@ func (s sweeper) removeDeadLinks() error {
 	return err
 }
 
-// list names the entries of one type in a folder that need not exist.
+// list names the entries of one type in a directory that need not exist.
 func list(dir string, kind fs.FileMode) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

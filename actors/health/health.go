@@ -32,7 +32,6 @@ func New(m *metrics.Metrics) *Tracker {
 	return t
 }
 
-// Describe fills in the node's health.
 func (t *Tracker) Describe(n *report.Node) {
 	n.Runtime, n.API, n.Store = t.runtime.get(), t.api.get(), t.store.get()
 	n.Settings, n.NeedRestart = t.settings.get(), *t.needRestart.Load()
@@ -93,7 +92,6 @@ func (t *Tracker) Committed(took time.Duration, err error) {
 	t.store.set(err)
 }
 
-// WrapAPI wraps the transport to the apiserver.
 func (t *Tracker) WrapAPI(next http.RoundTripper) http.RoundTripper { return transport{t, next} }
 
 type transport struct {

@@ -44,7 +44,7 @@ func hostFiles() fstest.MapFS {
 	return host
 }
 
-func TestRoomOfAMachine(t *testing.T) {
+func TestCapacityOfAMachine(t *testing.T) {
 	m, err := readMachine(hostFiles(), t.TempDir()+"/not/made/yet")
 	if err != nil || m.storage <= 0 {
 		t.Fatalf("storage %d, error %v", m.storage, err)

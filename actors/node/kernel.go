@@ -33,37 +33,37 @@ var kernelSettings = []struct {
 // CheckKernel lists the ways in which this machine is one that the settings forbid
 // running on. It changes nothing.
 func (s Settings) CheckKernel() error {
-	var faults []error
+	var errs []error
 	// The first line is a heading.
 	if s.FailSwapOn && strings.Contains(firstText(hostFS, "proc/swaps"), "\n") {
-		faults = append(faults, errors.New("swap is on, and failSwapOn is true: turn swap off, or set failSwapOn to false"))
+		errs = append(errs, errors.New("swap is on, and failSwapOn is true: turn swap off, or set failSwapOn to false"))
 	}
 	if s.FailCgroupV1 && cgroups.Mode() != cgroups.Unified {
-		faults = append(faults, errors.New("the machine has cgroup v1, and failCgroupV1 is true: boot with cgroup v2, or set failCgroupV1 to false"))
+		errs = append(errs, errors.New("the machine has cgroup v1, and failCgroupV1 is true: boot with cgroup v2, or set failCgroupV1 to false"))
 	}
 	if s.ProtectKernel {
-		faults = append(faults, tuneKernel("/proc/sys", true))
+		errs = append(errs, tuneKernel("/proc/sys", true))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // tuneKernel makes the settings beneath procSys, or if protect is set only
 // reports those that differ.
 func tuneKernel(procSys string, protect bool) error {
-	var faults []error
+	var errs []error
 	for _, s := range kernelSettings {
 		file := filepath.Join(procSys, strings.ReplaceAll(s.name, ".", "/"))
 		text, err := os.ReadFile(file)
 		switch now := number(strings.TrimSpace(string(text))); {
 		case errors.Is(err, fs.ErrNotExist): // the kernel was built without it
 		case err != nil:
-			faults = append(faults, err)
+			errs = append(errs, err)
 		case now == s.value || s.orMore && now > s.value:
 		case protect:
-			faults = append(faults, fmt.Errorf("%s is %d, not %d, and protectKernelDefaults is true: set it with sysctl", s.name, now, s.value))
+			errs = append(errs, fmt.Errorf("%s is %d, not %d, and protectKernelDefaults is true: set it with sysctl", s.name, now, s.value))
 		default:
-			faults = append(faults, os.WriteFile(file, fmt.Append(nil, s.value), 0o644))
+			errs = append(errs, os.WriteFile(file, fmt.Append(nil, s.value), 0o644))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }

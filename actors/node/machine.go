@@ -20,9 +20,9 @@ import (
 	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
-// surveyPeriod is how often the slow-moving facts are read again: the machine's
+// refreshPeriod is how often the slow-moving facts are read again: the machine's
 // size, its addresses and the images.
-const surveyPeriod = time.Minute
+const refreshPeriod = time.Minute
 
 var hostFS = os.DirFS("/")
 
@@ -42,7 +42,7 @@ type machine struct {
 func (a *Actor) watchMachine(ctx context.Context) {
 	hasAddress := len(a.Current().HostIPs) > 0 || a.opts.ExternalCloud
 	for {
-		period := surveyPeriod
+		period := refreshPeriod
 		if !hasAddress {
 			period = a.opts.CheckPeriod // at boot the network may come up after the daemon
 		}

@@ -64,7 +64,6 @@ type Settings struct {
 	LeaseDuration             time.Duration
 }
 
-// Options configures an Actor.
 type Options struct {
 	Settings
 	// Version is published as the kubelet's version.
@@ -86,7 +85,6 @@ type Options struct {
 	OnChange func(*View)
 }
 
-// Actor keeps the Node.
 type Actor struct {
 	opts    Options
 	nodes   corev1.NodeInterface
@@ -100,7 +98,7 @@ type Actor struct {
 	images        *mailbox.Latest[[]v1.ContainerImage]
 	watched       *mailbox.Latest[*v1.Node] // nil: the Node was deleted
 	written       *mailbox.Latest[outcome]
-	pulse         mailbox.Wakeup
+	pings         mailbox.Wakeup
 	podCIDRs      *mailbox.Latest[string] // read by the runtime's goroutine
 
 	// Only the loop touches the rest.
@@ -133,7 +131,7 @@ func New(opts Options) (*Actor, error) {
 		images:        mailbox.NewLatest[[]v1.ContainerImage](),
 		watched:       mailbox.NewLatest[*v1.Node](),
 		written:       mailbox.NewLatest[outcome](),
-		pulse:         make(mailbox.Wakeup),
+		pings:         make(mailbox.Wakeup),
 		podCIDRs:      mailbox.NewLatest[string](),
 		facts:         facts{Settings: opts.Settings, version: opts.Version, features: opts.DeclaredFeatures, machine: m, contributions: map[Source]Contribution{}},
 	}
@@ -154,9 +152,8 @@ func (a *Actor) Current() *View { return a.current.Load() }
 func (a *Actor) SetReserved(r Reserved) { a.reserved.Put(r) }
 
 // Ping returns once the loop has come round.
-func (a *Actor) Ping(ctx context.Context) error { return a.pulse.Ping(ctx) }
+func (a *Actor) Ping(ctx context.Context) error { return a.pings.Ping(ctx) }
 
-// Run keeps the Node until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
 	if err := tuneKernel("/proc/sys", a.opts.ProtectKernel); err != nil {
 		a.opts.Log.Warn("The kernel's settings are not those that pods expect", "err", err)
@@ -183,7 +180,7 @@ func (a *Actor) Run(ctx context.Context) {
 			a.observe(node)
 		case out := <-a.written.C():
 			a.finishWrite(out, time.Now())
-		case <-a.pulse:
+		case <-a.pings:
 			continue
 		case <-due.C:
 		}
@@ -194,7 +191,7 @@ func (a *Actor) Run(ctx context.Context) {
 		now := time.Now()
 		if write := a.nextWrite(now); write != nil {
 			effects.Go(func() { a.written.Put(write(ctx)) })
-		} else if at, ok := a.writer.nextLook(now); ok {
+		} else if at, ok := a.writer.nextCheck(now); ok {
 			due.Reset(time.Until(at))
 		}
 	}

@@ -38,7 +38,6 @@ func PostedReady(node *v1.Node) bool {
 	return ready.Status == v1.ConditionTrue && ready.Message == readyMessage
 }
 
-// newNode is the Node to register.
 func (f *facts) newNode(now time.Time) *v1.Node {
 	node := &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: f.Name, Labels: f.labels()},

@@ -126,7 +126,7 @@ func readiness(status *runtimeapi.StatusResponse, kind, problem string) Readines
 			return Readiness{Reason: fmt.Sprintf("%s: %s=false reason:%s message:%s", problem, kind, c.GetReason(), c.GetMessage())}
 		}
 	}
-	return Readiness{Reason: fmt.Sprintf("%s: it reports no %s condition", problem, kind)}
+	return Readiness{Reason: fmt.Sprintf("%s: the runtime reports no %s condition", problem, kind)}
 }
 
 // watchImages lists the images that the scheduler may count on finding here.
@@ -135,7 +135,7 @@ func (a *Actor) watchImages(ctx context.Context) {
 		call, cancel := context.WithTimeout(ctx, imagesTimeout)
 		list, err := a.opts.Runtime.ListImages(call)
 		cancel()
-		period := surveyPeriod
+		period := refreshPeriod
 		if err != nil {
 			a.opts.Log.Debug("Cannot list images", "err", err)
 			period = a.opts.CheckPeriod

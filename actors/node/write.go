@@ -51,8 +51,8 @@ type outcome struct {
 	err     error
 }
 
-// nextLook is when the passing of time alone may call for a write.
-func (w *writer) nextLook(now time.Time) (time.Time, bool) {
+// nextCheck is when the passing of time alone may call for a write.
+func (w *writer) nextCheck(now time.Time) (time.Time, bool) {
 	if w.notBefore.After(now) {
 		return w.notBefore, !w.busy
 	}

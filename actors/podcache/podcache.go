@@ -1,7 +1,6 @@
-// Package podcache is the noticeboard of the node's pods. Each pod actor posts an
-// immutable snapshot of its pod, and the parts that only need to look (the
-// HTTPS API, statistics, eviction, clean-up) read it without troubling the
-// actor, even a stuck one.
+// Package podcache holds an immutable snapshot of each pod, which the pod's actor sets.
+// The parts that only read pods (the HTTPS API, statistics, eviction, garbage
+// collection) get them here, and so answer while an actor is stuck.
 package podcache
 
 import (
@@ -13,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Pod is a snapshot of one pod. Nothing in it may be changed once posted.
+// Pod is a snapshot of one pod. Nothing in it may be changed once it is in the cache.
 type Pod struct {
 	// Pod has the allocated sizes in its spec and the node's own newest status.
 	*v1.Pod
@@ -52,9 +51,9 @@ const (
 	Finished              // nothing runs, and its volumes and cgroup are released
 )
 
-// Container names the runs of a container that the runtime still has.
+// Container names the instances of a container that the runtime still has.
 type Container struct {
-	Current  ContainerInstance // the newest run; zero before the first
+	Current  ContainerInstance // the newest instance; zero before the first
 	Previous ContainerInstance // the one before it, if any
 }
 
@@ -73,15 +72,14 @@ type Cache struct {
 	readers []chan struct{}
 }
 
-// Set replaces the pod's snapshot.
-func (r *Cache) Set(p *Pod) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.pods == nil {
-		r.pods = map[types.UID]*Pod{}
+func (c *Cache) Set(p *Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pods == nil {
+		c.pods = map[types.UID]*Pod{}
 	}
-	r.pods[p.UID] = p
-	for _, reader := range r.readers {
+	c.pods[p.UID] = p
+	for _, reader := range c.readers {
 		select {
 		case reader <- struct{}{}:
 		default:
@@ -89,48 +87,46 @@ func (r *Cache) Set(p *Pod) {
 	}
 }
 
-// Changes returns a channel that is ready at first, and again after each Post.
-func (r *Cache) Changes() <-chan struct{} {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// Changes returns a channel that is ready at first, and again after each Set.
+func (c *Cache) Changes() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	reader := make(chan struct{}, 1)
 	reader <- struct{}{}
-	r.readers = append(r.readers, reader)
+	c.readers = append(c.readers, reader)
 	return reader
 }
 
-// Remove takes a retired pod off the board.
-func (r *Cache) Remove(uid types.UID) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.pods, uid)
+func (c *Cache) Remove(uid types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.pods, uid)
 }
 
 // All returns every snapshot, in no particular order.
-func (r *Cache) All() []*Pod {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return slices.Collect(maps.Values(r.pods))
+func (c *Cache) All() []*Pod {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.pods))
 }
 
-// ByUID finds a pod by its UID.
-func (r *Cache) ByUID(uid types.UID) (*Pod, bool) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	p, ok := r.pods[uid]
+func (c *Cache) ByUID(uid types.UID) (*Pod, bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	p, ok := c.pods[uid]
 	return p, ok
 }
 
 // Owner finds the pod that has a sandbox or a container with this ID.
-func (r *Cache) Owner(id string) (types.UID, bool) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	for uid, p := range r.pods {
+func (c *Cache) Owner(id string) (types.UID, bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for uid, p := range c.pods {
 		if p.SandboxID == id {
 			return uid, true
 		}
-		for _, c := range p.Containers {
-			if c.Current.ID == id || c.Previous.ID == id {
+		for _, container := range p.Containers {
+			if container.Current.ID == id || container.Previous.ID == id {
 				return uid, true
 			}
 		}
@@ -140,9 +136,9 @@ func (r *Cache) Owner(id string) (types.UID, bool) {
 
 // ByName finds a pod by its name. While a pod that was made again overlaps with
 // its namesake, the newer one answers.
-func (r *Cache) ByName(namespace, name string) (*Pod, bool) {
+func (c *Cache) ByName(namespace, name string) (*Pod, bool) {
 	var found *Pod
-	for _, p := range r.All() {
+	for _, p := range c.All() {
 		if p.Namespace == namespace && p.Name == name && (found == nil || p.supersedes(found)) {
 			found = p
 		}
@@ -151,9 +147,9 @@ func (r *Cache) ByName(namespace, name string) (*Pod, bool) {
 }
 
 // Newest returns the pod that answers to each name, in no particular order.
-func (r *Cache) Newest() []*Pod {
+func (c *Cache) Newest() []*Pod {
 	byName := map[types.NamespacedName]*Pod{}
-	for _, p := range r.All() {
+	for _, p := range c.All() {
 		name := types.NamespacedName{Namespace: p.Namespace, Name: p.Name}
 		if other := byName[name]; other == nil || p.supersedes(other) {
 			byName[name] = p

@@ -14,10 +14,10 @@ type Sizing struct {
 	Containers []ContainerSizes
 	// Desired and Allocated are the whole pod's, overhead included.
 	Desired, Allocated resources.Size
-	// Reserved is the room that the pod takes.
+	// Reserved is what the allocator counts against the node for this pod.
 	Reserved resources.Requests
 
-	// Waiting is the resize that has not been granted, with the allocator's Answer.
+	// Waiting is the resize that has not been granted, with the allocator's Decision.
 	Waiting  *record.Resize
 	Decision string
 	// Active is the resize that is granted and not yet in force.
@@ -47,10 +47,9 @@ type BlockedShrink struct {
 	Limit, Usage int64
 }
 
-// BlockReason is why a shrink is held. All but OverLimit are out of caution.
+// BlockReason is why a shrink is blocked. All but OverLimit are out of caution.
 type BlockReason string
 
-// The causes.
 const (
 	OverLimit    BlockReason = "usage"      // more than the limit is in use now
 	NoHeadroom   BlockReason = "headroom"   // nearly as much is
@@ -66,10 +65,8 @@ type Task struct {
 	Failure   string // of the last try, if that failed
 }
 
-// TaskKind is a sort of Task.
 type TaskKind string
 
-// The kinds of task.
 const (
 	Storing           TaskKind = "store"
 	Writing           TaskKind = "cgroup"

@@ -33,13 +33,13 @@ func (r *Reader) read(group cgroup.Cgroup) (Counters, bool) {
 	return Counters{Stats: s, ID: group.Parent(), At: time.Now()}, err == nil
 }
 
-func (r *Reader) groupOf(pod *podcache.Pod) cgroup.Cgroup {
+func (r *Reader) cgroupOf(pod *podcache.Pod) cgroup.Cgroup {
 	return r.opts.Cgroups.Pod(pod.UID, resources.QOS(pod.Pod))
 }
 
 // fromKernel reads those of the pod's cgroups that exist.
 func (r *Reader) fromKernel(pod *podcache.Pod) (PodCounters, bool) {
-	group := r.groupOf(pod)
+	group := r.cgroupOf(pod)
 	whole, ok := r.read(group)
 	if !ok {
 		return PodCounters{}, false
@@ -95,7 +95,7 @@ func fromRuntime(s *runtimeapi.ContainerStats) Counters {
 
 // Network reads the interfaces of the pod's sandbox, or returns nil if none runs.
 func (r *Reader) Network(pod *podcache.Pod) *statsapi.NetworkStats {
-	sandbox, found := r.opts.Cgroups.Container(r.groupOf(pod), pod.SandboxID)
+	sandbox, found := r.opts.Cgroups.Container(r.cgroupOf(pod), pod.SandboxID)
 	if !found {
 		return nil
 	}
@@ -126,7 +126,7 @@ func (r *Reader) Consumption(pod *podcache.Pod) Consumption {
 	for name, c := range counters.Containers {
 		use.MemoryByContainer[name] = int64(c.WorkingSet)
 	}
-	if sandbox, found := r.opts.Cgroups.Container(r.groupOf(pod), pod.SandboxID); found {
+	if sandbox, found := r.opts.Cgroups.Container(r.cgroupOf(pod), pod.SandboxID); found {
 		own, _ := r.read(sandbox)
 		use.SandboxProcesses = int64(own.PIDs)
 	}

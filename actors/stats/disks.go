@@ -19,27 +19,27 @@ type diskReader struct {
 }
 
 type diskReading struct {
-	levels DiskLevels
-	err    error
+	signals DiskSignals
+	err     error
 }
 
-// read gives unknown levels while a reading hangs, and the late one to the next caller.
-func (d *diskReader) read(take func() (DiskLevels, error)) (DiskLevels, error) {
+// read gives unknown signals while a reading hangs, and the late one to the next caller.
+func (d *diskReader) read(take func() (DiskSignals, error)) (DiskSignals, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.pending == nil {
 		pending := make(chan diskReading, 1)
 		d.pending = pending
 		go func() {
-			levels, err := take()
-			pending <- diskReading{levels, err}
+			signals, err := take()
+			pending <- diskReading{signals, err}
 		}()
 	}
 	select {
 	case reading := <-d.pending:
 		d.pending = nil
-		return reading.levels, reading.err
+		return reading.signals, reading.err
 	case <-time.After(statfsTimeout):
-		return DiskLevels{}, errSlowDisk
+		return DiskSignals{}, errSlowDisk
 	}
 }

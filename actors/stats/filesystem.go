@@ -9,14 +9,14 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 )
 
-// Level is how much of something is left. Its zero value means "not known".
-type Level struct{ Available, Capacity int64 }
+// Availability is how much of something is left. Its zero value means "not known".
+type Availability struct{ Available, Capacity int64 }
 
 // filesystem is a reading of a whole filesystem.
 type filesystem struct {
 	at            time.Time
 	device        uint64
-	bytes, inodes Level
+	bytes, inodes Availability
 	used          DiskUsage
 }
 
@@ -32,8 +32,8 @@ func readFilesystem(path string) (filesystem, error) {
 	return filesystem{
 		at:     time.Now(),
 		device: st.Dev,
-		bytes:  Level{Available: int64(fs.Bavail) * fs.Frsize, Capacity: int64(fs.Blocks) * fs.Frsize},
-		inodes: Level{Available: int64(fs.Ffree), Capacity: int64(fs.Files)},
+		bytes:  Availability{Available: int64(fs.Bavail) * fs.Frsize, Capacity: int64(fs.Blocks) * fs.Frsize},
+		inodes: Availability{Available: int64(fs.Ffree), Capacity: int64(fs.Files)},
 		used:   DiskUsage{Bytes: int64(fs.Blocks-fs.Bfree) * fs.Frsize, Inodes: int64(fs.Files - fs.Ffree)},
 	}, nil
 }

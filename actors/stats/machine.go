@@ -22,33 +22,33 @@ import (
 // container's series from a pod's by whether there is an image at all.
 const sandboxImage = "pause"
 
-// Groups reads every cgroup that /metrics/cadvisor shows.
-func (r *Reader) Groups(ctx context.Context) (groups []metrics.Group) {
+// Cgroups reads every cgroup that /metrics/cadvisor shows.
+func (r *Reader) Cgroups(ctx context.Context) (groups []metrics.Cgroup) {
 	if whole, ok := r.read(r.opts.Cgroups.Node()); ok {
 		devices, err := readDevices(os.Getpid())
 		r.note("The node's network cannot be read", err)
-		groups = append(groups, metrics.Group{Path: "/", Stats: whole.Stats, Network: devices})
+		groups = append(groups, metrics.Cgroup{Path: "/", Stats: whole.Stats, Network: devices})
 	}
 	if pods, ok := r.read(r.opts.Cgroups.Kubepods()); ok {
 		groups = append(groups, r.present(r.opts.Cgroups.Kubepods(), pods, 0))
 	}
-	for _, pod := range r.opts.Roster.All() {
+	for _, pod := range r.opts.PodCache.All() {
 		if pod.Stage != podcache.Finished {
-			groups = append(groups, r.groupsOf(ctx, pod)...)
+			groups = append(groups, r.cgroupsOf(ctx, pod)...)
 		}
 	}
 	return groups
 }
 
-func (r *Reader) groupsOf(ctx context.Context, pod *podcache.Pod) []metrics.Group {
+func (r *Reader) cgroupsOf(ctx context.Context, pod *podcache.Pod) []metrics.Cgroup {
 	counters, ok := r.Counters(ctx, pod)
 	if !ok {
 		return nil
 	}
-	parent := r.groupOf(pod)
+	parent := r.cgroupOf(pod)
 	whole := r.present(parent, counters.Counters, pod.Sizing.Allocated.Requests()[resources.CPU])
 	whole.Started = ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Time
-	groups := []metrics.Group{whole}
+	groups := []metrics.Cgroup{whole}
 
 	if own, found := r.opts.Cgroups.Container(parent, pod.SandboxID); found {
 		if reading, ok := r.read(own); ok {
@@ -60,7 +60,7 @@ func (r *Reader) groupsOf(ctx context.Context, pod *podcache.Pod) []metrics.Grou
 	for _, name := range slices.Sorted(maps.Keys(counters.Containers)) {
 		reading, id := counters.Containers[name], pod.Containers[name].Current.ID
 		spec := ptr.Deref(podutil.FindContainer(pod.Pod, name), v1.Container{})
-		g := metrics.Group{Path: reading.ID, Stats: reading.Stats}
+		g := metrics.Cgroup{Path: reading.ID, Stats: reading.Stats}
 		if own, found := r.opts.Cgroups.Container(parent, id); found {
 			g = r.present(own, reading, spec.Resources.Requests.Cpu().MilliValue())
 		}
@@ -73,10 +73,10 @@ func (r *Reader) groupsOf(ctx context.Context, pod *podcache.Pod) []metrics.Grou
 	return groups
 }
 
-// present adds a group's settings to its counters. A v2 weight cannot be turned
+// present adds a cgroup's settings to its counters. A v2 weight cannot be turned
 // back into shares, so there they come from the request.
-func (r *Reader) present(group cgroup.Cgroup, counters Counters, millicores int64) metrics.Group {
-	g := metrics.Group{Path: group.Parent(), Stats: counters.Stats}
+func (r *Reader) present(group cgroup.Cgroup, counters Counters, millicores int64) metrics.Cgroup {
+	g := metrics.Cgroup{Path: group.Parent(), Stats: counters.Stats}
 	if values, err := group.Read(); err == nil {
 		g.Shares, g.Quota, g.Period = values.Weight, max(values.Quota, 0), values.Period
 		if r.opts.Cgroups.Unified() {

@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// patience is how long a reader waits for a new figure, so that one huge or
+	// measureWait is how long a reader waits for a new figure, so that one huge or
 	// hung volume does not hold up the others.
-	patience = 2 * time.Second
+	measureWait = 2 * time.Second
 	// longestMeasurement ends a walk that nobody would wait for.
 	longestMeasurement = 10 * time.Minute
 )
 
-// measurement is the room that a volume takes, and the filesystem it is on.
+// measurement is the space that a volume takes, and the filesystem it is on.
 type measurement struct {
 	DiskUsage
 	on filesystem
@@ -60,7 +60,7 @@ func (m *meter) read(ctx context.Context, path string, since time.Time, measure 
 
 	select {
 	case <-done:
-	case <-time.After(time.Until(started.Add(patience))):
+	case <-time.After(time.Until(started.Add(measureWait))):
 	case <-ctx.Done():
 	}
 	m.mu.Lock()

@@ -22,7 +22,7 @@ import (
 // host is the machine's size and age.
 type host struct {
 	memory int64
-	swap   Level
+	swap   Availability
 	booted time.Time
 }
 
@@ -39,7 +39,7 @@ func readHost() (host, error) {
 	bytes := func(n *uint64) int64 { return int64(ptr.Deref(n, 0)) }
 	return host{
 		memory: bytes(info.MemTotalBytes),
-		swap:   Level{Available: bytes(info.SwapFreeBytes), Capacity: bytes(info.SwapTotalBytes)},
+		swap:   Availability{Available: bytes(info.SwapFreeBytes), Capacity: bytes(info.SwapTotalBytes)},
 		booted: booted,
 	}, err
 }
@@ -68,7 +68,7 @@ func readSelf() (Counters, error) {
 }
 
 // readPIDs counts threads, since each takes a process ID.
-func readPIDs() (Level, error) {
+func readPIDs() (Availability, error) {
 	var (
 		load                          string
 		running, inUse, pids, threads int64
@@ -78,10 +78,10 @@ func readPIDs() (Level, error) {
 		scan("/proc/sys/kernel/pid_max", "%d", &pids),
 		scan("/proc/sys/kernel/threads-max", "%d", &threads),
 	); err != nil {
-		return Level{}, err
+		return Availability{}, err
 	}
 	limit := min(pids, threads)
-	return Level{Available: limit - inUse, Capacity: limit}, nil
+	return Availability{Available: limit - inUse, Capacity: limit}, nil
 }
 
 func scan(path, format string, into ...any) error {

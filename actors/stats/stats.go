@@ -38,18 +38,17 @@ type Volumes interface {
 	List(pod *v1.Pod) []volume.Volume
 }
 
-// Options configures a Reader.
 type Options struct {
 	NodeName string
 	Layout   paths.Layout
 	// VolumePeriod is how long the measurement of a volume stays good.
 	VolumePeriod time.Duration
 
-	Roster  *podcache.Cache
-	Cgroups *cgroup.Tree
-	Runtime Runtime
-	Volumes Volumes
-	Log     *slog.Logger
+	PodCache *podcache.Cache
+	Cgroups  *cgroup.Tree
+	Runtime  Runtime
+	Volumes  Volumes
+	Log      *slog.Logger
 }
 
 // Reader takes readings. It is safe for concurrent use.
@@ -63,7 +62,6 @@ type Reader struct {
 	asking   sync.Mutex             // held by a background question about imageDir
 }
 
-// New returns a Reader.
 func New(opts Options) *Reader {
 	return &Reader{
 		opts:    opts,
@@ -71,41 +69,41 @@ func New(opts Options) *Reader {
 	}
 }
 
-// Levels is what the node has left of everything that it can run out of.
-type Levels struct {
-	Memory, PodsMemory Level
-	PIDs               Level
-	DiskLevels
+// Signals is what the node has left of everything that it can run out of.
+type Signals struct {
+	Memory, PodsMemory Availability
+	PIDs               Availability
+	DiskSignals
 }
 
-// DiskLevels is what is left on the node's filesystems.
-type DiskLevels struct {
-	NodeFSBytes, NodeFSInodes   Level
-	ImageFSBytes, ImageFSInodes Level
+// DiskSignals is what is left on the node's filesystems.
+type DiskSignals struct {
+	NodeFSBytes, NodeFSInodes   Availability
+	ImageFSBytes, ImageFSInodes Availability
 	// SeparateImageFS says that images and writable layers have a filesystem of their own.
 	SeparateImageFS bool
 }
 
-// Levels never waits for the runtime or walks a folder, and waits only a moment
-// for a filesystem. With an error come the levels that could be read.
-func (r *Reader) Levels() (Levels, error) {
-	var l Levels
+// Signals never waits for the runtime or walks a directory, and waits only a moment
+// for a filesystem. With an error come the signals that could be read.
+func (r *Reader) Signals() (Signals, error) {
+	var l Signals
 	host, errHost := readHost()
 	node, errNode := r.opts.Cgroups.Node().Stats()
 	pods, errPods := r.opts.Cgroups.Kubepods().Stats()
 	if errHost == nil && errNode == nil {
-		l.Memory = memoryLevel(node, host.memory)
+		l.Memory = availableMemory(node, host.memory)
 	}
 	if errHost == nil && errPods == nil {
-		l.PodsMemory = memoryLevel(pods, host.memory)
+		l.PodsMemory = availableMemory(pods, host.memory)
 	}
 	var errPIDs, errDisks error
 	l.PIDs, errPIDs = readPIDs()
-	l.DiskLevels, errDisks = r.disks.read(r.readDisks)
+	l.DiskSignals, errDisks = r.disks.read(r.readDisks)
 	return l, errors.Join(errHost, errNode, errPods, errPIDs, errDisks)
 }
 
-func (r *Reader) readDisks() (l DiskLevels, _ error) {
+func (r *Reader) readDisks() (l DiskSignals, _ error) {
 	var errImages error
 	root, errRoot := readFilesystem(r.opts.Layout.Root)
 	l.NodeFSBytes, l.NodeFSInodes = root.bytes, root.inodes
@@ -123,17 +121,17 @@ func (r *Reader) readDisks() (l DiskLevels, _ error) {
 	return l, errors.Join(errRoot, errImages)
 }
 
-// memoryLevel is what a group has left of its limit, or of the machine.
-func memoryLevel(s cgroup.Stats, machine int64) Level {
+// availableMemory is what a cgroup has left of its limit, or of the machine.
+func availableMemory(s cgroup.Stats, machine int64) Availability {
 	capacity := machine
 	if s.MemoryLimit > 0 {
 		capacity = min(capacity, int64(s.MemoryLimit))
 	}
-	return Level{Available: max(capacity-int64(s.WorkingSet), 0), Capacity: capacity}
+	return Availability{Available: max(capacity-int64(s.WorkingSet), 0), Capacity: capacity}
 }
 
-// ImageDisk is the room on the filesystem that holds the images.
-func (r *Reader) ImageDisk(ctx context.Context) (Level, error) {
+// ImageDisk is the space on the filesystem that holds the images.
+func (r *Reader) ImageDisk(ctx context.Context) (Availability, error) {
 	images, err := r.imageFilesystem(ctx)
 	return images.bytes, err
 }

@@ -82,7 +82,7 @@ func TestMeterCachesAndOutwaitsNoHungVolume(t *testing.T) {
 		expect(time.Now(), 2, 0)
 		time.Sleep(time.Minute)
 		takes.Store(int64(time.Minute))
-		expect(ever, 2, patience)
+		expect(ever, 2, measureWait)
 		expect(ever, 2, 0)
 
 		// The walk under way began too early, so another follows it.
@@ -119,13 +119,13 @@ func TestAHungFilesystemHoldsUpNoReading(t *testing.T) {
 		var d diskReader
 		var calls atomic.Int64
 		answer := make(chan struct{})
-		take := func() (DiskLevels, error) {
+		take := func() (DiskSignals, error) {
 			n := calls.Add(1)
 			<-answer
-			return DiskLevels{NodeFSBytes: Level{Capacity: n}}, nil
+			return DiskSignals{NodeFSBytes: Availability{Capacity: n}}, nil
 		}
 		for range 3 {
-			if got, err := d.read(take); !errors.Is(err, errSlowDisk) || got != (DiskLevels{}) || calls.Load() != 1 {
+			if got, err := d.read(take); !errors.Is(err, errSlowDisk) || got != (DiskSignals{}) || calls.Load() != 1 {
 				t.Fatalf("got %+v, %v after %d calls", got, err, calls.Load())
 			}
 		}

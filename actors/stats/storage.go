@@ -34,10 +34,10 @@ const (
 	Unanswered           // the runtime could not be asked
 )
 
-// ContainerStorage is the writable layers of a container's last two runs, and the logs of all.
+// ContainerStorage is the writable layers of a container's last two instances, and the logs of all.
 type ContainerStorage struct{ Layer, PreviousLayer, Logs DiskUsage }
 
-// VolumeStorage is the room that a volume takes.
+// VolumeStorage is the space that a volume takes.
 type VolumeStorage struct {
 	DiskUsage
 	// Ephemeral says that it is on the node's disk and goes with the pod.
@@ -76,12 +76,12 @@ func (r *Reader) Storage(ctx context.Context, pod *podcache.Pod, since time.Time
 	return s
 }
 
-// layerOf finds the size of a run's writable layer. A runtime need not list a
+// layerOf finds the size of an instance's writable layer. A runtime need not list a
 // container that has exited, and gives no time for a layer that it has yet to measure.
-func layerOf(run podcache.ContainerInstance, layers map[string]*runtimeapi.ContainerStats, since time.Time) (DiskUsage, Freshness) {
-	s, listed := layers[run.ID]
+func layerOf(instance podcache.ContainerInstance, layers map[string]*runtimeapi.ContainerStats, since time.Time) (DiskUsage, Freshness) {
+	s, listed := layers[instance.ID]
 	layer := s.GetWritableLayer()
-	if at := layer.GetTimestamp(); (listed || run.Running) && (at <= 0 || time.Unix(0, at).Before(since)) {
+	if at := layer.GetTimestamp(); (listed || instance.Running) && (at <= 0 || time.Unix(0, at).Before(since)) {
 		return usageOf(layer), Stale
 	}
 	return usageOf(layer), Fresh

@@ -66,7 +66,7 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 	if err != nil {
 		return statsapi.NodeStats{}, err
 	}
-	s.MemoryLimit, s.Swap = uint64(memoryLevel(s, host.memory).Capacity), uint64(host.swap.Capacity-host.swap.Available)
+	s.MemoryLimit, s.Swap = uint64(availableMemory(s, host.memory).Capacity), uint64(host.swap.Capacity-host.swap.Available)
 	whole := r.describe("", Counters{Stats: s, ID: "/", At: time.Now()}, host.booted)
 	whole.Swap.SwapAvailableBytes = figure(host.swap.Available)
 	node := statsapi.NodeStats{NodeName: r.opts.NodeName, StartTime: whole.StartTime, CPU: whole.CPU, Memory: whole.Memory, Swap: whole.Swap}
@@ -82,7 +82,7 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 
 // pods reads the CPU and memory of every pod that has a cgroup, and lets more add to each.
 func (r *Reader) pods(ctx context.Context, more func(*podcache.Pod, *statsapi.PodStats)) []statsapi.PodStats {
-	pods := slices.DeleteFunc(r.opts.Roster.All(), func(pod *podcache.Pod) bool { return pod.Stage == podcache.Finished })
+	pods := slices.DeleteFunc(r.opts.PodCache.All(), func(pod *podcache.Pod) bool { return pod.Stage == podcache.Finished })
 	slices.SortFunc(pods, func(a, b *podcache.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})

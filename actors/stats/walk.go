@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxDepth bounds the folders that a walk holds open, so that no pod can use up
+// maxDepth bounds the directories that a walk holds open, so that no pod can use up
 // the daemon's file descriptors.
 const maxDepth = 512
 
-var errTooDeep = fmt.Errorf("folders nested deeper than %d are not counted", maxDepth)
+var errTooDeep = fmt.Errorf("directories nested deeper than %d are not counted", maxDepth)
 
-// DiskUsage is the room that some files take.
+// DiskUsage is the space that some files take.
 type DiskUsage struct{ Bytes, Inodes int64 }
 
 func (u DiskUsage) plus(other DiskUsage) DiskUsage {
@@ -24,7 +24,7 @@ func (u DiskUsage) plus(other DiskUsage) DiskUsage {
 }
 
 // walk adds up the blocks and inodes at and beneath path. A running container
-// controls that tree, so each step is taken from an open folder, follows no
+// controls that tree, so each step is taken from an open directory, follows no
 // link and enters no mount. With an error comes what could be counted.
 func walk(ctx context.Context, path string) (DiskUsage, error) {
 	w := walker{linked: map[uint64]struct{}{}}
@@ -76,10 +76,10 @@ func (w *walker) enter(ctx context.Context, parent int, name string, depth int) 
 	if err != nil {
 		return err
 	}
-	folder := os.NewFile(uintptr(fd), name)
-	defer func() { _ = folder.Close() }()
+	dir := os.NewFile(uintptr(fd), name)
+	defer func() { _ = dir.Close() }()
 	for ctx.Err() == nil {
-		names, err := folder.Readdirnames(256)
+		names, err := dir.Readdirnames(256)
 		for _, child := range names {
 			w.visit(ctx, fd, child, depth+1)
 		}

@@ -15,9 +15,9 @@ import (
 	"github.com/resizelet/resizelet/actors/server/admin/client"
 )
 
-func (o *options) lookCommands() []*cobra.Command {
+func (o *options) readCommands() []*cobra.Command {
 	return []*cobra.Command{
-		show(o, "node", "Show the node's room, and the health of the runtime, the API and the store", cobra.NoArgs, plain((*client.Client).Node), printNode),
+		show(o, "node", "Show the node's resources, and the health of the runtime, the API and the store", cobra.NoArgs, plain((*client.Client).Node), printNode),
 		show(o, "pods", "Show each container's desired, allocated and actuated size", cobra.NoArgs, plain((*client.Client).Pods), printPods),
 		show(o, "queue", "Show the waiting resizes, in the order in which they are tried", cobra.NoArgs, plain((*client.Client).Queue), printQueue),
 		show(o, "explain [NAMESPACE/]POD", "Say where a pod's resize stands, and show its recent ones", cobra.ExactArgs(1), ofPod((*client.Client).Explain), printExplanation),
@@ -28,7 +28,7 @@ func (o *options) lookCommands() []*cobra.Command {
 	}
 }
 
-func (o *options) steerCommands() []*cobra.Command {
+func (o *options) controlCommands() []*cobra.Command {
 	saying := func(text string) func(io.Writer, report.Node) {
 		return func(w io.Writer, _ report.Node) { row(w, text) }
 	}

@@ -54,8 +54,8 @@ func newRoot() *cobra.Command {
 		}
 		return nil
 	})
-	root.AddCommand(o.lookCommands()...)
-	root.AddCommand(o.steerCommands()...)
+	root.AddCommand(o.readCommands()...)
+	root.AddCommand(o.controlCommands()...)
 	root.AddCommand(takeoverCommands()...)
 	return root
 }

@@ -24,8 +24,8 @@ func printNode(w io.Writer, n report.Node) {
 		row(w, "It is waiting for the container runtime.")
 	} else {
 		row(w, "", "", "ALLOCATABLE", "HELD", "FREE")
-		row(w, "cpu", bar(n.Held.MilliCPU, n.Allocatable.MilliCPU), report.CPU(n.Allocatable.MilliCPU), report.CPU(n.Held.MilliCPU), report.CPU(n.Free.MilliCPU))
-		row(w, "memory", bar(n.Held.Memory, n.Allocatable.Memory), report.Memory(n.Allocatable.Memory), report.Memory(n.Held.Memory), report.Memory(n.Free.Memory))
+		row(w, "cpu", bar(n.Reserved.MilliCPU, n.Allocatable.MilliCPU), report.CPU(n.Allocatable.MilliCPU), report.CPU(n.Reserved.MilliCPU), report.CPU(n.Free.MilliCPU))
+		row(w, "memory", bar(n.Reserved.Memory, n.Allocatable.Memory), report.Memory(n.Allocatable.Memory), report.Memory(n.Reserved.Memory), report.Memory(n.Free.Memory))
 		row(w)
 		row(w, fmt.Sprintf("Pods: %d. Resizes waiting: %d, in progress: %d.", n.Pods, n.Waiting, n.InProgress))
 	}
@@ -39,9 +39,9 @@ func printNode(w io.Writer, n report.Node) {
 	}
 }
 
-func bar(held, all int64) string {
+func bar(reserved, all int64) string {
 	const width = 30
-	share := float64(held) / float64(max(all, 1))
+	share := float64(reserved) / float64(max(all, 1))
 	filled := min(int(share*width+0.5), width)
 	return fmt.Sprintf("[%s%s] %3.0f%%", strings.Repeat("#", filled), strings.Repeat(".", width-filled), 100*share)
 }
@@ -148,7 +148,7 @@ func outcome(t report.Timeline) string {
 	if t.Waited != "" {
 		words = append(words, "was "+string(t.Waited))
 	}
-	if t.Held {
+	if t.Blocked {
 		words = append(words, "was held by memory in use")
 	}
 	if t.Restarted {
@@ -178,8 +178,8 @@ func stages(t report.Timeline) string {
 }
 
 func printEvent(w io.Writer, e report.Event) {
-	word, detail := string(e.Turn), ""
-	switch e.Turn {
+	word, detail := string(e.Transition), ""
+	switch e.Transition {
 	case record.Patched:
 		detail = changes(e.Timeline)
 	case record.Ended:

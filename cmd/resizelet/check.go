@@ -35,7 +35,7 @@ func checkNode(command *config.Command, args []string) error {
 	report := check.Node(context.Background(), command)
 	if borrowed {
 		*report = append(*report, check.Finding{
-			Level: check.Note, Subject: "settings",
+			Severity: check.Note, Subject: "settings",
 			Found: "these were the running kubelet's flags; `resizectl takeover --dry-run` checks those of resizelet's unit",
 		})
 	}

@@ -54,7 +54,7 @@ type daemon struct {
 	allocator *allocator.Actor
 	router    *router.Router
 	status    *status.Actor
-	roster    podcache.Cache
+	podCache  podcache.Cache
 	mirrors   *static.Mirrors
 	volumes   *volume.Manager
 	eviction  *eviction.Actor
@@ -93,7 +93,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 	defer func() { err = errors.Join(err, d.runtime.Close()) }()
 
 	for _, connect := range []func(context.Context) error{
-		d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectUpkeep, d.connectAdmin, d.connectReload,
+		d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectObservers, d.connectAdmin, d.connectReload,
 	} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {

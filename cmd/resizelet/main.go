@@ -52,7 +52,7 @@ func run(args []string) error {
 
 	s := &settings{command: command, hangUps: make(chan os.Signal, 1)}
 	s.inForce.Store(cfg)
-	s.level.Set(cfg.Own.LogLevel)
+	s.level.Set(cfg.Agent.LogLevel)
 	signal.Notify(s.hangUps, syscall.SIGHUP)
 	log := newLogger(cfg.Process, &s.level)
 	cfg.Warn(log)

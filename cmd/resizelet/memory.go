@@ -31,9 +31,9 @@ func limitGarbage() {
 // giveBackMemory returns to the node what a burst of work has left unused. The
 // collector would keep it for as long as the node is idle.
 func giveBackMemory(ctx context.Context) {
-	const period, burst, calm = 10 * time.Second, 4 << 20, 2 << 20
+	const period, burst, quiet = 10 * time.Second, 4 << 20, 2 << 20
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	var atLastLook, atLastReturn uint64
+	var atLastTick, atLastReturn uint64
 	for tick := time.Tick(period); ; {
 		select {
 		case <-ctx.Done():
@@ -42,10 +42,10 @@ func giveBackMemory(ctx context.Context) {
 		}
 		metrics.Read(sample)
 		allocated := sample[0].Value.Uint64()
-		if allocated-atLastReturn > burst && allocated-atLastLook < calm {
+		if allocated-atLastReturn > burst && allocated-atLastTick < quiet {
 			debug.FreeOSMemory()
 			atLastReturn = allocated
 		}
-		atLastLook = allocated
+		atLastTick = allocated
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 // recordNode comes before the first write to the Node. A full disk is no reason to keep a node down.
 func (d *daemon) recordNode() {
-	record := identity.Record{NodeName: d.cfg.Node.Name, Kubeconfig: d.cfg.Client.Kubeconfig, AdminSocket: d.cfg.Own.AdminSocket}
+	record := identity.Record{NodeName: d.cfg.Node.Name, Kubeconfig: d.cfg.Client.Kubeconfig, AdminSocket: d.cfg.Agent.AdminSocket}
 	if err := record.Write(); err != nil {
 		d.log.Warn("Recording the Node's name failed, so a handback may leave resizelet's label on it", "err", err)
 	}

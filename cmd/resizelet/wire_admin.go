@@ -24,13 +24,13 @@ func (d *daemon) serveAdmin(level *slog.LevelVar) (stop func(), err error) {
 	}
 	d.admin = admin.New(admin.Options{
 		NodeName: d.cfg.Node.Name, Version: config.Version, Health: d.health, Pause: d.pause,
-		Roster: &d.roster, Metrics: d.metrics, Level: level, Log: d.log,
+		PodCache: &d.podCache, Metrics: d.metrics, Level: level, Log: d.log,
 	})
-	address, plain := d.cfg.Own.MetricsAddress, d.metrics.NodeHandler()
+	address, plain := d.cfg.Agent.MetricsAddress, d.metrics.NodeHandler()
 	if address.Explicit {
 		plain = d.metrics.Handler()
 	}
-	return d.admin.Serve(d.cfg.Own.AdminSocket, address.HostPort, plain)
+	return d.admin.Serve(d.cfg.Agent.AdminSocket, address.HostPort, plain)
 }
 
 func (d *daemon) connectAdmin(context.Context) error {
@@ -59,5 +59,5 @@ func (d *daemon) probed(t probe.Target, kind probe.Kind, result probe.Result, to
 
 func (d *daemon) machine() metrics.Machine {
 	capacity := d.node.Current().Capacity
-	return metrics.Machine{Cores: capacity.Cpu().Value(), Memory: capacity.Memory().Value(), Groups: d.usage.Groups(context.Background())}
+	return metrics.Machine{Cores: capacity.Cpu().Value(), Memory: capacity.Memory().Value(), Cgroups: d.usage.Cgroups(context.Background())}
 }

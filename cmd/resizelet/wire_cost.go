@@ -11,7 +11,7 @@ import (
 // connectCosts makes the part that runs pods' cost probes.
 func (d *daemon) connectCosts(context.Context) error {
 	d.costs = cost.New(cost.Options{
-		Roster: &d.roster, Recorder: d.recorder, Log: d.log,
+		PodCache: &d.podCache, Recorder: d.recorder, Log: d.log,
 		Prober: probe.New(probe.Options{Runtime: d.runtime, Recorder: d.recorder, Version: config.Kubernetes}),
 		Pods:   func(namespace string) cost.Pods { return d.api.core.Pods(namespace) },
 	})

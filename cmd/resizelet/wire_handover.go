@@ -22,8 +22,8 @@ import (
 	"github.com/resizelet/resizelet/store/checkpoint"
 )
 
-// mirrorPatience bounds the one wait for the apiserver that a start can have.
-const mirrorPatience = 5 * time.Second
+// mirrorTimeout bounds the one wait for the apiserver that a start can have.
+const mirrorTimeout = 5 * time.Second
 
 func refuseKubelet(l paths.Layout) error {
 	if pid, running := handover.KubeletPID(l.Root); running {
@@ -88,7 +88,7 @@ func (d *daemon) knownStatic(ctx context.Context) ([]*v1.Pod, error) {
 		}
 		sandboxes = append(sandboxes, found...)
 	}
-	ctx, cancel := context.WithTimeout(ctx, mirrorPatience)
+	ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
 	defer cancel()
 	return append(known, static.Inherit(static.InheritOptions{
 		Path: d.cfg.Static.Path, NodeName: d.cfg.Node.Name, Known: known, Sandboxes: sandboxes,

@@ -76,7 +76,7 @@ func (d *daemon) podsView(view *node.View) plan.Node {
 	return plan.Node{
 		Runtime: view.Runtime.Name, HostIPs: view.HostIPs,
 		NetworkReady: view.Runtime.Network.Ready, NetworkError: view.Runtime.Network.Reason,
-		ShrinkWatch: d.cfg.Own.ShrinkWatch, ShrinkPatience: d.cfg.Own.ShrinkPatience, Paused: d.pause.Paused(),
+		ShrinkWatch: d.cfg.Agent.ShrinkWatch, ShrinkPatience: d.cfg.Agent.ShrinkPatience, Paused: d.pause.Paused(),
 	}
 }
 
@@ -115,34 +115,34 @@ func (d *daemon) runtimeDriver(ctx context.Context) (string, error) {
 	}
 }
 
-// connectUpkeep makes the parts that only look at pods: statistics, clean-up,
+// connectObservers makes the parts that only look at pods: statistics, clean-up,
 // eviction and the HTTPS API.
-func (d *daemon) connectUpkeep(context.Context) error {
+func (d *daemon) connectObservers(context.Context) error {
 	cfg, name := d.cfg, d.cfg.Node.Name
 	usage := stats.New(stats.Options{
 		NodeName: name, Layout: cfg.Layout, VolumePeriod: cfg.VolumePeriod,
-		Roster: &d.roster, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Log: d.log,
+		PodCache: &d.podCache, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Log: d.log,
 	})
 	d.usage = usage
-	chores := gc.New(gc.Options{
-		NodeName: name, Layout: cfg.Layout, Logs: cfg.Logs, Images: cfg.Images, Synced: d.router.Synced(), Roster: &d.roster,
+	collector := gc.New(gc.Options{
+		NodeName: name, Layout: cfg.Layout, Logs: cfg.Logs, Images: cfg.Images, Synced: d.router.Synced(), PodCache: &d.podCache,
 		Runtime: d.runtime, Stats: usage, Volumes: d.volumes, Cgroups: d.cgroups, Recorder: d.recorder, Log: d.log,
 	})
-	d.add(chores.Run)
+	d.add(collector.Run)
 
-	relief := cfg.Eviction
-	relief.NodeName, relief.Roster, relief.Stats, relief.Recorder, relief.Log = name, &d.roster, usage, d.recorder, d.log
-	relief.ReclaimImages, relief.Contribute, relief.Evict = chores.ReclaimImages, d.node.Contribute, d.router.Evict
-	relief.RemoveDeadContainers = d.router.RemoveDeadContainers
-	d.eviction = eviction.New(relief)
+	options := cfg.Eviction
+	options.NodeName, options.PodCache, options.Stats, options.Recorder, options.Log = name, &d.podCache, usage, d.recorder, d.log
+	options.ReclaimImages, options.Contribute, options.Evict = collector.ReclaimImages, d.node.Contribute, d.router.Evict
+	options.RemoveDeadContainers = d.router.RemoveDeadContainers
+	d.eviction = eviction.New(options)
 	d.add(d.eviction.Run)
 
 	server, err := nodeapi.Listen(nodeapi.Options{
 		NodeName: name, Config: cfg.Kubelet, GetCertificate: d.serving.GetCertificate,
 		Tokens: d.api.authn.TokenReviews(), Access: d.api.authz.SubjectAccessReviews(),
-		Pods: &d.roster, Runtime: d.runtime, Health: d.ping, Stats: usage, Costs: d.costs, Log: d.log,
+		Pods: &d.podCache, Runtime: d.runtime, Health: d.ping, Stats: usage, Costs: d.costs, Log: d.log,
 		InForce: func() *kubeletconfig.KubeletConfiguration { return d.settings.inForce.Load().Kubelet },
-		Metrics: nodeapi.Metrics{Own: d.metrics.Handler(), Cadvisor: d.metrics.CadvisorHandler(d.machine), Probes: d.metrics.ProbesHandler()},
+		Metrics: nodeapi.Metrics{Main: d.metrics.Handler(), Cadvisor: d.metrics.CadvisorHandler(d.machine), Probes: d.metrics.ProbesHandler()},
 	})
 	if err == nil {
 		d.parts = append(d.parts, server.Run)

@@ -61,11 +61,11 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	effects := d.newEffects(cache)
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
-			Config:   plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Own.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay},
-			Executor: effects, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.roster, Recorder: d.recorder, Observer: d.admin, Log: d.log,
+			Config:   plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay},
+			Executor: effects, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Records: d.records, Claims: claims, Node: d.podsView(view), NodeName: name,
-		Runtime: d.runtime, RelistPeriod: cfg.Own.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
+		Runtime: d.runtime, RelistPeriod: cfg.Agent.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
 	})
 
 	d.parts = append(d.parts, cache.Run)

@@ -20,7 +20,7 @@ type settings struct {
 	inForce atomic.Pointer[config.Config]
 
 	// What was last logged. Only the watch touches these.
-	fault       string
+	lastErr     string
 	needRestart []string
 }
 
@@ -39,10 +39,10 @@ func (d *daemon) reload() {
 		err = next.Node.Reserved.Check(d.node.Current().Capacity)
 	}
 	if err != nil {
-		if err.Error() != s.fault {
+		if err.Error() != s.lastErr {
 			d.log.Error("The settings on disk are wrong, so nothing is changed", "err", err)
 		}
-		s.fault = err.Error()
+		s.lastErr = err.Error()
 		d.health.Reloaded(nil, err)
 		return
 	}
@@ -51,18 +51,18 @@ func (d *daemon) reload() {
 	now, needRestart := before.Reloaded(next)
 	s.inForce.Store(now)
 	d.node.SetReserved(now.Node.Reserved)
-	d.router.SetShrinkWatch(now.Own.ShrinkWatch)
-	d.router.SetShrinkPatience(now.Own.ShrinkPatience)
-	if now.Own.LogLevel != before.Own.LogLevel { // else resizectl's choice stands
-		s.level.Set(now.Own.LogLevel)
+	d.router.SetShrinkWatch(now.Agent.ShrinkWatch)
+	d.router.SetShrinkPatience(now.Agent.ShrinkPatience)
+	if now.Agent.LogLevel != before.Agent.LogLevel { // else resizectl's choice stands
+		s.level.Set(now.Agent.LogLevel)
 	}
 	d.health.Reloaded(needRestart, nil)
 
-	if s.fault != "" || now.Own != before.Own || !reflect.DeepEqual(now.Kubelet, before.Kubelet) {
+	if s.lastErr != "" || now.Agent != before.Agent || !reflect.DeepEqual(now.Kubelet, before.Kubelet) {
 		d.log.Info("Reloaded the settings")
 	}
 	if len(needRestart) > 0 && !slices.Equal(needRestart, s.needRestart) {
 		d.log.Warn("Some changed settings apply only after a restart", "settings", needRestart)
 	}
-	s.fault, s.needRestart = "", needRestart
+	s.lastErr, s.needRestart = "", needRestart
 }

@@ -12,16 +12,16 @@ import (
 	"github.com/resizelet/resizelet/systemd"
 )
 
-// adoptionPatience is how long the unit's start waits for the apiserver, or for a
+// adoptionTimeout is how long the unit's start waits for the apiserver, or for a
 // pod that is slow to be found. Neither may hold up the machine's boot.
-const adoptionPatience = 5 * time.Second
+const adoptionTimeout = 5 * time.Second
 
 func (d *daemon) notifySystemd(ctx context.Context) {
-	systemd.Notify(ctx, systemd.Options{Adopted: d.awaitAdoption, Ping: d.ping, Trouble: d.trouble, Log: d.log})
+	systemd.Notify(ctx, systemd.Options{Adopted: d.awaitAdoption, Ping: d.ping, NotReady: d.notReady, Log: d.log})
 }
 
 // ping says which of the actors that all pods share does not answer. A pod's own
-// actor is not asked: its trouble must stay with it.
+// actor is not asked: its failure must stay with it.
 func (d *daemon) ping(ctx context.Context) error {
 	look := func(ctx context.Context) error { _, err := d.allocator.Look(ctx); return err }
 	for _, actor := range []struct {
@@ -39,12 +39,12 @@ func (d *daemon) awaitAdoption(ctx context.Context) {
 	if d.ping(ctx) != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, adoptionPatience)
+	ctx, cancel := context.WithTimeout(ctx, adoptionTimeout)
 	defer cancel()
 	unfound := func(p *podcache.Pod) bool {
 		return p.Containers == nil || p.Stage == podcache.Active && p.SandboxID == ""
 	}
-	for !d.synced() || slices.ContainsFunc(d.roster.All(), unfound) {
+	for !d.synced() || slices.ContainsFunc(d.podCache.All(), unfound) {
 		if !backoff.Sleep(ctx, 20*time.Millisecond) {
 			return
 		}
@@ -60,9 +60,9 @@ func (d *daemon) synced() bool {
 	}
 }
 
-// trouble says why the cluster does not see a Ready node that this daemon runs. The
+// notReady says why the cluster does not see a Ready node that this daemon runs. The
 // Ready that the kubelet wrote stands for a while after it, and proves nothing.
-func (d *daemon) trouble() string {
+func (d *daemon) notReady() string {
 	view := d.node.Current()
 	switch {
 	case !view.Registered || !d.synced():

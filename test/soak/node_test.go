@@ -59,7 +59,7 @@ func startNode(tb testing.TB, server *api, adjust func(*pod.Options)) *node {
 	}
 	n.effects = &effects{store: n.store, pods: map[types.UID]*presence{}}
 	n.metrics = metrics.New(log)
-	observer := admin.New(admin.Options{Health: health.New(n.metrics), Pause: pause.Load(tb.TempDir()), Roster: &n.roster, Metrics: n.metrics, Level: &slog.LevelVar{}, Log: log})
+	observer := admin.New(admin.Options{Health: health.New(n.metrics), Pause: pause.Load(tb.TempDir()), PodCache: &n.roster, Metrics: n.metrics, Level: &slog.LevelVar{}, Log: log})
 	book := ledger.New(v1.ResourceList{
 		v1.ResourceCPU: millicores(nodeCPU), v1.ResourceMemory: resource.MustParse("1Ti"), v1.ResourcePods: resource.MustParse("5000"),
 	}, podutil.IsCritical)

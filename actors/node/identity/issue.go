@@ -45,7 +45,7 @@ func requestClient(config *rest.Config) (kubernetes.Interface, error) {
 	return requestsOnly{v1: v1, v1beta1: v1beta1}, err
 }
 
-// notingStore is the folder of issued certificates. It learns of each new one
+// notingStore is the directory of issued certificates. It learns of each new one
 // as the manager saves it, so that nothing has to poll the manager.
 type notingStore struct {
 	certificate.FileStore

@@ -21,7 +21,6 @@ type Record struct {
 	AdminSocket string `json:"adminSocket"`
 }
 
-// Write leaves the record on the disk.
 func (r Record) Write() (err error) {
 	if r.Kubeconfig, err = filepath.Abs(r.Kubeconfig); err != nil {
 		return err

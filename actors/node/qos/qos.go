@@ -56,7 +56,6 @@ func (a *Actor) SetReservedMemory(bytes int64) { a.requests.Put(bytes) }
 // SetBurstable gives the sum of the Burstable pods' CPU requests.
 func (a *Actor) SetBurstable(millicores int64) { a.burstable.Put(millicores) }
 
-// Run keeps the cgroups until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
 	due := time.NewTimer(retryPeriod)
 	defer due.Stop()

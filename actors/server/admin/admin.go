@@ -26,7 +26,7 @@ type Options struct {
 	NodeName, Version string
 	Health            *health.Tracker
 	Pause             *pause.Switch
-	Roster            *podcache.Cache
+	PodCache          *podcache.Cache
 	Metrics           *metrics.Metrics
 	Level             *slog.LevelVar
 	Log               *slog.Logger
@@ -58,7 +58,6 @@ type Admin struct {
 	watchers watchers
 }
 
-// New returns an Admin that serves nothing yet.
 func New(opts Options) *Admin {
 	a := &Admin{opts: opts, started: time.Now()}
 	opts.Metrics.Follow(a.state)

@@ -23,7 +23,7 @@ import (
 func newAdmin(dir string) *Admin {
 	log := slog.New(slog.DiscardHandler)
 	m := metrics.New(log)
-	return New(Options{NodeName: "n", Roster: &podcache.Cache{}, Health: health.New(m), Pause: pause.Load(dir), Metrics: m, Level: new(slog.LevelVar), Log: log})
+	return New(Options{NodeName: "n", PodCache: &podcache.Cache{}, Health: health.New(m), Pause: pause.Load(dir), Metrics: m, Level: new(slog.LevelVar), Log: log})
 }
 
 func TestTakesOnlyASocketThatIsDead(t *testing.T) {

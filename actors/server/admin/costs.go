@@ -18,7 +18,7 @@ func (a *Admin) getCosts(r *http.Request) ([]costapi.Reading, error) {
 		return nil, errStarting
 	}
 	var names []types.NamespacedName
-	for _, pod := range a.opts.Roster.All() {
+	for _, pod := range a.opts.PodCache.All() {
 		if pod.Stage == podcache.Active && (pod.CostProbe != "" || costapi.HasProbe(pod.Annotations, &pod.Spec)) {
 			names = append(names, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
 		}

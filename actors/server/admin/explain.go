@@ -13,8 +13,8 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// account is the telling of where one pod's resize stands. It is pure.
-type account struct {
+// explainer puts into words where one pod's resize stands. It is pure.
+type explainer struct {
 	pod        *podcache.Pod
 	node       report.Node
 	queue      []report.Waiting
@@ -24,13 +24,13 @@ type account struct {
 	sentences []string
 }
 
-func (a *account) say(format string, args ...any) {
+func (a *explainer) say(format string, args ...any) {
 	a.sentences = append(a.sentences, fmt.Sprintf(format, args...))
 }
 
-func (a *account) since(t time.Time) string { return report.Age(a.now.Sub(t)) }
+func (a *explainer) since(t time.Time) string { return report.Age(a.now.Sub(t)) }
 
-func (a *account) tell() []string {
+func (a *explainer) explain() []string {
 	z := &a.pod.Sizing
 	switch z.State {
 	case report.Ended:
@@ -38,7 +38,7 @@ func (a *account) tell() []string {
 	case report.NotAdmitted, "":
 		a.unadmitted()
 	case report.Settled:
-		a.say("No resize is under way: generation %d is granted and in force, and the pod holds %s.", a.pod.Generation, room(z.Reserved))
+		a.say("No resize is under way: generation %d is granted and in force, and the pod holds %s.", a.pod.Generation, amountOf(z.Reserved))
 	default:
 		if z.Waiting != nil {
 			a.waiting(z.Waiting)
@@ -56,19 +56,19 @@ func (a *account) tell() []string {
 	return a.sentences
 }
 
-func (a *account) unadmitted() {
+func (a *explainer) unadmitted() {
 	z := &a.pod.Sizing
-	a.say("The pod has not been admitted. It will be judged at its newest size, which requests %s; the node has %s free.", room(z.Desired.Requests()), a.free())
+	a.say("The pod has not been admitted. It will be judged at its newest size, which requests %s; the node has %s free.", amountOf(z.Desired.Requests()), a.free())
 	if z.Decision != "" {
 		a.say("%s.", z.Decision)
 	}
 }
 
-func (a *account) free() report.Room {
-	return report.Room{MilliCPU: max(a.node.Free.MilliCPU, 0), Memory: max(a.node.Free.Memory, 0)}
+func (a *explainer) free() report.Resources {
+	return report.Resources{MilliCPU: max(a.node.Free.MilliCPU, 0), Memory: max(a.node.Free.Memory, 0)}
 }
 
-func (a *account) waiting(asked *record.Resize) {
+func (a *explainer) waiting(asked *record.Resize) {
 	z := &a.pod.Sizing
 	subject := fmt.Sprintf("Generation %d (%s)", asked.Generation, changes(asked))
 	at := slices.IndexFunc(a.queue, func(w report.Waiting) bool { return w.UID == string(a.pod.UID) })
@@ -88,28 +88,28 @@ func (a *account) waiting(asked *record.Resize) {
 	}
 }
 
-func (a *account) deferred(subject string, at int) {
+func (a *explainer) deferred(subject string, at int) {
 	w := a.queue[at]
 	a.say("%s has been Deferred for %s: the pod would request %s, and the node is %s short.", subject, a.since(w.Since), w.Wants, w.Lacks)
 	if at > 0 {
 		a.say("It is number %d of %d in the queue. Those ahead get the first chance at freed room, but one that does not fit holds nobody up.", at+1, len(a.queue))
 	}
-	fits := report.Room{MilliCPU: w.Wants.MilliCPU - w.Lacks.MilliCPU, Memory: w.Wants.Memory - w.Lacks.Memory}
+	fits := report.Resources{MilliCPU: w.Wants.MilliCPU - w.Lacks.MilliCPU, Memory: w.Wants.Memory - w.Lacks.Memory}
 	a.say("It goes ahead by itself once other pods give up %s, by shrinking or ending. A request of at most %s would be granted now.", w.Lacks, fits)
 	for r, lacks := range (resources.Requests{resources.CPU: w.Lacks.MilliCPU, resources.Memory: w.Lacks.Memory}) {
 		if lacks > 0 {
-			a.holders(resources.Resource(r))
+			a.largestUsers(resources.Resource(r))
 		}
 	}
 }
 
-// holders names the neighbours that have most of a resource.
-func (a *account) holders(r resources.Resource) {
+// largestUsers names the neighbours that have most of a resource.
+func (a *explainer) largestUsers(r resources.Resource) {
 	const few = 3
-	only := func(n int64) report.Room {
+	only := func(n int64) report.Resources {
 		var amount resources.Requests
 		amount[r] = n
-		return room(amount)
+		return amountOf(amount)
 	}
 	others := slices.DeleteFunc(slices.Clone(a.neighbours), func(p *podcache.Pod) bool { return p.UID == a.pod.UID || p.Sizing.Reserved[r] == 0 })
 	slices.SortStableFunc(others, func(p, q *podcache.Pod) int { return cmp.Compare(q.Sizing.Reserved[r], p.Sizing.Reserved[r]) })
@@ -128,14 +128,14 @@ func (a *account) holders(r resources.Resource) {
 	}
 }
 
-func (a *account) applying(active *record.Resize) {
+func (a *explainer) applying(active *record.Resize) {
 	z := &a.pod.Sizing
 	a.say("Generation %d (%s) was granted %s ago, and is not yet in force.", active.Generation, changes(active), a.since(cmp.Or(active.Granted, active.Seen)))
 	if paused := a.node.PausedSince; !paused.IsZero() {
 		a.say("Resizes on this node have been paused for %s. It goes on after `resizectl resume`.", a.since(paused))
 	}
 	for _, h := range z.BlockedShrinks {
-		a.held(h)
+		a.blocked(h)
 	}
 	for _, task := range z.Tasks {
 		switch what := fmt.Sprintf(doing[task.Kind], owner(task.Container)); {
@@ -150,7 +150,7 @@ func (a *account) applying(active *record.Resize) {
 	}
 }
 
-func (a *account) held(h podcache.BlockedShrink) {
+func (a *explainer) blocked(h podcache.BlockedShrink) {
 	stays, limit := "The memory limit of "+owner(h.Container)+" stays as it is", report.Memory(h.Limit)
 	switch h.Cause {
 	case podcache.Bursts:
@@ -209,7 +209,7 @@ func timelines(z *podcache.Sizing) []report.Timeline {
 	return all
 }
 
-func (s survey) explain(pod *podcache.Pod, described report.Pod, node report.Node) report.Explanation {
-	a := account{pod: pod, node: node, queue: s.queue(), neighbours: s.pods, now: time.Now()}
-	return report.Explanation{Pod: described, Sentences: a.tell(), Resizes: timelines(&pod.Sizing)}
+func (s snapshot) explain(pod *podcache.Pod, described report.Pod, node report.Node) report.Explanation {
+	a := explainer{pod: pod, node: node, queue: s.queue(), neighbours: s.pods, now: time.Now()}
+	return report.Explanation{Pod: described, Sentences: a.explain(), Resizes: timelines(&pod.Sizing)}
 }

@@ -36,8 +36,8 @@ func (a *Admin) routes() map[string]http.Handler {
 	}
 }
 
-// refusal is an error with a status other than 503.
-type refusal struct {
+// statusError is an error with a status other than 503.
+type statusError struct {
 	error
 	status int
 }
@@ -56,7 +56,7 @@ func answer[T any](serve func(*http.Request) (T, error)) http.Handler {
 }
 
 func refuse(w http.ResponseWriter, err error) {
-	why := refusal{status: http.StatusServiceUnavailable}
+	why := statusError{status: http.StatusServiceUnavailable}
 	errors.As(err, &why)
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(why.status)
@@ -64,7 +64,7 @@ func refuse(w http.ResponseWriter, err error) {
 }
 
 func (a *Admin) getNode(r *http.Request) (report.Node, error) {
-	s, err := a.survey(r.Context())
+	s, err := a.snapshot(r.Context())
 	if errors.Is(err, errStarting) {
 		err = nil
 	}
@@ -72,7 +72,7 @@ func (a *Admin) getNode(r *http.Request) (report.Node, error) {
 }
 
 func (a *Admin) getPods(r *http.Request) ([]report.Pod, error) {
-	s, err := a.survey(r.Context())
+	s, err := a.snapshot(r.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -80,13 +80,13 @@ func (a *Admin) getPods(r *http.Request) ([]report.Pod, error) {
 }
 
 func (a *Admin) getQueue(r *http.Request) ([]report.Waiting, error) {
-	s, err := a.survey(r.Context())
+	s, err := a.snapshot(r.Context())
 	return s.queue(), err
 }
 
-// find surveys the node, and picks the pod that the path names.
-func (a *Admin) find(r *http.Request) (survey, *podcache.Pod, error) {
-	s, err := a.survey(r.Context())
+// find takes a snapshot of the node, and picks the pod that the path names.
+func (a *Admin) find(r *http.Request) (snapshot, *podcache.Pod, error) {
+	s, err := a.snapshot(r.Context())
 	if err != nil {
 		return s, nil, err
 	}
@@ -98,7 +98,7 @@ func (a *Admin) find(r *http.Request) (survey, *podcache.Pod, error) {
 	if i := slices.IndexFunc(s.pods, func(p *podcache.Pod) bool { return p.Name == name.Pod }); i >= 0 {
 		err = fmt.Errorf("%w; it has %s", err, nameOf(s.pods[i].Pod))
 	}
-	return s, nil, refusal{err, http.StatusNotFound}
+	return s, nil, statusError{err, http.StatusNotFound}
 }
 
 func (a *Admin) getPod(r *http.Request) (report.Explanation, error) {
@@ -122,7 +122,7 @@ func (a *Admin) setPaused(paused bool) func(*http.Request) (report.Node, error) 
 	return func(r *http.Request) (report.Node, error) {
 		a.opts.Log.Warn("An operator has set the pause on resizes", "paused", paused)
 		if err := a.opts.Pause.Set(paused); err != nil {
-			return report.Node{}, refusal{err, http.StatusInternalServerError}
+			return report.Node{}, statusError{err, http.StatusInternalServerError}
 		}
 		return a.getNode(r)
 	}
@@ -131,7 +131,7 @@ func (a *Admin) setPaused(paused bool) func(*http.Request) (report.Node, error) 
 func (a *Admin) setLevel(r *http.Request) (report.Node, error) {
 	level, err := ParseLevel(r.PathValue("level"))
 	if err != nil {
-		return report.Node{}, refusal{err, http.StatusBadRequest}
+		return report.Node{}, statusError{err, http.StatusBadRequest}
 	}
 	a.opts.Level.Set(level)
 	return a.getNode(r)
@@ -151,7 +151,7 @@ func ParseLevel(name string) (slog.Level, error) {
 func (a *Admin) watch(w http.ResponseWriter, r *http.Request) {
 	events := a.watchers.join()
 	if events == nil {
-		refuse(w, refusal{fmt.Errorf("%d watches are open already", maxWatchers), http.StatusTooManyRequests})
+		refuse(w, statusError{fmt.Errorf("%d watches are open already", maxWatchers), http.StatusTooManyRequests})
 		return
 	}
 	defer a.watchers.leave(events)
@@ -174,7 +174,7 @@ func (a *Admin) watch(w http.ResponseWriter, r *http.Request) {
 // dump gathers what it can, however broken the daemon is.
 func (a *Admin) dump(r *http.Request) (report.Dump, error) {
 	var goroutines, series strings.Builder
-	s, err := a.survey(r.Context())
+	s, err := a.snapshot(r.Context())
 	d := report.Dump{Node: a.node(s), Queue: s.queue()}
 	if s.parts != nil {
 		for i, pod := range s.measure(r.Context(), s.pods) {
@@ -202,6 +202,6 @@ func profile(w http.ResponseWriter, r *http.Request) {
 	case runtimepprof.Lookup(name) != nil:
 		pprof.Handler(name).ServeHTTP(w, r)
 	default:
-		refuse(w, refusal{fmt.Errorf("%.20q is not cpu, heap, allocs, goroutine, block, mutex or trace", name), http.StatusNotFound})
+		refuse(w, statusError{fmt.Errorf("%.20q is not cpu, heap, allocs, goroutine, block, mutex or trace", name), http.StatusNotFound})
 	}
 }

@@ -44,7 +44,7 @@ func (w *watchers) leave(events chan report.Event) {
 	delete(w.all, events)
 }
 
-func (w *watchers) tell(event func() report.Event) {
+func (w *watchers) emit(event func() report.Event) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for events := range w.all {
@@ -59,12 +59,12 @@ func (w *watchers) tell(event func() report.Event) {
 
 func nameOf(pod *v1.Pod) report.Name { return report.Name{Namespace: pod.Namespace, Pod: pod.Name} }
 
-// Resized takes a turn of a pod's resize.
-func (a *Admin) Resized(pod *v1.Pod, news record.ResizeEvent) {
+// Resized takes a transition of a pod's resize.
+func (a *Admin) Resized(pod *v1.Pod, event record.ResizeEvent) {
 	now := time.Now()
-	a.opts.Metrics.Resized(news, now)
-	a.watchers.tell(func() report.Event {
-		return report.Event{Time: now, Name: nameOf(pod), Turn: news.Transition, Timeline: report.TimelineOf(news.Resize)}
+	a.opts.Metrics.Resized(event, now)
+	a.watchers.emit(func() report.Event {
+		return report.Event{Time: now, Name: nameOf(pod), Transition: event.Transition, Timeline: report.TimelineOf(event.Resize)}
 	})
 }
 

@@ -21,7 +21,6 @@ import (
 	"github.com/resizelet/resizelet/actors/certfile"
 )
 
-// TokenReviewer is the typed client of TokenReviews.
 type TokenReviewer interface {
 	Create(context.Context, *authnv1.TokenReview, metav1.CreateOptions) (*authnv1.TokenReview, error)
 }
@@ -114,7 +113,7 @@ func (a *authenticator) byCertificate(chain []*x509.Certificate) (authnv1.UserIn
 }
 
 func (a *authenticator) byToken(ctx context.Context, token, audience string) (authnv1.UserInfo, error) {
-	verdict, err := a.reviews.get(ctx, []byte(audience+" "+token), func(ctx context.Context) (authnv1.TokenReviewStatus, time.Duration, error) {
+	result, err := a.reviews.get(ctx, []byte(audience+" "+token), func(ctx context.Context) (authnv1.TokenReviewStatus, time.Duration, error) {
 		spec := authnv1.TokenReviewSpec{Token: token}
 		if audience != "" {
 			spec.Audiences = []string{audience}
@@ -128,11 +127,11 @@ func (a *authenticator) byToken(ctx context.Context, token, audience string) (au
 	switch {
 	case err != nil:
 		return authnv1.UserInfo{}, fmt.Errorf("ask the apiserver: %w", err)
-	case !verdict.Authenticated:
+	case !result.Authenticated:
 		return authnv1.UserInfo{}, errors.New("the apiserver does not accept it")
 	}
-	verdict.User.Groups = withAuthenticated(verdict.User.Groups)
-	return verdict.User, nil
+	result.User.Groups = withAuthenticated(result.User.Groups)
+	return result.User, nil
 }
 
 func withAuthenticated(groups []string) []string {

@@ -13,7 +13,6 @@ import (
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 )
 
-// AccessReviewer is the typed client of SubjectAccessReviews.
 type AccessReviewer interface {
 	Create(context.Context, *authzv1.SubjectAccessReview, metav1.CreateOptions) (*authzv1.SubjectAccessReview, error)
 }
@@ -57,7 +56,7 @@ func (a *authorizer) check(ctx context.Context, caller authnv1.UserInfo, verb ve
 	if failure != nil {
 		return fmt.Errorf("cannot ask the apiserver for authorization %s: %w", request, failure)
 	}
-	return refuse(http.StatusForbidden, "Forbidden %s", request)
+	return statusErrorf(http.StatusForbidden, "Forbidden %s", request)
 }
 
 func (a *authorizer) ask(ctx context.Context, caller authnv1.UserInfo, verb verb, subresource string) (bool, error) {

@@ -10,7 +10,6 @@ import (
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
 )
 
-// Costs runs pods' cost probes.
 type Costs interface {
 	Read(context.Context, []types.NamespacedName) costapi.Answer
 }
@@ -19,7 +18,7 @@ func (s *Server) costs(w http.ResponseWriter, r *http.Request) error {
 	values := r.URL.Query()
 	namespaces, pods := values["namespace"], values["pod"]
 	if len(namespaces) != 1 || len(pods) == 0 || len(pods) > costapi.MaxPods {
-		return refuse(http.StatusBadRequest, "want one namespace parameter, and 1 to %d pod parameters", costapi.MaxPods)
+		return statusErrorf(http.StatusBadRequest, "want one namespace parameter, and 1 to %d pod parameters", costapi.MaxPods)
 	}
 	names := make([]types.NamespacedName, len(pods))
 	for i, pod := range pods {

@@ -87,7 +87,7 @@ func newFixture(t *testing.T) *fixture {
 	f.Options = Options{
 		NodeName: "node", Config: config, Pods: &podcache.Cache{}, Stats: &readings{},
 		InForce: func() *kubeletconfig.KubeletConfiguration { return config },
-		Metrics: Metrics{Own: empty, Cadvisor: empty, Probes: empty},
+		Metrics: Metrics{Main: empty, Cadvisor: empty, Probes: empty},
 		Tokens:  reviewer[authnv1.TokenReview](f.reviewToken), Access: reviewer[authzv1.SubjectAccessReview](f.reviewAccess),
 		Log: slog.New(slog.NewTextHandler(&f.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	}
@@ -122,7 +122,7 @@ func write(t *testing.T, path, text string) {
 }
 
 // post sets the state of the pod's one container, main.
-func (f *fixture) post(status v1.ContainerStatus, runs podcache.Container) {
+func (f *fixture) post(status v1.ContainerStatus, instances podcache.Container) {
 	status.Name = "main"
 	f.Pods.Set(&podcache.Pod{
 		Pod: &v1.Pod{
@@ -130,7 +130,7 @@ func (f *fixture) post(status v1.ContainerStatus, runs podcache.Container) {
 			Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "main"}}},
 			Status:     v1.PodStatus{ContainerStatuses: []v1.ContainerStatus{status}},
 		},
-		SandboxID: "sandbox", Containers: map[string]podcache.Container{"main": runs},
+		SandboxID: "sandbox", Containers: map[string]podcache.Container{"main": instances},
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/cri-client/pkg/logs"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
@@ -49,9 +50,9 @@ func parseLogRequest(q query, now time.Time) (logRequest, error) {
 	return asked, q.err
 }
 
-// runToRead picks the run that the pod's status shows. During a back-off the
-// status calls the newest run the last one, so that is also the previous log.
-func runToRead(pod *podcache.Pod, container string, previous bool) (podcache.ContainerInstance, error) {
+// instanceToRead picks the instance that the pod's status shows. During a back-off the
+// status calls the newest instance the last one, so that is also the previous log.
+func instanceToRead(pod *podcache.Pod, container string, previous bool) (podcache.ContainerInstance, error) {
 	var status v1.ContainerStatus
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
 		if s.Name == container {
@@ -66,19 +67,19 @@ func runToRead(pod *podcache.Pod, container string, previous bool) (podcache.Con
 	case last != nil:
 		id = last.ContainerID
 	case previous:
-		return podcache.ContainerInstance{}, refuse(http.StatusBadRequest, "previous terminated %s not found", subject)
+		return podcache.ContainerInstance{}, statusErrorf(http.StatusBadRequest, "previous terminated %s not found", subject)
 	case status.State.Waiting != nil:
-		return podcache.ContainerInstance{}, refuse(http.StatusBadRequest, "%s is waiting to start: %s", subject, status.State.Waiting.Reason)
+		return podcache.ContainerInstance{}, statusErrorf(http.StatusBadRequest, "%s is waiting to start: %s", subject, status.State.Waiting.Reason)
 	default:
-		return podcache.ContainerInstance{}, refuse(http.StatusBadRequest, "%s is not available", subject)
+		return podcache.ContainerInstance{}, statusErrorf(http.StatusBadRequest, "%s is not available", subject)
 	}
-	runs := pod.Containers[container]
-	for _, run := range []podcache.ContainerInstance{runs.Current, runs.Previous} {
-		if run.ID != "" && strings.HasSuffix(id, "://"+run.ID) {
-			return run, nil
+	instances := pod.Containers[container]
+	for _, instance := range []podcache.ContainerInstance{instances.Current, instances.Previous} {
+		if instance.ID != "" && strings.HasSuffix(id, "://"+instance.ID) {
+			return instance, nil
 		}
 	}
-	return podcache.ContainerInstance{}, refuse(http.StatusBadRequest, "%s is terminated, and the node no longer has its log", subject)
+	return podcache.ContainerInstance{}, statusErrorf(http.StatusBadRequest, "%s is terminated, and the node no longer has its log", subject)
 }
 
 func (s *Server) logs(w http.ResponseWriter, r *http.Request) error {
@@ -90,13 +91,13 @@ func (s *Server) logs(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	run, err := runToRead(pod, container.Name, asked.previous)
+	instance, err := instanceToRead(pod, container.Name, asked.previous)
 	if err != nil {
 		return err
 	}
-	file, err := awaitFile(r.Context(), run)
+	file, err := awaitFile(r.Context(), instance)
 	if err != nil {
-		return refuse(http.StatusBadRequest, "container %q in pod %q has no log: %v", container.Name, pod.Name, err)
+		return statusErrorf(http.StatusBadRequest, "container %q in pod %q has no log: %v", container.Name, pod.Name, err)
 	}
 
 	w.Header().Set("Content-Type", "text/plain")
@@ -105,13 +106,13 @@ func (s *Server) logs(w http.ResponseWriter, r *http.Request) error {
 	if asked.Follow {
 		_, _ = body.Write(nil) // a quiet container's follower still needs the headers
 	}
-	source := logSource{pods: s.opts.Pods, uid: pod.UID, container: container.Name, run: run, opened: file}
+	source := logSource{pods: s.opts.Pods, uid: pod.UID, container: container.Name, instance: instance, opened: file}
 	err = source.copyTo(r.Context(), body, asked)
 	if err == nil || !body.begun {
 		return err
 	}
 	// It is too late for a status, and a clean end would pass for the whole log.
-	s.opts.Log.Debug("A log was cut short", "pod", pod.Namespace+"/"+pod.Name, "container", container.Name, "err", err)
+	s.opts.Log.Debug("A log was cut short", "pod", podutil.Name(pod.Pod), "container", container.Name, "err", err)
 	panic(http.ErrAbortHandler)
 }
 

@@ -21,10 +21,10 @@ func line(stream, text string) string {
 	return "2026-01-02T03:04:05.000000006Z " + stream + " F " + text + "\n"
 }
 
-func (f *fixture) run(id string, running bool, log string) podcache.ContainerInstance {
-	run := podcache.ContainerInstance{ID: id, Running: running, LogPath: filepath.Join(f.t.TempDir(), "0.log")}
-	write(f.t, run.LogPath, log)
-	return run
+func (f *fixture) instance(id string, running bool, log string) podcache.ContainerInstance {
+	instance := podcache.ContainerInstance{ID: id, Running: running, LogPath: filepath.Join(f.t.TempDir(), "0.log")}
+	write(f.t, instance.LogPath, log)
+	return instance
 }
 
 func runningAs(id string) v1.ContainerStatus {
@@ -61,10 +61,10 @@ func TestBadRequestsAreExplained(t *testing.T) {
 	}
 }
 
-func TestWhichRunIsRead(t *testing.T) {
+func TestWhichInstanceIsRead(t *testing.T) {
 	f := newFixture(t)
 	h := f.handler()
-	runs := podcache.Container{Previous: f.run("a", false, line("stdout", "older")), Current: f.run("b", false, line("stdout", "newer"))}
+	instances := podcache.Container{Previous: f.instance("a", false, line("stdout", "older")), Current: f.instance("b", false, line("stdout", "newer"))}
 	ended := func(id string) v1.ContainerState {
 		return v1.ContainerState{Terminated: &v1.ContainerStateTerminated{ContainerID: "containerd://" + id}}
 	}
@@ -79,7 +79,7 @@ func TestWhichRunIsRead(t *testing.T) {
 		{runningAs("b").State, ended("removed"), "newer\n", `container "main" in pod "web" is terminated, and the node no longer has its log` + "\n"},
 		{waiting, v1.ContainerState{}, `container "main" in pod "web" is waiting to start: SomeReason` + "\n", `previous terminated container "main" in pod "web" not found` + "\n"},
 	} {
-		f.post(v1.ContainerStatus{ContainerID: "containerd://b", State: c.state, LastTerminationState: c.last}, runs)
+		f.post(v1.ContainerStatus{ContainerID: "containerd://b", State: c.state, LastTerminationState: c.last}, instances)
 		for query, want := range map[string]string{"": c.current, "?previous=true": c.previous} {
 			if got := root.ask(h, http.MethodGet, logsPath+query).Body.String(); got != want {
 				t.Errorf("%s after %s: %q gave %q, want %q", &c.state, &c.last, query, got, want)
@@ -90,7 +90,7 @@ func TestWhichRunIsRead(t *testing.T) {
 
 func TestOneStreamOfALog(t *testing.T) {
 	f := newFixture(t)
-	f.post(runningAs("a"), podcache.Container{Current: f.run("a", true, line("stdout", "out")+line("stderr", "err"))})
+	f.post(runningAs("a"), podcache.Container{Current: f.instance("a", true, line("stdout", "out")+line("stderr", "err"))})
 	for stream, want := range map[string]string{"All": "out\nerr\n", "Stdout": "out\n", "Stderr": "err\n"} {
 		if got := root.ask(f.handler(), http.MethodGet, logsPath+"?stream="+stream).Body.String(); got != want {
 			t.Errorf("%s gave %q", stream, got)
@@ -117,11 +117,11 @@ func TestFollowOutlastsRotations(t *testing.T) {
 		"&limitBytes=11": "0\n1\n2\n3\n4\n5",
 	} {
 		f := newFixture(t)
-		run := f.run("a", true, line("stdout", "0")+line("stdout", "1"))
-		f.post(runningAs("a"), podcache.Container{Current: run})
+		instance := f.instance("a", true, line("stdout", "0")+line("stdout", "1"))
+		f.post(runningAs("a"), podcache.Container{Current: instance})
 		rotate := func(next string) {
-			write(t, run.LogPath+".next", next)
-			if err := errors.Join(os.Rename(run.LogPath, filepath.Join(t.TempDir(), "old")), os.Rename(run.LogPath+".next", run.LogPath)); err != nil {
+			write(t, instance.LogPath+".next", next)
+			if err := errors.Join(os.Rename(instance.LogPath, filepath.Join(t.TempDir(), "old")), os.Rename(instance.LogPath+".next", instance.LogPath)); err != nil {
 				t.Fatal(err)
 			}
 		}

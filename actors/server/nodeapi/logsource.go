@@ -19,22 +19,22 @@ import (
 
 // awaitFile bridges a rotation, in which a running container's log has been
 // moved aside and the runtime has yet to open the next.
-func awaitFile(ctx context.Context, run podcache.ContainerInstance) (file fs.FileInfo, err error) {
+func awaitFile(ctx context.Context, instance podcache.ContainerInstance) (file fs.FileInfo, err error) {
 	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Second, true, func(context.Context) (bool, error) {
-		file, err = os.Stat(run.LogPath)
-		return !run.Running || !errors.Is(err, fs.ErrNotExist), nil
+		file, err = os.Stat(instance.LogPath)
+		return !instance.Running || !errors.Is(err, fs.ErrNotExist), nil
 	})
 	return file, err
 }
 
-// logSource is the log of one run. It also stands in for the runtime, which the
+// logSource is the log of one container instance. It also stands in for the runtime, which the
 // log reader would otherwise trouble after every burst of lines.
 type logSource struct {
 	cri.RuntimeService
 	pods      *podcache.Cache
 	uid       types.UID
 	container string
-	run       podcache.ContainerInstance
+	instance  podcache.ContainerInstance
 
 	// The reader watches for rotations only once it has caught up, and would
 	// follow a file that was moved aside before that for ever. So opened is the
@@ -52,7 +52,7 @@ func (s *logSource) copyTo(ctx context.Context, body *logBody, asked logRequest)
 		stderr = body
 	}
 	for options := asked.LogOptions; ; {
-		if err := logs.ReadLogs(ctx, s.run.LogPath, s.run.ID, &options, s, stdout, stderr); err != nil || s.successor == nil {
+		if err := logs.ReadLogs(ctx, s.instance.LogPath, s.instance.ID, &options, s, stdout, stderr); err != nil || s.successor == nil {
 			return err
 		}
 		s.opened, s.successor, options.TailLines = s.successor, nil, nil
@@ -65,14 +65,14 @@ func (s *logSource) copyTo(ctx context.Context, body *logBody, asked logRequest)
 // ContainerStatus tells a reader at the end of its file whether to wait for more.
 func (s *logSource) ContainerStatus(_ context.Context, id string, _ bool) (*runtimeapi.ContainerStatusResponse, error) {
 	if s.opened != nil {
-		if now, err := os.Stat(s.run.LogPath); err == nil && !os.SameFile(s.opened, now) {
+		if now, err := os.Stat(s.instance.LogPath); err == nil && !os.SameFile(s.opened, now) {
 			s.successor = now
 		}
 		s.opened = nil
 	}
 	state := runtimeapi.ContainerState_CONTAINER_EXITED
 	if pod, ok := s.pods.ByUID(s.uid); ok && s.successor == nil {
-		if run := pod.Containers[s.container].Current; run.ID == id && run.Running {
+		if instance := pod.Containers[s.container].Current; instance.ID == id && instance.Running {
 			state = runtimeapi.ContainerState_CONTAINER_RUNNING
 		}
 	}

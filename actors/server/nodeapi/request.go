@@ -21,7 +21,7 @@ func (s *Server) findPod(r *http.Request) (*podcache.Pod, error) {
 		pod, ok = s.opts.Pods.ByUID(types.UID(uid))
 	}
 	if !ok || pod.Namespace != namespace || pod.Name != name {
-		return nil, refuse(http.StatusNotFound, "pod %q does not exist in namespace %q on this node", name, namespace)
+		return nil, statusErrorf(http.StatusNotFound, "pod %q does not exist in namespace %q on this node", name, namespace)
 	}
 	return pod, nil
 }
@@ -35,12 +35,12 @@ func (s *Server) findContainer(r *http.Request) (*podcache.Pod, *v1.Container, e
 	name := r.PathValue("container")
 	container := podutil.FindContainer(pod.Pod, name)
 	if container == nil {
-		return nil, nil, refuse(http.StatusNotFound, "container %q not found in pod %q", name, pod.Name)
+		return nil, nil, statusErrorf(http.StatusNotFound, "container %q not found in pod %q", name, pod.Name)
 	}
 	return pod, container, nil
 }
 
-// query reads a request's parameters and keeps the first complaint.
+// query reads a request's parameters and keeps the first error.
 type query struct {
 	values url.Values
 	err    error
@@ -48,7 +48,7 @@ type query struct {
 
 func (q *query) reject(name, want string) {
 	if q.err == nil {
-		q.err = refuse(http.StatusBadRequest, "%s=%.64q: want %s", name, q.values.Get(name), want)
+		q.err = statusErrorf(http.StatusBadRequest, "%s=%.64q: want %s", name, q.values.Get(name), want)
 	}
 }
 

@@ -44,7 +44,7 @@ func (s *Server) routes() []route {
 		{"/pods", get, []string{"pods", "proxy"}, s.pods},
 		{"/configz", get, []string{"configz", "proxy"}, s.debugging(s.configz)},
 		{"/stats/summary", get, []string{"stats"}, s.summary},
-		{"/metrics", get, []string{"metrics"}, scrape(s.opts.Metrics.Own)},
+		{"/metrics", get, []string{"metrics"}, scrape(s.opts.Metrics.Main)},
 		{"/metrics/cadvisor", get, []string{"metrics"}, scrape(s.opts.Metrics.Cadvisor)},
 		{"/metrics/probes", get, []string{"metrics"}, scrape(s.opts.Metrics.Probes)},
 		{"/metrics/resource", get, []string{"metrics"}, s.resourceMetrics},
@@ -59,7 +59,7 @@ func (s *Server) routes() []route {
 	}
 }
 
-// handler serves the routes. A stranger is refused before the path is even
+// handler serves the routes. An unknown caller is refused before the path is even
 // looked at, and so learns nothing about which exist.
 func (s *Server) handler() http.Handler {
 	mux := http.NewServeMux()
@@ -109,7 +109,7 @@ func (s *Server) debugging(serve handler) handler {
 		return serve
 	}
 	return func(http.ResponseWriter, *http.Request) error {
-		return refuse(http.StatusMethodNotAllowed, "this node's configuration sets enableDebuggingHandlers to false")
+		return statusErrorf(http.StatusMethodNotAllowed, "this node's configuration sets enableDebuggingHandlers to false")
 	}
 }
 
@@ -122,20 +122,20 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// refusal is an error with a status other than 500.
-type refusal struct {
+// statusError is an error with a status other than 500.
+type statusError struct {
 	status  int
 	message string
 }
 
-func (r refusal) Error() string { return r.message }
+func (r statusError) Error() string { return r.message }
 
-func refuse(status int, format string, args ...any) error {
-	return refusal{status, fmt.Sprintf(format, args...)}
+func statusErrorf(status int, format string, args ...any) error {
+	return statusError{status, fmt.Sprintf(format, args...)}
 }
 
 func writeError(w http.ResponseWriter, err error) {
-	why := refusal{status: http.StatusInternalServerError}
+	why := statusError{status: http.StatusInternalServerError}
 	errors.As(err, &why)
 	http.Error(w, err.Error(), why.status)
 }

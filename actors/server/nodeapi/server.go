@@ -1,7 +1,7 @@
 // Package nodeapi serves the node's HTTPS API, through which the apiserver
 // reaches containers and monitoring reads their usage, and the plain health
 // port. It owns the listeners and what is remembered about callers. It only
-// looks at pods, through the roster, so no request can hold up a pod's actor.
+// looks at pods, through the pod cache, so no request can hold up a pod's actor.
 package nodeapi
 
 import (
@@ -22,7 +22,6 @@ import (
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
-// Options are what a Server needs.
 type Options struct {
 	NodeName string
 	// Config is the configuration at start, with its defaults filled in, and
@@ -46,7 +45,6 @@ type Options struct {
 	Log    *slog.Logger
 }
 
-// Server is the node's API.
 type Server struct {
 	opts  Options
 	authn *authenticator

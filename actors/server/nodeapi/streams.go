@@ -38,18 +38,18 @@ func (s *Server) newSession(r *http.Request) (session, error) {
 	if err != nil {
 		return session{}, err
 	}
-	q, run := query{values: r.URL.Query()}, pod.Containers[container.Name].Current
+	q, instance := query{values: r.URL.Query()}, pod.Containers[container.Name].Current
 	asked := session{
-		container: container, id: run.ID, tty: q.flag(v1.ExecTTYParam),
+		container: container, id: instance.ID, tty: q.flag(v1.ExecTTYParam),
 		stdin: q.flag(v1.ExecStdinParam), stdout: q.flag(v1.ExecStdoutParam), stderr: q.flag(v1.ExecStderrParam),
 	}
 	switch {
 	case q.err != nil:
 		return session{}, q.err
 	case !asked.stdin && !asked.stdout && !asked.stderr:
-		return session{}, refuse(http.StatusBadRequest, "ask for at least one of input, output and error")
-	case !run.Running:
-		return session{}, refuse(http.StatusBadRequest, "container %q in pod %q is not running", container.Name, pod.Name)
+		return session{}, statusErrorf(http.StatusBadRequest, "ask for at least one of input, output and error")
+	case !instance.Running:
+		return session{}, statusErrorf(http.StatusBadRequest, "container %q in pod %q is not running", container.Name, pod.Name)
 	}
 	return asked, nil
 }
@@ -61,7 +61,7 @@ func (s *Server) exec(w http.ResponseWriter, r *http.Request) error {
 	}
 	command := r.URL.Query()[v1.ExecCommandParam]
 	if len(command) == 0 {
-		return refuse(http.StatusBadRequest, "no command was given")
+		return statusErrorf(http.StatusBadRequest, "no command was given")
 	}
 	return relay(w, r, func(ctx context.Context) (string, error) {
 		return s.opts.Runtime.Exec(ctx, &runtimeapi.ExecRequest{
@@ -92,7 +92,7 @@ func (s *Server) portForward(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if pod.SandboxID == "" {
-		return refuse(http.StatusBadRequest, "pod %q is not running", pod.Name)
+		return statusErrorf(http.StatusBadRequest, "pod %q is not running", pod.Name)
 	}
 	// A WebSocket names its ports here. SPDY names them stream by stream.
 	var ports []int32
@@ -100,7 +100,7 @@ func (s *Server) portForward(w http.ResponseWriter, r *http.Request) error {
 		for text := range strings.SplitSeq(list, ",") {
 			number, err := strconv.ParseUint(text, 10, 16)
 			if err != nil || number == 0 {
-				return refuse(http.StatusBadRequest, "port=%.64q: want a number from 1 to 65535", text)
+				return statusErrorf(http.StatusBadRequest, "port=%.64q: want a number from 1 to 65535", text)
 			}
 			ports = append(ports, int32(number))
 		}
@@ -114,7 +114,7 @@ func (s *Server) portForward(w http.ResponseWriter, r *http.Request) error {
 // the two settle on a protocol between themselves.
 func relay(w http.ResponseWriter, r *http.Request, prepare func(context.Context) (string, error)) error {
 	if !httpstream.IsUpgradeRequest(r) {
-		return refuse(http.StatusBadRequest, "this route needs an upgrade to SPDY or WebSocket")
+		return statusErrorf(http.StatusBadRequest, "this route needs an upgrade to SPDY or WebSocket")
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), prepareTimeout)
 	defer cancel()
@@ -124,7 +124,7 @@ func relay(w http.ResponseWriter, r *http.Request, prepare func(context.Context)
 	}
 	location, err := url.Parse(stream)
 	if err != nil || location.Host == "" {
-		return refuse(http.StatusBadGateway, "the runtime gave no usable address for the stream")
+		return statusErrorf(http.StatusBadGateway, "the runtime gave no usable address for the stream")
 	}
 	proxy.NewUpgradeAwareHandler(location, nil, false, true, relayFailure{}).ServeHTTP(w, r)
 	return nil
@@ -133,5 +133,5 @@ func relay(w http.ResponseWriter, r *http.Request, prepare func(context.Context)
 type relayFailure struct{}
 
 func (relayFailure) Error(w http.ResponseWriter, _ *http.Request, err error) {
-	writeError(w, refuse(http.StatusBadGateway, "reach the runtime's streaming server: %v", err))
+	writeError(w, statusErrorf(http.StatusBadGateway, "reach the runtime's streaming server: %v", err))
 }

@@ -20,7 +20,7 @@ type Stats interface {
 }
 
 // Metrics serve /metrics, /metrics/cadvisor and /metrics/probes.
-type Metrics struct{ Own, Cadvisor, Probes http.Handler }
+type Metrics struct{ Main, Cadvisor, Probes http.Handler }
 
 func scrape(h http.Handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
@@ -60,12 +60,12 @@ func (s *Server) resourceMetrics(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// level has the series of the node, of a pod or of a container. Their names and
+// usageSeries has the series of the node, of a pod or of a container. Their names and
 // labels are the kubelet's, and metrics-server accepts no others.
-type level struct{ cpu, memory, swap *prometheus.Desc }
+type usageSeries struct{ cpu, memory, swap *prometheus.Desc }
 
-func newLevel(name string, labels ...string) level {
-	return level{
+func newUsageSeries(name string, labels ...string) usageSeries {
+	return usageSeries{
 		cpu:    prometheus.NewDesc(name+"_cpu_usage_seconds_total", "CPU time that the "+name+" has used, in core-seconds.", labels, nil),
 		memory: prometheus.NewDesc(name+"_memory_working_set_bytes", "Memory that the "+name+" uses, less inactive page cache.", labels, nil),
 		swap:   prometheus.NewDesc(name+"_swap_usage_bytes", "Swap that the "+name+" uses.", labels, nil),
@@ -73,11 +73,11 @@ func newLevel(name string, labels ...string) level {
 }
 
 var (
-	nodeLevel      = newLevel("node")
-	podLevel       = newLevel("pod", "namespace", "pod")
-	containerLevel = newLevel("container", "container", "namespace", "pod")
-	containerStart = prometheus.NewDesc("container_start_time_seconds", "When the container started, in seconds since the Unix epoch.", []string{"container", "namespace", "pod"}, nil)
-	scrapeError    = prometheus.NewDesc("resource_scrape_error", "1 if usage could not be read, otherwise 0.", nil, nil)
+	nodeSeries      = newUsageSeries("node")
+	podSeries       = newUsageSeries("pod", "namespace", "pod")
+	containerSeries = newUsageSeries("container", "container", "namespace", "pod")
+	containerStart  = prometheus.NewDesc("container_start_time_seconds", "When the container started, in seconds since the Unix epoch.", []string{"container", "namespace", "pod"}, nil)
+	scrapeError     = prometheus.NewDesc("resource_scrape_error", "1 if usage could not be read, otherwise 0.", nil, nil)
 )
 
 // usageCollector presents one reading, or a failed one if summary is nil.
@@ -92,12 +92,12 @@ func (c usageCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	out <- prometheus.MustNewConstMetric(scrapeError, prometheus.GaugeValue, 0)
 	node := c.summary.Node
-	nodeLevel.emit(out, node.CPU, node.Memory, node.Swap)
+	nodeSeries.emit(out, node.CPU, node.Memory, node.Swap)
 	for _, pod := range newestByName(c.summary.Pods) {
 		namespace, name := pod.PodRef.Namespace, pod.PodRef.Name
-		podLevel.emit(out, pod.CPU, pod.Memory, pod.Swap, namespace, name)
+		podSeries.emit(out, pod.CPU, pod.Memory, pod.Swap, namespace, name)
 		for _, c := range pod.Containers {
-			if containerLevel.emit(out, c.CPU, c.Memory, c.Swap, c.Name, namespace, name) && !c.StartTime.IsZero() {
+			if containerSeries.emit(out, c.CPU, c.Memory, c.Swap, c.Name, namespace, name) && !c.StartTime.IsZero() {
 				started := float64(c.StartTime.UnixMilli()) / 1000
 				out <- prometheus.MustNewConstMetric(containerStart, prometheus.GaugeValue, started, c.Name, namespace, name)
 			}
@@ -107,7 +107,7 @@ func (c usageCollector) Collect(out chan<- prometheus.Metric) {
 
 // emit gives both figures or neither, and says which: one zero or gap, as from a
 // container that has only just started or ended, makes metrics-server drop the pod.
-func (l level) emit(out chan<- prometheus.Metric, cpu *statsapi.CPUStats, memory *statsapi.MemoryStats, swap *statsapi.SwapStats, labels ...string) bool {
+func (l usageSeries) emit(out chan<- prometheus.Metric, cpu *statsapi.CPUStats, memory *statsapi.MemoryStats, swap *statsapi.SwapStats, labels ...string) bool {
 	if cpu == nil || memory == nil || ptr.Deref(cpu.UsageCoreNanoSeconds, 0) == 0 || ptr.Deref(memory.WorkingSetBytes, 0) == 0 {
 		return false
 	}

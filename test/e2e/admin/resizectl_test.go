@@ -107,7 +107,7 @@ func TestWatch(t *testing.T) {
 	for events := json.NewDecoder(stdout); !slices.Contains(turns, record.Ended); {
 		var e report.Event
 		if o.Must(events.Decode(&e)); e.String() == nameOf(pod) {
-			turns = append(turns, e.Turn)
+			turns = append(turns, e.Transition)
 		}
 	}
 	if want := []record.Transition{record.Patched, record.WasGranted, record.Ended}; !slices.Equal(turns, want) {

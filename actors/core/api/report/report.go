@@ -5,21 +5,21 @@ package report
 
 import "time"
 
-// Node is the state of the daemon and of the node's room.
+// Node is the state of the daemon and of the node's resources.
 type Node struct {
 	Name    string    `json:"name"`
 	Version string    `json:"version"`
 	Started time.Time `json:"started"`
 	// Starting is true until the runtime has first answered. Nothing is known of
-	// room or pods before.
+	// resources or pods before.
 	Starting    bool      `json:"starting,omitempty"`
 	PausedSince time.Time `json:"pausedSince,omitzero"`
 	LogLevel    string    `json:"logLevel"`
 
-	Allocatable Room `json:"allocatable"`
-	Held        Room `json:"held"`
-	// Free is negative where allocatable has been lowered under what is held.
-	Free Room `json:"free"`
+	Allocatable Resources `json:"allocatable"`
+	Reserved    Resources `json:"held"`
+	// Free is negative where allocatable has been lowered under what is reserved.
+	Free Resources `json:"free"`
 
 	Pods       int `json:"pods"`
 	Waiting    int `json:"waitingResizes"`
@@ -33,26 +33,25 @@ type Node struct {
 	NeedRestart []string `json:"needRestart,omitempty"`
 }
 
-// Health is how the last dealings with something went.
+// Health is how the last call to something went.
 type Health struct {
 	OK    bool      `json:"ok"`
 	Since time.Time `json:"since,omitzero"`
 	Error string    `json:"error,omitempty"`
 }
 
-// Room is an amount of a node.
-type Room struct {
+// Resources is an amount of CPU and memory.
+type Resources struct {
 	MilliCPU int64 `json:"milliCPU"`
 	Memory   int64 `json:"memoryBytes"`
 }
 
 // Size is a container's requests and limits. Zero stands for none.
 type Size struct {
-	Requests Room `json:"requests"`
-	Limits   Room `json:"limits"`
+	Requests Resources `json:"requests"`
+	Limits   Resources `json:"limits"`
 }
 
-// Name is a pod's name.
 type Name struct {
 	Namespace string `json:"namespace"`
 	Pod       string `json:"pod"`
@@ -67,21 +66,20 @@ type Pod struct {
 	Phase      string `json:"phase"`
 	Generation int64  `json:"generation"`
 	State      State  `json:"state"`
-	// WaitingSince and GrantedAt are those of the resize that waits for room, and
+	// WaitingSince and GrantedAt are those of the resize that waits for a grant, and
 	// of the one that is being applied. A pod can have both.
-	WaitingSince time.Time   `json:"waitingSince,omitzero"`
-	GrantedAt    time.Time   `json:"grantedAt,omitzero"`
-	Held         Room        `json:"held"`
-	HeldShrinks  int         `json:"heldShrinks,omitempty"`
-	Unsupported  []string    `json:"unsupported,omitempty"`
-	Containers   []Container `json:"containers"`
+	WaitingSince   time.Time   `json:"waitingSince,omitzero"`
+	GrantedAt      time.Time   `json:"grantedAt,omitzero"`
+	Reserved       Resources   `json:"held"`
+	BlockedShrinks int         `json:"heldShrinks,omitempty"`
+	Unsupported    []string    `json:"unsupported,omitempty"`
+	Containers     []Container `json:"containers"`
 }
 
 // State sums up a pod's sizes. A resize that waits hides an earlier one that is
 // still in progress.
 type State string
 
-// The states.
 const (
 	NotAdmitted State = "NotAdmitted"
 	Settled     State = "Settled"
@@ -124,9 +122,9 @@ type Waiting struct {
 	Priority int32     `json:"priority"`
 	QOS      string    `json:"qosClass"`
 	Since    time.Time `json:"since"`
-	// Wants is the whole pod's requests, and Lacks how much more free room they need.
-	Wants Room `json:"wants"`
-	Lacks Room `json:"lacks"`
+	// Wants is the whole pod's requests, and Lacks how much more must be free for them.
+	Wants Resources `json:"wants"`
+	Lacks Resources `json:"lacks"`
 }
 
 // Explanation says where a pod's resize stands.

@@ -21,16 +21,16 @@ type Timeline struct {
 	// Result is empty while the resize is under way.
 	Result    record.Result `json:"result,omitempty"`
 	Waited    record.Wait   `json:"waited,omitempty"`
-	Held      bool          `json:"held,omitempty"`
+	Blocked   bool          `json:"held,omitempty"`
 	Restarted bool          `json:"restarted,omitempty"`
 	Error     string        `json:"error,omitempty"`
 }
 
-// Event is one turn of a resize, as a watch streams it.
+// Event is one transition of a resize, as a watch streams it.
 type Event struct {
 	Time time.Time `json:"time"`
 	Name
-	Turn record.Transition `json:"turn"`
+	Transition record.Transition `json:"turn"`
 	Timeline
 }
 
@@ -44,10 +44,9 @@ type Stage struct {
 // Allocate or with Wait.
 type StageName string
 
-// The stages.
 const (
 	Allocate StageName = "allocate" // until the grant is on disk
-	Wait     StageName = "wait"     // the same, for a resize that had to wait for room
+	Wait     StageName = "wait"     // the same, for a resize that was Deferred or Infeasible
 	Kernel   StageName = "kernel"   // until every container has its size
 	Confirm  StageName = "confirm"  // until the runtime, the pod's cgroup and the volumes agree
 )
@@ -84,11 +83,10 @@ func (c Change) String() string {
 	return fmt.Sprintf("%s %s %s %s → %s", owner, c.Resource, c.Kind[:len(c.Kind)-1], show(c.From), show(c.To))
 }
 
-// TimelineOf converts a stored resize.
 func TimelineOf(z record.Resize) Timeline {
 	return Timeline{
 		Generation: z.Generation, Seen: z.Seen, Changes: Changes(z.From, z.To), Stages: Stages(z),
-		Result: z.Result, Waited: z.Waited, Held: z.Blocked, Restarted: z.Restarted, Error: z.Error,
+		Result: z.Result, Waited: z.Waited, Blocked: z.Blocked, Restarted: z.Restarted, Error: z.Error,
 	}
 }
 

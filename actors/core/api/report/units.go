@@ -28,7 +28,7 @@ func Memory(bytes int64) string {
 }
 
 // String names the resources of which there is some: "500m CPU and 1Gi memory".
-func (r Room) String() string {
+func (r Resources) String() string {
 	var parts []string
 	if r.MilliCPU != 0 {
 		parts = append(parts, CPU(r.MilliCPU)+" CPU")

@@ -33,7 +33,7 @@ func New(socket string) *Client {
 	return &Client{socket, http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
 }
 
-// Node returns the state of the daemon and of the node's room.
+// Node returns the state of the daemon and of the node's resources.
 func (c *Client) Node(ctx context.Context) (report.Node, error) {
 	return Call[report.Node](ctx, c, http.MethodGet, "/v1/node")
 }
@@ -48,7 +48,6 @@ func (c *Client) Queue(ctx context.Context) ([]report.Waiting, error) {
 	return Call[[]report.Waiting](ctx, c, http.MethodGet, "/v1/queue")
 }
 
-// Explain says where a pod's resize stands.
 func (c *Client) Explain(ctx context.Context, name report.Name) (report.Explanation, error) {
 	return Call[report.Explanation](ctx, c, http.MethodGet, podPath(name))
 }
@@ -67,7 +66,6 @@ func (c *Client) Pause(ctx context.Context) (report.Node, error) {
 	return Call[report.Node](ctx, c, http.MethodPost, "/v1/pause")
 }
 
-// Resume ends a pause.
 func (c *Client) Resume(ctx context.Context) (report.Node, error) {
 	return Call[report.Node](ctx, c, http.MethodPost, "/v1/resume")
 }
@@ -96,7 +94,7 @@ func (c *Client) Profile(ctx context.Context, name string, seconds int, to io.Wr
 	return errors.Join(err, body.Close())
 }
 
-// Watch calls began once the watch stands, and then each with every turn of every
+// Watch calls began once the watch stands, and then each with every transition of every
 // resize, until ctx ends or either side fails.
 func (c *Client) Watch(ctx context.Context, began func(), each func(report.Event) error) error {
 	body, err := c.open(ctx, http.MethodGet, "/v1/watch")
@@ -112,7 +110,7 @@ func (c *Client) Watch(ctx context.Context, began func(), each func(report.Event
 			return nil
 		case err != nil:
 			return fmt.Errorf("the daemon has ended the watch: %w", err)
-		case event.Turn == "":
+		case event.Transition == "":
 			return errors.New(event.Error) // a report.Problem
 		}
 		if err := each(event); err != nil {

@@ -51,14 +51,14 @@ func (n *Node) Check(ctx context.Context) error {
 	if err := n.units.reload(ctx); err != nil {
 		return err
 	}
-	agent, err := n.units.look(ctx, resizeletUnit)
+	agent, err := n.units.describe(ctx, resizeletUnit)
 	if err != nil {
 		return err
 	}
 	if !agent.loaded {
 		return errors.New(resizeletUnit + " is not installed, or is masked")
 	}
-	kubelet, err := n.units.look(ctx, kubeletUnit)
+	kubelet, err := n.units.describe(ctx, kubeletUnit)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (n *Node) Takeover(ctx context.Context, force bool, timeout time.Duration) 
 	if err := n.Check(ctx); err != nil && (!force || !errors.Is(err, ErrOnlyByForce)) {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
-	before, err := n.units.look(ctx, resizeletUnit)
+	before, err := n.units.describe(ctx, resizeletUnit)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (n *Node) Takeover(ctx context.Context, force bool, timeout time.Duration) 
 func (n *Node) awaitReady(ctx context.Context, timeout time.Duration) error {
 	deadline := time.After(timeout)
 	for first := -1; ; {
-		agent, err := n.units.look(ctx, resizeletUnit)
+		agent, err := n.units.describe(ctx, resizeletUnit)
 		if first < 0 || agent.restarts < first {
 			first = agent.restarts
 		}
@@ -136,7 +136,7 @@ func (n *Node) awaitReady(ctx context.Context, timeout time.Duration) error {
 // Handback gives the node to the kubelet. It asks nothing of the daemon: the
 // unit's stop steps write the kubelet's checkpoints from the store.
 func (n *Node) Handback(ctx context.Context) error {
-	kubelet, err := n.units.look(ctx, kubeletUnit)
+	kubelet, err := n.units.describe(ctx, kubeletUnit)
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (n *Node) Handback(ctx context.Context) error {
 	if err := n.units.startAndWait(ctx, kubeletUnit); err != nil {
 		return err
 	}
-	if kubelet, err = n.units.look(ctx, kubeletUnit); err != nil {
+	if kubelet, err = n.units.describe(ctx, kubeletUnit); err != nil {
 		return err
 	}
 	if !kubelet.active {

@@ -21,9 +21,9 @@ type script struct {
 	did     []string
 }
 
-func (s *script) look(_ context.Context, name string) (unit, error) { return s.units[name], nil }
-func (s *script) reload(context.Context) error                      { return nil }
-func (s *script) check(context.Context) (int, error)                { return s.verdict, nil }
+func (s *script) describe(_ context.Context, name string) (unit, error) { return s.units[name], nil }
+func (s *script) reload(context.Context) error                          { return nil }
+func (s *script) check(context.Context) (int, error)                    { return s.verdict, nil }
 
 func (s *script) do(ctx context.Context, verb, name string) error {
 	if ctx.Err() == nil {

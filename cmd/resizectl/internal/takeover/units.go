@@ -27,7 +27,7 @@ type unit struct {
 
 // manager is systemd.
 type manager interface {
-	look(ctx context.Context, name string) (unit, error)
+	describe(ctx context.Context, name string) (unit, error)
 	reload(ctx context.Context) error
 	// check returns the exit status of `resizelet --check`.
 	check(ctx context.Context) (int, error)
@@ -57,7 +57,7 @@ func connect(out io.Writer) (*machine, error) {
 	return &machine{bus, out}, nil
 }
 
-func (m *machine) look(ctx context.Context, name string) (unit, error) {
+func (m *machine) describe(ctx context.Context, name string) (unit, error) {
 	p, err := m.bus.GetAllPropertiesContext(ctx, name)
 	if err != nil {
 		return unit{}, fmt.Errorf("ask systemd about %s: %w", name, err)

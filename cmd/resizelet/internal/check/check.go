@@ -24,8 +24,8 @@ import (
 	"github.com/resizelet/resizelet/store/checkpoint"
 )
 
-// patience bounds each question to the runtime or the apiserver.
-const patience = 30 * time.Second
+// timeout bounds each question to the runtime or the apiserver.
+const timeout = 30 * time.Second
 
 // checker gathers what one part of the check finds for the next.
 type checker struct {
@@ -56,7 +56,7 @@ func Node(ctx context.Context, command *config.Command) *Report {
 
 func (c *checker) runtime(ctx context.Context) {
 	options := c.cfg.Runtime
-	options.Timeout, options.Log = patience, slog.New(slog.DiscardHandler)
+	options.Timeout, options.Log = timeout, slog.New(slog.DiscardHandler)
 	client, err := cri.New(options)
 	if err != nil {
 		c.add(Stop, "runtime", "%v", err)
@@ -130,7 +130,7 @@ func (c *checker) node(ctx context.Context) (corev1.CoreV1Interface, *v1.Node) {
 		c.add(Stop, "node", "%v", err)
 		return nil, nil
 	}
-	api.Timeout = patience
+	api.Timeout = timeout
 	core, err := corev1.NewForConfig(api)
 	if err != nil {
 		c.add(Stop, "node", "%v", err)

@@ -16,7 +16,6 @@ import (
 	"github.com/resizelet/resizelet/actors/handover"
 )
 
-// ErrNoKubelet says that no kubelet is running.
 var ErrNoKubelet = errors.New("no kubelet is running")
 
 // Kubelet is a running kubelet. Its flags and files say what it is configured with.
@@ -75,8 +74,8 @@ func readKubelet(pid int) (*Kubelet, error) {
 	return &Kubelet{Args: line[1:], dir: dir, started: time.Now().Add(-age)}, nil
 }
 
-// changed lists the files, and those beneath the folders, that may not be what the
-// kubelet has read. A folder is among them if a file has come or gone.
+// changed lists the files, and those beneath the directories, that may not be what the
+// kubelet has read. A directory is among them if a file has come or gone.
 func (k *Kubelet) changed(paths []string) (changed []string) {
 	note := func(path string) {
 		for _, stat := range []func(string) (fs.FileInfo, error){os.Lstat, os.Stat} {

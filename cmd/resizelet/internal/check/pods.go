@@ -62,7 +62,7 @@ func (c *checker) pod(ctx context.Context, pod *v1.Pod, volumes *volume.Manager)
 }
 
 // strays finds the running pods that the daemon would stop, as it would if its
-// flags named another node or another folder of manifests than the kubelet's.
+// flags named another node or another directory of manifests than the kubelet's.
 func (c *checker) strays(bound []v1.Pod) {
 	manifests := static.Names(c.cfg.Static.Path, c.cfg.Node.Name)
 	for _, s := range c.sandboxes {

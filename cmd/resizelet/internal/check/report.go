@@ -6,38 +6,36 @@ import (
 	"unicode"
 )
 
-// Level is how much a finding matters.
-type Level uint8
+type Severity uint8
 
-// The levels, from harmless to final.
+// The severities, from harmless to final.
 const (
-	OK    Level = iota
-	Note        // worth knowing
-	Force       // something would work less well, or is untested
-	Stop        // the daemon would not start, or would stop pods
+	OK    Severity = iota
+	Note           // worth knowing
+	Force          // something would work less well, or is untested
+	Stop           // the daemon would not start, or would stop pods
 )
 
-func (l Level) String() string { return [...]string{"ok", "note", "FORCE", "STOP"}[l] }
+func (l Severity) String() string { return [...]string{"ok", "note", "FORCE", "STOP"}[l] }
 
-// Finding is one line of a Report.
 type Finding struct {
-	Level          Level
+	Severity       Severity
 	Subject, Found string
 }
 
 // Report is all that was found, in order.
 type Report []Finding
 
-func (r *Report) add(level Level, subject, format string, args ...any) {
+func (r *Report) add(severity Severity, subject, format string, args ...any) {
 	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
-		*r = append(*r, Finding{level, subject, strings.TrimSpace(line)})
+		*r = append(*r, Finding{severity, subject, strings.TrimSpace(line)})
 	}
 }
 
-// Worst is the verdict.
-func (r *Report) Worst() (worst Level) {
+// Worst decides the exit status.
+func (r *Report) Worst() (worst Severity) {
 	for _, f := range *r {
-		worst = max(worst, f.Level)
+		worst = max(worst, f.Severity)
 	}
 	return worst
 }
@@ -47,7 +45,7 @@ func (r *Report) Worst() (worst Level) {
 func (r *Report) String() string {
 	var text strings.Builder
 	for _, f := range *r {
-		fmt.Fprintf(&text, "%-5s  %-11s  %s\n", f.Level, f.Subject, strings.Map(func(c rune) rune {
+		fmt.Fprintf(&text, "%-5s  %-11s  %s\n", f.Severity, f.Subject, strings.Map(func(c rune) rune {
 			if unicode.IsPrint(c) {
 				return c
 			}

@@ -15,9 +15,9 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 )
 
-// levels says how much it matters that the agents differ in a setting, or in any beneath
+// severities says how much it matters that the agents differ in a setting, or in any beneath
 // it. Every other difference needs force, so one that nobody has thought about is safe.
-var levels = map[string]Level{
+var severities = map[string]Severity{
 	// The daemon would not find the pods' volumes, or the pods.
 	"--root-dir": Stop, "--hostname-override": Stop,
 
@@ -61,7 +61,7 @@ func (c *checker) kubelet(published *v1.Node) {
 		c.add(OK, "kubelet", "none is running, and the node is resizelet's already")
 		return
 	case err != nil:
-		c.add(Force, "kubelet", "its settings cannot be compared with resizelet's: %v", err)
+		c.add(Force, "kubelet", "the kubelet's settings cannot be compared with resizelet's: %v", err)
 		return
 	}
 	before := len(c.Report)
@@ -73,7 +73,7 @@ func (c *checker) kubelet(published *v1.Node) {
 	if err != nil {
 		for line := range strings.Lines(err.Error()) {
 			if line = strings.TrimSpace(line); !slices.Contains(c.Report, Finding{Stop, "settings", line}) {
-				c.add(Force, "kubelet", "it runs with %s", line)
+				c.add(Force, "kubelet", "the kubelet runs with %s", line)
 			}
 		}
 	}
@@ -81,7 +81,7 @@ func (c *checker) kubelet(published *v1.Node) {
 		c.compare(theirs)
 	}
 	if len(c.Report) == before {
-		c.add(OK, "kubelet", "it runs with the same settings")
+		c.add(OK, "kubelet", "the kubelet runs with the same settings")
 	}
 }
 
@@ -99,7 +99,7 @@ func (c *checker) compare(theirs *config.Config) {
 	for _, d := range config.Differences(theirs, c.cfg) {
 		if !sameFile(d.Before, d.After) {
 			top, _, _ := strings.Cut(d.Name, ".")
-			c.add(cmp.Or(levels[top], Force), "kubelet", "%s would change from %s to %s", d.Name, cmp.Or(d.Before, "none"), cmp.Or(d.After, "none"))
+			c.add(cmp.Or(severities[top], Force), "kubelet", "%s would change from %s to %s", d.Name, cmp.Or(d.Before, "none"), cmp.Or(d.After, "none"))
 		}
 	}
 }

@@ -16,7 +16,6 @@ import (
 // Action is what a command line asks for.
 type Action uint8
 
-// The actions.
 const (
 	Run              Action = iota
 	ShowHelp                // print Usage
@@ -27,7 +26,6 @@ const (
 	Check                   // say whether the node can be taken over, and exit
 )
 
-// Command is a parsed command line.
 type Command struct {
 	Action Action
 	asked  []Action // in the order of their flags
@@ -41,7 +39,7 @@ type Command struct {
 	externalCloud                   bool
 	allocatableIgnoresEviction      bool
 	settingsFile                    string
-	ownFlags                        []func(*Own) error
+	agentFlags                      []func(*AgentConfig) error
 
 	version string // to report, if not the daemon's own
 	// ofKubelet is true for the command line of a kubelet, some of whose defaults differ.
@@ -49,11 +47,11 @@ type Command struct {
 
 	overrides           []override
 	ignored, unhonoured []string
-	faults              []error
+	errs                []error
 }
 
 // Parse reads the arguments that follow the program's name. It opens no file. For a
-// Check it leaves their faults to Inspect, which lists them with all others.
+// Check it leaves their errors to Inspect, which lists them with all others.
 func Parse(args []string) (*Command, error) {
 	if c, err := parseRescue(args); c != nil || err != nil {
 		return c, err
@@ -62,23 +60,23 @@ func Parse(args []string) (*Command, error) {
 	switch {
 	case slices.Contains(c.asked, Check) && slices.Contains(c.asked, ShowVersion):
 		c.Action = Check
-		c.faults = append(c.faults, errors.New("with --version the daemon would print its version and exit"))
+		c.errs = append(c.errs, errors.New("with --version the daemon would print its version and exit"))
 	case c.Action == Run && c.kubeconfig == "":
-		c.faults = append(c.faults, errors.New("--kubeconfig is required: resizelet does not run without a cluster"))
+		c.errs = append(c.errs, errors.New("--kubeconfig is required: resizelet does not run without a cluster"))
 	}
 	if c.Action == Run || c.Action == Check {
 		c.nameNode()
 		// These paths are handed to the runtime and written into files.
 		c.makeAbsolute("", &c.rootDir, &c.certDir)
 	}
-	if err := errors.Join(c.faults...); err != nil && c.Action != Check {
+	if err := errors.Join(c.errs...); err != nil && c.Action != Check {
 		return nil, err
 	}
 	return c, nil
 }
 
 // ParseKubelet reads the arguments of a kubelet whose working directory is dir. It leaves
-// their faults to Inspect.
+// their errors to Inspect.
 func ParseKubelet(args []string, dir string) *Command {
 	c := parse(args)
 	c.ofKubelet, c.settingsFile = true, ""
@@ -94,18 +92,18 @@ func parse(args []string) *Command {
 	c.refuseUnknown(flags, args)
 	err := flags.ParseAll(args, func(flag *pflag.Flag, text string) error {
 		if err := flags.Set(flag.Name, text); err != nil {
-			c.faults = append(c.faults, err)
+			c.errs = append(c.errs, err)
 		}
 		return nil
 	})
 	if err != nil {
-		c.faults = append(c.faults, err)
+		c.errs = append(c.errs, err)
 	}
 	if flags.NArg() > 0 {
-		c.faults = append(c.faults, fmt.Errorf("%q is not a flag; a switch is turned off as --name=false", flags.Arg(0)))
+		c.errs = append(c.errs, fmt.Errorf("%q is not a flag; a switch is turned off as --name=false", flags.Arg(0)))
 	}
 	if c.rootDir == "" || c.certDir == "" {
-		c.faults = append(c.faults, errors.New("--root-dir and --cert-dir cannot be empty"))
+		c.errs = append(c.errs, errors.New("--root-dir and --cert-dir cannot be empty"))
 	}
 	return c
 }
@@ -121,7 +119,7 @@ func (c *Command) makeAbsolute(dir string, paths ...*string) {
 		}
 		var err error
 		if *path, err = filepath.Abs(*path); err != nil {
-			c.faults = append(c.faults, err)
+			c.errs = append(c.errs, err)
 		}
 	}
 }
@@ -130,7 +128,6 @@ func (c *Command) makeAbsolute(dir string, paths ...*string) {
 // cannot keep a container frozen.
 func (c *Command) StateDir() string { return c.Layout().Own() }
 
-// Usage is the text of --help.
 func Usage() string {
 	return `resizelet is a Kubernetes node agent that runs in the kubelet's place.
 
@@ -150,18 +147,18 @@ func (c *Command) flags() *pflag.FlagSet {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})
 	f.StringVar(&c.configFile, "config", "", "the KubeletConfiguration `file`")
-	f.StringVar(&c.configDir, "config-dir", "", "a `folder` of *.conf files that are laid over --config in the order of their names")
+	f.StringVar(&c.configDir, "config-dir", "", "a `directory` of *.conf files that are laid over --config in the order of their names")
 	f.StringVar(&c.kubeconfig, "kubeconfig", "", "the `file` with the node's credentials")
 	f.StringVar(&c.bootstrapKubeconfig, "bootstrap-kubeconfig", "", "a `file` with credentials to ask for the node's own, while --kubeconfig has none")
-	f.StringVar(&c.certDir, "cert-dir", "/var/lib/kubelet/pki", "the `folder` for the node's certificates")
-	f.StringVar(&c.rootDir, "root-dir", defaultRootDir, "the `folder` for pods' files and the daemon's store")
+	f.StringVar(&c.certDir, "cert-dir", "/var/lib/kubelet/pki", "the `directory` for the node's certificates")
+	f.StringVar(&c.rootDir, "root-dir", defaultRootDir, "the `directory` for pods' files and the daemon's store")
 	f.StringVar(&c.nodeName, "hostname-override", "", "the Node's `name`, if not the machine's")
 	f.Func("node-ip", "the node's `address`, or an IPv4 and an IPv6 address with a comma between", c.setNodeIPs)
 	f.Func("node-labels", "`key=value,...` to register the Node with", c.addNodeLabels)
 	f.Func("cloud-provider", "`external` leaves the Node's addresses and initialisation to a cloud controller manager", c.setCloudProvider)
 	c.addSettingFlags(f)
 
-	c.addOwnFlags(f)
+	c.addAgentFlags(f)
 	f.BoolFunc("check", "say whether this node can be taken over, change nothing, and exit with 0 (yes), 3 (only by force) or 1 (no); "+
 		"without --kubeconfig it takes the running kubelet's flags", c.choose(Check))
 	c.addRescueFlags(f)
@@ -184,7 +181,7 @@ func (c *Command) choose(action Action) func(string) error {
 	return func(text string) error {
 		on, err := strconv.ParseBool(text)
 		if err != nil {
-			return errors.New("it is neither true nor false")
+			return errors.New("the value is neither true nor false")
 		}
 		if on {
 			c.Action, c.asked = action, append(c.asked, action)
@@ -197,13 +194,13 @@ func (c *Command) nameNode() {
 	if c.nodeName == "" {
 		var err error
 		if c.nodeName, err = os.Hostname(); err != nil {
-			c.faults = append(c.faults, fmt.Errorf("read the machine's name (set one with --hostname-override): %w", err))
+			c.errs = append(c.errs, fmt.Errorf("read the machine's name (set one with --hostname-override): %w", err))
 			return
 		}
 	}
 	c.nodeName = strings.ToLower(strings.TrimSpace(c.nodeName))
 	if err := checkNodeName(c.nodeName); err != nil {
-		c.faults = append(c.faults, err)
+		c.errs = append(c.errs, err)
 	}
 }
 

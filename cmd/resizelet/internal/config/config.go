@@ -54,7 +54,7 @@ type Config struct {
 	// VolumePeriod is how long a measurement of a volume's size is reused.
 	VolumePeriod time.Duration
 
-	Own     Own
+	Agent   AgentConfig
 	Pods    Pods
 	Pulls   Pulls
 	Static  Static
@@ -88,7 +88,6 @@ type Pods struct {
 	MaxRestartDelay time.Duration
 }
 
-// Pulls limits image pulls.
 type Pulls struct {
 	Rate
 	// Parallel is how many may run at once; zero for any number.
@@ -98,7 +97,6 @@ type Pulls struct {
 // Rate is a token bucket. A QPS of zero means no limit.
 type Rate struct{ QPS, Burst int32 }
 
-// Static says where static pods come from.
 type Static struct {
 	Path    string // empty for none
 	Recheck time.Duration
@@ -120,7 +118,7 @@ func (c *Command) Load() (*Config, error) {
 	return config, nil
 }
 
-// Inspect is Load for a check. With the error, which has a line for each fault, it
+// Inspect is Load for a check. With the error, which has a line for each error, it
 // returns what the sound settings amount to, unless a file cannot be read at all.
 func (c *Command) Inspect() (*Config, error) {
 	s, readErr := c.readFiles()
@@ -128,14 +126,14 @@ func (c *Command) Inspect() (*Config, error) {
 	s.ignored, s.unhonoured = append(s.ignored, c.ignored...), slices.Clone(c.unhonoured)
 	s.checkSupport()
 	config := s.resolve(c)
-	var ownErr error
+	var agentErr error
 	if !c.ofKubelet {
-		config.Own, ownErr = c.loadOwn(int(s.Logging.Verbosity))
+		config.Agent, agentErr = c.loadAgentConfig(int(s.Logging.Verbosity))
 	}
 	if readErr != nil {
 		config = nil
 	}
-	return config, errors.Join(errors.Join(c.faults...), readErr, s.err(), ownErr)
+	return config, errors.Join(errors.Join(c.errs...), readErr, s.err(), agentErr)
 }
 
 // Warn logs what has no effect, if anything has none.

@@ -35,7 +35,7 @@ func read(t *testing.T, path string) string {
 	return string(data)
 }
 
-// try loads k.yaml, with drop-ins d/0.conf and so on, from a new working folder.
+// try loads k.yaml, with drop-ins d/0.conf and so on, from a new working directory.
 func try(t *testing.T, flags string, files ...string) (*Config, error) {
 	t.Helper()
 	t.Chdir(t.TempDir())
@@ -73,7 +73,7 @@ func TestDefaults(t *testing.T) {
 	c := load(t, "", header)
 	equal(t, "name", c.Node.Name, "lab")
 	equal(t, "root", c.Layout.Root, "/var/lib/kubelet")
-	equal(t, "resize", c.Own, Own{
+	equal(t, "resize", c.Agent, AgentConfig{
 		ShrinkWatch: 5 * time.Second, ShrinkPatience: 5 * time.Minute, RelistPeriod: time.Minute, DirectCgroupWrites: true,
 		MetricsAddress: MetricsAddress{HostPort: "127.0.0.1:9257"}, AdminSocket: "/run/resizelet/admin.sock",
 	})
@@ -125,7 +125,7 @@ func TestLaterSourcesWin(t *testing.T) {
 	equal(t, "healthz port", *c.Kubelet.HealthzPort, 0)
 	equal(t, "quota", c.Pods.CPUQuota, false)
 	equal(t, "process", c.Process, Process{OOMScoreAdj: -5, MaxOpenFiles: 1000000})
-	equal(t, "log level", c.Own.LogLevel.String(), "DEBUG")
+	equal(t, "log level", c.Agent.LogLevel.String(), "DEBUG")
 	equal(t, "gates", c.Kubelet.FeatureGates, map[string]bool{"A": true, "B": true})
 }
 
@@ -236,9 +236,9 @@ func TestBadFiles(t *testing.T) {
 		"evictionSoft: {memory.available: 1Gi}":         "k.yaml:3: evictionSoft: memory.available needs",
 		"reservedSystemCPUs: 0-99999999999":             "k.yaml:3: reservedSystemCPUs: ",
 		"registerWithTaints: [{key: a, effect: Maybe}]": `k.yaml:3: registerWithTaints: the taint "a"`,
-		"imageGCHighThresholdPercent: 50":               "k.yaml:3: imageGCHighThresholdPercent: it must be above",
-		"tlsCertFile: /a":                               "k.yaml:3: tlsCertFile: it needs",
-		"containerRuntimeEndpoint: tcp://host:1":        "k.yaml:3: containerRuntimeEndpoint: it must be a socket",
+		"imageGCHighThresholdPercent: 50":               "k.yaml:3: imageGCHighThresholdPercent: the value must be above",
+		"tlsCertFile: /a":                               "k.yaml:3: tlsCertFile: a certificate needs",
+		"containerRuntimeEndpoint: tcp://host:1":        "k.yaml:3: containerRuntimeEndpoint: the endpoint must be a socket",
 		"port: -1\ncgroupDriver: sytemd":                "k.yaml:3: port: -1 is not between 1 and 65535\nk.yaml:4: cgroupDriver: ",
 		"#" + strings.Repeat(" ", maxFileSize):          "k.yaml is larger than 1 MiB",
 	} {

@@ -34,8 +34,8 @@ type file struct {
 	values  object
 	origins map[string]string
 	ignored []string
-	// faults are about the settings that were left out of values.
-	faults []error
+	// errors are about the settings that were left out of values.
+	errs []error
 }
 
 func readFile(path string) (*file, error) {
@@ -170,7 +170,7 @@ func (f *file) checkTypes() {
 		unknown, err := decode(object{key: f.values[key]}, &kubeletconfig.KubeletConfiguration{})
 		if err != nil {
 			path := culprit(key, f.values[key], func(v any) object { return object{key: v} })
-			f.faults = append(f.faults, fmt.Errorf("%s: %s: %w", f.where(path), path, plainCause(err)))
+			f.errs = append(f.errs, fmt.Errorf("%s: %s: %w", f.where(path), path, plainCause(err)))
 			delete(f.values, key)
 		}
 		for _, path := range unknown {
@@ -203,8 +203,8 @@ func decode(values object, into *kubeletconfig.KubeletConfiguration) (unknown []
 		return nil, err
 	}
 	strict, err := strictjson.UnmarshalStrict(text, into, strictjson.DisallowUnknownFields)
-	for _, fault := range strict {
-		if field, ok := errors.AsType[strictjson.FieldError](fault); ok {
+	for _, problem := range strict {
+		if field, ok := errors.AsType[strictjson.FieldError](problem); ok {
 			unknown = append(unknown, field.FieldPath())
 		}
 	}
@@ -233,7 +233,7 @@ func plainCause(err error) error {
 	return fmt.Errorf("expected %s, found %s", want, mismatch.Value)
 }
 
-// anchorPaths makes relative paths start from the file's folder.
+// anchorPaths makes relative paths start from the file's directory.
 func (f *file) anchorPaths() error {
 	dir, err := filepath.Abs(filepath.Dir(f.path))
 	if err != nil {

@@ -15,18 +15,18 @@ import (
 // at once and not as a node that never appears.
 
 func checkNodeName(name string) error {
-	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
-		return fmt.Errorf("%q cannot name a Node (set a name with --hostname-override): %s", name, faults[0])
+	if errs := validation.IsDNS1123Subdomain(name); len(errs) > 0 {
+		return fmt.Errorf("%q cannot name a Node (set a name with --hostname-override): %s", name, errs[0])
 	}
 	return nil
 }
 
 func checkLabel(key, value string) error {
-	if faults := validation.IsQualifiedName(key); len(faults) > 0 {
-		return fmt.Errorf("the key %q: %s", key, faults[0])
+	if errs := validation.IsQualifiedName(key); len(errs) > 0 {
+		return fmt.Errorf("the key %q: %s", key, errs[0])
 	}
-	if faults := validation.IsValidLabelValue(value); len(faults) > 0 {
-		return fmt.Errorf("the value %q: %s", value, faults[0])
+	if errs := validation.IsValidLabelValue(value); len(errs) > 0 {
+		return fmt.Errorf("the value %q: %s", value, errs[0])
 	}
 	return nil
 }

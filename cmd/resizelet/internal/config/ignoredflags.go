@@ -53,7 +53,7 @@ func (c *Command) addIgnoredFlags(f *pflag.FlagSet) {
 	}
 }
 
-// refuseUnknown notes a fault for each flag in args that neither agent has, and
+// refuseUnknown notes a error for each flag in args that neither agent has, and
 // declares it so that the rest can be parsed. The daemon takes no other arguments, so
 // a word that follows one is its value.
 func (c *Command) refuseUnknown(f *pflag.FlagSet, args []string) {
@@ -65,7 +65,7 @@ func (c *Command) refuseUnknown(f *pflag.FlagSet, args []string) {
 		if !long || name == "" || f.Lookup(name) != nil {
 			continue
 		}
-		c.faults = append(c.faults, fmt.Errorf("%.60q is not a flag of resizelet or of the %s kubelet; the nearest is --%s", "--"+name, Kubernetes, nearest(name, known)))
+		c.errs = append(c.errs, fmt.Errorf("%.60q is not a flag of resizelet or of the %s kubelet; the nearest is --%s", "--"+name, Kubernetes, nearest(name, known)))
 		f.String(name, "", "")
 		next := slices.Concat(args[i+1:], []string{"--"})[0]
 		if joined || strings.HasPrefix(next, "--") || strings.HasPrefix(next, "-v") || next == "-h" {

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Files lists what Load reads. A folder stands for all beneath it.
+// Files lists what Load reads. A directory stands for all beneath it.
 func (c *Command) Files() []string {
 	return slices.DeleteFunc([]string{c.configFile, c.configDir, c.settingsFile}, func(path string) bool { return path == "" })
 }
@@ -16,13 +16,13 @@ func (c *Command) Files() []string {
 func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) {
 	inForce = new(*c)
 	inForce.Node.Reserved.Daemons = next.Node.Reserved.Daemons
-	inForce.Own.ShrinkWatch, inForce.Own.ShrinkPatience = next.Own.ShrinkWatch, next.Own.ShrinkPatience
-	inForce.Own.LogLevel = next.Own.LogLevel
+	inForce.Agent.ShrinkWatch, inForce.Agent.ShrinkPatience = next.Agent.ShrinkWatch, next.Agent.ShrinkPatience
+	inForce.Agent.LogLevel = next.Agent.LogLevel
 	k := c.Kubelet.DeepCopy()
 	k.KubeReserved, k.SystemReserved, k.ReservedSystemCPUs = next.Kubelet.KubeReserved, next.Kubelet.SystemReserved, next.Kubelet.ReservedSystemCPUs
 	k.Logging.Verbosity = next.Kubelet.Logging.Verbosity
 	inForce.Kubelet = k
-	return inForce, slices.Concat(differing(*k, *next.Kubelet), differing(inForce.Own, next.Own))
+	return inForce, slices.Concat(differing(*k, *next.Kubelet), differing(inForce.Agent, next.Agent))
 }
 
 // differing names the fields in which two structs differ, as files spell them.

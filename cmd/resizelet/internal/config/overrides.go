@@ -214,7 +214,7 @@ func assignNumber(v reflect.Value, text string) error {
 	n, err := strconv.ParseInt(text, 10, v.Type().Bits())
 	switch {
 	case err != nil || v.CanUint() && n < 0:
-		return errors.New("it is not a whole number in this setting's range")
+		return errors.New("the value is not a whole number in this setting's range")
 	case v.CanUint():
 		v.SetUint(uint64(n))
 	default:

@@ -26,7 +26,7 @@ import (
 // resolve checks each setting where it takes it. If s.err is then set, the
 // result has bad values, and no daemon may run with it.
 func (s *settings) resolve(c *Command) *Config {
-	s.require(filepath.IsAbs(s.PodLogsDir), "podLogsDir", "it must be an absolute path")
+	s.require(filepath.IsAbs(s.PodLogsDir), "podLogsDir", "the path must be absolute")
 	s.checkServer()
 	paths := paths.Layout{Root: c.rootDir, PodLogs: filepath.Clean(s.PodLogsDir), ContainerLogs: "/var/log/containers"}
 	config := &Config{
@@ -106,13 +106,13 @@ func (s *settings) checkServer() {
 	s.check("healthzBindAddress", err)
 	between(s, "healthzPort", *s.HealthzPort, 0, math.MaxUint16)
 	oneOf(s, "authorization.mode", s.Authorization.Mode, "Webhook", "AlwaysAllow")
-	s.require(s.TLSCertFile == "" || s.TLSPrivateKeyFile != "", "tlsCertFile", "it needs tlsPrivateKeyFile")
-	s.require(s.TLSCertFile != "" || s.TLSPrivateKeyFile == "", "tlsPrivateKeyFile", "it needs tlsCertFile")
+	s.require(s.TLSCertFile == "" || s.TLSPrivateKeyFile != "", "tlsCertFile", "a certificate needs tlsPrivateKeyFile")
+	s.require(s.TLSCertFile != "" || s.TLSPrivateKeyFile == "", "tlsPrivateKeyFile", "a key needs tlsCertFile")
 }
 
 func (s *settings) runtime() cri.Options {
 	isSocket := func(endpoint string) bool { return filepath.IsAbs(strings.TrimPrefix(endpoint, "unix://")) }
-	const form = "it must be a socket, such as unix:///run/containerd/containerd.sock"
+	const form = "the endpoint must be a socket, such as unix:///run/containerd/containerd.sock"
 	s.require(isSocket(s.ContainerRuntimeEndpoint), "containerRuntimeEndpoint", form)
 	s.require(s.ImageServiceEndpoint == "" || isSocket(s.ImageServiceEndpoint), "imageServiceEndpoint", form)
 	return cri.Options{
@@ -147,8 +147,8 @@ func (s *settings) images() gc.ImagePolicy {
 		MinAge:      atLeast(s, "imageMinimumGCAge", s.ImageMinimumGCAge.Duration, 0),
 		MaxAge:      s.ImageMaximumGCAge.Duration,
 	}
-	s.require(p.LowPercent < p.HighPercent, "imageGCHighThresholdPercent", fmt.Sprintf("it must be above imageGCLowThresholdPercent, which is %d", p.LowPercent))
-	s.require(p.MaxAge == 0 || p.MaxAge > p.MinAge, "imageMaximumGCAge", fmt.Sprintf("it must be above imageMinimumGCAge, which is %s", p.MinAge))
+	s.require(p.LowPercent < p.HighPercent, "imageGCHighThresholdPercent", fmt.Sprintf("the value must be above imageGCLowThresholdPercent, which is %d", p.LowPercent))
+	s.require(p.MaxAge == 0 || p.MaxAge > p.MinAge, "imageMaximumGCAge", fmt.Sprintf("the value must be above imageMinimumGCAge, which is %s", p.MinAge))
 	return p
 }
 
@@ -192,7 +192,7 @@ func (s *settings) pulls() Pulls {
 		p.Parallel = int(atLeast(s, "maxParallelImagePulls", *s.MaxParallelImagePulls, 1))
 	}
 	if *s.SerializeImagePulls && s.origins["serializeImagePulls"] != "" {
-		s.require(p.Parallel <= 1, "maxParallelImagePulls", "it cannot be above 1 while serializeImagePulls is true")
+		s.require(p.Parallel <= 1, "maxParallelImagePulls", "the value cannot be above 1 while serializeImagePulls is true")
 		p.Parallel = 1
 	}
 	*s.SerializeImagePulls = p.Parallel == 1

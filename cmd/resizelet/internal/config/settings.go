@@ -13,12 +13,12 @@ import (
 )
 
 // settings is a KubeletConfiguration being checked. It knows where each value
-// came from, and gathers every fault so that one start shows them all.
+// came from, and gathers every error so that one start shows them all.
 type settings struct {
 	*kubeletconfig.KubeletConfiguration
 	origins             map[string]string // by dotted name: "file:line" or "--flag"
 	ignored, unhonoured []string
-	faults              []error
+	errs                []error
 }
 
 // readFiles reads as much as it can. Its error is about files that it can make nothing of.
@@ -35,7 +35,7 @@ func (c *Command) readFiles() (*settings, error) {
 	}
 	fillReportFrequency(all)
 	if c.configDir != "" {
-		// With the slash, a link to a folder is followed.
+		// With the slash, a link to a directory is followed.
 		_ = filepath.WalkDir(c.configDir+string(os.PathSeparator), func(path string, entry fs.DirEntry, err error) error {
 			switch {
 			case err != nil:
@@ -58,7 +58,7 @@ func (s *settings) layFile(all object, path string) error {
 	}
 	merge(all, f.values)
 	maps.Copy(s.origins, f.origins)
-	s.ignored, s.faults = append(s.ignored, f.ignored...), append(s.faults, f.faults...)
+	s.ignored, s.errs = append(s.ignored, f.ignored...), append(s.errs, f.errs...)
 	return nil
 }
 
@@ -96,7 +96,7 @@ func origin(origins map[string]string, path string) string {
 
 func (s *settings) check(path string, err error) {
 	if err != nil {
-		s.faults = append(s.faults, fmt.Errorf("%s: %s: %w", origin(s.origins, path), path, err))
+		s.errs = append(s.errs, fmt.Errorf("%s: %s: %w", origin(s.origins, path), path, err))
 	}
 }
 
@@ -121,4 +121,4 @@ func notice(path, where, remark string) string {
 	return path + " (" + where + ")"
 }
 
-func (s *settings) err() error { return errors.Join(s.faults...) }
+func (s *settings) err() error { return errors.Join(s.errs...) }

@@ -24,7 +24,7 @@ func (c *Command) setVersion(text string) error {
 	}
 	v, err := version.ParseSemantic(text)
 	if err != nil || fmt.Sprintf("%d.%d", v.Major(), v.Minor()) != Kubernetes {
-		return fmt.Errorf("it is not a version of Kubernetes %[1]s, such as v%[1]s.3-example.1", Kubernetes)
+		return fmt.Errorf("the value is not a version of Kubernetes %[1]s, such as v%[1]s.3-example.1", Kubernetes)
 	}
 	c.version = text
 	return nil

@@ -28,14 +28,14 @@ const (
 // Watch calls changed, one call at a time, until ctx ends: once the watches stand,
 // after each change to what the paths lead to, and on each signal.
 func Watch(ctx context.Context, paths []string, signals <-chan os.Signal, log *slog.Logger, changed func()) {
-	for blind := false; ctx.Err() == nil; {
+	for polling := false; ctx.Err() == nil; {
 		w, err := watch(paths)
-		if err != nil && !blind {
+		if err != nil && !polling {
 			log.Warn("Cannot watch the settings for changes, so they are read on a period", "period", recheck, "err", err)
 		}
-		blind = err != nil
+		polling = err != nil
 		changed() // after the watches, so that no change falls between the two
-		w.await(ctx, signals, blind)
+		w.await(ctx, signals, polling)
 	}
 }
 
@@ -43,7 +43,7 @@ func Watch(ctx context.Context, paths []string, signals <-chan os.Signal, log *s
 type watcher struct {
 	notify *fsnotify.Watcher
 	names  map[string]bool // a change to one of these matters
-	whole  map[string]bool // and so does any within these folders
+	whole  map[string]bool // and so does any within these directories
 }
 
 func watch(paths []string) (*watcher, error) {
@@ -69,7 +69,7 @@ func (w *watcher) follow(path string) error {
 	at, rest := "/", strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
 		next := filepath.Join(at, rest[0])
-		if rest = rest[1:]; isFolder(next) && len(rest) > 0 {
+		if rest = rest[1:]; isDir(next) && len(rest) > 0 {
 			at = next
 			continue
 		}
@@ -84,21 +84,21 @@ func (w *watcher) follow(path string) error {
 				at = "/"
 			}
 			rest = append(strings.Split(target, "/"), rest...)
-		case isFolder(next):
+		case isDir(next):
 			at = next
 		default:
 			return nil
 		}
 	}
-	return w.followFolder(at)
+	return w.followDir(at)
 }
 
-func isFolder(path string) bool {
+func isDir(path string) bool {
 	info, err := os.Lstat(path)
 	return err == nil && info.IsDir()
 }
 
-func (w *watcher) followFolder(dir string) error {
+func (w *watcher) followDir(dir string) error {
 	if w.whole[dir] {
 		return nil
 	}
@@ -121,15 +121,15 @@ func (w *watcher) add(dir string) error {
 }
 
 // await returns when it is time to read again, and ends the watches.
-func (w *watcher) await(ctx context.Context, signals <-chan os.Signal, blind bool) {
+func (w *watcher) await(ctx context.Context, signals <-chan os.Signal, polling bool) {
 	var events <-chan fsnotify.Event
-	var faults <-chan error
+	var errs <-chan error
 	if w.notify != nil {
 		defer func() { _ = w.notify.Close() }()
-		events, faults = w.notify.Events, w.notify.Errors
+		events, errs = w.notify.Events, w.notify.Errors
 	}
 	var due <-chan time.Time
-	if blind {
+	if polling {
 		due = time.After(recheck)
 	}
 	for {
@@ -140,7 +140,7 @@ func (w *watcher) await(ctx context.Context, signals <-chan os.Signal, blind boo
 			return
 		case <-due:
 			return
-		case <-faults: //nolint:errcheck // whatever it says, events were lost
+		case <-errs: //nolint:errcheck // whatever it says, events were lost
 			due = time.After(settle)
 		case e := <-events:
 			if name := filepath.Clean(e.Name); w.names[name] || w.whole[filepath.Dir(name)] {

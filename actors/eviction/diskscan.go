@@ -25,9 +25,9 @@ const (
 	podsAtOnce = 8
 )
 
-// survey is the disk work that runs beside the loop, and its outcome. It reads
+// diskScan is the disk work that runs beside the loop, and its outcome. It reads
 // only the options.
-type survey struct {
+type diskScan struct {
 	*Options
 	// short is nil if only the pods' own limits are checked.
 	short           *shortage
@@ -37,7 +37,7 @@ type survey struct {
 	storage map[types.UID]stats.Storage
 }
 
-func (s *survey) run(ctx context.Context) {
+func (s *diskScan) run(ctx context.Context) {
 	s.storage = map[types.UID]stats.Storage{}
 	if s.short == nil {
 		ctx, cancel := context.WithTimeout(ctx, measureTimeout)
@@ -61,16 +61,16 @@ func (s *survey) run(ctx context.Context) {
 	}
 	for {
 		s.measure(ctx, s.began, unmeasured)
-		if !slices.ContainsFunc(s.Roster.All(), unmeasured) || !backoff.Sleep(ctx, tensePeriod) {
+		if !slices.ContainsFunc(s.PodCache.All(), unmeasured) || !backoff.Sleep(ctx, pollPeriod) {
 			return
 		}
 	}
 }
 
 // removeDeadContainers returns when they are gone, or after releaseTimeout.
-func (s *survey) removeDeadContainers(ctx context.Context) {
+func (s *diskScan) removeDeadContainers(ctx context.Context) {
 	var ids []string
-	for _, pod := range s.Roster.All() {
+	for _, pod := range s.PodCache.All() {
 		if dead := deadContainers(pod); len(dead) > 0 {
 			ids = append(ids, dead...)
 			s.RemoveDeadContainers(pod.UID)
@@ -80,17 +80,17 @@ func (s *survey) removeDeadContainers(ctx context.Context) {
 	defer cancel()
 	for {
 		ids = slices.DeleteFunc(ids, func(id string) bool {
-			_, present := s.Roster.Owner(id)
+			_, present := s.PodCache.Owner(id)
 			return !present
 		})
-		if len(ids) == 0 || !backoff.Sleep(ctx, tensePeriod) {
+		if len(ids) == 0 || !backoff.Sleep(ctx, pollPeriod) {
 			return
 		}
 	}
 }
 
 // deadContainers lists those kept only for their logs. A pod that has not finished
-// needs the newest run of each container, to know what it must not run again.
+// needs the newest instance of each container, to know what it must not run again.
 func deadContainers(pod *podcache.Pod) (ids []string) {
 	for _, c := range pod.Containers {
 		if c.Previous.ID != "" && !c.Previous.Running {
@@ -104,25 +104,25 @@ func deadContainers(pod *podcache.Pod) (ids []string) {
 }
 
 // awaitFreedSpace waits for layerPeriod, and then for as long as free space keeps growing.
-func (s *survey) awaitFreedSpace(ctx context.Context) {
+func (s *diskScan) awaitFreedSpace(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
 	available := func() int64 {
-		levels, _ := s.Stats.Levels() // the loop logs the error
-		return s.short.signal.in(levels).Available
+		signals, _ := s.Stats.Signals() // the loop logs the error
+		return s.short.signal.in(signals).Available
 	}
-	backoff.Sleep(ctx, layerPeriod-tensePeriod)
+	backoff.Sleep(ctx, layerPeriod-pollPeriod)
 	for {
 		before := available()
-		if !backoff.Sleep(ctx, tensePeriod) || available() <= before {
+		if !backoff.Sleep(ctx, pollPeriod) || available() <= before {
 			return
 		}
 	}
 }
 
 // measure keeps no figure that the end of ctx has cut short.
-func (s *survey) measure(ctx context.Context, since time.Time, wanted func(*podcache.Pod) bool) {
-	pods := slices.DeleteFunc(s.Roster.All(), func(pod *podcache.Pod) bool { return !wanted(pod) })
+func (s *diskScan) measure(ctx context.Context, since time.Time, wanted func(*podcache.Pod) bool) {
+	pods := slices.DeleteFunc(s.PodCache.All(), func(pod *podcache.Pod) bool { return !wanted(pod) })
 	found := make([]*stats.Storage, len(pods))
 	var readers errgroup.Group
 	readers.SetLimit(podsAtOnce)
@@ -143,7 +143,7 @@ func (s *survey) measure(ctx context.Context, since time.Time, wanted func(*podc
 }
 
 // freshness is that of the pod's figures for the filesystem that is short.
-func (s *survey) freshness(uid types.UID) stats.Freshness {
+func (s *diskScan) freshness(uid types.UID) stats.Freshness {
 	storage, measured := s.storage[uid]
 	if !measured {
 		return stats.Unanswered

@@ -10,7 +10,7 @@ import (
 	"unicode/utf16"
 )
 
-func ownFile(t testing.TB, text string) string {
+func settingsFile(t testing.TB, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "s.yaml")
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
@@ -30,26 +30,26 @@ func TestOwnSettingsAsPeopleSaveThem(t *testing.T) {
 		"plain": plain, "CRLF": strings.ReplaceAll(plain, "\n", "\r\n"), "byte order mark": "\ufeff" + plain, "UTF-16": string(notepad),
 		"comments": "# Ours\n---\n" + strings.ReplaceAll(plain, "\n", " # why\n\n") + "---\n", "JSON": asJSON, "JSON with a mark": "\ufeff" + asJSON,
 	} {
-		c, err := try(t, "--settings "+ownFile(t, text), header)
+		c, err := try(t, "--settings "+settingsFile(t, text), header)
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		equal(t, name, c.Own, Own{ShrinkWatch: 30 * time.Second, LogLevel: slog.LevelWarn, AdminSocket: "/run/a.sock"})
+		equal(t, name, c.Agent, AgentConfig{ShrinkWatch: 30 * time.Second, LogLevel: slog.LevelWarn, AdminSocket: "/run/a.sock"})
 	}
 }
 
 func TestFlagsOverrideOwnSettings(t *testing.T) {
-	c, err := try(t, "-v=4 --shrink-watch=2s --direct-cgroup-writes --settings "+ownFile(t, "shrinkWatch: 1s\ndirectCgroupWrites: false\nlogLevel: error\nrelistPeriod:\n"), header)
+	c, err := try(t, "-v=4 --shrink-watch=2s --direct-cgroup-writes --settings "+settingsFile(t, "shrinkWatch: 1s\ndirectCgroupWrites: false\nlogLevel: error\nrelistPeriod:\n"), header)
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "settings", []any{c.Own.ShrinkWatch, c.Own.DirectCgroupWrites, c.Own.LogLevel, c.Own.RelistPeriod}, []any{2 * time.Second, true, slog.LevelError, time.Minute})
-	if _, err := try(t, "--settings "+ownFile(t, "# nothing yet\n"), header); err != nil {
+	equal(t, "settings", []any{c.Agent.ShrinkWatch, c.Agent.DirectCgroupWrites, c.Agent.LogLevel, c.Agent.RelistPeriod}, []any{2 * time.Second, true, slog.LevelError, time.Minute})
+	if _, err := try(t, "--settings "+settingsFile(t, "# nothing yet\n"), header); err != nil {
 		t.Errorf("a file of comments: %v", err)
 	}
 }
 
-func TestBadOwnSettings(t *testing.T) {
+func TestBadAgentSettings(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nshrink_watch: 1s":                 `s.yaml:2: "shrink_watch" is not a setting; the nearest is shrinkWatch`,
 		"LogLvl: info":                       "the nearest is logLevel",
@@ -63,7 +63,7 @@ func TestBadOwnSettings(t *testing.T) {
 		"logLevel: info\n---\nlogLevel: off": "a further document",
 		"logLevel: info\n\tshrinkWatch: 1s":  "s.yaml:2",
 	} {
-		if _, err := try(t, "--settings "+ownFile(t, text), header); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := try(t, "--settings "+settingsFile(t, text), header); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", text, err, want)
 		}
 	}
@@ -77,7 +77,7 @@ func TestOnlyLiveSettingsAreReloaded(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	next, err := try(t, "--settings "+ownFile(t, "shrinkWatch: 9s\nshrinkPatience: 1h\nrelistPeriod: 9s"), header+"kubeReserved: {cpu: 300m}\nmaxPods: 7\nevictionHard: {memory.available: 1Gi}\n")
+	next, err := try(t, "--settings "+settingsFile(t, "shrinkWatch: 9s\nshrinkPatience: 1h\nrelistPeriod: 9s"), header+"kubeReserved: {cpu: 300m}\nmaxPods: 7\nevictionHard: {memory.available: 1Gi}\n")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -85,8 +85,8 @@ func TestOnlyLiveSettingsAreReloaded(t *testing.T) {
 	equal(t, "need a restart", needRestart, []string{"maxPods", "evictionHard", "relistPeriod"})
 	equal(t, "reserved", now.Node.Reserved.Daemons.Cpu().MilliValue(), 300)
 	equal(t, "margins", now.Node.Reserved.Eviction, before.Node.Reserved.Eviction)
-	equal(t, "periods", []time.Duration{now.Own.ShrinkWatch, now.Own.RelistPeriod, before.Own.ShrinkWatch}, []time.Duration{9 * time.Second, time.Minute, 5 * time.Second})
-	equal(t, "patience", []time.Duration{before.Own.ShrinkPatience, now.Own.ShrinkPatience}, []time.Duration{5 * time.Minute, time.Hour})
+	equal(t, "periods", []time.Duration{now.Agent.ShrinkWatch, now.Agent.RelistPeriod, before.Agent.ShrinkWatch}, []time.Duration{9 * time.Second, time.Minute, 5 * time.Second})
+	equal(t, "patience", []time.Duration{before.Agent.ShrinkPatience, now.Agent.ShrinkPatience}, []time.Duration{5 * time.Minute, time.Hour})
 	equal(t, "pods", now.Kubelet.MaxPods, 110)
 }
 
@@ -95,8 +95,8 @@ func FuzzOwnSettings(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		var o Own
-		path := ownFile(t, text)
+		var o AgentConfig
+		path := settingsFile(t, text)
 		if err := o.read(path); err == nil && (o.ShrinkWatch < 0 || o.RelistPeriod < 0) {
 			t.Errorf("it accepted %+v", o)
 		}

@@ -22,12 +22,12 @@ import (
 // DefaultSettingsFile is read if it exists.
 const DefaultSettingsFile = "/etc/resizelet/settings.yaml"
 
-// Own is the settings that the kubelet does not have. They have a file of their
+// AgentConfig is the settings that the kubelet does not have. They have a file of their
 // own, so that the kubelet's stays valid for the kubelet.
-type Own struct {
+type AgentConfig struct {
 	// ShrinkWatch is how long usage is watched before a memory limit is lowered.
 	ShrinkWatch time.Duration
-	// ShrinkPatience is how long a shrink that is held out of caution shows no Error.
+	// ShrinkPatience is how long a shrink that is blocked out of caution shows no Error.
 	ShrinkPatience time.Duration
 	// RelistPeriod is how often the runtime is listed in case an event was
 	// lost; zero for never.
@@ -48,28 +48,28 @@ type MetricsAddress struct {
 	Explicit bool
 }
 
-// ownSetting is a key of the file and the flag that overrides it. Both go
+// agentSetting is a key of the file and the flag that overrides it. Both go
 // through the one parser.
-type ownSetting struct {
+type agentSetting struct {
 	key, flag, usage string
-	set              func(o *Own, text string) error
+	set              func(o *AgentConfig, text string) error
 }
 
-var ownSettings = []ownSetting{
+var agentSettings = []agentSetting{
 	{"shrinkWatch", "shrink-watch", "the `time` for which memory usage is watched before a limit is lowered (default 5s)",
-		func(o *Own, text string) error { return setDuration(&o.ShrinkWatch, text) }},
+		func(o *AgentConfig, text string) error { return setDuration(&o.ShrinkWatch, text) }},
 	{"shrinkPatience", "shrink-patience", "the `time` for which a memory shrink that is held out of caution shows no Error (default 5m)",
-		func(o *Own, text string) error { return setDuration(&o.ShrinkPatience, text) }},
+		func(o *AgentConfig, text string) error { return setDuration(&o.ShrinkPatience, text) }},
 	{"relistPeriod", "relist-period", "the `time` between lists of the runtime, in case an event was lost; 0 for never (default 1m)",
-		func(o *Own, text string) error { return setDuration(&o.RelistPeriod, text) }},
+		func(o *AgentConfig, text string) error { return setDuration(&o.RelistPeriod, text) }},
 	{"directCgroupWrites", "direct-cgroup-writes", "write containers' cgroups before telling the runtime; set to false where an NRI plugin rewrites sizes (default true)",
-		(*Own).setDirectWrites},
+		(*AgentConfig).setDirectWrites},
 	{"logLevel", "log-level", "the log's `level`: debug, info, warn or error (default info, or debug from -v=4)",
-		func(o *Own, text string) (err error) { o.LogLevel, err = admin.ParseLevel(text); return err }},
+		func(o *AgentConfig, text string) (err error) { o.LogLevel, err = admin.ParseLevel(text); return err }},
 	{"metricsAddress", "metrics-address", "the `address:port` of the plain /metrics listener, or off (default 127.0.0.1:9257, without the series that name pods)",
-		(*Own).setMetricsAddress},
+		(*AgentConfig).setMetricsAddress},
 	{"adminSocket", "admin-socket", "the `path` of the socket for resizectl (default " + client.DefaultSocket + ")",
-		(*Own).setAdminSocket},
+		(*AgentConfig).setAdminSocket},
 }
 
 func setDuration(into *time.Duration, text string) (err error) {
@@ -79,14 +79,14 @@ func setDuration(into *time.Duration, text string) (err error) {
 	return nil
 }
 
-func (o *Own) setDirectWrites(text string) error {
+func (o *AgentConfig) setDirectWrites(text string) error {
 	if o.DirectCgroupWrites = text == "true"; !o.DirectCgroupWrites && text != "false" {
 		return fmt.Errorf("%.40q is not true or false", text)
 	}
 	return nil
 }
 
-func (o *Own) setMetricsAddress(text string) error {
+func (o *AgentConfig) setMetricsAddress(text string) error {
 	if text == "off" || text == "false" || text == "" { // to YAML, a bare off is false
 		o.MetricsAddress = MetricsAddress{}
 		return nil
@@ -101,7 +101,7 @@ func (o *Own) setMetricsAddress(text string) error {
 	return nil
 }
 
-func (o *Own) setAdminSocket(text string) error {
+func (o *AgentConfig) setAdminSocket(text string) error {
 	const longest = 107 // what the kernel takes
 	if o.AdminSocket = text; !filepath.IsAbs(text) || len(text) > longest {
 		return fmt.Errorf("%.120q is not an absolute path of at most %d bytes", text, longest)
@@ -109,13 +109,13 @@ func (o *Own) setAdminSocket(text string) error {
 	return nil
 }
 
-func (c *Command) addOwnFlags(f *pflag.FlagSet) {
+func (c *Command) addAgentFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.settingsFile, "settings", DefaultSettingsFile, "the `file` with resizelet's own settings, which the next flags override; the default one need not exist")
-	for _, s := range ownSettings {
+	for _, s := range agentSettings {
 		note := func(text string) error {
-			err := s.set(new(Own), text)
+			err := s.set(new(AgentConfig), text)
 			if err == nil {
-				c.ownFlags = append(c.ownFlags, func(o *Own) error { return s.set(o, text) })
+				c.agentFlags = append(c.agentFlags, func(o *AgentConfig) error { return s.set(o, text) })
 			}
 			return err
 		}
@@ -127,9 +127,9 @@ func (c *Command) addOwnFlags(f *pflag.FlagSet) {
 	}
 }
 
-// loadOwn lays the file and then the flags over the defaults.
-func (c *Command) loadOwn(verbosity int) (Own, error) {
-	o := Own{
+// loadAgentConfig lays the file and then the flags over the defaults.
+func (c *Command) loadAgentConfig(verbosity int) (AgentConfig, error) {
+	o := AgentConfig{
 		ShrinkWatch: 5 * time.Second, ShrinkPatience: 5 * time.Minute, RelistPeriod: time.Minute,
 		DirectCgroupWrites: true, MetricsAddress: MetricsAddress{HostPort: "127.0.0.1:9257"}, AdminSocket: client.DefaultSocket,
 	}
@@ -142,7 +142,7 @@ func (c *Command) loadOwn(verbosity int) (Own, error) {
 			return o, err
 		}
 	}
-	for _, set := range c.ownFlags {
+	for _, set := range c.agentFlags {
 		if err := set(&o); err != nil {
 			return o, err
 		}
@@ -150,7 +150,7 @@ func (c *Command) loadOwn(verbosity int) (Own, error) {
 	return o, nil
 }
 
-func (o *Own) read(path string) error {
+func (o *AgentConfig) read(path string) error {
 	data, err := readBounded(path)
 	if err != nil {
 		return fmt.Errorf("read resizelet's settings: %w", err)
@@ -161,27 +161,27 @@ func (o *Own) read(path string) error {
 	} else if err != nil {
 		return err
 	}
-	var faults []error
+	var errs []error
 	for _, lost := range f.ignored { // a repeated key, or a second document
-		faults = append(faults, errors.New(lost))
+		errs = append(errs, errors.New(lost))
 	}
 	for _, key := range slices.Sorted(maps.Keys(f.values)) {
 		if err := o.take(key, f.values); err != nil {
-			faults = append(faults, fmt.Errorf("%s: %w", f.where(key), err))
+			errs = append(errs, fmt.Errorf("%s: %w", f.where(key), err))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
-func (o *Own) take(key string, values object) error {
-	i := slices.IndexFunc(ownSettings, func(s ownSetting) bool { return s.key == key })
+func (o *AgentConfig) take(key string, values object) error {
+	i := slices.IndexFunc(agentSettings, func(s agentSetting) bool { return s.key == key })
 	switch {
 	case i < 0:
 		return fmt.Errorf("%.60q is not a setting; the nearest is %s", key, nearestKey(key))
 	case values[key] == nil:
 		return nil
 	}
-	if err := ownSettings[i].set(o, fmt.Sprint(values[key])); err != nil {
+	if err := agentSettings[i].set(o, fmt.Sprint(values[key])); err != nil {
 		return fmt.Errorf("%s: %w", key, err)
 	}
 	return nil
@@ -189,7 +189,7 @@ func (o *Own) take(key string, values object) error {
 
 func nearestKey(typed string) string {
 	var keys []string
-	for _, s := range ownSettings {
+	for _, s := range agentSettings {
 		keys = append(keys, s.key)
 	}
 	return nearest(typed, keys)

@@ -20,12 +20,12 @@ type ImagePolicy struct {
 }
 
 // overHigh says whether the disk is full enough to start removing images.
-func (p ImagePolicy) overHigh(disk stats.Level) bool {
+func (p ImagePolicy) overHigh(disk stats.Availability) bool {
 	return p.HighPercent < 100 && disk.Capacity > 0 && 100-disk.Available*100/disk.Capacity >= int64(p.HighPercent)
 }
 
 // excess is the number of bytes above the low threshold.
-func (p ImagePolicy) excess(disk stats.Level) int64 {
+func (p ImagePolicy) excess(disk stats.Availability) int64 {
 	return disk.Capacity*int64(100-p.LowPercent)/100 - disk.Available
 }
 
@@ -47,51 +47,51 @@ func (r references) include(image *runtimeapi.Image) bool {
 		func(name string) bool { return r[name] })
 }
 
-// shelved is what is remembered of one image.
-type shelved struct {
+// imageRecord is what is remembered of one image.
+type imageRecord struct {
 	*runtimeapi.Image
 	arrived  time.Time // zero if it was there before the daemon
 	lastUsed time.Time // zero if it was never seen in use
 }
 
-// shelf remembers when the runtime's images came and were last used.
-type shelf struct {
+// imageRecords remembers when the runtime's images came and were last used.
+type imageRecords struct {
 	ImagePolicy
 	opened time.Time
-	images map[string]shelved
+	images map[string]imageRecord
 }
 
 // review takes in the runtime's images and returns those that may be removed,
 // longest unused first.
-func (s *shelf) review(images []*runtimeapi.Image, needed references, now time.Time) []shelved {
+func (s *imageRecords) review(images []*runtimeapi.Image, needed references, now time.Time) []imageRecord {
 	arrived := now
 	if s.opened.IsZero() {
 		s.opened, arrived = now, time.Time{}
 	}
 	known := s.images
-	s.images = make(map[string]shelved, len(images))
-	var spare []shelved
+	s.images = make(map[string]imageRecord, len(images))
+	var unused []imageRecord
 	for _, image := range images {
 		record, seen := known[image.GetId()]
 		if !seen {
-			record = shelved{arrived: arrived}
+			record = imageRecord{arrived: arrived}
 		}
 		record.Image = image
 		if image.GetPinned() || needed.include(image) {
 			record.lastUsed = now
 		} else if now.Sub(record.arrived) >= s.MinAge {
-			spare = append(spare, record)
+			unused = append(unused, record)
 		}
 		s.images[image.GetId()] = record
 	}
-	slices.SortFunc(spare, func(a, b shelved) int {
+	slices.SortFunc(unused, func(a, b imageRecord) int {
 		return cmp.Or(a.lastUsed.Compare(b.lastUsed), a.arrived.Compare(b.arrived), cmp.Compare(a.GetId(), b.GetId()))
 	})
-	return spare
+	return unused
 }
 
 // expired says whether the image is known to have been unused for MaxAge.
-func (s *shelf) expired(image shelved, now time.Time) bool {
+func (s *imageRecords) expired(image imageRecord, now time.Time) bool {
 	idleSince := slices.MaxFunc([]time.Time{s.opened, image.arrived, image.lastUsed}, time.Time.Compare)
 	return s.MaxAge > 0 && now.Sub(idleSince) > s.MaxAge
 }

@@ -21,42 +21,42 @@ import (
 )
 
 const (
-	// patience bounds the wait for the allocator, and for the usage of containers
+	// readTimeout bounds the wait for the allocator, and for the usage of containers
 	// that only the runtime can see.
-	patience = 2 * time.Second
+	readTimeout = 2 * time.Second
 	// sampleTime is over how long CPU usage is measured: two periods of a quota.
 	sampleTime = 200 * time.Millisecond
 )
 
 var errStarting = errors.New("the daemon is waiting for the container runtime, and knows nothing of pods yet")
 
-// survey is the node at one moment.
-type survey struct {
-	parts *Parts
-	room  allocator.View
-	pods  []*podcache.Pod // by name
+// snapshot is the node at one moment.
+type snapshot struct {
+	parts       *Parts
+	allocations allocator.View
+	pods        []*podcache.Pod // by name
 }
 
-func (a *Admin) survey(ctx context.Context) (s survey, err error) {
+func (a *Admin) snapshot(ctx context.Context) (s snapshot, err error) {
 	if s.parts = a.parts.Load(); s.parts == nil {
 		return s, errStarting
 	}
-	s.pods = a.opts.Roster.Newest()
+	s.pods = a.opts.PodCache.Newest()
 	slices.SortFunc(s.pods, func(a, b *podcache.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	s.room, err = s.parts.Allocator.Look(ctx)
+	s.allocations, err = s.parts.Allocator.Look(ctx)
 	return s, err
 }
 
-func (a *Admin) node(s survey) report.Node {
+func (a *Admin) node(s snapshot) report.Node {
 	n := report.Node{
 		Name: a.opts.NodeName, Version: a.opts.Version, Started: a.started, Starting: s.parts == nil,
 		PausedSince: a.opts.Pause.Since(), LogLevel: strings.ToLower(a.opts.Level.Level().String()),
-		Allocatable: room(s.room.Allocatable), Held: room(s.room.Reserved), Free: room(s.room.Allocatable.Minus(s.room.Reserved)),
-		Waiting: len(s.room.Queue),
+		Allocatable: amountOf(s.allocations.Allocatable), Reserved: amountOf(s.allocations.Reserved), Free: amountOf(s.allocations.Allocatable.Minus(s.allocations.Reserved)),
+		Waiting: len(s.allocations.Queue),
 	}
 	a.opts.Health.Describe(&n)
 	if s.parts != nil && n.Runtime.OK { // other calls may work while a list of everything does not
@@ -76,7 +76,7 @@ func (a *Admin) node(s survey) report.Node {
 // state serves a scrape. What cannot be read is left out.
 func (a *Admin) state() metrics.State {
 	ctx := context.Background()
-	s, err := a.survey(ctx)
+	s, err := a.snapshot(ctx)
 	state := metrics.State{Node: a.node(s)}
 	if state.Node.Starting = err != nil; s.parts != nil {
 		state.Pods, state.Queue = describeAll(s.pods, nil, s.read(ctx, s.pods)), s.queue()
@@ -85,8 +85,8 @@ func (a *Admin) state() metrics.State {
 	return state
 }
 
-func (s survey) read(ctx context.Context, pods []*podcache.Pod) []stats.PodCounters {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (s snapshot) read(ctx context.Context, pods []*podcache.Pod) []stats.PodCounters {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	all := make([]stats.PodCounters, len(pods))
 	for i, pod := range pods {
@@ -98,7 +98,7 @@ func (s survey) read(ctx context.Context, pods []*podcache.Pod) []stats.PodCount
 }
 
 // measure describes pods, with their use of CPU over the next moment.
-func (s survey) measure(ctx context.Context, pods []*podcache.Pod) []report.Pod {
+func (s snapshot) measure(ctx context.Context, pods []*podcache.Pod) []report.Pod {
 	before := s.read(ctx, pods)
 	backoff.Sleep(ctx, sampleTime)
 	return describeAll(pods, before, s.read(ctx, pods))
@@ -133,7 +133,7 @@ func describe(pod *podcache.Pod) report.Pod {
 	z := &pod.Sizing
 	p := report.Pod{
 		Name: nameOf(pod.Pod), UID: string(pod.UID), Phase: string(pod.Status.Phase), Generation: pod.Generation,
-		State: cmp.Or(z.State, report.NotAdmitted), Held: room(z.Reserved), HeldShrinks: len(z.BlockedShrinks), Unsupported: z.Unsupported,
+		State: cmp.Or(z.State, report.NotAdmitted), Reserved: amountOf(z.Reserved), BlockedShrinks: len(z.BlockedShrinks), Unsupported: z.Unsupported,
 		Containers: make([]report.Container, len(z.Containers)),
 	}
 	if z.Waiting != nil {
@@ -154,13 +154,13 @@ func describe(pod *podcache.Pod) report.Pod {
 	return p
 }
 
-func (s survey) queue() []report.Waiting {
-	queue := make([]report.Waiting, len(s.room.Queue))
-	for i, w := range s.room.Queue {
+func (s snapshot) queue() []report.Waiting {
+	queue := make([]report.Waiting, len(s.allocations.Queue))
+	for i, w := range s.allocations.Queue {
 		queue[i] = report.Waiting{
 			Name: nameOf(w.Pod), UID: string(w.Pod.UID), State: report.Deferred, Since: w.Since,
 			Priority: ptr.Deref(w.Pod.Spec.Priority, 0), QOS: string(resources.QOS(w.Pod)),
-			Wants: room(resources.Of(w.Pod).Total().Requests()), Lacks: room(w.Lacks),
+			Wants: amountOf(resources.Of(w.Pod).Total().Requests()), Lacks: amountOf(w.Lacks),
 		}
 		if w.Result == ledger.Infeasible {
 			queue[i].State = report.Infeasible
@@ -169,10 +169,10 @@ func (s survey) queue() []report.Waiting {
 	return queue
 }
 
-func room(r resources.Requests) report.Room {
-	return report.Room{MilliCPU: r[resources.CPU], Memory: r[resources.Memory]}
+func amountOf(r resources.Requests) report.Resources {
+	return report.Resources{MilliCPU: r[resources.CPU], Memory: r[resources.Memory]}
 }
 
 func size(s resources.Size) report.Size {
-	return report.Size{Requests: room(s.Requests()), Limits: report.Room{MilliCPU: s[resources.CPU].Limit.Value(), Memory: s[resources.Memory].Limit.Value()}}
+	return report.Size{Requests: amountOf(s.Requests()), Limits: report.Resources{MilliCPU: s[resources.CPU].Limit.Value(), Memory: s[resources.Memory].Limit.Value()}}
 }
