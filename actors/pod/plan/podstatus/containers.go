@@ -30,9 +30,12 @@ func (v View) addContainers(s *v1.PodStatus) {
 	}
 }
 
-// shownInstance is the newest, unless that still waits for its postStart hook.
-func shownInstance(c *lifecycle.Container) *lifecycle.Instance {
-	if c.Running != nil && c.Running.InPostStart() {
+// shownInstance is the newest, unless that still waits for its postStart hook. One
+// that has been shown stays so, though a restarted daemon runs its hook again.
+func (v View) shownInstance(c *lifecycle.Container) *lifecycle.Instance {
+	isNewest := func(s v1.ContainerStatus) bool { return s.ContainerID == v.containerID(c.Newest()) }
+	if c.Running != nil && c.Running.InPostStart() &&
+		!slices.ContainsFunc(v.Published.ContainerStatuses, isNewest) && !slices.ContainsFunc(v.Published.InitContainerStatuses, isNewest) {
 		return c.Previous()
 	}
 	return c.Newest()
@@ -40,7 +43,7 @@ func shownInstance(c *lifecycle.Container) *lifecycle.Instance {
 
 func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 	s := v1.ContainerStatus{Name: c.Spec.Name, Image: c.Spec.Image, Started: new(false)}
-	i, before := shownInstance(c), c.Previous()
+	i, before := v.shownInstance(c), c.Previous()
 	if i != nil {
 		s.ContainerID, s.ImageID, s.User, s.VolumeMounts = v.containerID(i), i.ImageID, i.User, i.Mounts
 		s.RestartCount, s.Image = int32(min(c.RestartCount(i), math.MaxInt32)), cmp.Or(i.Image, s.Image)

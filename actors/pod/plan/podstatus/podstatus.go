@@ -102,7 +102,7 @@ func (v View) phase() v1.PodPhase {
 	case v.stopped():
 		return v.Life.FinalPhase()
 	case v.Published.Phase != v1.PodRunning &&
-		slices.ContainsFunc(v.Life.Containers, func(c *lifecycle.Container) bool { return c.Role == resources.Regular && shownInstance(c) == nil }):
+		slices.ContainsFunc(v.Life.Containers, func(c *lifecycle.Container) bool { return c.Role == resources.Regular && v.shownInstance(c) == nil }):
 		return v1.PodPending
 	}
 	return v1.PodRunning
