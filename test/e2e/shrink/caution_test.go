@@ -99,11 +99,10 @@ func TestNotCutBetweenTwoPeaks(t *testing.T) {
 	pod = r.Resize(pod, cluster.Sizes{"main": "memory=:100Mi"})
 	r.Wait(pod, "its watch to begin", func(p *v1.Pod) bool { return cluster.Condition(p, v1.PodResizeInProgress).Type != "" })
 	peak()
-	r.heldOutOfCaution(pod, "at its peaks", 256*mi)
 
 	r.Kubectl("annotate", "pod", pod.Name, watchAnnotation+"-")
 	time.Sleep(watch + 2*time.Second) // nothing announces that a gap was not taken
-	r.wantLimit(r.Get(pod), "main", 256*mi)
+	r.heldOutOfCaution(pod, "at its peaks", 256*mi)
 	peak()
 
 	r.Kubectl("annotate", "pod", pod.Name, watchAnnotation+"=50ms")

@@ -169,3 +169,23 @@ func TestAMalformedAnnotationStopsNoShrink(t *testing.T) {
 	free()
 	r.wantLimit(r.WaitSettled(pod), "main", 64*mi)
 }
+
+// The inodes of files in memory look as if they could be reclaimed, and cannot.
+func TestAHeldShrinkLeavesThePageCacheAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pod := r.Run(idlePod("inodes", "memory=8Mi:256Mi"))
+	r.Exec(pod, "main", "mkdir /dev/shm/many; cd /dev/shm/many; seq 30000 | xargs touch")
+	pod, _ = r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:16Mi"}), 16*mi)
+	r.Eventually("page cache to outlast many watches", func() error {
+		r.Exec(pod, "main", "dd if=/dev/zero of=/file bs=1M count=64 conv=fsync")
+		time.Sleep(4 * time.Second) // nothing announces that nothing is reclaimed
+		if usage := r.ContainerCgroup(pod, "main").MemoryUsage(); usage < 64*mi {
+			return fmt.Errorf("the container uses %d", usage)
+		}
+		return nil
+	})
+	r.Exec(pod, "main", "rm -r /dev/shm/many /file")
+	r.wantLimit(r.WaitSettled(pod), "main", 16*mi)
+	r.wantUnharmed(pod)
+}

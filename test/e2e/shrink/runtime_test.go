@@ -28,14 +28,17 @@ if [[ $verb && $(<$config) =~ RUNC_HOOK=([^\"]*) ]]; then . "${BASH_REMATCH[1]}"
 exec "$runc" "$@"
 `
 
+// wrapRunc puts the wrapper among the cluster's own programs, which lead its PATH.
 var wrapRunc = sync.OnceValue(func() error {
-	link, err := exec.LookPath("runc")
+	runc, err := exec.LookPath("runc")
+	if err == nil {
+		runc, err = filepath.EvalSymlinks(runc)
+	}
 	if err != nil {
 		return err
 	}
-	runc := hookDir + "/runc"
-	return errors.Join(os.MkdirAll(hookDir, 0o755), os.Link(link, runc),
-		os.WriteFile(link+".new", fmt.Appendf(nil, wrapper, runc), 0o755), os.Rename(link+".new", link))
+	own := filepath.Join(filepath.Dir(cluster.Resizelet.Path()), "runc")
+	return errors.Join(os.MkdirAll(hookDir, 0o755), os.WriteFile(own+".new", fmt.Appendf(nil, wrapper, runc), 0o755), os.Rename(own+".new", own))
 })
 
 // hooked gives a pod a runtime that runs a script before runc. The script can be replaced.
@@ -82,6 +85,9 @@ func TestWithNoCgroupTheRuntimesStatisticsDecide(t *testing.T) {
 			pod, usage := r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:32Mi"}), 32*mi)
 			if usage < 98*mi || usage > 120*mi || group.Limits().Memory != 256*mi {
 				t.Errorf("a usage of %d is named and the limit is %d, want about 100Mi and 256Mi", usage, group.Limits().Memory)
+			}
+			if message := cluster.Condition(pod, v1.PodResizeInProgress).Message; !strings.HasPrefix(message, `container "main" memory limit`) {
+				t.Errorf("the condition says %q, want it to hold the container's limit", message)
 			}
 			free()
 			r.WaitSettled(pod)
