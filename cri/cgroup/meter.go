@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -38,18 +39,20 @@ func (m *Meter) Close() {
 
 // Read is Group.Memory, with Unreclaimable at the highest since the last reading.
 func (m *Meter) Read() (Memory, error) {
-	now, err := m.group.Memory()
-	if err != nil || m.peak < 0 {
-		return now, err
+	if m.peak < 0 {
+		return m.group.Memory()
 	}
-	charged := now.Usage
-	if !m.group.tree.unified {
-		if charged, err = m.group.readNumber("memory.memsw.usage_in_bytes"); err != nil {
-			return now, err
-		}
+	// The counter is read on both sides of the statistics. A burst that began or
+	// ended between two of these readings would otherwise pass for page cache.
+	counter := m.group.pick("memory.memsw.usage_in_bytes", "memory.current")
+	first, firstErr := m.group.readNumber(counter)
+	now, err := m.group.Memory()
+	last, lastErr := m.group.readNumber(counter)
+	if err := cmp.Or(firstErr, err, lastErr); err != nil {
+		return Memory{}, err
 	}
 	before := m.cache
-	m.cache = max(charged-now.Unreclaimable, 0)
+	m.cache = max(min(first, last)-now.Unreclaimable, 0)
 	if peak, ok := m.takePeak(); !ok {
 		m.Close()
 	} else if before >= 0 {
