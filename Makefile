@@ -5,11 +5,12 @@ ARGS ?=
 # How many clusters run at once.
 JOBS ?= 2
 SEEDS ?= 1000000
+SCENARIOS ?= 300
 # What make package builds.
 ARCHES ?= amd64 arm64
 VERSION = $(shell sed -n 's/.*+resizelet\.\([0-9.]*\)".*/\1/p' cmd/resizelet/internal/config/config.go)
 
-E2E = ./test/cluster ./test/e2e/...
+E2E = ./test/cluster ./test/e2e/... ./test/parity
 UNIT = $(filter-out $(shell go list $(E2E) ./test/sim),$(shell go list ./...))
 # gRPC's debug pages use templates, which keep the linker from dropping any unused method.
 # client-go links every API group's generated code, which inlining only makes larger.
@@ -19,7 +20,7 @@ ROOT = $(filter 0,$(shell id -u))
 
 GUEST_PACKAGES = ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/e2e/install $(if $(SHORT),,./test/cluster/isolate ./test/guest)
 
-.PHONY: build package demo shell test test-long test-guest bench lint sim soak tools clean
+.PHONY: build package demo shell test test-long test-guest parity bench lint sim soak tools clean
 
 build:
 	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
@@ -58,6 +59,10 @@ test-long: tools
 test-guest: tools
 	@$(INSTALL) guest >/dev/null
 	GUEST=1 go test -count=1 -p 1 -parallel 3 -timeout 60m $(if $(SHORT),-short) $(GUEST_PACKAGES) $(ARGS)
+
+# A pod that is stuck costs its batch one wait, so the waits are shorter than usual.
+parity: tools
+	SCENARIOS=$(SCENARIOS) RESIZELET_PATIENCE=$${RESIZELET_PATIENCE:-45s} go test -count=1 -timeout 0 -v -run TestParity ./test/parity $(ARGS)
 
 sim:
 	SEEDS=$(SEEDS) go test -count=1 -timeout 0 ./test/sim $(ARGS)

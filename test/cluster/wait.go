@@ -23,12 +23,12 @@ type watcher[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// follow shows visit the selected objects as they are now, and then every
+// Follow shows visit the selected objects as they are now, and then every
 // change, until it returns true. It outlasts a restart of the apiserver.
 //
 // It lists first: on an etcd without progress requests, a watch that starts from
 // no version fails until some object of its kind has changed.
-func follow[O, L runtime.Object](ctx context.Context, source watcher[L], selector string, visit func(object O, deleted bool) bool) error {
+func Follow[O, L runtime.Object](ctx context.Context, source watcher[L], selector string, visit func(object O, deleted bool) bool) error {
 	return poll(ctx, func() error {
 		list, err := source.List(ctx, metav1.ListOptions{FieldSelector: selector})
 		if err != nil {
@@ -62,7 +62,7 @@ func (e *Env) podsOf(pod *v1.Pod) corev1.PodInterface {
 // true. Only the pod's name is needed, and it need not exist yet.
 func (e *Env) Wait(pod *v1.Pod, what string, done func(*v1.Pod) bool) (found *v1.Pod) {
 	e.t.Helper()
-	err := follow(e.patient(), e.podsOf(pod), "metadata.name="+pod.Name, func(version *v1.Pod, _ bool) bool {
+	err := Follow(e.patient(), e.podsOf(pod), "metadata.name="+pod.Name, func(version *v1.Pod, _ bool) bool {
 		found = version
 		return done(version)
 	})
@@ -114,7 +114,7 @@ func (e *Env) WaitGone(pod *v1.Pod) {
 func (e *Env) WaitEvent(pod *v1.Pod, reason string) (found *v1.Event) {
 	e.t.Helper()
 	selector := fmt.Sprintf("involvedObject.uid=%s,reason=%s", pod.UID, reason)
-	err := follow(e.patient(), e.Admin.CoreV1().Events(pod.Namespace), selector, func(event *v1.Event, _ bool) bool {
+	err := Follow(e.patient(), e.Admin.CoreV1().Events(pod.Namespace), selector, func(event *v1.Event, _ bool) bool {
 		found = event
 		return true
 	})
@@ -127,7 +127,7 @@ func (e *Env) WaitEvent(pod *v1.Pod, reason string) (found *v1.Event) {
 // WaitNode returns the first version of the Node, from now on, for which done is true.
 func (e *Env) WaitNode(what string, done func(*v1.Node) bool) (found *v1.Node) {
 	e.t.Helper()
-	err := follow(e.patient(), e.Admin.CoreV1().Nodes(), "metadata.name="+NodeName, func(node *v1.Node, deleted bool) bool {
+	err := Follow(e.patient(), e.Admin.CoreV1().Nodes(), "metadata.name="+NodeName, func(node *v1.Node, deleted bool) bool {
 		found = node
 		return !deleted && done(node)
 	})
@@ -156,7 +156,7 @@ func (e *Env) Record(pod *v1.Pod) *History {
 	e.t.Helper()
 	h := &History{env: e, grown: make(chan struct{})}
 	go func() {
-		_ = follow(e.Ctx, e.podsOf(pod), "metadata.name="+pod.Name, func(version *v1.Pod, deleted bool) bool {
+		_ = Follow(e.Ctx, e.podsOf(pod), "metadata.name="+pod.Name, func(version *v1.Pod, deleted bool) bool {
 			h.add(Version{Pod: version, Seen: time.Now()})
 			return deleted
 		})

@@ -1,0 +1,215 @@
+package parity
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// rule is a deliberate difference from the kubelet.
+type rule struct {
+	// name is the first cell of the rule's row in docs/pods.md.
+	name     string
+	explains func(difference) bool
+	// parts is set if the two pods go different ways from here, so that later steps cannot be compared.
+	parts bool
+}
+
+var rules = []rule{
+	{name: "a pod is deleted during a `postStart` hook", explains: deletedDuringPostStart, parts: true},
+	{name: "a pod is deleted while a container stops for a restart", explains: deletedDuringRestart, parts: true},
+	{name: "the agent or containerd restarts during a `postStart` hook", explains: postStartCutOff, parts: true},
+	{name: "an init container ends `OOMKilled` with code 0", explains: initOOMKilled, parts: true},
+	{name: "the sandbox of a `Never` pod dies, and its init container exits with 0", explains: sandboxLostDuringInit, parts: true},
+	{name: "an `OnFailure` pod runs its init containers again", explains: statusRefused, parts: true},
+
+	{name: "a hook runs or a container stops", explains: statusStandsStill},
+	{name: "the agent or containerd restarts while a container stops", explains: preStopRepeated},
+	{name: "the phase while a dead sandbox is replaced", explains: phaseStepsBack},
+	{name: "init containers and sidecars in a new sandbox", explains: initRunsForgotten},
+	{name: "an init container with its own `restartPolicy` runs again in a new sandbox", explains: initStaysTerminated},
+	{name: "the pod's IP once its sandbox has stopped", explains: ipForgotten},
+	{name: "`lastState` once the runtime no longer has that run", explains: lastStateForgotten},
+	{name: "an evicted pod's containers exit with 0", explains: evictedPodSucceeds},
+	{name: "an evicted pod's exit codes", explains: evictedExitsLost},
+	{name: "a pod ends before all its containers have started", explains: failedWithoutSaying},
+	{name: "a refused pod is deleted", explains: refusedPodFilledIn},
+	{name: "a pod's name is too long for its log folder", explains: nameTooLong},
+	{name: "a resize is infeasible", explains: func(d difference) bool {
+		return d.is("warning ResizeInfeasible pod") && d.values("", "seen") && d.did(actResizeTooFar)
+	}},
+	{name: "calls fail while containerd is away", explains: warnedOfOutage},
+	{name: "more than 25 warnings about one pod", explains: func(d difference) bool {
+		return d.subject == "warning" && d.values("", "seen") && d.history[len(d.history)-1].Warnings >= kubeletEventBurst
+	}},
+}
+
+const (
+	// kubeletEventBurst is how many warnings about a pod the kubelet sends before it drops them.
+	kubeletEventBurst = 25
+	// lostState is the kubelet's word for a container that it cannot find.
+	lostState = "terminated 137 ContainerStatusUnknown"
+)
+
+func isDeletion(s step) bool { return s.Action == actDelete || s.Action == actEvict }
+
+func deletedDuringPostStart(d difference) bool {
+	return isDeletion(d.step()) && d.anyContainer(func(name string) bool {
+		stopping := d.tested.count(name, callPreStop)+d.tested.count(name, callSIGTERM) > d.kubelet.count(name, callPreStop)+d.kubelet.count(name, callSIGTERM)
+		return d.kubelet.blockedIn(name, callPostStart) && stopping
+	})
+}
+
+func deletedDuringRestart(d difference) bool {
+	before := d.before(isDeletion)
+	if !before.anyBlocked() {
+		return false
+	}
+	// The kubelet first ends the stop that it had begun, and starts what was to follow.
+	startedAgain := d.anyContainer(func(name string) bool { return d.kubelet.count(name, callStart) > before.count(name, callStart) })
+	othersWait := d.anyContainer(func(name string) bool {
+		return d.kubelet.alive(name) && d.kubelet.of(name, "journal") == before.of(name, "journal") && len(d.tested.journal(name)) > len(before.journal(name))
+	})
+	return (startedAgain || othersWait && isDeletion(d.step())) &&
+		!d.anyContainer(func(name string) bool { return d.tested.count(name, callStart) > before.count(name, callStart) })
+}
+
+func postStartCutOff(d difference) bool {
+	during := d.step().During
+	return (during == agentAway || during == containerdAway) && d.anyContainer(func(name string) bool {
+		return d.beforeStep().blockedIn(name, callPostStart) && d.tested.count(name, callPostStart) > d.kubelet.count(name, callPostStart)
+	})
+}
+
+func initOOMKilled(d difference) bool {
+	return d.tested["pod phase"] == "Failed" && d.anyContainer(func(name string) bool {
+		const state = "terminated 0 OOMKilled"
+		return d.scenario.container(name).Role == roleInit && d.kubelet.of(name, "state") == state && d.tested.of(name, "state") == state
+	})
+}
+
+func sandboxLostDuringInit(d difference) bool {
+	return d.scenario.Policy == "Never" && d.did(actKillSandbox) && d.phases("Pending", "Failed") &&
+		d.kubelet.count("main", callStart) == 0 && !d.anyContainer(d.kubelet.alive) && !d.anyContainer(d.tested.alive)
+}
+
+func statusRefused(d difference) bool {
+	return d.scenario.Policy == "OnFailure" && d.did(actKillSandbox) && d.anyContainer(func(name string) bool {
+		rerun := d.scenario.container(name).Role == roleInit && d.kubelet.alive(name) && d.tested.alive(name)
+		return rerun && strings.HasPrefix(d.kubelet.of(name, "state"), "terminated 0") && !d.anyContainer(func(name string) bool {
+			return d.kubelet.of(name, "journal") != d.tested.of(name, "journal")
+		})
+	})
+}
+
+// statusStandsStill lets the kubelet's status be out of date, if resizelet's agrees with the journals.
+func statusStandsStill(d difference) bool {
+	outdated := func(name string) bool {
+		return d.tested.followsJournal(name) && (!d.kubelet.followsJournal(name) || d.kubelet.blockedIn(name, callPostStart))
+	}
+	switch {
+	case !d.kubelet.anyBlocked():
+		return false
+	case d.ofContainerStatus():
+		return outdated(d.subject)
+	case d.is("condition PodReadyToStartContainers"):
+		return d.values("False", "True") && d.anyContainer(outdated)
+	case d.is("pod hasIP"):
+		return d.values("false", "true") && d.anyContainer(outdated)
+	case d.is("pod phase"):
+		return d.phases("Pending", "Running") && d.anyContainer(outdated)
+	case d.is("condition Initialized"):
+		return d.values("False", "True") && d.anyContainer(outdated)
+	case d.is("condition PodResizePending"):
+		return d.values("", "True Infeasible") && d.had(agentAway)
+	}
+	return (d.subject == "column" || d.ofReadiness()) && d.anyContainer(outdated)
+}
+
+// preStopRepeated lets the kubelet run a preStop hook again that had run to its end.
+func preStopRepeated(d difference) bool {
+	before := d.before(func(s step) bool { return s.During == agentAway || s.During == containerdAway })
+	if !d.ofContainer("journal") || !before.blockedIn(d.subject, callSIGTERM) {
+		return false
+	}
+	journal, at := d.kubelet.journal(d.subject), len(before.journal(d.subject))
+	return at < len(journal) && journal[at] == string(callPreStop) && slices.Equal(slices.Delete(journal, at, at+1), d.tested.journal(d.subject))
+}
+
+func phaseStepsBack(d difference) bool {
+	wasRunning := slices.ContainsFunc(d.history, func(e entry) bool { return e.View["pod phase"] == "Running" })
+	return d.did(actKillSandbox) && wasRunning && d.phases("Pending", "Running") &&
+		(d.is("pod phase") || d.is("column Status") && d.values("Pending", "Running"))
+}
+
+// initRunsForgotten lets the kubelet lose count of the runs in an earlier sandbox, if resizelet has not.
+func initRunsForgotten(d difference) bool {
+	if role := d.scenario.container(d.subject).Role; !d.did(actKillSandbox) || role != roleInit && role != roleSidecar {
+		return false
+	}
+	runs := d.tested.count(d.subject, callStart)
+	switch d.aspect {
+	case "restarts":
+		return d.tested[d.field] == strconv.Itoa(runs-1)
+	case "lastState":
+		return d.kubelet[d.field] == lostState
+	case "state":
+		return d.values("waiting PodInitializing", "terminated") && d.tested.followsJournal(d.subject)
+	}
+	return false
+}
+
+func initStaysTerminated(d difference) bool {
+	rerun := func(name string) bool {
+		c := d.scenario.container(name)
+		return c.Role == roleInit && c.Policy != "" && d.tested.alive(name) && d.tested.of(name, "state") == "terminated 0 Completed"
+	}
+	return d.did(actKillSandbox) && d.ofContainer("state", "started", "image", "size") && rerun(d.subject)
+}
+
+func ipForgotten(d difference) bool {
+	return d.is("pod hasIP") && d.values("false", "true") && d.kubelet["condition PodReadyToStartContainers"] == "False" && (d.had(agentAway) || d.evicted())
+}
+
+func lastStateForgotten(d difference) bool {
+	return d.ofContainer("lastState") && d.values("", "terminated") && d.tested.count(d.subject, callStart) > 1
+}
+
+func evictedPodSucceeds(d difference) bool {
+	return d.evicted() && d.phases("Succeeded", "Failed") && d.tested["pod reason"] == "Evicted" &&
+		(d.ofReadiness() || d.is("pod phase", "pod reason", "condition Initialized", "job result"))
+}
+
+func evictedExitsLost(d difference) bool {
+	lost := func(name string) bool {
+		return d.kubelet.of(name, "state") == lostState && d.kubelet.count(name, callStart) > 0 &&
+			d.tested.followsJournal(name) && d.tested.of(name, "state") != lostState
+	}
+	if d.ofContainer("state", "lastState", "restarts") {
+		return d.evicted() && lost(d.subject)
+	}
+	return d.evicted() && d.is("column Status", "job result") && d.anyContainer(lost)
+}
+
+func failedWithoutSaying(d difference) bool {
+	return d.ofReadiness() && d.phases("Failed", "Failed") && d.values("False ContainersNotReady", "False PodFailed")
+}
+
+func refusedPodFilledIn(d difference) bool {
+	refused := d.history[0].View
+	asRefused := d.tested[d.field] == refused[d.field]
+	return refused["pod phase"] == "Failed" && refused["main state"] == "" && (d.did(actDelete) || d.had(agentAway)) && asRefused &&
+		(d.ofContainerStatus() || d.subject == "condition" || d.is("column Status"))
+}
+
+// nameTooLong leaves only the pod's removal to compare, since it never runs under the kubelet.
+func nameTooLong(d difference) bool {
+	return d.scenario.Oddity == longName && d.kubelet.count("main", callStart) == 0 && d.tested.count("main", callStart) == 1 && !d.is("pod deletion")
+}
+
+// warnedOfOutage lets either agent warn of a call that happened to meet the outage.
+func warnedOfOutage(d difference) bool {
+	reason, _, _ := strings.Cut(d.aspect, " ")
+	return d.subject == "warning" && d.had(containerdAway) && d.before(func(s step) bool { return s.During == containerdAway })[d.field] == "" &&
+		slices.Contains([]string{"FailedKillPod", "InspectFailed", "FailedCreatePodSandBox"}, reason)
+}
