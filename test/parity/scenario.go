@@ -148,8 +148,8 @@ func generate(seed uint64) scenario {
 	if s.Owner == ownerJob {
 		s.Policy = v1.RestartPolicyNever // under OnFailure the Job controller acts on passing states
 	}
-	if s.Owner != "" && (s.Oddity == longName || s.Oddity == tooLarge) {
-		s.Oddity = "" // a Job names its pods, and a static pod would preempt the other scenarios
+	if s.Owner == ownerJob && s.Oddity == longName || s.Owner == ownerFile && s.Oddity != hostNetwork {
+		s.Oddity = "" // a Job names its pods, and the kubelet shows nothing of a static pod that it refuses
 	}
 	if s.Oddity == longName {
 		s.Outage, s.Disturbances, s.Containers = noOutage, 0, []container{{Name: "main"}}
