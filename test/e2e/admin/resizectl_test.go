@@ -49,7 +49,7 @@ func TestExplainsAHeldShrink(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
 	pod := o.resize(o.inMemory("held"), "memory=:32Mi")
-	o.says("explain "+nameOf(pod), "held: Held", `memory limit of container "main" stays`, "the new limit is 32Mi", "once the program frees 16.")
+	o.says("explain "+nameOf(pod), "held: Held", `memory limit of container "main" stays`, "the new limit is 32Mi", "once the program frees 20.", "leaves 4Mi of headroom")
 	o.Exec(pod, "main", "rm /dev/shm/held")
 	o.says("explain "+nameOf(pod), "held: Settled", "was held by memory in use")
 }
