@@ -167,7 +167,7 @@ func TestAWideMarginNeedsNoFreeze(t *testing.T) {
 func TestShrinkNeverSyncsTheHost(t *testing.T) {
 	eachDriver(t, func(f fixture) {
 		g, w := f.running(256 * mi)
-		w.do(order{Verb: fill, Size: 96 * mi, Path: f.diskFile()})
+		w.do(order{Verb: pin, Size: 24 * mi, Path: f.diskFile()})
 		f.start().do(order{Verb: lowerUnsynced, Path: g.path, Size: 16 * mi, Options: f.options})
 		f.wantUnharmed(g, w)
 	})

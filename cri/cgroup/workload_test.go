@@ -32,6 +32,7 @@ const (
 	lend     verb = "lend"     // marks all that was taken with MADV_FREE
 	free     verb = "free"     // all of the above
 	fill     verb = "fill"     // writes Size to the file at Path, and leaves it dirty
+	pin      verb = "pin"      // keeps Size of the file at Path dirty, and in pipes, where no reclaim reaches it
 	scan     verb = "scan"     // reads Size of holes at Path, for ever
 	burst    verb = "burst"    // takes and frees Size for ever, heeding the limit in the file at Path
 	populate verb = "populate" // takes Size in one system call and frees it, for ever
@@ -114,6 +115,8 @@ func serveOrders() {
 			held = nil
 		case fill:
 			orDie(io.CopyN(orDie(os.Create(o.Path)), orDie(os.Open("/dev/zero")), o.Size))
+		case pin:
+			pinDirty(o)
 		case scan:
 			go scanForEver(holes(o), o.Size)
 		case burst:
@@ -152,6 +155,27 @@ func holes(o order) *os.File {
 	file := orDie(os.Create(o.Path))
 	die(file.Truncate(o.Size))
 	return file
+}
+
+func pinDirty(o order) {
+	file, chunk := orDie(os.Create(o.Path)), make([]byte, mi)
+	dirty := func() {
+		for at := int64(0); at < o.Size; at += mi {
+			orDie(file.WriteAt(chunk, at))
+		}
+	}
+	dirty()
+	for at := int64(0); at < o.Size; {
+		var pipe [2]int
+		die(unix.Pipe(pipe[:]))
+		orDie(unix.FcntlInt(uintptr(pipe[1]), unix.F_SETPIPE_SZ, int(mi)))
+		orDie(unix.Splice(int(file.Fd()), &at, pipe[1], nil, int(mi), 0))
+	}
+	go func() {
+		for range time.Tick(10 * time.Millisecond) {
+			dirty()
+		}
+	}()
 }
 
 func scanForEver(file *os.File, size int64) {
@@ -207,7 +231,8 @@ func lowerWithoutSync(o order) {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
 	g := Group{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
-	if _, err := g.LowerMemory(ctx, o.Size); !errors.Is(err, context.DeadlineExceeded) {
-		die(err)
+	_, err := g.LowerMemory(ctx, o.Size)
+	if _, inUse := errors.AsType[*InUseError](err); !inUse && !errors.Is(err, context.DeadlineExceeded) {
+		log.Fatalf("the shrink ended with %v, want dirty pages to hold it up", err)
 	}
 }
