@@ -104,7 +104,7 @@ func decode(bucket []byte, uid types.UID, value []byte, into *record.Pod) (err e
 			return err
 		}
 		if spec.UID != uid {
-			return fmt.Errorf("it holds pod %q", spec.UID)
+			return fmt.Errorf("the record holds pod %q", spec.UID)
 		}
 		into.Spec = &spec
 	}

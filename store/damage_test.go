@@ -94,6 +94,23 @@ func TestDamageIsNeverBelieved(t *testing.T) {
 	}
 }
 
+// bbolt's own check does not look into an inline bucket.
+func TestGarbledOffsetInAnInlineBucketIsRefused(t *testing.T) {
+	s, path := newSpecimen(t), filepath.Join(t.TempDir(), "store.db")
+	// The bucket's one record begins with the offset of its key, and the sizes of key and value.
+	offset := bytes.Index(s.file, []byte(`{"ending"`)) - len("pod-00") - 12
+	for bit := range 32 {
+		file := bytes.Clone(s.file)
+		file[offset+bit/8] ^= 1 << (bit % 8)
+		if err := os.WriteFile(path, file, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := store.Open(path); !errors.Is(err, store.ErrDamaged) {
+			t.Fatalf("bit %d: got %v, want ErrDamaged", bit, err)
+		}
+	}
+}
+
 // Long keys make the tree deep, and it is grown and emptied in turns.
 func TestSoundStoreIsNeverTakenForDamaged(t *testing.T) {
 	path, random := filepath.Join(t.TempDir(), "store.db"), rand.New(rand.NewPCG(3, 4))

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"runtime/debug"
@@ -14,8 +15,8 @@ import (
 )
 
 // inspect reads the whole file without changing it, and says whether it has yet
-// to be initialised. bbolt meets a damaged page with a panic or a memory fault,
-// so it is better to meet them all here, where they can be caught.
+// to be initialised. Its lock keeps writers out meanwhile. bbolt meets a damaged page
+// with a panic or a memory fault, so it is better to meet them all here.
 func inspect(path string) (fresh bool, err error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
@@ -42,14 +43,14 @@ func inspect(path string) (fresh bool, err error) {
 
 	err = db.View(func(tx *bolt.Tx) error {
 		if tx.Size() > info.Size() {
-			return fmt.Errorf("%w: %d of its %d bytes are left", ErrDamaged, info.Size(), tx.Size())
+			return fmt.Errorf("%w: %d of %d bytes are left", ErrDamaged, info.Size(), tx.Size())
 		}
 		file, err := os.Open(path)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = file.Close() }() // it is only read
-		if err := checkPages(file, tx.Size(), db.Info().PageSize, uint64(tx.Cursor().Bucket().Root())); err != nil {
+		if err := checkInChild(io.LimitReader(file, tx.Size())); err != nil {
 			return err
 		}
 		if first, _ := tx.Cursor().First(); first == nil {
@@ -64,18 +65,18 @@ func inspect(path string) (fresh bool, err error) {
 func checkSchema(tx *bolt.Tx) error {
 	meta := tx.Bucket(metaBucket)
 	if meta == nil {
-		return fmt.Errorf("%w: it has no schema version", ErrDamaged)
+		return fmt.Errorf("%w: the schema version is missing", ErrDamaged)
 	}
 	version, err := strconv.Atoi(string(meta.Get(versionKey)))
 	switch {
 	case err != nil || version < 1:
-		return fmt.Errorf("%w: its schema version is unreadable", ErrDamaged)
+		return fmt.Errorf("%w: the schema version is unreadable", ErrDamaged)
 	case version > schemaVersion:
 		return fmt.Errorf("%w (schema version %d; this one reads up to %d): upgrade resizelet", ErrNewer, version, schemaVersion)
 	}
 	for _, name := range [][]byte{specsBucket, allocationsBucket, progressBucket} {
 		if tx.Bucket(name) == nil {
-			return fmt.Errorf("%w: it has no bucket %q", ErrDamaged, name)
+			return fmt.Errorf("%w: the bucket %q is missing", ErrDamaged, name)
 		}
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 
 var (
 	castagnoli  = crc32.MakeTable(crc32.Castagnoli)
-	errChecksum = errors.New("its checksum is wrong")
+	errChecksum = errors.New("the checksum is wrong")
 )
 
 // checksum covers a record and its key. bbolt has none for values, and a garbled

@@ -3,7 +3,7 @@
 //	meta/
 //	    version        the schema version, in decimal
 //	    inherited      which of the kubelet's files the records were last made from
-//	specs/UID          the pod as last judged, without status; protobuf
+//	specs/UID          the pod as last admitted, without status; protobuf
 //	allocations/UID    record.Allocation; JSON
 //	progress/UID       record.Progress; JSON
 //
@@ -38,9 +38,9 @@ var (
 
 // Why a store cannot be opened or used.
 var (
-	ErrLocked  = errors.New("another process has it open")
-	ErrNewer   = errors.New("it was written by a newer resizelet")
-	ErrDamaged = errors.New("it is damaged")
+	ErrLocked  = errors.New("another process has the store open")
+	ErrNewer   = errors.New("the store was written by a newer resizelet")
+	ErrDamaged = errors.New("the store is damaged")
 	ErrClosed  = errors.New("the store is closed")
 )
 
