@@ -12,7 +12,7 @@ import (
 )
 
 // toRecords turns the kubelet's entries into the store's. The kubelet knows an
-// actuated size by the container's name, and the store by the run that has it.
+// actuated size by the container's name, and the store by the instance that has it.
 func toRecords(allocated, actuated checkpoint.Entries, running []*runtimeapi.Container) []record.Change {
 	progress := map[types.UID]*record.Progress{}
 	for _, c := range running {
@@ -64,8 +64,8 @@ func entriesOf(rec record.Pod) (allocated, actuated checkpoint.Entry) {
 	for i, c := range resources.Stored(rec.Spec, rec.Allocation.Sizes).Containers {
 		written, inForce := resources.Spec(rec.Spec, i).Resources, c.Size
 		if rec.Progress != nil {
-			if run, ok := rec.Progress.Containers[c.Name]; ok {
-				inForce = resources.StoredSize(run.Actuated).Only(c.Size)
+			if instance, ok := rec.Progress.Containers[c.Name]; ok {
+				inForce = resources.StoredSize(instance.Actuated).Only(c.Size)
 			}
 		}
 		allocated.ContainerResources[c.Name], actuated.ContainerResources[c.Name] = c.Size.Onto(written), inForce.Onto(written)

@@ -31,7 +31,6 @@ const (
 	retry = 10 * time.Second
 )
 
-// Options are what a Keeper needs.
 type Options struct {
 	RootDir string
 	Store   *store.Store
@@ -41,7 +40,6 @@ type Options struct {
 // Keeper owns the kubelet's checkpoint files while the kubelet is away.
 type Keeper struct{ opts Options }
 
-// New returns a Keeper that has read nothing yet.
 func New(opts Options) *Keeper { return &Keeper{opts} }
 
 // Runtime says which containers the kubelet's sizes are about.
@@ -86,9 +84,9 @@ func Inspect(rootDir string) error {
 	return errors.Join(err, f.unreadable())
 }
 
-// news reports whether the kubelet has written what the store has yet to take.
+// kubeletRan reports whether the kubelet has written what the store has yet to take.
 // Files that could not be signed, or never may be, are known by their digest.
-func (k *Keeper) news(f files) (bool, error) {
+func (k *Keeper) kubeletRan(f files) (bool, error) {
 	taken, err := k.opts.Store.Inherited()
 	return slices.ContainsFunc(f.digests(), func(digest string) bool { return !strings.Contains(taken, digest) }), err
 }
@@ -100,7 +98,7 @@ func (k *Keeper) Import(ctx context.Context, runtime Runtime) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if news, err := k.news(f); err != nil || !news {
+	if kubeletRan, err := k.kubeletRan(f); err != nil || !kubeletRan {
 		return false, err
 	}
 	running, err := runtime.ListContainers(ctx, &runtimeapi.ContainerFilter{
@@ -159,7 +157,7 @@ func (k *Keeper) Export() error {
 	if err := f.unknown(); err != nil {
 		return err
 	}
-	if news, err := k.news(f); err != nil || news {
+	if kubeletRan, err := k.kubeletRan(f); err != nil || kubeletRan {
 		return err
 	}
 	if err := errors.Join(k.setAside(f.allocated), k.setAside(f.actuated)); err != nil {
@@ -193,7 +191,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		var again <-chan time.Time
 		if err != nil {
 			if again = time.After(retry); !failing {
-				k.opts.Log.Error("Cannot keep the kubelet's checkpoints current; trying again until it works", "err", err)
+				k.opts.Log.Error("Writing the kubelet's checkpoints failed; retrying", "err", err)
 			}
 		}
 		failing = err != nil

@@ -30,12 +30,11 @@ const (
 	fairRate, fairBurst = 2, 6
 	spareRecheck        = 20 * time.Millisecond
 
-	// Beyond this rate, as when all pods are resized at once, news that work is under
-	// way waits a while for the news that it is done.
-	interimRate, interimBurst, interimPatience = 5, 10, 5 * time.Second
+	// Beyond this rate, as when all pods are resized at once, a status that only says
+	// that work is under way waits to be replaced, which saves its share of the API rate.
+	interimRate, interimBurst, interimDelay = 5, 10, 5 * time.Second
 )
 
-// Options are what an Actor needs.
 type Options struct {
 	Pods corev1.PodsGetter
 	// Spare reports whether the node's API rate has room beyond a reserve.
@@ -49,7 +48,7 @@ type Actor struct {
 	opts    Options
 	wants   *mailbox.Keyed[types.UID, want]
 	copies  *mailbox.Keyed[types.UID, *v1.Pod]
-	pulse   mailbox.Wakeup
+	ping    mailbox.Wakeup
 	flushes chan chan struct{}
 	results chan result // has room for every write in flight
 
@@ -73,7 +72,7 @@ type entry struct {
 	queued, writing bool
 	queuedAt        time.Time
 	share           *rate.Limiter
-	refused         bool // logged since the API last took a whole status
+	rejected        bool // logged since the API last took a whole status
 }
 
 type result struct {
@@ -83,11 +82,10 @@ type result struct {
 	err   error
 }
 
-// New returns an Actor that has not begun.
 func New(opts Options) *Actor {
 	return &Actor{
 		opts: opts, wants: mailbox.NewKeyed[types.UID, want](), copies: mailbox.NewKeyed[types.UID, *v1.Pod](),
-		pulse: make(mailbox.Wakeup), flushes: make(chan chan struct{}), results: make(chan result, writers), pods: map[types.UID]*entry{},
+		ping: make(mailbox.Wakeup), flushes: make(chan chan struct{}), results: make(chan result, writers), pods: map[types.UID]*entry{},
 		interims: rate.NewLimiter(interimRate, interimBurst),
 	}
 }
@@ -105,7 +103,7 @@ func (a *Actor) Forget(uid types.UID) { a.wants.Put(uid, want{}) }
 func (a *Actor) Seen(uid types.UID, pod *v1.Pod) { a.copies.Put(uid, pod) }
 
 // Ping returns once the loop has come round.
-func (a *Actor) Ping(ctx context.Context) error { return a.pulse.Ping(ctx) }
+func (a *Actor) Ping(ctx context.Context) error { return a.ping.Ping(ctx) }
 
 // Flush returns once every status published before it has been written. It does
 // not wait for a pod whose last write failed. Run must still be running.
@@ -136,7 +134,7 @@ func (a *Actor) Run(ctx context.Context) {
 		case <-a.wants.Ready():
 		case <-a.copies.Ready():
 		case <-alarm.C:
-		case <-a.pulse:
+		case <-a.ping:
 		case done := <-a.flushes:
 			a.flushing = append(a.flushing, done)
 		case r := <-a.results:
@@ -211,7 +209,7 @@ func (a *Actor) begin(ctx context.Context, writes *sync.WaitGroup) (wait time.Du
 			return false
 		}
 		if write != nil {
-			if len(a.flushing) == 0 && (write.Interim() && now.Sub(e.queuedAt) < interimPatience && !a.interims.AllowN(now, 1) ||
+			if len(a.flushing) == 0 && (write.Interim() && now.Sub(e.queuedAt) < interimDelay && !a.interims.AllowN(now, 1) ||
 				!e.share.AllowN(now, 1) && !a.opts.Spare()) {
 				later(spareRecheck)
 				return false
@@ -248,15 +246,15 @@ func (a *Actor) ended(r result) {
 	e.Ended(r.write, r.echo, r.err, time.Now())
 	switch {
 	case r.err == nil:
-		a.failing, e.refused = false, r.write.Partial()
+		a.failing, e.rejected = false, r.write.Partial()
 	case apierrors.IsInvalid(r.err):
-		if !e.refused {
+		if !e.rejected {
 			a.opts.Log.Error("The apiserver refuses a pod's status; retrying without the fields that it names", "pod", r.write.To.Namespace+"/"+r.write.To.Name, "err", r.err)
 		}
-		e.refused = true
+		e.rejected = true
 	case e.Failing() && !a.failing:
 		a.failing = true
-		a.opts.Log.Warn("Cannot write a pod's status; trying again until it works", "pod", r.write.To.Namespace+"/"+r.write.To.Name, "err", r.err)
+		a.opts.Log.Warn("Writing a pod's status failed; retrying", "pod", r.write.To.Namespace+"/"+r.write.To.Name, "err", r.err)
 	}
 	a.review(e)
 }

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
@@ -56,42 +57,42 @@ type question struct {
 	restarts  bool
 }
 
-// judge reads the node's answer out of a version of the pod. A status may still
+// evaluate reads the node's answer out of a version of the pod. A status may still
 // be about an earlier size, and says nothing then.
-func (q question) judge(pod *v1.Pod) answer {
-	want := resources.SizeOf(findContainer(q.asked, q.container).Resources)
+func (q question) evaluate(pod *v1.Pod) answer {
+	want := resources.SizeOf(podutil.FindContainer(q.asked, q.container).Resources)
 	switch {
 	case pod.UID != q.asked.UID:
 		return answer{gone, "the pod was deleted, and another has its name"}
 	case pod.Generation < q.asked.Generation:
 		return answer{waiting, "the apiserver does not show the patch yet"}
-	case finished(pod):
+	case podutil.IsTerminal(pod.Status.Phase):
 		return answer{gone, "the pod has finished"}
-	case !resources.SizeOf(findContainer(pod, q.container).Resources).Same(want):
+	case !resources.SizeOf(podutil.FindContainer(pod, q.container).Resources).Same(want):
 		return answer{failed, "someone else has given the container another size since"}
 	case pod.Spec.NodeName == "":
-		return answer{patched, "it has no node yet, and will be scheduled at the new size"}
+		return answer{patched, "the pod has no node yet, and will be scheduled at the new size"}
 	}
 
 	pending, progress := condition(pod, v1.PodResizePending), condition(pod, v1.PodResizeInProgress)
 	// Before 1.34 a kubelet reports no generations.
-	judged := pod.Status.ObservedGeneration >= q.asked.Generation || pod.Status.ObservedGeneration == 0
+	observed := pod.Status.ObservedGeneration >= q.asked.Generation || pod.Status.ObservedGeneration == 0
 	switch {
 	case pending != nil && q.concerns(pending) && pending.Reason == v1.PodReasonInfeasible:
 		return answer{infeasible, pending.Message}
 	case pending != nil && q.concerns(pending):
 		return answer{deferred, pending.Message}
-	case pending != nil || !judged:
+	case pending != nil || !observed:
 		return q.unanswered()
 	case progress != nil && progress.Reason == v1.PodReasonError && (q.repeated || q.concerns(progress)):
 		return answer{failed, progress.Message}
 	case progress != nil:
 		return answer{waiting, "the node has granted the size, and is still applying it"}
 	}
-	return q.judgeContainer(pod, want)
+	return q.evaluateContainer(pod, want)
 }
 
-func (q question) judgeContainer(pod *v1.Pod, want resources.Size) answer {
+func (q question) evaluateContainer(pod *v1.Pod, want resources.Size) answer {
 	was, is := containerStatus(q.asked, q.container), containerStatus(pod, q.container)
 	switch {
 	case is.Resources == nil && is.State.Waiting != nil && pod.Status.ObservedGeneration > 0:

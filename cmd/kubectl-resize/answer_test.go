@@ -8,7 +8,7 @@ import (
 
 func TestJudge(t *testing.T) {
 	type edit func(*v1.Pod)
-	judged := func(p *v1.Pod) { p.Status.ObservedGeneration = p.Generation }
+	observed := func(p *v1.Pod) { p.Status.ObservedGeneration = p.Generation }
 	applied := func(p *v1.Pod) { p.Status.ContainerStatuses[0].Resources = new(sized("cpu=2000m")) }
 	with := func(kind v1.PodConditionType, reason string, generation int64) edit {
 		return func(p *v1.Pod) {
@@ -26,29 +26,29 @@ func TestJudge(t *testing.T) {
 		want          outcome
 	}{
 		"silence":                        {want: waiting},
-		"judged but not in force":        {after: []edit{judged}, want: waiting},
+		"observed but not in force":      {after: []edit{observed}, want: waiting},
 		"an earlier size that is alike":  {after: []edit{applied}, want: waiting},
-		"done":                           {after: []edit{judged, applied}, want: done},
-		"in progress":                    {after: []edit{judged, applied, with(progress, "", 2)}, want: waiting},
-		"deferred":                       {after: []edit{judged, with(pending, "Deferred", 2)}, want: deferred},
-		"infeasible":                     {after: []edit{judged, with(pending, "Infeasible", 2)}, want: infeasible},
-		"error":                          {after: []edit{judged, with(progress, "Error", 2)}, want: failed},
-		"an earlier refusal":             {after: []edit{judged, with(pending, "Infeasible", 1)}, want: waiting},
-		"an earlier error":               {after: []edit{judged, with(progress, "Error", 1)}, want: waiting},
-		"an earlier error, asked again":  {question: question{repeated: true}, after: []edit{judged, with(progress, "Error", 1)}, want: failed},
-		"deferred behind an error":       {after: []edit{judged, with(progress, "Error", 1), with(pending, "Deferred", 2)}, want: deferred},
-		"a later change of another kind": {after: []edit{func(p *v1.Pod) { p.Generation++ }, judged, applied}, want: done},
+		"done":                           {after: []edit{observed, applied}, want: done},
+		"in progress":                    {after: []edit{observed, applied, with(progress, "", 2)}, want: waiting},
+		"deferred":                       {after: []edit{observed, with(pending, "Deferred", 2)}, want: deferred},
+		"infeasible":                     {after: []edit{observed, with(pending, "Infeasible", 2)}, want: infeasible},
+		"error":                          {after: []edit{observed, with(progress, "Error", 2)}, want: failed},
+		"an earlier refusal":             {after: []edit{observed, with(pending, "Infeasible", 1)}, want: waiting},
+		"an earlier error":               {after: []edit{observed, with(progress, "Error", 1)}, want: waiting},
+		"an earlier error, asked again":  {question: question{repeated: true}, after: []edit{observed, with(progress, "Error", 1)}, want: failed},
+		"deferred behind an error":       {after: []edit{observed, with(progress, "Error", 1), with(pending, "Deferred", 2)}, want: deferred},
+		"a later change of another kind": {after: []edit{func(p *v1.Pod) { p.Generation++ }, observed, applied}, want: done},
 		"a later size":                   {after: []edit{func(p *v1.Pod) { p.Generation++; p.Spec.Containers[0].Resources = sized("cpu=3") }}, want: failed},
 		"a version before the patch":     {after: []edit{func(p *v1.Pod) { p.Generation--; p.Spec.Containers[0].Resources = sized("cpu=1") }}, want: waiting},
-		"replaced":                       {after: []edit{judged, applied, func(p *v1.Pod) { p.UID = "other" }}, want: gone},
+		"replaced":                       {after: []edit{observed, applied, func(p *v1.Pod) { p.UID = "other" }}, want: gone},
 		"finished":                       {after: []edit{func(p *v1.Pod) { p.Status.Phase = v1.PodFailed }}, want: gone},
 		"unscheduled":                    {after: []edit{func(p *v1.Pod) { p.Spec.NodeName = "" }}, want: patched},
 		"no generations: done":           {after: []edit{old, applied}, want: done},
 		"no generations: a new refusal":  {after: []edit{old, with(pending, "Deferred", 0)}, want: deferred},
 		"no generations: an old refusal": {before: []edit{old, with(pending, "Deferred", 0)}, want: waiting},
-		"not restarted yet":              {question: question{restarts: true}, after: []edit{judged, applied}, want: waiting},
-		"restarted, not ready":           {question: question{restarts: true}, after: []edit{judged, applied, restarted(false)}, want: waiting},
-		"restarted and ready":            {question: question{restarts: true}, after: []edit{judged, applied, restarted(true)}, want: done},
+		"not restarted yet":              {question: question{restarts: true}, after: []edit{observed, applied}, want: waiting},
+		"restarted, not ready":           {question: question{restarts: true}, after: []edit{observed, applied, restarted(false)}, want: waiting},
+		"restarted and ready":            {question: question{restarts: true}, after: []edit{observed, applied, restarted(true)}, want: done},
 	} {
 		q := c.question
 		q.asked, q.container = podOf("cpu=2"), "app"
@@ -60,7 +60,7 @@ func TestJudge(t *testing.T) {
 		for _, edit := range c.after {
 			edit(pod)
 		}
-		if got := q.judge(pod); got.outcome != c.want {
+		if got := q.evaluate(pod); got.outcome != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)
 		}
 	}

@@ -21,7 +21,7 @@ func (c *client) resizeAll(ctx context.Context, o *options, out printer) (int, e
 	}
 	b := batch{out: out, parallel: o.parallel, named: map[string]bool{}}
 	for i := range pods {
-		ch, err := planChange(&pods[i], o.container, o.wishes)
+		ch, err := planChange(&pods[i], o.container, o.sizeFlags)
 		if err != nil {
 			return exitFailed, fmt.Errorf("pod/%s: %w (nothing was changed)", pods[i].Name, err)
 		}

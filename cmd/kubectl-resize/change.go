@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
@@ -23,14 +24,14 @@ type change struct {
 	after     v1.ResourceRequirements
 }
 
-// planChange lays the wishes over a container's size. Its error explains what the
+// planChange lays the flags over a container's size. Its error explains what the
 // apiserver would refuse.
-func planChange(pod *v1.Pod, container string, wishes []wish) (*change, error) {
+func planChange(pod *v1.Pod, container string, sizeFlags []sizeFlag) (*change, error) {
 	if _, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]; mirror {
-		return nil, errors.New("it is a static pod: change its manifest on the node")
+		return nil, errors.New("this is a static pod: change its manifest on the node")
 	}
-	if finished(pod) {
-		return nil, fmt.Errorf("it has finished (%s)", pod.Status.Phase)
+	if podutil.IsTerminal(pod.Status.Phase) {
+		return nil, fmt.Errorf("the pod has finished (%s)", pod.Status.Phase)
 	}
 	chosen, err := chooseContainer(pod, container)
 	if err != nil {
@@ -40,7 +41,7 @@ func planChange(pod *v1.Pod, container string, wishes []wish) (*change, error) {
 	// Where the pod has a size of its own, that alone decides its class.
 	own := pod.Spec.Resources
 	classed := own == nil || len(own.Requests)+len(own.Limits) == 0
-	for _, w := range wishes {
+	for _, w := range sizeFlags {
 		if err := c.apply(w, classed && resources.QOS(pod) == v1.PodQOSGuaranteed); err != nil {
 			return nil, err
 		}
@@ -53,14 +54,14 @@ func planChange(pod *v1.Pod, container string, wishes []wish) (*change, error) {
 
 func chooseContainer(pod *v1.Pod, name string) (*v1.Container, error) {
 	if name == "" {
-		if c := findContainer(pod, pod.Annotations[defaultContainerAnnotation]); c != nil {
+		if c := podutil.FindContainer(pod, pod.Annotations[defaultContainerAnnotation]); c != nil {
 			return c, nil
 		}
 		if len(pod.Spec.Containers) == 1 {
 			return &pod.Spec.Containers[0], nil
 		}
 	}
-	if c := findContainer(pod, name); c != nil {
+	if c := podutil.FindContainer(pod, name); c != nil {
 		return c, nil
 	}
 	var names []string
@@ -68,21 +69,12 @@ func chooseContainer(pod *v1.Pod, name string) (*v1.Container, error) {
 		names = append(names, c.Name)
 	}
 	if name == "" {
-		return nil, fmt.Errorf("it has several containers; choose one with -c: %s", strings.Join(names, ", "))
+		return nil, fmt.Errorf("the pod has several containers; choose one with -c: %s", strings.Join(names, ", "))
 	}
-	return nil, fmt.Errorf("it has no container %q to resize, only %s", name, strings.Join(names, ", "))
+	return nil, fmt.Errorf("the pod has no container %q to resize, only %s", name, strings.Join(names, ", "))
 }
 
-func findContainer(pod *v1.Pod, name string) *v1.Container {
-	for _, list := range [][]v1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
-		if i := slices.IndexFunc(list, func(c v1.Container) bool { return c.Name == name }); i >= 0 {
-			return &list[i]
-		}
-	}
-	return nil
-}
-
-func (c *change) apply(w wish, guaranteed bool) error {
+func (c *change) apply(w sizeFlag, guaranteed bool) error {
 	_, requested := c.after.Requests[w.resource]
 	// The apiserver makes a missing request equal to the limit.
 	if w.request == nil && (guaranteed || !requested) {
@@ -115,7 +107,7 @@ func put(list *v1.ResourceList, name v1.ResourceName, q *resource.Quantity) {
 
 func (c *change) checkClass() error {
 	resized := &v1.Pod{Spec: *c.pod.Spec.DeepCopy()}
-	findContainer(resized, c.container.Name).Resources = c.after
+	podutil.FindContainer(resized, c.container.Name).Resources = c.after
 	from, to := resources.QOS(c.pod), resources.QOS(resized)
 	var advice string
 	switch {
@@ -130,7 +122,7 @@ func (c *change) checkClass() error {
 	default:
 		advice = "keep at least one request above 0"
 	}
-	return fmt.Errorf("its QoS class would change from %s to %s, which the apiserver refuses; %s", from, to, advice)
+	return fmt.Errorf("the QoS class would change from %s to %s, which the apiserver refuses; %s", from, to, advice)
 }
 
 // patch names only what was asked for, so another's change to the rest survives.

@@ -12,7 +12,7 @@ import (
 func sized(text string) (size v1.ResourceRequirements) {
 	for field := range strings.FieldsSeq(text) {
 		name, figures, _ := strings.Cut(field, "=")
-		w, err := parseWish(v1.ResourceName(name), figures)
+		w, err := parseSizeFlag(v1.ResourceName(name), figures)
 		if err != nil {
 			panic(err)
 		}
@@ -35,7 +35,7 @@ func plan(t *testing.T, pod *v1.Pod, flags string) (*change, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return planChange(pod, o.container, o.wishes)
+	return planChange(pod, o.container, o.sizeFlags)
 }
 
 func TestPlan(t *testing.T) {

@@ -51,7 +51,7 @@ type options struct {
 	targets    []target
 	selector   string
 	container  string
-	wishes     []wish
+	sizeFlags  []sizeFlag
 	scale      *scaling // nil for a resize
 	parallel   int      // 0 leaves it to the plugin
 	wait       bool
@@ -108,7 +108,7 @@ func parseOptions(args []string) (*options, error) {
 	}
 	switch {
 	case !slices.Contains([]dryRun{forReal, dryClient, dryServer}, l.dryRun):
-		err = fmt.Errorf("--dry-run=%s: it is none, client or server", l.dryRun)
+		err = fmt.Errorf("--dry-run=%s: the value must be none, client or server", l.dryRun)
 	case l.timeout < 0:
 		err = errors.New("--timeout cannot be negative")
 	case flags.Changed("replicas") || flags.Changed("remove"):
@@ -138,13 +138,13 @@ func (l *commandLine) readResize() error {
 		if !l.own.Changed(string(flag.name)) {
 			continue
 		}
-		w, err := parseWish(flag.name, flag.text)
+		w, err := parseSizeFlag(flag.name, flag.text)
 		if err != nil {
 			return fmt.Errorf("--%s: %w", flag.name, err)
 		}
-		l.wishes = append(l.wishes, w)
+		l.sizeFlags = append(l.sizeFlags, w)
 	}
-	if len(l.wishes) == 0 {
+	if len(l.sizeFlags) == 0 {
 		return errors.New("give a new size with --cpu or --memory")
 	}
 	return nil
@@ -190,8 +190,8 @@ func (o *options) patchOptions() metav1.PatchOptions {
 	return options
 }
 
-// patience bounds one change, with the wait for its outcome.
-func (o *options) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+// withTimeout bounds one change, with the wait for its outcome.
+func (o *options) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if o.timeout == 0 {
 		return context.WithCancel(ctx)
 	}

@@ -87,7 +87,7 @@ func FuzzWish(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
-			w, err := parseWish(name, text)
+			w, err := parseSizeFlag(name, text)
 			if err != nil {
 				continue
 			}

@@ -28,11 +28,11 @@ func (p printer) line(format string, args ...any) {
 
 // result prints how one change to one object ended.
 func (p printer) result(progress string, t target, a answer, took time.Duration, what string) {
-	verdict := string(a.outcome)
+	summary := string(a.outcome)
 	if a.outcome == done {
-		verdict += " in " + took.String()
+		summary += " in " + took.String()
 	}
-	p.line("%s%s %s (%s)", progress, t, verdict, what)
+	p.line("%s%s %s (%s)", progress, t, summary, what)
 	if a.reason != "" {
 		p.line("  %s", a.reason)
 	}

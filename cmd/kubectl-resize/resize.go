@@ -14,8 +14,8 @@ import (
 	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
-// lookAgain is the pause between reads of what is not being watched.
-const lookAgain = 250 * time.Millisecond
+// pollInterval is the pause between reads of what is not being watched.
+const pollInterval = 250 * time.Millisecond
 
 // causeNodeCapacity marks the apiserver's own refusal, from 1.36, of a size above allocatable.
 const causeNodeCapacity metav1.CauseType = "NodeCapacity"
@@ -27,7 +27,7 @@ func (c *client) resize(ctx context.Context, o *options, ch *change) answer {
 	if o.dryRun == dryClient {
 		return answer{outcome: possible}
 	}
-	ctx, cancel := o.patience(ctx)
+	ctx, cancel := o.withTimeout(ctx)
 	defer cancel()
 	patch, err := ch.patch()
 	if err != nil {
@@ -65,16 +65,16 @@ func (c *client) explain(ctx context.Context, pod *v1.Pod, failure error) answer
 // await follows the pod until there is an answer. It outlasts a broken watch and
 // a restart of the apiserver, and polls for a user who may not watch.
 func (c *client) await(ctx context.Context, q question) answer {
-	last := q.judge(q.asked)
+	last := q.evaluate(q.asked)
 	for last.outcome == waiting {
-		if last = c.follow(ctx, q, last); last.outcome == waiting && !backoff.Sleep(ctx, lookAgain) {
+		if last = c.follow(ctx, q, last); last.outcome == waiting && !backoff.Sleep(ctx, pollInterval) {
 			last.outcome = timedOut
 		}
 	}
 	return last
 }
 
-// follow judges the pod's versions for as long as one watch lasts.
+// follow evaluates the pod's versions for as long as one watch lasts.
 func (c *client) follow(ctx context.Context, q question, last answer) answer {
 	// Watching before reading leaves no gap for a deletion.
 	events, err := c.pods.Watch(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", q.asked.Name).String()})
@@ -84,7 +84,7 @@ func (c *client) follow(ctx context.Context, q question, last answer) answer {
 	defer events.Stop()
 	switch pod, err := c.pods.Get(ctx, q.asked.Name, metav1.GetOptions{}); {
 	case err == nil:
-		last = q.judge(pod)
+		last = q.evaluate(pod)
 	case apierrors.IsNotFound(err):
 		return deleted
 	case ctx.Err() == nil:
@@ -99,7 +99,7 @@ func (c *client) follow(ctx context.Context, q question, last answer) answer {
 		if event.Type == watch.Deleted {
 			return deleted
 		}
-		last = q.judge(pod)
+		last = q.evaluate(pod)
 	}
 	return last
 }

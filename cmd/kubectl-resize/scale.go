@@ -72,7 +72,7 @@ func (s scaling) patch(w workload) ([]byte, error) {
 }
 
 func (c *client) scale(ctx context.Context, o *options, out printer) (int, error) {
-	ctx, cancel := o.patience(ctx)
+	ctx, cancel := o.withTimeout(ctx)
 	defer cancel()
 	start, s := time.Now(), o.scale
 	var w workload
@@ -132,7 +132,7 @@ func (c *client) awaitRemoval(ctx context.Context, w workload, s scaling) answer
 			return answer{failed, fmt.Sprintf("other pods were removed in place of %s. Pods that are not ready go first; "+
 				"otherwise check that resizelet-webhook is installed, and see its events", strings.Join(left, ", "))}
 		}
-		if !backoff.Sleep(ctx, lookAgain) {
+		if !backoff.Sleep(ctx, pollInterval) {
 			return late
 		}
 	}

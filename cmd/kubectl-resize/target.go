@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // kind is a type of object that is a pod or has pods.
@@ -138,11 +140,7 @@ func (c *client) activePods(ctx context.Context, selector string) ([]v1.Pod, err
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(list.Items, func(pod v1.Pod) bool { return finished(&pod) || pod.DeletionTimestamp != nil }), nil
-}
-
-func finished(pod *v1.Pod) bool {
-	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+	return slices.DeleteFunc(list.Items, func(pod v1.Pod) bool { return podutil.IsTerminal(pod.Status.Phase) || pod.DeletionTimestamp != nil }), nil
 }
 
 // find returns the pods that a target stands for: at least one.

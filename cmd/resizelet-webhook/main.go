@@ -28,7 +28,7 @@ type options struct {
 	serve                         []string
 	level                         slog.Level
 	server                        server.Options
-	halves                        []half
+	webhooks                      []webhook
 }
 
 func main() {
@@ -45,7 +45,7 @@ func main() {
 }
 
 func parse(args []string) (o *options, err error) {
-	o = &options{halves: allHalves()}
+	o = &options{webhooks: allWebhooks()}
 	flags := pflag.NewFlagSet("resizelet-webhook", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.Usage = func() { fmt.Print("Usage: resizelet-webhook [flags]\n\n", flags.FlagUsages()) }
@@ -55,7 +55,7 @@ func parse(args []string) (o *options, err error) {
 	flags.StringVar(&o.listen, "listen", ":9443", "address for reviews, /healthz, /readyz and /metrics")
 	flags.TextVar(&o.level, "log-level", slog.LevelInfo, "debug, info, warn or error")
 	o.server.AddFlags(flags)
-	for _, h := range o.halves {
+	for _, h := range o.webhooks {
 		h.options.AddFlags(flags)
 	}
 	if err := flags.Parse(args); err != nil {
@@ -65,7 +65,7 @@ func parse(args []string) (o *options, err error) {
 		return nil, fmt.Errorf("unexpected argument %q; a flag is switched off as --flag=false", flags.Arg(0))
 	}
 	if len(o.serve) > 0 {
-		o.halves, err = named(o.halves, o.serve)
+		o.webhooks, err = named(o.webhooks, o.serve)
 	}
 	return o, err
 }
@@ -85,7 +85,7 @@ func run(ctx context.Context, o *options) error {
 		return err
 	}
 	if len(o.serve) == 0 {
-		if o.halves, err = permitted(ctx, o.halves, api); err != nil {
+		if o.webhooks, err = permitted(ctx, o.webhooks, api); err != nil {
 			return err
 		}
 	}
@@ -93,7 +93,7 @@ func run(ctx context.Context, o *options) error {
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	for _, h := range o.halves {
+	for _, h := range o.webhooks {
 		hook, err := h.options.New(server.Environment{
 			API: api, Namespace: o.namespace, Authenticated: o.server.ClientCAFile != "",
 			Metrics: registry, Log: log.With("webhook", h.name),

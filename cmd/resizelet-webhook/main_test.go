@@ -24,9 +24,9 @@ func TestBadCommandLinesNameTheirCause(t *testing.T) {
 	}
 }
 
-func TestEitherHalfIsServedAlone(t *testing.T) {
+func TestEitherWebhookIsServedAlone(t *testing.T) {
 	for _, name := range []string{"quota", "downscale"} {
-		if o, err := parse([]string{"--serve=" + name}); err != nil || len(o.halves) != 1 || o.halves[0].name != name {
+		if o, err := parse([]string{"--serve=" + name}); err != nil || len(o.webhooks) != 1 || o.webhooks[0].name != name {
 			t.Errorf("--serve=%s gives %+v, %v", name, o, err)
 		}
 	}

@@ -53,7 +53,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		return err
 	}
 	d.mirrors = static.NewMirrors(static.MirrorOptions{Pods: d.api.core, NodeName: name, Log: d.log})
-	folder := static.NewFolder(static.FolderOptions{
+	folder := static.NewDir(static.DirOptions{
 		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: known, DryRun: static.DryRun(d.api.core), Log: d.log,
 		OnChange: func(pods []*v1.Pod) { d.router.SetStatic(pods) },
 	})

@@ -19,8 +19,8 @@ import (
 
 // Why a file has no entries.
 var (
-	ErrUnknown = errors.New("its format is unknown") // it is another release's
-	ErrDamaged = errors.New("it is damaged")
+	ErrUnknown = errors.New("the checkpoint's format is unknown") // it is another release's
+	ErrDamaged = errors.New("the checkpoint is damaged")
 )
 
 // Entries has the sizes of each pod.
@@ -34,7 +34,6 @@ type Entry struct {
 // Author is who wrote a file last.
 type Author uint8
 
-// The authors.
 const (
 	Nobody Author = iota // there is no file, or it is too damaged to say
 	Kubelet
@@ -69,17 +68,17 @@ func encode(entries Entries) ([]byte, error) {
 
 func decode(text []byte) (Entries, Author, error) {
 	if !json.Valid(text) {
-		return nil, Nobody, fmt.Errorf("%w: it is not JSON", ErrDamaged)
+		return nil, Nobody, fmt.Errorf("%w: the file is not JSON", ErrDamaged)
 	}
 	var outer envelope
 	var inner payload
 	err := decodeStrictly(text, &outer)
 	if err == nil && outer.Checksum != checksum(outer.Data) {
-		return nil, Nobody, fmt.Errorf("%w: its checksum does not match", ErrDamaged)
+		return nil, Nobody, fmt.Errorf("%w: the checksum does not match", ErrDamaged)
 	}
 	signed := outer.WrittenBy != ""
 	if err != nil && signed {
-		return nil, Nobody, fmt.Errorf("%w: its keys are not those that were written", ErrDamaged)
+		return nil, Nobody, fmt.Errorf("%w: the keys are not those that were written", ErrDamaged)
 	}
 	if err == nil {
 		err = decodeStrictly([]byte(outer.Data), &inner)

@@ -17,7 +17,6 @@ import (
 // Name is the name of a file in the kubelet's root dir.
 type Name string
 
-// The files.
 const (
 	Allocated Name = "allocated_pods_state"
 	Actuated  Name = "actuated_pods_state"
@@ -54,7 +53,7 @@ func Read(rootDir string, name Name) (File, error) {
 		return f, err
 	}
 	if len(f.text) > maxSize {
-		err = fmt.Errorf("%w: it is larger than %d MiB", ErrDamaged, maxSize>>20)
+		err = fmt.Errorf("%w: the file is larger than %d MiB", ErrDamaged, maxSize>>20)
 	} else {
 		f.Entries, f.Author, err = decode(f.text)
 	}
@@ -88,7 +87,7 @@ func (f File) Replace(entries Entries) error {
 	if err := renameio.WriteFile(f.Path, text, 0o600, renameio.WithTempDir(filepath.Dir(f.Path))); err != nil {
 		return err
 	}
-	// If the kubelet's file came back after a power cut, it would be taken for news.
+	// If the kubelet's file came back after a power cut, it would look as if the kubelet had run.
 	dir, err := os.Open(filepath.Dir(f.Path))
 	if err != nil {
 		return err

@@ -24,7 +24,7 @@ type Pod struct {
 type Allocation struct {
 	Generation int64 `json:"generation"`
 	Sizes      Sizes `json:"sizes"`
-	// ReservedCPU, in millicores, and HeldMemory, in bytes, exceed the granted
+	// ReservedCPU, in millicores, and ReservedMemory, in bytes, exceed the granted
 	// requests while a shrink is not yet in force.
 	ReservedCPU    int64 `json:"heldCPU"`
 	ReservedMemory int64 `json:"heldMemory"`
@@ -61,9 +61,9 @@ type Progress struct {
 	PostStart map[string]uint32 `json:"postStart,omitempty"`
 	// OOMKills is how many OOM kills in the pod's cgroup have been accounted for.
 	OOMKills uint64 `json:"oomKills,omitempty"`
-	// BlockedSince is when a memory shrink was first held back by usage.
+	// BlockedSince is when a memory shrink was first blocked by usage.
 	BlockedSince time.Time `json:"heldSince,omitzero"`
-	// Bursts is how often usage has risen during a held shrink, by container ID.
+	// Bursts is how often usage has risen during a blocked shrink, by container ID.
 	// The pod's own cgroup has the empty ID.
 	Bursts      map[string]int `json:"bursts,omitempty"`
 	Termination *Termination   `json:"ending,omitempty"`
@@ -71,20 +71,19 @@ type Progress struct {
 	History []Resize `json:"history,omitempty"`
 }
 
-// Container is the progress of one run of a container.
+// Container is the progress of one instance of a container.
 type Container struct {
 	ID       string `json:"id"`
 	Actuated Size   `json:"actuated"`
-	// Restart, if set, is why this run is to be replaced however it exits.
+	// Restart, if set, is why this instance is to be replaced however it exits.
 	Restart Restart `json:"restart,omitempty"`
-	// Started is true once the run has passed its startup probe.
+	// Started is true once the instance has passed its startup probe.
 	Started bool `json:"started,omitempty"`
 }
 
 // Restart is the reason for which the node replaces a running container.
 type Restart string
 
-// The reasons for a restart.
 const (
 	NoRestart        Restart = ""
 	RestartToResize  Restart = "resize"
@@ -113,7 +112,6 @@ type Change struct {
 // Drop says what a Change deletes.
 type Drop uint8
 
-// What a Change can delete.
 const (
 	DropNothing Drop = iota
 	DropAllocation

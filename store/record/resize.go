@@ -17,7 +17,7 @@ type Resize struct {
 	Result       Result       `json:"result,omitempty"`
 	Waited       Wait         `json:"waited,omitempty"`
 	RetryTrigger RetryTrigger `json:"relief,omitempty"`
-	Blocked      bool         `json:"held,omitempty"`      // usage held back a memory shrink
+	Blocked      bool         `json:"held,omitempty"`      // usage blocked a memory shrink
 	Restarted    bool         `json:"restarted,omitempty"` // a container was restarted for it
 	Error        string       `json:"error,omitempty"`     // the last that it showed
 }
@@ -25,7 +25,6 @@ type Resize struct {
 // Result is how a resize ended.
 type Result string
 
-// The results.
 const (
 	Completed  Result = "completed"
 	Superseded Result = "superseded" // by a later patch
@@ -35,7 +34,6 @@ const (
 // Wait is why a resize was not granted at once.
 type Wait string
 
-// The reasons to wait.
 const (
 	WaitedDeferred   Wait = "deferred"
 	WaitedInfeasible Wait = "infeasible"
@@ -44,7 +42,6 @@ const (
 // RetryTrigger is what let a deferred resize through.
 type RetryTrigger string
 
-// The kinds of relief.
 const (
 	RetryOnShrink      RetryTrigger = "shrink"      // a neighbour gave up room
 	RetryOnExit        RetryTrigger = "exit"        // a neighbour ended
@@ -52,10 +49,10 @@ const (
 	RetryOnAllocatable RetryTrigger = "allocatable" // the node grew
 )
 
-// Transition is a moment in the story of a resize.
+// Transition is a change in a resize's state.
 type Transition string
 
-// The turns. With Patched, From is the size that the spec had before.
+// With Patched, From is the size that the spec had before.
 const (
 	Patched       Transition = "patched"
 	WasDeferred   Transition = "deferred"
@@ -66,7 +63,7 @@ const (
 	Ended         Transition = "ended"
 )
 
-// ResizeEvent is a resize as it stood at one of its turns.
+// ResizeEvent is a resize as it stood at one of its transitions.
 type ResizeEvent struct {
 	Transition Transition
 	Resize

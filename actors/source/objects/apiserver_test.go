@@ -186,10 +186,10 @@ func mounting(uid types.UID, configMaps ...string) *v1.Pod {
 	return pod
 }
 
-// hold returns the count of the calls that the pod gets.
-func hold(c *Cache, pod *v1.Pod) *atomic.Int32 {
-	var pokes atomic.Int32
-	c.Acquire(pod, func() { pokes.Add(1) })
+// acquire returns the count of the calls that the pod gets.
+func acquire(c *Cache, pod *v1.Pod) *atomic.Int32 {
+	var calls atomic.Int32
+	c.Acquire(pod, func() { calls.Add(1) })
 	synctest.Wait()
-	return &pokes
+	return &calls
 }

@@ -22,7 +22,6 @@ import (
 	nodeclient "k8s.io/client-go/kubernetes/typed/node/v1"
 )
 
-// Options holds what a Cache needs.
 type Options struct {
 	Core           coreclient.CoreV1Interface
 	RuntimeClasses nodeclient.RuntimeClassesGetter
@@ -35,43 +34,43 @@ type Cache struct {
 	opts     Options
 	life     context.Context // of every watch
 	end      context.CancelFunc
-	services *mirror
+	services *watchCache
 
 	mu      sync.Mutex
-	pods    map[types.UID]*holder
-	held    map[ref]*held
+	pods    map[types.UID]*podRefs
+	watched map[ref]*watched
 	classes map[string]*nodev1.RuntimeClass
 }
 
-// holder is a pod between Hold and Release.
-type holder struct {
+// podRefs is a pod between Acquire and Release.
+type podRefs struct {
 	refs    map[ref]use
 	changed func()
 	tokens  map[tokenKey]Token
 }
 
-// held is one watched object and the pods that keep it so.
-type held struct {
-	*mirror
-	by map[types.UID]*holder
+// watched is one object and the pods that refer to it.
+type watched struct {
+	*watchCache
+	by map[types.UID]*podRefs
 }
 
-// New returns a Cache. Pods may be held before it runs.
+// New returns a Cache. Pods may be acquired before it runs.
 func New(opts Options) *Cache {
 	c := &Cache{
 		opts:    opts,
-		pods:    map[types.UID]*holder{},
-		held:    map[ref]*held{},
+		pods:    map[types.UID]*podRefs{},
+		watched: map[ref]*watched{},
 		classes: map[string]*nodev1.RuntimeClass{},
 	}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.services = newMirror(newSource("services", opts.Core.Services(metav1.NamespaceAll), fields.Everything()), opts.Log, func(change) {})
+	c.services = newWatchCache(newSource("services", opts.Core.Services(metav1.NamespaceAll), fields.Everything()), opts.Log, func(change) {})
 	return c
 }
 
 // Run watches Services until ctx ends, and then stops every watch.
 func (c *Cache) Run(ctx context.Context) error {
-	c.services.revive(c.life)
+	c.services.ensureWatching(c.life)
 	<-ctx.Done()
 	c.end()
 	return nil
@@ -79,7 +78,7 @@ func (c *Cache) Run(ctx context.Context) error {
 
 // Acquire keeps the ConfigMaps and Secrets that pod refers to current until
 // Release. It calls changed, which must not block, when one that the pod mounts
-// changes, and when any that was missing or out of reach turns up. Hold does not
+// changes, and when any that was missing or out of reach turns up. Acquire does not
 // wait. Call it again when the pod's spec gains a container.
 func (c *Cache) Acquire(pod *v1.Pod, changed func()) {
 	refs := refsOf(pod)
@@ -87,7 +86,7 @@ func (c *Cache) Acquire(pod *v1.Pod, changed func()) {
 	defer c.mu.Unlock()
 	h := c.pods[pod.UID]
 	if h == nil {
-		h = &holder{tokens: map[tokenKey]Token{}}
+		h = &podRefs{tokens: map[tokenKey]Token{}}
 		c.pods[pod.UID] = h
 	}
 	for r := range h.refs {
@@ -97,22 +96,22 @@ func (c *Cache) Acquire(pod *v1.Pod, changed func()) {
 	}
 	h.refs, h.changed = refs, changed
 	for r := range refs {
-		object := c.held[r]
+		object := c.watched[r]
 		if object == nil {
-			tell := func(ch change) { c.tell(r, ch) }
-			object = &held{newMirror(r.source(c.opts.Core), c.opts.Log, tell), map[types.UID]*holder{}}
-			c.held[r] = object
+			notify := func(ch change) { c.notify(r, ch) }
+			object = &watched{newWatchCache(r.source(c.opts.Core), c.opts.Log, notify), map[types.UID]*podRefs{}}
+			c.watched[r] = object
 		}
 		if object.by[pod.UID] == nil {
 			object.by[pod.UID] = h
-			// A newcomer may bring the right to read the object, and may mean a
+			// A new pod may bring the right to read the object, and may mean a
 			// namesake of the immutable one that was seen before.
-			object.revive(c.life)
+			object.ensureWatching(c.life)
 		}
 	}
 }
 
-// Release forgets a pod, its tokens, and the objects that no other pod holds.
+// Release forgets a pod, its tokens, and the objects that no other pod refers to.
 func (c *Cache) Release(uid types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -125,20 +124,20 @@ func (c *Cache) Release(uid types.UID) {
 }
 
 func (c *Cache) drop(r ref, uid types.UID) {
-	object := c.held[r]
+	object := c.watched[r]
 	delete(object.by, uid)
 	if len(object.by) == 0 {
 		object.stop()
-		delete(c.held, r)
+		delete(c.watched, r)
 	}
 }
 
-func (c *Cache) tell(r ref, ch change) {
+func (c *Cache) notify(r ref, ch change) {
 	var calls []func()
 	c.mu.Lock()
-	if object := c.held[r]; object != nil {
+	if object := c.watched[r]; object != nil {
 		for _, h := range object.by {
-			if ch == turnedUp || h.refs[r] == mounted {
+			if ch == appeared || h.refs[r] == mounted {
 				calls = append(calls, h.changed)
 			}
 		}
@@ -161,15 +160,15 @@ func (c *Cache) Secret(ctx context.Context, namespace, name string) (*v1.Secret,
 	return lookUp(ctx, c, ref{secrets, namespace, name}, c.opts.Core.Secrets(namespace).Get)
 }
 
-// lookUp answers from the object's watch, or asks the apiserver if no pod holds it.
+// lookUp answers from the object's watch, or asks the apiserver if no pod refers to it.
 func lookUp[T metav1.Object](ctx context.Context, c *Cache, r ref, get getter[T]) (T, error) {
 	c.mu.Lock()
-	object := c.held[r]
+	object := c.watched[r]
 	c.mu.Unlock()
 	if object == nil {
 		return get.byName(ctx, r.name)
 	}
-	found, err := read[T](ctx, object.mirror)
+	found, err := read[T](ctx, object.watchCache)
 	var none T
 	switch {
 	case err != nil:

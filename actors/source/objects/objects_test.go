@@ -21,10 +21,10 @@ func wantValue(t *testing.T, c *Cache, name, want string) {
 	}
 }
 
-func wantPokes(t *testing.T, pokes *atomic.Int32, want int32) {
+func wantCalls(t *testing.T, calls *atomic.Int32, want int32) {
 	t.Helper()
 	synctest.Wait()
-	if got := pokes.Swap(0); got != want {
+	if got := calls.Swap(0); got != want {
 		t.Errorf("the pod was told %d times, want %d", got, want)
 	}
 }
@@ -42,27 +42,27 @@ func TestPodsHearOnlyOfWhatMattersToThem(t *testing.T) {
 		reader.Spec.Containers = []v1.Container{{EnvFrom: []v1.EnvFromSource{{
 			ConfigMapRef: &v1.ConfigMapEnvSource{LocalObjectReference: v1.LocalObjectReference{Name: "app"}},
 		}}}}
-		mounts, reads := hold(c, mounting("mounter", "app")), hold(c, reader)
+		mounts, reads := acquire(c, mounting("mounter", "app")), acquire(c, reader)
 		if _, err := c.ConfigMap(t.Context(), "", "app"); !apierrors.IsNotFound(err) {
 			t.Errorf("got %v, want NotFound", err)
 		}
 		api.put("app", "one")
-		wantPokes(t, mounts, 1)
-		wantPokes(t, reads, 1)
+		wantCalls(t, mounts, 1)
+		wantCalls(t, reads, 1)
 
 		api.put("app", "two")
 		api.put("app", "two", func(o *v1.ConfigMap) { o.Labels = map[string]string{"no": "news"} })
-		wantPokes(t, mounts, 1)
-		wantPokes(t, reads, 0)
+		wantCalls(t, mounts, 1)
+		wantCalls(t, reads, 0)
 		wantValue(t, c, "app", "two")
 	})
 }
 
 func TestAWatchLastsAsLongAsItsLastPod(t *testing.T) {
 	bubble(t, func(t *testing.T, c *Cache, api *apiserver) {
-		hold(c, mounting("a", "own", "shared"))
-		hold(c, mounting("b", "shared"))
-		hold(c, mounting("b", "shared", "added"))
+		acquire(c, mounting("a", "own", "shared"))
+		acquire(c, mounting("b", "shared"))
+		acquire(c, mounting("b", "shared", "added"))
 		wantWatched(t, api, "added", "own", "shared")
 		c.Release("a")
 		wantWatched(t, api, "added", "shared")
@@ -76,7 +76,7 @@ func TestImmutableObjectsAreReadOncePerPod(t *testing.T) {
 	bubble(t, func(t *testing.T, c *Cache, api *apiserver) {
 		immutable := func(o *v1.ConfigMap) { o.Immutable = new(true) }
 		api.put("app", "first", immutable)
-		hold(c, mounting("a", "app"))
+		acquire(c, mounting("a", "app"))
 		wantValue(t, c, "app", "first")
 		wantWatched(t, api)
 		api.put("app", "namesake", immutable)
@@ -89,7 +89,7 @@ func TestAnOutageKeepsTheLastCopyAndMissesNothing(t *testing.T) {
 	bubble(t, func(t *testing.T, c *Cache, api *apiserver) {
 		api.put("app", "before")
 		api.put("doomed", "")
-		pokes := hold(c, mounting("a", "app", "doomed"))
+		calls := acquire(c, mounting("a", "app", "doomed"))
 		api.fail(errAway)
 		api.put("app", "after")
 		api.mu.Lock()
@@ -97,11 +97,11 @@ func TestAnOutageKeepsTheLastCopyAndMissesNothing(t *testing.T) {
 		api.mu.Unlock()
 		time.Sleep(time.Hour)
 		wantValue(t, c, "app", "before")
-		wantPokes(t, pokes, 0)
+		wantCalls(t, calls, 0)
 
 		api.fail(nil)
 		time.Sleep(2 * laterRetries.Max)
-		wantPokes(t, pokes, 2)
+		wantCalls(t, calls, 2)
 		wantValue(t, c, "app", "after")
 		if _, err := c.ConfigMap(t.Context(), "", "doomed"); !apierrors.IsNotFound(err) {
 			t.Errorf("got %v, want NotFound", err)
@@ -115,13 +115,13 @@ func TestAnObjectOutOfReachIsNotAbsent(t *testing.T) {
 		bubble(t, func(t *testing.T, c *Cache, api *apiserver) {
 			api.put("app", "value")
 			api.fail(fault)
-			began, pokes := time.Now(), hold(c, mounting("a", "app"))
+			began, calls := time.Now(), acquire(c, mounting("a", "app"))
 			if _, err := c.ConfigMap(t.Context(), "", "app"); err == nil || apierrors.IsNotFound(err) || time.Since(began) > within {
 				t.Errorf("%v: got %v after %s", fault, err, time.Since(began))
 			}
 			api.fail(nil)
 			time.Sleep(10 * time.Minute)
-			wantPokes(t, pokes, 1)
+			wantCalls(t, calls, 1)
 			wantValue(t, c, "app", "value")
 		})
 	}
@@ -137,7 +137,7 @@ func TestTheAuthorizersLagIsWaitedOut(t *testing.T) {
 		}
 		began := time.Now()
 		lag()
-		hold(c, pod)
+		acquire(c, pod)
 		wantValue(t, c, "app", "value")
 		lag()
 		_, err := c.Token(t.Context(), pod, &v1.ServiceAccountTokenProjection{}, "")

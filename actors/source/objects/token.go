@@ -63,18 +63,18 @@ func (c *Cache) Token(ctx context.Context, pod *v1.Pod, p *v1.ServiceAccountToke
 }
 
 func (c *Cache) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (Token, error) {
-	ask := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+	tokenRequest := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 		ExpirationSeconds: &key.seconds,
 		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
 	}}
 	if key.audience != "" {
-		ask.Spec.Audiences = []string{key.audience}
+		tokenRequest.Spec.Audiences = []string{key.audience}
 	}
 	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
 	// The apiserver's admission looks the pod up in a cache that lags too.
 	lagging := func(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
 	answer, err := request(ctx, lagging, func(ctx context.Context) (*authenticationv1.TokenRequest, error) {
-		return c.opts.Core.ServiceAccounts(pod.Namespace).CreateToken(ctx, account, ask, metav1.CreateOptions{})
+		return c.opts.Core.ServiceAccounts(pod.Namespace).CreateToken(ctx, account, tokenRequest, metav1.CreateOptions{})
 	})
 	if err != nil {
 		return Token{}, fmt.Errorf("requesting a token for service account %q: %w", account, err)

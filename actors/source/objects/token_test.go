@@ -25,7 +25,7 @@ func TestTokensAreReplacedBeforeTheyExpire(t *testing.T) {
 		bubble(t, func(t *testing.T, cache *Cache, api *apiserver) {
 			api.longest = c.granted
 			pod := mounting("a")
-			hold(cache, pod)
+			acquire(cache, pod)
 			for round := 1; round <= 3; round++ {
 				want := Token{fmt.Sprint("token ", round), time.Now().Add(c.use)}
 				for _, pause := range []time.Duration{c.use - time.Second, time.Second} {
@@ -43,7 +43,7 @@ func TestTokensAreReplacedBeforeTheyExpire(t *testing.T) {
 func TestTokensAreBoundToOnePodAndAudience(t *testing.T) {
 	bubble(t, func(t *testing.T, c *Cache, api *apiserver) {
 		for _, pod := range []*v1.Pod{mounting("a"), mounting("namesake")} {
-			hold(c, pod)
+			acquire(c, pod)
 			for _, audience := range []string{"", "vault", "vault"} {
 				if _, err := c.Token(t.Context(), pod, &v1.ServiceAccountTokenProjection{Audience: audience}, ""); err != nil {
 					t.Fatal(err)

@@ -19,20 +19,20 @@ const pageSize = 500
 
 var errNoAnswer = errors.New("the apiserver has not answered")
 
-// change is what a mirror has to tell.
+// change is what a watchCache notifies its owner of.
 type change uint8
 
 const (
 	unchanged change = iota
-	altered
-	turnedUp // a reader may have failed for want of it
+	modified
+	appeared // a reader may have failed for want of it
 )
 
-// mirror is the local copy of what one source selects.
-type mirror struct {
+// watchCache is the local copy of what one source selects.
+type watchCache struct {
 	source source
 	log    *slog.Logger
-	tell   func(change)
+	notify func(change)
 
 	mu      sync.Mutex
 	items   map[types.NamespacedName]metav1.Object // nil until the first list
@@ -41,56 +41,56 @@ type mirror struct {
 	cancel  context.CancelFunc                     // nil while nothing watches
 }
 
-func newMirror(s source, log *slog.Logger, tell func(change)) *mirror {
-	return &mirror{source: s, log: log, tell: tell, settled: make(chan struct{})}
+func newWatchCache(s source, log *slog.Logger, notify func(change)) *watchCache {
+	return &watchCache{source: s, log: log, notify: notify, settled: make(chan struct{})}
 }
 
-// revive starts to watch afresh, unless a healthy watch is under way.
-func (m *mirror) revive(ctx context.Context) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.cancel != nil && m.err == nil {
+// ensureWatching starts to watch afresh, unless a healthy watch is under way.
+func (w *watchCache) ensureWatching(ctx context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.cancel != nil && w.err == nil {
 		return
 	}
-	m.halt()
+	w.cancelWatch()
 	select {
-	case <-m.settled:
-		m.settled = make(chan struct{})
+	case <-w.settled:
+		w.settled = make(chan struct{})
 	default:
 	}
-	ctx, m.cancel = context.WithCancel(ctx)
-	go m.follow(ctx)
+	ctx, w.cancel = context.WithCancel(ctx)
+	go w.follow(ctx)
 }
 
-func (m *mirror) stop() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.halt()
-	m.settle()
+func (w *watchCache) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cancelWatch()
+	w.settle()
 }
 
-func (m *mirror) halt() {
-	if m.cancel != nil {
-		m.cancel()
-		m.cancel = nil
+func (w *watchCache) cancelWatch() {
+	if w.cancel != nil {
+		w.cancel()
+		w.cancel = nil
 	}
 }
 
-func (m *mirror) settle() {
+func (w *watchCache) settle() {
 	select {
-	case <-m.settled:
+	case <-w.settled:
 	default:
-		close(m.settled)
+		close(w.settled)
 	}
 }
 
 // follow lists and watches until ctx ends.
-func (m *mirror) follow(ctx context.Context) {
-	silence := time.AfterFunc(requestTimeout, func() { m.fail(ctx, errNoAnswer) })
+func (w *watchCache) follow(ctx context.Context) {
+	silence := time.AfterFunc(requestTimeout, func() { w.fail(ctx, errNoAnswer) })
 	defer silence.Stop()
 	began := time.Now()
-	m.source.run(ctx, watchOptions{
-		PageSize: pageSize, Log: m.log, Reduce: listwatch.Whole[listwatch.Object],
+	w.source.run(ctx, watchOptions{
+		PageSize: pageSize, Log: w.log, Reduce: listwatch.Whole[listwatch.Object],
 		Delay: func(failures int) time.Duration {
 			if time.Since(began) > time.Minute {
 				return laterRetries.Delay(failures)
@@ -99,57 +99,57 @@ func (m *mirror) follow(ctx context.Context) {
 		},
 		Replace: func(all []listwatch.Object, _ string) {
 			silence.Stop()
-			m.apply(ctx, func() change { return m.replace(all) })
+			w.apply(ctx, func() change { return w.replace(all) })
 		},
-		Update: func(object listwatch.Object) { m.apply(ctx, func() change { return m.put(object) }) },
+		Update: func(object listwatch.Object) { w.apply(ctx, func() change { return w.put(object) }) },
 		Delete: func(object listwatch.Object) {
-			m.apply(ctx, func() change {
-				delete(m.items, nameOf(object))
-				return altered
+			w.apply(ctx, func() change {
+				delete(w.items, nameOf(object))
+				return modified
 			})
 		},
 		ListFailed: func(err error) {
 			if !apierrors.IsForbidden(err) || time.Since(began) > authorizerLag {
 				silence.Stop()
-				m.fail(ctx, err)
+				w.fail(ctx, err)
 			}
 		},
 	})
 }
 
-func (m *mirror) fail(ctx context.Context, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (w *watchCache) fail(ctx context.Context, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if ctx.Err() != nil {
 		return
 	}
-	if m.err == nil {
-		m.log.Warn("Listing failed; retrying", "objects", m.source.name, "err", err)
+	if w.err == nil {
+		w.log.Warn("Listing failed; retrying", "objects", w.source.name, "err", err)
 	}
-	m.err = err
-	m.settle()
+	w.err = err
+	w.settle()
 }
 
 // read waits for the first answer, and returns the newest copy however old it is.
-func read[T metav1.Object](ctx context.Context, m *mirror) ([]T, error) {
-	m.mu.Lock()
-	settled := m.settled
-	m.mu.Unlock()
+func read[T metav1.Object](ctx context.Context, w *watchCache) ([]T, error) {
+	w.mu.Lock()
+	settled := w.settled
+	w.mu.Unlock()
 	select {
 	case <-settled:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.items == nil {
-		if m.err != nil {
-			return nil, m.err
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.items == nil {
+		if w.err != nil {
+			return nil, w.err
 		}
 		return nil, errNoAnswer
 	}
-	found := make([]T, 0, len(m.items))
-	for _, item := range m.items {
+	found := make([]T, 0, len(w.items))
+	for _, item := range w.items {
 		found = append(found, item.(T))
 	}
 	return found, nil
@@ -157,58 +157,58 @@ func read[T metav1.Object](ctx context.Context, m *mirror) ([]T, error) {
 
 // apply makes an edit for one run of follow. Once its ctx has ended, a later run
 // may own the cache.
-func (m *mirror) apply(ctx context.Context, edit func() change) {
+func (w *watchCache) apply(ctx context.Context, edit func() change) {
 	ch := unchanged
-	m.mu.Lock()
+	w.mu.Lock()
 	if ctx.Err() == nil {
 		ch = edit()
 	}
-	m.mu.Unlock()
+	w.mu.Unlock()
 	if ch != unchanged {
-		m.tell(ch)
+		w.notify(ch)
 	}
 }
 
-func (m *mirror) put(object metav1.Object) change {
+func (w *watchCache) put(object metav1.Object) change {
 	kept, immutable := trim(object)
 	if immutable {
-		m.halt()
+		w.cancelWatch()
 	}
-	old, had := m.items[nameOf(kept)]
-	m.items[nameOf(kept)] = kept
+	old, had := w.items[nameOf(kept)]
+	w.items[nameOf(kept)] = kept
 	switch {
 	case !had:
-		return turnedUp
+		return appeared
 	case !reflect.DeepEqual(old, kept):
-		return altered
+		return modified
 	}
 	return unchanged
 }
 
-func (m *mirror) replace(all []listwatch.Object) change {
-	first := m.items == nil
+func (w *watchCache) replace(all []listwatch.Object) change {
+	first := w.items == nil
 	if first {
-		m.items = map[types.NamespacedName]metav1.Object{}
+		w.items = map[types.NamespacedName]metav1.Object{}
 	}
 	ch, listed := unchanged, map[types.NamespacedName]bool{}
 	for _, object := range all {
 		listed[nameOf(object)] = true
-		ch = max(ch, m.put(object))
+		ch = max(ch, w.put(object))
 	}
-	for name := range m.items {
+	for name := range w.items {
 		if !listed[name] {
-			delete(m.items, name)
-			ch = max(ch, altered)
+			delete(w.items, name)
+			ch = max(ch, modified)
 		}
 	}
 	if first { // a change only to readers who got an error
 		ch = unchanged
-		if m.err != nil {
-			ch = turnedUp
+		if w.err != nil {
+			ch = appeared
 		}
 	}
-	m.err = nil
-	m.settle()
+	w.err = nil
+	w.settle()
 	return ch
 }
 

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// dryRunTimeout is for all of a folder's new pods together. One of them may be the
+// dryRunTimeout is for all of a directory's new pods together. One of them may be the
 // very apiserver that is being asked.
 const dryRunTimeout = 5 * time.Second
 
@@ -22,7 +22,7 @@ const dryRunTimeout = 5 * time.Second
 // a LimitRange's defaults, and --allow-privileged. validate has the rules for both.
 var policyFields = regexp.MustCompile(`\.resources\b|\.securityContext\.privileged$`)
 
-// DryRun returns a FolderOptions.DryRun that has the apiserver validate a pod's
+// DryRun returns a DirOptions.DryRun that has the apiserver validate a pod's
 // mirror pod. Only a field that it finds invalid counts against the pod: static
 // pods are not subject to admission, and need no apiserver.
 func DryRun(core corev1.CoreV1Interface) func(context.Context, *v1.Pod) error {
@@ -38,7 +38,7 @@ func DryRun(core corev1.CoreV1Interface) func(context.Context, *v1.Pod) error {
 		if !namesInvalidField(err) {
 			return nil
 		}
-		return fmt.Errorf("the apiserver refuses it: %w", err)
+		return fmt.Errorf("the apiserver refuses the pod: %w", err)
 	}
 }
 

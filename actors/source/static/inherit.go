@@ -22,7 +22,6 @@ const contentAnnotation = "resizelet.io/manifest-hash"
 // content identifies what a pod's manifest said.
 func content(pod *v1.Pod) string { return cmp.Or(pod.Annotations[contentAnnotation], string(pod.UID)) }
 
-// InheritOptions are what Inherit looks at.
 type InheritOptions struct {
 	Path, NodeName string
 	// Known has the static pods that an earlier run of the daemon was given.
@@ -33,25 +32,25 @@ type InheritOptions struct {
 }
 
 // Inherit returns the static pods that the kubelet has started and that are not
-// known yet, for FolderOptions.Known. The kubelet's UID cannot be computed from a
+// known yet, for DirOptions.Known. The kubelet's UID cannot be computed from a
 // manifest, so each is found by its name and keeps the UID that it has.
 func Inherit(opts InheritOptions) (pods []*v1.Pod) {
 	if opts.Path == "" {
 		return nil
 	}
-	files, _ := manifestFiles(filepath.Clean(opts.Path)) // the Folder reports what is wrong
+	files, _ := manifestFiles(filepath.Clean(opts.Path)) // the Dir reports what is wrong
 	for _, file := range files {
 		pod, err := readManifest(file, opts.NodeName, time.Now())
 		if err != nil {
 			continue
 		}
 		sandbox := newestSandbox(opts.Sandboxes, nameOf(pod))
-		uid, notes := types.UID(sandbox.GetMetadata().GetUid()), sandbox.GetAnnotations()
+		uid, annotations := types.UID(sandbox.GetMetadata().GetUid()), sandbox.GetAnnotations()
 		switch {
 		case sandbox == nil, uid == pod.UID:
 		case slices.ContainsFunc(opts.Known, func(known *v1.Pod) bool { return known.UID == uid }):
-		case notes[fileAnnotation] != "" && notes[contentAnnotation] != string(pod.UID): // started here, from another text
-		case notes[fileAnnotation] == "" && opts.edited(file, pod, sandbox):
+		case annotations[fileAnnotation] != "" && annotations[contentAnnotation] != string(pod.UID): // started here, from another text
+		case annotations[fileAnnotation] == "" && opts.edited(file, pod, sandbox):
 		default:
 			pod.Annotations[contentAnnotation] = string(pod.UID)
 			pod.UID, pod.Annotations[hashAnnotation] = uid, string(uid)
@@ -73,8 +72,8 @@ func newestSandbox(sandboxes []*runtimeapi.PodSandbox, name types.NamespacedName
 
 // FromFile reports whether either agent made a sandbox for a static pod.
 func FromFile(s *runtimeapi.PodSandbox) bool {
-	notes := s.GetAnnotations()
-	return notes[podutil.SourceAnnotation] == "file" && notes[hashAnnotation] == s.GetMetadata().GetUid()
+	annotations := s.GetAnnotations()
+	return annotations[podutil.SourceAnnotation] == "file" && annotations[hashAnnotation] == s.GetMetadata().GetUid()
 }
 
 // edited reports whether a manifest has changed since the kubelet last read it.

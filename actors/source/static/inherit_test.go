@@ -51,9 +51,9 @@ func TestInherit(t *testing.T) {
 		known := Inherit(InheritOptions{
 			Path: dir, NodeName: "lab", Sandboxes: []*runtimeapi.PodSandbox{sandbox}, Mirror: func(types.NamespacedName) *v1.Pod { return test.mirror },
 		})
-		folder := NewFolder(FolderOptions{Path: dir, NodeName: "lab", Known: known, Log: slog.New(slog.DiscardHandler)})
-		equal(t, name, folder.read(t.Context())[0].UID, test.want)
+		directory := NewDir(DirOptions{Path: dir, NodeName: "lab", Known: known, Log: slog.New(slog.DiscardHandler)})
+		equal(t, name, directory.read(t.Context())[0].UID, test.want)
 		must(t, os.WriteFile(file, []byte(other), 0o600))
-		equal(t, name+", after an edit", folder.read(t.Context())[0].UID, parse(t, other, "lab").UID)
+		equal(t, name+", after an edit", directory.read(t.Context())[0].UID, parse(t, other, "lab").UID)
 	}
 }

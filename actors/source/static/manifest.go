@@ -41,14 +41,14 @@ func readManifest(file, nodeName string, now time.Time) (*v1.Pod, error) {
 	}
 	defer func() { _ = f.Close() }() // it was only read
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, cmp.Or(err, errors.New("it is not a regular file"))
+		return nil, cmp.Or(err, errors.New("the manifest is not a regular file"))
 	}
 	data, err := io.ReadAll(io.LimitReader(f, maxManifest+1))
 	if err != nil {
 		return nil, err
 	}
 	if len(data) > maxManifest {
-		return nil, fmt.Errorf("it is larger than the limit of %d MiB", maxManifest>>20)
+		return nil, fmt.Errorf("the manifest is larger than the limit of %d MiB", maxManifest>>20)
 	}
 	pod, err := parseManifest(data, nodeName)
 	if err != nil {
@@ -66,7 +66,7 @@ func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
 	}
 	var kind metav1.TypeMeta
 	if err := json.Unmarshal(canonical, &kind); err != nil || kind.APIVersion != "v1" || kind.Kind != "Pod" {
-		return nil, errors.New("it must have apiVersion: v1 and kind: Pod")
+		return nil, errors.New("the manifest must have apiVersion: v1 and kind: Pod")
 	}
 	var written v1.Pod
 	if err := json.Unmarshal(canonical, &written); err != nil {
@@ -117,7 +117,7 @@ func onlyDocument(data []byte) ([]byte, error) {
 		var document any
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF) && only == nil:
-			return nil, errors.New("it is empty")
+			return nil, errors.New("the manifest is empty")
 		case errors.Is(err, io.EOF):
 			plain, err := yamlv2.Marshal(only)
 			if err != nil {
@@ -127,7 +127,7 @@ func onlyDocument(data []byte) ([]byte, error) {
 		case err != nil:
 			return nil, err
 		case document != nil && only != nil:
-			return nil, errors.New("it holds several documents; give each pod a file of its own")
+			return nil, errors.New("the manifest holds several documents; give each pod a file of its own")
 		case document != nil:
 			only = document
 		}

@@ -80,7 +80,7 @@ func TestManifestInJSON(t *testing.T) {
 
 func TestBadManifests(t *testing.T) {
 	for want, text := range map[string]string{
-		"it is empty":             "# nothing\n",
+		"the manifest is empty":   "# nothing\n",
 		"line 13":                 web + "\tname: x\n",
 		"several documents":       web + "---\n" + web,
 		"kind: Pod":               strings.Replace(web, "Pod", "Deployment", 1),

@@ -13,18 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/mailbox"
 )
 
-const (
-	apiTimeout = 10 * time.Second
-	// A step is done once the watch shows its result. Until then it is taken
-	// again, at growing intervals.
-	firstRetry, lastRetry = time.Second, 30 * time.Second
-)
+const apiTimeout = 10 * time.Second
 
-// MirrorOptions configures Mirrors.
+// A step is done once the watch shows its result. Until then it is taken again.
+var stepDelays = backoff.Exponential{First: time.Second, Max: 30 * time.Second}
+
 type MirrorOptions struct {
 	Pods     corev1.PodsGetter
 	NodeName string
@@ -40,7 +38,7 @@ type Mirrors struct {
 	mirrors *mailbox.Keyed[types.UID, *v1.Pod] // nil: gone
 }
 
-// NewMirrors returns a keeper that does nothing until it has been told both the
+// NewMirrors returns a Mirrors that does nothing until it has been told both the
 // static pods and the Node.
 func NewMirrors(opts MirrorOptions) *Mirrors {
 	return &Mirrors{
@@ -57,7 +55,6 @@ type Pods struct {
 	Active, Terminating []*v1.Pod
 }
 
-// SetStatic says which static pods there are.
 func (m *Mirrors) SetStatic(pods Pods) { m.static.Put(pods) }
 
 // SetNode gives the UID of the Node, which owns the mirror pods. It is empty
@@ -77,8 +74,8 @@ type step struct {
 }
 
 type retry struct {
-	at   time.Time
-	wait time.Duration
+	at    time.Time
+	tries int
 }
 
 // Run keeps the mirror pods until ctx ends.
@@ -148,11 +145,11 @@ func (m *Mirrors) takeDue(ctx context.Context, steps []step, retries map[types.U
 		r := retries[s.pod.UID]
 		if !time.Now().Before(r.at) {
 			// After a restart a mirror pod exists before the watch has shown it.
-			if err := m.take(ctx, s, node); err != nil && ctx.Err() == nil && (r.wait > firstRetry || !apierrors.IsAlreadyExists(err)) {
+			if err := m.take(ctx, s, node); err != nil && ctx.Err() == nil && (r.tries > 1 || !apierrors.IsAlreadyExists(err)) {
 				m.opts.Log.Warn("Cannot update a mirror pod", "pod", nameOf(s.pod).String(), "err", err)
 			}
-			r.wait = min(max(2*r.wait, firstRetry), lastRetry)
-			r.at = time.Now().Add(r.wait)
+			r.tries++
+			r.at = time.Now().Add(stepDelays.Delay(r.tries))
 		}
 		next[s.pod.UID] = r
 	}

@@ -145,7 +145,7 @@ func (c *checker) label(at *field.Path, value string) {
 	c.invalid(at, value, validation.IsDNS1123Label(value)...)
 }
 
-// beneath checks a path that is joined to a folder and must stay inside it.
+// beneath checks a path that is joined to a directory and must stay inside it.
 func (c *checker) beneath(at *field.Path, path string) {
 	if filepath.IsAbs(path) || slices.Contains(strings.Split(path, "/"), "..") {
 		c.invalid(at, path, "must be a relative path without ..")

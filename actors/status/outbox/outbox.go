@@ -9,10 +9,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
-// A write that failed is made again after a pause that grows between these.
-const firstRetry, lastRetry = 50 * time.Millisecond, 5 * time.Second
+var retries = backoff.Exponential{First: 50 * time.Millisecond, Max: 5 * time.Second}
 
 // Pod is one pod's outbox. Its zero value is an empty one.
 type Pod struct {
@@ -20,13 +21,13 @@ type Pod struct {
 	remove bool
 	seen   *v1.Pod // the API's copy, as the watch last saw it
 
-	sent    *v1.PodStatus // the last that the API took
-	echo    *v1.Pod       // what it made of that
-	removed bool
-	refusal refusal // since the last status that the API took
+	sent      *v1.PodStatus // the last that the API took
+	echo      *v1.Pod       // what it made of that
+	removed   bool
+	rejection rejection // since the last status that the API took
 
-	retry   time.Duration
-	retryAt time.Time
+	failures int // in a row
+	retryAt  time.Time
 }
 
 // Write is one request to the API.
@@ -85,20 +86,20 @@ func (p *Pod) shareEcho() {
 func (p *Pod) Empty() bool { return p.seen == nil && p.status == nil }
 
 // Failing reports whether the last write failed.
-func (p *Pod) Failing() bool { return p.retry != 0 }
+func (p *Pod) Failing() bool { return p.failures > 0 }
 
 // Next returns the write that is due. If there is none, wait is how long until
-// there may be one, or zero if that takes news. A write that is begun must have
+// there may be one, or zero if that takes a change. A write that is begun must have
 // Ended before the next is.
 func (p *Pod) Next(now time.Time) (write *Write, wait time.Duration) {
 	switch {
 	case p.seen == nil || p.status == nil || p.removed:
 	case now.Before(p.retryAt):
 		return nil, p.retryAt.Sub(now)
-	case p.remove && p.refusal.final == p.status:
+	case p.remove && p.rejection.final == p.status:
 		return &Write{To: p.seen}, 0 // or the pod would be Terminating for ever
 	case p.outOfDate():
-		return &Write{To: p.seen, Status: p.refusal.avoid(p.status, p.newest()), whole: p.status}, 0
+		return &Write{To: p.seen, Status: p.rejection.avoid(p.status, p.newest()), whole: p.status}, 0
 	case p.remove:
 		return &Write{To: p.seen}, 0
 	}
@@ -114,7 +115,7 @@ func (p *Pod) newest() *v1.PodStatus {
 }
 
 // outOfDate reports whether the API lacks the pod's status. Once that has been
-// written, the yardstick is what the API made of it, so fields that an older
+// written, it is compared with what the API made of it, so fields that an older
 // apiserver drops cause no second write.
 func (p *Pod) outOfDate() bool {
 	switch {
@@ -132,16 +133,16 @@ func (p *Pod) Ended(w Write, echo *v1.Pod, err error, now time.Time) {
 	case p.seen == nil || p.seen.UID != w.To.UID:
 	// A 404 that is not the apiserver's own, such as a load balancer's, says nothing of the pod.
 	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err), w.Status == nil && (err == nil || apierrors.IsConflict(err)):
-		p.removed, p.retry = true, 0
+		p.removed, p.failures = true, 0
 	case err != nil:
-		if apierrors.IsInvalid(err) && !p.refusal.add(err) && p.retry == lastRetry {
-			p.refusal.final = w.whole
+		if apierrors.IsInvalid(err) && !p.rejection.add(err) && retries.Delay(p.failures) == retries.Max {
+			p.rejection.final = w.whole
 		}
 		p.sent = nil // it may have been written all the same
-		p.retry = min(max(2*p.retry, firstRetry), lastRetry)
-		p.retryAt = now.Add(p.retry)
+		p.failures++
+		p.retryAt = now.Add(retries.Delay(p.failures))
 	default:
-		p.sent, p.retry, p.refusal = w.whole, 0, refusal{} // the next status is tried whole
+		p.sent, p.failures, p.rejection = w.whole, 0, rejection{} // the next status is tried whole
 		p.echo = &v1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: echo.ResourceVersion}, Status: echo.Status}
 		p.shareEcho()
 	}

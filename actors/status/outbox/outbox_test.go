@@ -6,7 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-func TestOnlyNewsOfWorkUnderWayCanWait(t *testing.T) {
+func TestOnlyReportsOfWorkUnderWayCanWait(t *testing.T) {
 	running := func(conditions ...v1.PodCondition) *v1.PodStatus {
 		return &v1.PodStatus{Phase: v1.PodRunning, Conditions: conditions}
 	}

@@ -98,7 +98,7 @@ func checkBesideTheKubelet(r rig) {
 	r.wantCommand(1, "cannot read the Node other", flags("--check", "--hostname-override=other")...)
 	r.wantCommand(1, "/static-"+cluster.NodeName+" would be stopped", flags("--check", "--pod-manifest-path", empty)...)
 	later := r.WriteFile("allocated_pods_state", []byte(`{"version": "v2"}`))
-	r.wantLines(1, flags("--check", "--root-dir", filepath.Dir(later)), "FORCE checkpoints .*"+later+": its format is unknown", "FORCE checkpoints .*drained")
+	r.wantLines(1, flags("--check", "--root-dir", filepath.Dir(later)), "FORCE checkpoints .*"+later+": the checkpoint's format is unknown", "FORCE checkpoints .*drained")
 	damaged := r.WriteFile("allocated_pods_state", []byte(`{"vers`))
 	r.wantLines(1, flags("--check", "--root-dir", filepath.Dir(damaged)), "FORCE checkpoints sizes would come from resizelet's store")
 	if made, err := os.ReadDir(empty); err != nil || len(made) > 0 {

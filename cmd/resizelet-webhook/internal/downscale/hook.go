@@ -32,7 +32,7 @@ type hook struct {
 	attempts *cache.LRUExpireCache
 
 	events *events
-	held   *prometheus.HistogramVec
+	delays *prometheus.HistogramVec
 	log    *slog.Logger
 }
 
@@ -68,7 +68,7 @@ func (h *hook) Review(ctx context.Context, review *admissionv1.AdmissionRequest)
 	ctx, cancel := context.WithTimeout(ctx, h.opts.Deadline)
 	defer cancel()
 	o := h.steer(ctx, r)
-	h.tell(r, o, time.Since(begun))
+	h.report(r, o, time.Since(begun))
 	return server.Allow(o.warnings()...), nil
 }
 

@@ -144,13 +144,13 @@ func (n *nodes) ask(ctx context.Context, name string, pods []*v1.Pod) (answer co
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {
-		return answer, fmt.Errorf("it answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+		return answer, fmt.Errorf("the node answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
 	}
 	if err := json.NewDecoder(io.LimitReader(resp.Body, maxAnswer)).Decode(&answer); err != nil {
-		return answer, fmt.Errorf("read its answer: %w", err)
+		return answer, fmt.Errorf("read the node's answer: %w", err)
 	}
 	if len(answer.Pods) != len(pods) {
-		return answer, fmt.Errorf("it answered for %d pods of %d", len(answer.Pods), len(pods))
+		return answer, fmt.Errorf("the node answered for %d pods of %d", len(answer.Pods), len(pods))
 	}
 	return answer, nil
 }
@@ -164,5 +164,5 @@ func addressOf(node *v1.Node) (string, error) {
 			}
 		}
 	}
-	return "", errors.New("it reports no IP address")
+	return "", errors.New("the node reports no IP address")
 }

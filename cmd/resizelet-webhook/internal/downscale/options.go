@@ -71,10 +71,10 @@ func (o *Options) New(env server.Environment) (server.Hook, error) {
 	h := &hook{
 		opts: *o, core: core, apps: apps, nodes: nodes, watch: newWatch(meta), log: env.Log,
 		attempts: cache.NewLRUExpireCache(rememberedAttempts), events: newEvents(),
-		held: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		delays: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "resizelet_webhook_downscale_seconds", Help: "How long scale-downs were held up, by how far they were steered.",
 			Buckets: []float64{.05, .1, .25, .5, 1, 2.5, 5, 10},
 		}, []string{"result"}),
 	}
-	return h, env.Metrics.Register(h.held)
+	return h, env.Metrics.Register(h.delays)
 }

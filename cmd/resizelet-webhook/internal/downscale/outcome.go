@@ -13,29 +13,29 @@ import (
 	"k8s.io/client-go/tools/record"
 )
 
-// outcome is what there is to tell of one scale-down.
+// outcome is what there is to report of one scale-down.
 type outcome struct {
-	set     *appsv1.ReplicaSet // nil if it was not read
-	victims []string
-	sources []string
-	faults  []string
-	// repeated means that the same scale-down has just been told of.
+	set      *appsv1.ReplicaSet // nil if it was not read
+	victims  []string
+	sources  []string
+	problems []string
+	// repeated means that the same scale-down has just been reported.
 	repeated bool
 }
 
-func (o *outcome) fault(err error) {
+func (o *outcome) addProblem(err error) {
 	if err != nil {
-		o.faults = append(o.faults, printable(fmt.Sprintf("%.600s", err)))
+		o.problems = append(o.problems, printable(fmt.Sprintf("%.600s", err)))
 	}
 }
 
 func (o *outcome) with(err error) outcome {
-	o.fault(err)
+	o.addProblem(err)
 	return *o
 }
 
 func (o *outcome) warnings() []string {
-	switch why := strings.Join(o.faults, "; "); {
+	switch why := strings.Join(o.problems, "; "); {
 	case why == "":
 		return nil
 	case len(o.victims) == 0:
@@ -64,7 +64,7 @@ func some(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-func (h *hook) tell(r request, o outcome, held time.Duration) {
+func (h *hook) report(r request, o outcome, delay time.Duration) {
 	about := &v1.ObjectReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Namespace: r.old.Namespace, Name: r.old.Name, UID: r.old.UID}
 	set := &r.old
 	if o.set != nil {
@@ -91,7 +91,7 @@ func (h *hook) tell(r request, o outcome, held time.Duration) {
 	if o.repeated {
 		result = "repeated"
 	}
-	h.held.WithLabelValues(result).Observe(held.Seconds())
+	h.delays.WithLabelValues(result).Observe(delay.Seconds())
 }
 
 // events are sent in the background, so none holds up a scale-down.

@@ -154,7 +154,7 @@ func (p picker) post(ctx context.Context, endpoint netip.AddrPort, body []byte) 
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode < http.StatusOK || resp.StatusCode >= http.StatusMultipleChoices {
-		return c, fmt.Errorf("it answered with status %d", resp.StatusCode)
+		return c, fmt.Errorf("the picker answered with status %d", resp.StatusCode)
 	}
 	answer, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer+1))
 	if err != nil {
@@ -165,11 +165,11 @@ func (p picker) post(ctx context.Context, endpoint netip.AddrPort, body []byte) 
 
 func parseChoice(answer []byte) (c choice, err error) {
 	if len(answer) > maxAnswer {
-		return c, errors.New("its answer is longer than 1 MB")
+		return c, errors.New("the answer is longer than 1 MB")
 	}
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(answer, &fields) != nil || json.Unmarshal(answer, &c) != nil || fields["chosen_pods"] == nil && fields["tied_pods"] == nil {
-		return choice{}, errors.New("its answer is not JSON with lists of names in chosen_pods or tied_pods")
+		return choice{}, errors.New("the answer is not JSON with lists of names in chosen_pods or tied_pods")
 	}
 	return c, nil
 }
@@ -177,7 +177,7 @@ func parseChoice(answer []byte) (c choice, err error) {
 // unquoted replaces an error of net/http, which repeats what it could not parse.
 func unquoted(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return errors.New("it did not answer in time")
+		return errors.New("the picker did not answer in time")
 	}
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return untrusted
@@ -185,5 +185,5 @@ func unquoted(ctx context.Context, err error) error {
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		return network
 	}
-	return errors.New("its answer is cut short, or is not in the picker's scheme")
+	return errors.New("the answer is cut short, or is not in the picker's scheme")
 }

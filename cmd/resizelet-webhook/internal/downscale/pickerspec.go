@@ -62,11 +62,11 @@ type pickerSpec struct {
 
 func parsePicker(text string) (s pickerSpec, err error) {
 	if len(text) > maxPickerText {
-		return s, fmt.Errorf("it has %d bytes, and the limit is %d", len(text), maxPickerText)
+		return s, fmt.Errorf("the value has %d bytes, and the limit is %d", len(text), maxPickerText)
 	}
 	var t pickerText
 	if err := yaml.UnmarshalStrict([]byte(text), &t); err != nil {
-		return s, fmt.Errorf("it is not a picker in JSON or YAML: %w", err)
+		return s, fmt.Errorf("the value is not a picker in JSON or YAML: %w", err)
 	}
 	s = pickerSpec{
 		service: t.HTTP.Service, port: t.HTTP.Port, headers: t.HTTP.HTTPHeaders,

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 // plan is how a ReplicaSet's active pods stand before a scale-down. It is pure.
@@ -62,7 +64,7 @@ func newPlan(change scaleDown, stored int32, active []*v1.Pod, now time.Time) pl
 
 // isActive is whether a pod counts towards its ReplicaSet's replicas.
 func isActive(pod *v1.Pod) bool {
-	return pod.DeletionTimestamp == nil && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed
+	return pod.DeletionTimestamp == nil && !podutil.IsTerminal(pod.Status.Phase)
 }
 
 func isReady(pod *v1.Pod) bool {
@@ -103,7 +105,7 @@ type write struct {
 }
 
 // writes make the victims go first, in their order: if a pod turns unready
-// meanwhile, it is the dearest of them that is spared.
+// meanwhile, it is the costliest of them that is spared.
 func (p plan) writes(victims []*v1.Pod, life time.Duration) (writes []write) {
 	next, chosen := p.firstCost, map[*v1.Pod]bool{}
 	for _, pod := range victims {

@@ -82,7 +82,7 @@ func (h *hook) rank(ctx context.Context, w workload, p plan, o *outcome) []strin
 		o.sources = append(o.sources, "name")
 	}
 	if kept, _ := take(p.protected, w.names, p.need); len(kept) > 0 {
-		o.fault(fmt.Errorf("%s cannot be removed by name: a deletion cost that a user has set is kept", some(namesOf(kept))))
+		o.addProblem(fmt.Errorf("%s cannot be removed by name: a deletion cost that a user has set is kept", some(namesOf(kept))))
 	}
 	n := p.need - len(victims) - p.volunteers
 	if n <= 0 || len(others) == 0 || w.picker == "" && !w.probed {
@@ -102,12 +102,12 @@ func (h *hook) rank(ctx context.Context, w workload, p plan, o *outcome) []strin
 		source = "cost probes"
 		ranking, err = h.nodes.cheapest(ctx, others)
 	}
-	o.fault(err)
+	o.addProblem(err)
 	more, _ := take(others, ranking, n)
 	if len(more) > 0 {
 		o.sources = append(o.sources, source)
 	} else if err == nil {
-		o.fault(fmt.Errorf("%s named none of the candidates", source))
+		o.addProblem(fmt.Errorf("%s named none of the candidates", source))
 	}
 	return namesOf(slices.Concat(victims, more))
 }

@@ -25,7 +25,7 @@ func (h *hook) sweepUntil(ctx context.Context) {
 }
 
 // sweep takes the spent marks off. Every replica does: each write is for the very
-// version that was judged, so it undoes neither another's sweep nor a new mark.
+// version that was read, so it undoes neither another's sweep nor a new mark.
 func (h *hook) sweep(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
@@ -42,7 +42,7 @@ func (h *hook) sweep(ctx context.Context) {
 		}
 		_, err := unmark(pod).Apply(ctx, h.core.Pods(pod.Namespace), &v1.Pod{ObjectMeta: *pod})
 		if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) && ctx.Err() == nil {
-			h.log.Warn("Cannot take a mark off; trying again", "pod", pod.Namespace+"/"+pod.Name, "err", err)
+			h.log.Warn("Removing a mark failed; retrying", "pod", pod.Namespace+"/"+pod.Name, "err", err)
 		}
 	}
 }

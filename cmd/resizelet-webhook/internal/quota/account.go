@@ -9,23 +9,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 )
 
-// Faults besides those that the books can tell.
+// Reasons to leave a resize unchecked, besides the gaps that the cache finds.
 const (
-	missingCRD books.Fault = "missing_crd"
-	unreadable books.Fault = "unreadable"
+	missingCRD usagecache.GapKind = "missing_crd"
+	unreadable usagecache.GapKind = "unreadable"
 )
 
-var faults = []books.Fault{books.MissingGroup, books.MissingQueue, books.Cycle, missingCRD, unreadable}
+var uncheckedReasons = []usagecache.GapKind{usagecache.MissingGroup, usagecache.MissingQueue, usagecache.Cycle, missingCRD, unreadable}
 
 // account finds where a pod is charged, or else what to answer. A gap lets the
 // resize through, so it is believed only once the apiserver has confirmed it.
-func (h *hook) account(ctx context.Context, pod *books.Pod) (account books.Account, instead *answer) {
-	var gap, awaited *books.Gap
+func (h *hook) account(ctx context.Context, pod *usagecache.Pod) (account usagecache.Account, instead *answer) {
+	var gap, awaited *usagecache.Gap
 	for h.view.await(ctx, func() bool {
-		account, gap = h.view.books.Account(pod.GroupName())
+		account, gap = h.view.cache.Account(pod.GroupName())
 		return gap == nil || awaited == nil || *gap != *awaited
 	}) {
 		if gap == nil {
@@ -40,12 +40,12 @@ func (h *hook) account(ctx context.Context, pod *books.Pod) (account books.Accou
 }
 
 // confirm returns nil if what is missing exists, and has only to arrive.
-func (h *hook) confirm(ctx context.Context, namespace string, gap *books.Gap) *answer {
-	if gap.Fault == books.Cycle || len(validation.IsDNS1123Subdomain(gap.Name)) > 0 {
-		return h.unchecked(gap.Fault, gap.String())
+func (h *hook) confirm(ctx context.Context, namespace string, gap *usagecache.Gap) *answer {
+	if gap.Kind == usagecache.Cycle || len(validation.IsDNS1123Subdomain(gap.Name)) > 0 {
+		return h.unchecked(gap.Kind, gap.String())
 	}
 	kind, client := queues, h.api.queues
-	if gap.Fault == books.MissingGroup {
+	if gap.Kind == usagecache.MissingGroup {
 		kind, client = groups, h.api.groups.Namespace(namespace)
 	}
 	found, err := client.Get(ctx, gap.Name, metav1.GetOptions{})
@@ -53,7 +53,7 @@ func (h *hook) confirm(ctx context.Context, namespace string, gap *books.Gap) *a
 		if !aboutAnObject(err) {
 			return h.unchecked(missingCRD, fmt.Sprintf("the CRD %s.%s is not installed", kind, queueResource.Group))
 		}
-		return h.unchecked(gap.Fault, gap.String())
+		return h.unchecked(gap.Kind, gap.String())
 	} else if err != nil {
 		return tryAgain(err)
 	}
@@ -74,7 +74,7 @@ func aboutAnObject(err error) bool {
 	return ok && !apierrors.IsUnexpectedServerError(err) && failure.ErrStatus.Details != nil && failure.ErrStatus.Details.Name != ""
 }
 
-func (h *hook) unchecked(fault books.Fault, why string) *answer {
-	h.metrics.unchecked.WithLabelValues(string(fault)).Inc()
+func (h *hook) unchecked(reason usagecache.GapKind, why string) *answer {
+	h.metrics.unchecked.WithLabelValues(string(reason)).Inc()
 	return &answer{unchecked, "the resize was not checked against a queue's quota: " + why}
 }

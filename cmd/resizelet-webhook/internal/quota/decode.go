@@ -103,7 +103,7 @@ func decodePod(raw []byte) (*v1.Pod, error) {
 	}
 	meta, spec, status := &wire.Metadata, &wire.Spec, &wire.Status
 	if len(spec.Containers) == 0 {
-		return nil, errors.New("it is not a pod with containers")
+		return nil, errors.New("the object is not a pod with containers")
 	}
 	if max(len(spec.Containers), len(spec.InitContainers), len(status.Containers), len(status.InitContainers)) > maxContainers {
 		return nil, fmt.Errorf("the pod has more than %d containers", maxContainers)

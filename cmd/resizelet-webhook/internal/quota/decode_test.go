@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 )
 
 const (
@@ -130,7 +130,7 @@ func FuzzDecodePod(f *testing.F) {
 }
 
 func TestQueueBounds(t *testing.T) {
-	const none = books.Unbounded
+	const none = usagecache.Unbounded
 	for spec, want := range map[string][2][2]int64{ // limit and quota, of cpu and memory
 		"":                {{none, none}, {none, none}},
 		"resources: null": {{none, none}, {none, none}},

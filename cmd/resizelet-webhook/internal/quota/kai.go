@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 )
 
 var (
@@ -35,9 +35,9 @@ type queueBounds struct {
 }
 
 type groupSpec struct {
-	Queue             string               `json:"queue"`
-	PriorityClassName string               `json:"priorityClassName"`
-	Preemptibility    books.Preemptibility `json:"preemptibility"`
+	Queue             string                    `json:"queue"`
+	PriorityClassName string                    `json:"priorityClassName"`
+	Preemptibility    usagecache.Preemptibility `json:"preemptibility"`
 }
 
 func specOf[S any](object *unstructured.Unstructured) (S, error) {
@@ -51,17 +51,17 @@ func specOf[S any](object *unstructured.Unstructured) (S, error) {
 }
 
 // queueOf gives at least the queue's name, even with an error.
-func queueOf(object *unstructured.Unstructured) (books.Queue, error) {
+func queueOf(object *unstructured.Unstructured) (usagecache.Queue, error) {
 	spec, err := specOf[queueSpec](object)
-	cpu, memory := queueBounds{books.Unbounded, books.Unbounded}, queueBounds{books.Unbounded, books.Unbounded}
+	cpu, memory := queueBounds{usagecache.Unbounded, usagecache.Unbounded}, queueBounds{usagecache.Unbounded, usagecache.Unbounded}
 	if spec.Resources != nil {
 		cpu, memory = spec.Resources.CPU, spec.Resources.Memory
 	}
-	return books.Queue{
+	return usagecache.Queue{
 		Name: object.GetName(), UID: object.GetUID(), Parent: spec.ParentQueue,
-		Bounds: [len(books.Bounds)][len(charge.Resources)]int64{
-			books.Limit: {charge.CPU: bound(cpu.Limit, 1), charge.Memory: bound(memory.Limit, megabyte)},
-			books.Quota: {charge.CPU: bound(cpu.Quota, 1), charge.Memory: bound(memory.Quota, megabyte)},
+		Bounds: [len(usagecache.Bounds)][len(charge.Resources)]int64{
+			usagecache.Limit: {charge.CPU: bound(cpu.Limit, 1), charge.Memory: bound(memory.Limit, megabyte)},
+			usagecache.Quota: {charge.CPU: bound(cpu.Quota, 1), charge.Memory: bound(memory.Quota, megabyte)},
 		},
 	}, err
 }
@@ -69,16 +69,16 @@ func queueOf(object *unstructured.Unstructured) (books.Queue, error) {
 // bound is the whole millicores or bytes within a value.
 func bound(value, unit float64) int64 {
 	if value < 0 {
-		return books.Unbounded
+		return usagecache.Unbounded
 	}
 	// A product such as 1.001 × 10^6 falls a hair short of the whole number that it stands for.
 	return int64(min(math.Floor(value*unit+1e-3), 1<<62))
 }
 
 // groupOf gives at least the group's name, even with an error.
-func groupOf(object *unstructured.Unstructured) (books.Group, error) {
+func groupOf(object *unstructured.Unstructured) (usagecache.Group, error) {
 	spec, err := specOf[groupSpec](object)
-	return books.Group{
+	return usagecache.Group{
 		Name:  types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()},
 		Queue: spec.Queue, Class: spec.PriorityClassName, Preemptibility: spec.Preemptibility,
 	}, err

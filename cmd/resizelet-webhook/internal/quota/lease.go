@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/ledger"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 )
 
 // A root queue's ledger is an annotation of a Lease: that needs no CRD, and the
@@ -32,8 +32,8 @@ func leaseName(root string) string {
 }
 
 // load reads a root queue's ledger. If there is none, the Lease is yet to be created.
-func (c *clerk) load(ctx context.Context, root string) (*coordinationv1.Lease, *ledger.Ledger, error) {
-	lease, err := c.api.leases.Get(ctx, leaseName(root), metav1.GetOptions{})
+func (r *reserver) load(ctx context.Context, root string) (*coordinationv1.Lease, *ledger.Ledger, error) {
+	lease, err := r.api.leases.Get(ctx, leaseName(root), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: leaseName(root)}}, &ledger.Ledger{}, nil
 	} else if err != nil {
@@ -41,7 +41,7 @@ func (c *clerk) load(ctx context.Context, root string) (*coordinationv1.Lease, *
 	}
 	l, err := ledger.Parse(lease.Annotations[ledgerAnnotation])
 	if err != nil {
-		c.log.Warn("Starting a damaged ledger afresh", "lease", lease.Name, "err", err)
+		r.log.Warn("Starting a damaged ledger afresh", "lease", lease.Name, "err", err)
 	}
 	if lease.Annotations[originAnnotation] != string(lease.UID) {
 		l.Seen = 0
@@ -50,7 +50,7 @@ func (c *clerk) load(ctx context.Context, root string) (*coordinationv1.Lease, *
 }
 
 // store writes a ledger, unless another replica has since it was loaded.
-func (c *clerk) store(ctx context.Context, root books.Queue, lease *coordinationv1.Lease, l *ledger.Ledger) error {
+func (r *reserver) store(ctx context.Context, root usagecache.Queue, lease *coordinationv1.Lease, l *ledger.Ledger) error {
 	text, err := l.Encode()
 	if err != nil {
 		return err
@@ -62,9 +62,9 @@ func (c *clerk) store(ctx context.Context, root books.Queue, lease *coordination
 		lease.OwnerReferences = []metav1.OwnerReference{{
 			APIVersion: queueResource.GroupVersion().String(), Kind: "Queue", Name: root.Name, UID: root.UID,
 		}}
-		_, err = c.api.leases.Create(ctx, lease, metav1.CreateOptions{})
+		_, err = r.api.leases.Create(ctx, lease, metav1.CreateOptions{})
 	} else {
-		_, err = c.api.leases.Update(ctx, lease, metav1.UpdateOptions{})
+		_, err = r.api.leases.Update(ctx, lease, metav1.UpdateOptions{})
 	}
 	if err != nil {
 		return fmt.Errorf("write the reservations: %w", err)
@@ -72,19 +72,19 @@ func (c *clerk) store(ctx context.Context, root books.Queue, lease *coordination
 	return nil
 }
 
-// rehearse tries whether a ledger could be stored. Run by hand, with the right to, it makes the namespace.
-func (c *clerk) rehearse(ctx context.Context) error {
+// checkAccess tries whether a ledger could be stored. Run by hand, with the right to, it makes the namespace.
+func (r *reserver) checkAccess(ctx context.Context) error {
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{GenerateName: "quota-"}}
 	dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-	_, err := c.api.leases.Create(ctx, lease, dryRun)
+	_, err := r.api.leases.Create(ctx, lease, dryRun)
 	if apierrors.IsNotFound(err) {
-		namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.namespace}}
-		if _, failure := c.api.core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); failure == nil {
-			_, err = c.api.leases.Create(ctx, lease, dryRun)
+		namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.namespace}}
+		if _, failure := r.api.core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); failure == nil {
+			_, err = r.api.leases.Create(ctx, lease, dryRun)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("reservations cannot be written to --namespace=%s: %w", c.namespace, err)
+		return fmt.Errorf("reservations cannot be written to --namespace=%s: %w", r.namespace, err)
 	}
 	return nil
 }

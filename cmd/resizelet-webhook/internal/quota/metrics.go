@@ -4,8 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 )
 
 type metrics struct {
@@ -17,7 +17,7 @@ func newMetrics(registry prometheus.Registerer, v *view) *metrics {
 	registry.MustRegister(queueCollector{v})
 	return &metrics{
 		decisions: counters(registry, "decisions_total", "Resizes reviewed.", "decision", decisions),
-		unchecked: counters(registry, "unchecked_total", "Resizes let through because their queues could not be found.", "reason", faults),
+		unchecked: counters(registry, "unchecked_total", "Resizes let through because their queues could not be found.", "reason", uncheckedReasons),
 		writes:    counters(registry, "ledger_writes_total", "Writes of a batch of reservations.", "result", []string{"ok", "conflict", "error"}),
 		expired: promauto.With(registry).NewCounter(prometheus.CounterOpts{
 			Name: "resizelet_quota_reservations_expired_total", Help: "Reservations dropped without their resize having been seen.",
@@ -62,23 +62,23 @@ func (queueCollector) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c queueCollector) Collect(out chan<- prometheus.Metric) {
-	usages := map[books.Queue]books.Usage{}
+	usages := map[usagecache.Queue]usagecache.Usage{}
 	c.view.read(func() {
 		if c.view.full() != nil {
 			return
 		}
-		for queue := range c.view.books.Queues() {
-			usages[queue] = c.view.books.Usage(queue.Name)
+		for queue := range c.view.cache.Queues() {
+			usages[queue] = c.view.cache.Usage(queue.Name)
 		}
 	})
 	for queue, usage := range usages {
-		for _, bound := range books.Bounds {
+		for _, bound := range usagecache.Bounds {
 			for _, r := range charge.Resources {
 				emit := func(metric *prometheus.Desc, value int64) {
 					out <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, float64(value)/baseUnits[r], queue.Name, r.String(), bound.String())
 				}
 				emit(usageMetric, usage[bound].Amount()[r])
-				if value := queue.Bounds[bound][r]; value != books.Unbounded {
+				if value := queue.Bounds[bound][r]; value != usagecache.Unbounded {
 					emit(boundMetric, value)
 				}
 			}

@@ -25,7 +25,6 @@ import (
 // Path is where the webhook is served.
 const Path = "/validate--v1-pod-resize"
 
-// Options are the webhook's settings.
 type Options struct {
 	Validate, BlockBounded bool
 	Scheduler              string
@@ -33,7 +32,6 @@ type Options struct {
 	ReservationTTL         time.Duration
 }
 
-// AddFlags binds the options to flags.
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.Validate, "validate-pod-resize-quota", true, "hold resizes to the bounds of their queues")
 	flags.BoolVar(&o.BlockBounded, "block-upsize-on-bounded-queues", false, "refuse all growth under a finite bound, whether or not it fits")
@@ -48,7 +46,7 @@ type hook struct {
 	authenticated bool
 	api           clients
 	view          *view
-	clerk         *clerk
+	reserver      *reserver
 	loops         []func(context.Context)
 	metrics       *metrics
 	log           *slog.Logger
@@ -70,13 +68,12 @@ func (o *Options) New(env server.Environment) (server.Hook, error) {
 	h.metrics = newMetrics(env.Metrics, h.view)
 	h.loops = h.watches()
 	if o.Validate && !o.BlockBounded {
-		h.clerk = newClerk(h, env.Namespace)
-		h.loops = append(h.loops, h.clerk.run)
+		h.reserver = newReserver(h, env.Namespace)
+		h.loops = append(h.loops, h.reserver.run)
 	}
 	return h, nil
 }
 
-// Run implements server.Hook.
 func (h *hook) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	for _, loop := range h.loops {
@@ -86,10 +83,9 @@ func (h *hook) Run(ctx context.Context) error {
 	return nil
 }
 
-// Ready implements server.Hook.
 func (h *hook) Ready() (err error) {
-	if h.view.read(func() { err = h.view.full() }); err == nil && h.clerk != nil {
-		return h.clerk.ready()
+	if h.view.read(func() { err = h.view.full() }); err == nil && h.reserver != nil {
+		return h.reserver.ready()
 	}
 	return err
 }

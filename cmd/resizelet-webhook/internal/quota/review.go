@@ -11,9 +11,9 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/ledger"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
 )
 
@@ -22,7 +22,6 @@ var (
 	errChanged  = errors.New("the pod or its queues changed meanwhile")
 )
 
-// Review implements server.Hook.
 func (h *hook) Review(ctx context.Context, request *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
 	if request.Operation != admissionv1.Update || request.Resource != podResource || request.SubResource != "resize" {
 		return server.Allow(), nil
@@ -37,16 +36,16 @@ func (h *hook) Review(ctx context.Context, request *admissionv1.AdmissionRequest
 	}
 	a := &answer{decision: exempt}
 	if charge.Counts(old) {
-		a = h.decide(ctx, books.PodOf(old, h.options.Scheduler), charge.Spec(resized), request.DryRun != nil && *request.DryRun)
+		a = h.decide(ctx, usagecache.PodOf(old, h.options.Scheduler), charge.Spec(resized), request.DryRun != nil && *request.DryRun)
 	}
 	h.metrics.decisions.WithLabelValues(string(a.decision)).Inc()
 	h.log.Debug("Reviewed a resize", "namespace", old.Namespace, "pod", old.Name, "decision", a.decision, "message", a.message)
 	return a.response(), nil
 }
 
-// decide judges a pod's move to a new spec total. What needs no room passes on the
+// decide reviews a pod's move to a new spec total. What needs no room passes on the
 // request alone, so nothing that goes wrong here can hold up a shrink.
-func (h *hook) decide(ctx context.Context, pod *books.Pod, spec charge.Amount, dryRun bool) *answer {
+func (h *hook) decide(ctx context.Context, pod *usagecache.Pod, spec charge.Amount, dryRun bool) *answer {
 	target := charge.Target(pod.Spec, spec)
 	growth := target.Above(pod.Charge)
 	queued := h.options.Validate && pod.Group != "" && !growth.IsZero()
@@ -75,17 +74,17 @@ func (h *hook) decide(ctx context.Context, pod *books.Pod, spec charge.Amount, d
 	if h.options.BlockBounded {
 		return &answer{blocked, fmt.Sprintf("%s, and no pod may grow under a bound (--block-upsize-on-bounded-queues)", ceilings[0])}
 	}
-	return h.reserve(ctx, account.Root(), ledger.Claim{Pod: pod, Target: target, DryRun: dryRun})
+	return h.reserve(ctx, account.Root(), ledger.Request{Pod: pod, Target: target, DryRun: dryRun})
 }
 
 // recognise waits until the watch has got as far as the pod in a request, and
 // returns the pod as the watch has it.
-func (h *hook) recognise(ctx context.Context, told *books.Pod) (*books.Pod, *answer) {
-	var seen *books.Pod
+func (h *hook) recognise(ctx context.Context, reviewed *usagecache.Pod) (*usagecache.Pod, *answer) {
+	var seen *usagecache.Pod
 	var filling error
 	if !h.view.await(ctx, func() bool {
-		seen, filling = h.view.books.Pod(told.UID), h.view.full()
-		return filling == nil && h.view.books.Version() >= told.Version
+		seen, filling = h.view.cache.Pod(reviewed.UID), h.view.full()
+		return filling == nil && h.view.cache.Version() >= reviewed.Version
 	}) {
 		if filling != nil {
 			return nil, tryAgain(filling)
@@ -93,43 +92,43 @@ func (h *hook) recognise(ctx context.Context, told *books.Pod) (*books.Pod, *ans
 		return nil, tryAgain(errBehind)
 	}
 	switch {
-	case seen != nil && seen.Generation > told.Generation:
+	case seen != nil && seen.Generation > reviewed.Generation:
 		return nil, tryAgain(errChanged)
-	case seen != nil && seen.Generation == told.Generation && seen.Name == told.Name && seen.Spec == told.Spec && seen.GroupName() == told.GroupName():
+	case seen != nil && seen.Generation == reviewed.Generation && seen.Name == reviewed.Name && seen.Spec == reviewed.Spec && seen.GroupName() == reviewed.GroupName():
 		return seen, nil
 	case h.authenticated:
-		return told, nil
+		return reviewed, nil
 	}
 	return nil, &answer{unknownPod, "the request does not match a bound, unfinished pod that the webhook has seen"}
 }
 
 // pace counts the upsizes that the watch has shown. So every replica counts the
 // same ones, and none that was refused, retried or a dry run.
-func (h *hook) pace(pod *books.Pod, now time.Time) *answer {
+func (h *hook) pace(pod *usagecache.Pod, now time.Time) *answer {
 	recent, most := pod.Upsizes(now), int(h.options.MaxUpsizes)
 	if len(recent) < most {
 		return nil
 	}
-	wait := recent[len(recent)-most].Add(books.UpsizeWindow).Sub(now).Truncate(time.Second) + time.Second
+	wait := recent[len(recent)-most].Add(usagecache.UpsizeWindow).Sub(now).Truncate(time.Second) + time.Second
 	return &answer{rateLimited, fmt.Sprintf("the pod has reached --max-upsizes-per-minute=%d, and may raise its requests again in %s", most, wait)}
 }
 
-func (h *hook) reserve(ctx context.Context, root books.Queue, claim ledger.Claim) *answer {
-	verdict, err := h.clerk.judge(ctx, root, claim)
+func (h *hook) reserve(ctx context.Context, root usagecache.Queue, resize ledger.Request) *answer {
+	decided, err := h.reserver.decide(ctx, root, resize)
 	if err != nil {
 		return tryAgain(err)
 	}
-	switch verdict.Outcome {
+	switch decided.Outcome {
 	case ledger.Fits, ledger.Reserved:
 		return &answer{decision: fits}
 	case ledger.Outdated:
 		return tryAgain(errChanged)
-	case ledger.Crowded:
+	case ledger.Full:
 		return tryAgain(fmt.Errorf("too many resizes are under way under queue %q", root.Name))
 	case ledger.Exceeds:
 	}
 	var reasons []string
-	for _, excess := range verdict.Excesses {
+	for _, excess := range decided.Excesses {
 		reasons = append(reasons, excess.String())
 	}
 	return &answer{exceeds, strings.Join(reasons, "; ")}

@@ -51,7 +51,7 @@ func BenchmarkDecision(b *testing.B) {
 					b.Fatalf("got %v, %v", response, err)
 				}
 			}
-			if got, want := h.view.books.Usage("queue-0")[0].Amount()[0], int64(pods)*100; got != want {
+			if got, want := h.view.cache.Usage("queue-0")[0].Amount()[0], int64(pods)*100; got != want {
 				b.Fatalf("the root queue is charged %dm, want %dm", got, want)
 			}
 			peak := peakResident(b)

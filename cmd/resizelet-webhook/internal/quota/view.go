@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 )
 
 // kind is a watched resource.
@@ -18,17 +18,17 @@ const (
 	classes kind = "priorityclasses"
 )
 
-// view shares the books between the watches, which write, and the reviews, which
+// view shares the cache between the watches, which write, and the reviews, which
 // read and wait. Nothing does I/O under its lock.
 type view struct {
 	mu      sync.RWMutex
-	books   *books.Books
+	cache   *usagecache.Cache
 	listed  map[kind]bool // of the kinds that are watched
 	changed chan struct{} // closed at the next change
 }
 
 func newView() *view {
-	return &view{books: books.New(), listed: map[kind]bool{}, changed: make(chan struct{})}
+	return &view{cache: usagecache.New(), listed: map[kind]bool{}, changed: make(chan struct{})}
 }
 
 func (v *view) change(write func()) {

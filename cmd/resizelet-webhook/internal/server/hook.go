@@ -1,4 +1,4 @@
-// Package server is what the halves of resizelet-webhook share: HTTPS with
+// Package server is what the webhooks of resizelet-webhook share: HTTPS with
 // certificates that reload, the AdmissionReview exchange, health and metrics.
 package server
 

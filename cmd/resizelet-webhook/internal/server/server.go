@@ -18,14 +18,12 @@ import (
 	"github.com/resizelet/resizelet/actors/certfile"
 )
 
-// Options are the server's settings.
 type Options struct {
 	CertFile, KeyFile string
 	ClientCAFile      string
 	ClientNames       []string
 }
 
-// AddFlags binds the options to flags.
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.CertFile, "tls-cert-file", "", "serving certificate, in PEM; read again when it changes")
 	flags.StringVar(&o.KeyFile, "tls-private-key-file", "", "key of the serving certificate")

@@ -1,9 +1,9 @@
-// Package ledger decides whether growth fits its queues, given a replica's books
+// Package ledger decides whether growth fits its queues, given a replica's cache
 // and the reservations that all replicas share. It does no I/O.
 //
 // A decision is exact because all growth ever admitted under a root queue is
 // either an entry of its ledger or was stored by the version Ledger.Seen, and a
-// replica decides only once its books have got that far.
+// replica decides only once its cache has got that far.
 package ledger
 
 import (
@@ -15,14 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/books"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/usagecache"
 )
 
 // Ledger is the growth under one root queue that is admitted and not known to be stored.
 type Ledger struct {
 	// Seen is a version of the pods that shows the outcome of every entry dropped so far.
-	Seen    books.Version       `json:"seen,string"`
+	Seen    usagecache.Version  `json:"seen,string"`
 	Entries map[types.UID]Entry `json:"entries,omitempty"`
 }
 
@@ -32,8 +32,8 @@ type Entry struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	// Version and Generation are the pod's before the resize.
-	Version    books.Version `json:"version,string"`
-	Generation int64         `json:"generation"`
+	Version    usagecache.Version `json:"version,string"`
+	Generation int64              `json:"generation"`
 	// Queue and Preemptible serve a replica that has not seen the pod yet.
 	Queue       string        `json:"queue"`
 	Preemptible bool          `json:"preemptible,omitempty"`
@@ -63,9 +63,9 @@ func (l *Ledger) Encode() (string, error) {
 	return string(text), err
 }
 
-// Settle drops the entries whose outcome the books show. Once a pod's generation
+// Settle drops the entries whose outcome the cache shows. Once a pod's generation
 // has moved on, a resize of the one before is stored or can no longer be.
-func (l *Ledger) Settle(b *books.Books) {
+func (l *Ledger) Settle(b *usagecache.Cache) {
 	for uid, entry := range l.Entries {
 		switch pod := b.Pod(uid); {
 		case pod == nil && b.Version() >= entry.Version:
@@ -77,7 +77,7 @@ func (l *Ledger) Settle(b *books.Books) {
 }
 
 // Expired returns the entries whose write can no longer happen. They count until
-// dropped, since it may have happened with the books yet to show it.
+// dropped, since it may have happened with the cache yet to show it.
 func (l *Ledger) Expired(now time.Time) map[types.UID]Entry {
 	expired := maps.Clone(l.Entries)
 	maps.DeleteFunc(expired, func(_ types.UID, entry Entry) bool { return now.Before(entry.Expires) })
@@ -85,8 +85,8 @@ func (l *Ledger) Expired(now time.Time) map[types.UID]Entry {
 }
 
 // Drop removes an entry whose outcome shows at a version of its pod. That is 0 for
-// a pod that no longer counts, which books that lag can only overcharge.
-func (l *Ledger) Drop(uid types.UID, shownAt books.Version) {
+// a pod that no longer counts, which a cache that lags can only overcharge.
+func (l *Ledger) Drop(uid types.UID, shownAt usagecache.Version) {
 	delete(l.Entries, uid)
 	l.Seen = max(l.Seen, shownAt)
 }

@@ -36,7 +36,7 @@ func names(pods []*v1.Pod) string {
 	return strings.Join(all, " ")
 }
 
-func TestFolderSkipsWhatIsNoManifest(t *testing.T) {
+func TestDirSkipsWhatIsNoManifest(t *testing.T) {
 	dir := t.TempDir()
 	for file, data := range map[string][]byte{
 		"a.yaml": named("a"), "a.yaml.bak": named("a"), ".swap": named("b"), "c.yaml~": named("c"),
@@ -46,7 +46,7 @@ func TestFolderSkipsWhatIsNoManifest(t *testing.T) {
 	}
 	must(t, syscall.Mkfifo(filepath.Join(dir, "pipe"), 0o600))
 	var log bytes.Buffer
-	f := NewFolder(FolderOptions{Path: dir, NodeName: "lab", Log: slog.New(slog.NewTextHandler(&log, nil))})
+	f := NewDir(DirOptions{Path: dir, NodeName: "lab", Log: slog.New(slog.NewTextHandler(&log, nil))})
 	f.read(t.Context())
 	equal(t, "pods", names(f.read(t.Context())), "a")
 	for _, complaint := range []string{"already described", "larger than", "not a regular file"} {
@@ -57,13 +57,13 @@ func TestFolderSkipsWhatIsNoManifest(t *testing.T) {
 func TestBadFileKeepsItsPod(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "web.yaml")
 	must(t, os.WriteFile(file, []byte(web), 0o600))
-	opts := FolderOptions{Path: file, NodeName: "lab", Log: slog.New(slog.DiscardHandler)}
-	f := NewFolder(opts)
+	opts := DirOptions{Path: file, NodeName: "lab", Log: slog.New(slog.DiscardHandler)}
+	f := NewDir(opts)
 	opts.Known = f.read(t.Context())
 	equal(t, "pods", names(opts.Known), "web")
 	must(t, os.WriteFile(file, nil, 0o600))
 	equal(t, "pods of an emptied file", f.read(t.Context()), opts.Known)
-	equal(t, "pods after a restart", NewFolder(opts).read(t.Context()), opts.Known)
+	equal(t, "pods after a restart", NewDir(opts).read(t.Context()), opts.Known)
 	must(t, os.Remove(file))
 	equal(t, "pods of no file", names(f.read(t.Context())), "")
 }
@@ -71,7 +71,7 @@ func TestBadFileKeepsItsPod(t *testing.T) {
 func TestARefusalStandsUntilTheFileChanges(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "web.yaml")
 	var answer error
-	f := NewFolder(FolderOptions{
+	f := NewDir(DirOptions{
 		Path: file, NodeName: "lab", Log: slog.New(slog.DiscardHandler), DryRun: func(context.Context, *v1.Pod) error { return answer },
 	})
 	must(t, os.WriteFile(file, named("good"), 0o600))
@@ -92,20 +92,20 @@ func TestASilentAPIServerDelaysPodsOnlyOnce(t *testing.T) {
 			must(t, os.WriteFile(filepath.Join(dir, name), named(name), 0o600))
 		}
 		silent := func(ctx context.Context, _ *v1.Pod) error { <-ctx.Done(); return nil }
-		f, began := NewFolder(FolderOptions{Path: dir, NodeName: "lab", Log: slog.New(slog.DiscardHandler), DryRun: silent}), time.Now()
+		f, began := NewDir(DirOptions{Path: dir, NodeName: "lab", Log: slog.New(slog.DiscardHandler), DryRun: silent}), time.Now()
 		equal(t, "pods", names(f.read(t.Context())), "a b c")
 		f.read(t.Context())
 		equal(t, "the wait", time.Since(began), dryRunTimeout)
 	})
 }
 
-func TestFolderIsWatched(t *testing.T) {
+func TestDirIsWatched(t *testing.T) {
 	root := t.TempDir()
 	dir, changes := filepath.Join(root, "etc", "manifests"), mailbox.NewLatest[[]*v1.Pod]()
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() {
-		NewFolder(FolderOptions{Path: dir, NodeName: "lab", Recheck: time.Hour, OnChange: changes.Put, Log: slog.New(slog.DiscardHandler)}).Run(t.Context())
+		NewDir(DirOptions{Path: dir, NodeName: "lab", Recheck: time.Hour, OnChange: changes.Put, Log: slog.New(slog.DiscardHandler)}).Run(t.Context())
 	})
 	await := func(want string) {
 		t.Helper()

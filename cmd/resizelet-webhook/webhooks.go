@@ -17,21 +17,21 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
 )
 
-// half is a webhook that can be installed alone. One that is not served is never
+// webhook is one that can be installed alone. One that is not served is never
 // built, so it watches nothing and needs no rights.
-type half struct {
+type webhook struct {
 	name, path string
-	// right is one that only this half's RBAC grants.
+	// right is one that only this webhook's RBAC grants.
 	right authorizationv1.ResourceAttributes
-	// options are the half's own flags.
+	// options are the webhook's own flags.
 	options interface {
 		AddFlags(*pflag.FlagSet)
 		New(server.Environment) (server.Hook, error)
 	}
 }
 
-func allHalves() []half {
-	return []half{
+func allWebhooks() []webhook {
+	return []webhook{
 		{
 			name: "quota", path: quota.Path, options: &quota.Options{},
 			right: authorizationv1.ResourceAttributes{Verb: "watch", Group: "scheduling.run.ai", Resource: "queues"},
@@ -43,9 +43,9 @@ func allHalves() []half {
 	}
 }
 
-func named(halves []half, names []string) ([]half, error) {
+func named(webhooks []webhook, names []string) ([]webhook, error) {
 	var known []string
-	for _, h := range halves {
+	for _, h := range webhooks {
 		known = append(known, h.name)
 	}
 	for _, name := range names {
@@ -53,16 +53,16 @@ func named(halves []half, names []string) ([]half, error) {
 			return nil, fmt.Errorf("--serve: %q is not one of %q", name, known)
 		}
 	}
-	return slices.DeleteFunc(halves, func(h half) bool { return !slices.Contains(names, h.name) }), nil
+	return slices.DeleteFunc(webhooks, func(h webhook) bool { return !slices.Contains(names, h.name) }), nil
 }
 
-// permitted keeps the halves whose RBAC is installed.
-func permitted(ctx context.Context, halves []half, api *rest.Config) (kept []half, err error) {
+// permitted keeps the webhooks whose RBAC is installed.
+func permitted(ctx context.Context, webhooks []webhook, api *rest.Config) (kept []webhook, err error) {
 	client, err := authorizationclient.NewForConfig(api)
 	if err != nil {
 		return nil, err
 	}
-	for _, h := range halves {
+	for _, h := range webhooks {
 		review, err := client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &h.right},
 		}, metav1.CreateOptions{})

@@ -1,4 +1,4 @@
-package books
+package usagecache
 
 import (
 	"slices"
@@ -54,7 +54,6 @@ func PodOf(pod *v1.Pod, scheduler string) *Pod {
 	return p
 }
 
-// GroupName is the name of the pod's group.
 func (p *Pod) GroupName() types.NamespacedName {
 	return types.NamespacedName{Namespace: p.Namespace, Name: p.Group}
 }
@@ -69,65 +68,65 @@ func (p *Pod) Upsizes(now time.Time) []time.Time {
 }
 
 // Pod returns nil for a pod that does not count. What it returns never changes.
-func (b *Books) Pod(uid types.UID) *Pod { return b.pods[uid] }
+func (c *Cache) Pod(uid types.UID) *Pod { return c.pods[uid] }
 
 // Version is how far the pods are known: no change up to it is missing.
-func (b *Books) Version() Version { return b.version }
+func (c *Cache) Version() Version { return c.version }
 
-// KnownPod returns the books' own copy of that version of a pod, or else the argument.
-func (b *Books) KnownPod(pod *Pod) *Pod {
-	if own := b.pods[pod.UID]; own != nil && own.Version == pod.Version {
+// KnownPod returns the cache's own copy of that version of a pod, or else the argument.
+func (c *Cache) KnownPod(pod *Pod) *Pod {
+	if own := c.pods[pod.UID]; own != nil && own.Version == pod.Version {
 		return own
 	}
 	return pod
 }
 
 // SetPod takes over a new version of a pod that counts.
-func (b *Books) SetPod(pod *Pod, now time.Time) {
-	if old := b.pods[pod.UID]; old != nil {
-		b.bill(old, old.Charge.Sum().Negated())
+func (c *Cache) SetPod(pod *Pod, now time.Time) {
+	if old := c.pods[pod.UID]; old != nil {
+		c.chargeGroup(old, old.Charge.Sum().Negated())
 		pod.upsizes = old.Upsizes(now)
 		if !pod.Spec.Above(old.Spec).IsZero() {
 			pod.upsizes = append(slices.Clip(pod.upsizes), now)
 		}
 	}
-	b.pods[pod.UID], b.version = pod, pod.Version
-	b.bill(pod, pod.Charge.Sum())
+	c.pods[pod.UID], c.version = pod, pod.Version
+	c.chargeGroup(pod, pod.Charge.Sum())
 }
 
 // RemovePod forgets a pod that stopped counting at a version.
-func (b *Books) RemovePod(uid types.UID, version Version) {
-	if old := b.pods[uid]; old != nil {
-		b.bill(old, old.Charge.Sum().Negated())
-		delete(b.pods, uid)
+func (c *Cache) RemovePod(uid types.UID, version Version) {
+	if old := c.pods[uid]; old != nil {
+		c.chargeGroup(old, old.Charge.Sum().Negated())
+		delete(c.pods, uid)
 	}
-	b.version = version
+	c.version = version
 }
 
 // ReplacePods takes over all the pods that count at a version.
-func (b *Books) ReplacePods(pods []*Pod, version Version, now time.Time) {
+func (c *Cache) ReplacePods(pods []*Pod, version Version, now time.Time) {
 	listed := make(map[types.UID]bool, len(pods))
 	for _, pod := range pods {
 		listed[pod.UID] = true
-		if b.pods[pod.UID] != pod {
-			b.SetPod(pod, now)
+		if c.pods[pod.UID] != pod {
+			c.SetPod(pod, now)
 		}
 	}
-	for uid := range b.pods {
+	for uid := range c.pods {
 		if !listed[uid] {
-			b.RemovePod(uid, version)
+			c.RemovePod(uid, version)
 		}
 	}
-	b.version = version
+	c.version = version
 }
 
-func (b *Books) bill(pod *Pod, sum charge.Sum) {
+func (c *Cache) chargeGroup(pod *Pod, sum charge.Sum) {
 	if pod.Group == "" {
 		return
 	}
 	group := pod.GroupName()
-	b.post(group, sum)
-	if b.charged[group] = b.charged[group].Plus(sum); b.charged[group] == (charge.Sum{}) {
-		delete(b.charged, group)
+	c.addUsage(group, sum)
+	if c.charged[group] = c.charged[group].Plus(sum); c.charged[group] == (charge.Sum{}) {
+		delete(c.charged, group)
 	}
 }

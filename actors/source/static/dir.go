@@ -20,12 +20,11 @@ import (
 )
 
 // settleTime lets an editor finish its truncations and renames before the
-// folder is read, so that saving a file does not stop its pod.
+// directory is read, so that saving a file does not stop its pod.
 const settleTime = 200 * time.Millisecond
 
-// FolderOptions configures a Folder.
-type FolderOptions struct {
-	// Path is a folder of manifests, or one manifest. It need not exist yet, and
+type DirOptions struct {
+	// Path is a directory of manifests, or one manifest. It need not exist yet, and
 	// if it is empty there are no static pods.
 	Path     string
 	NodeName string
@@ -44,39 +43,38 @@ type FolderOptions struct {
 	Log      *slog.Logger
 }
 
-// Folder follows the manifests of static pods.
-type Folder struct {
-	opts     FolderOptions
+// Dir follows the manifests of static pods.
+type Dir struct {
+	opts     DirOptions
 	byFile   map[string]*v1.Pod  // the last good pod of each file
 	problems map[string]string   // those already logged, by file
 	dryRuns  map[types.UID]error // the results for the files as they were last read
 	watching []string
 }
 
-// NewFolder returns a Folder that has read nothing yet.
-func NewFolder(opts FolderOptions) *Folder {
-	f := &Folder{opts: opts, byFile: map[string]*v1.Pod{}}
+func NewDir(opts DirOptions) *Dir {
+	d := &Dir{opts: opts, byFile: map[string]*v1.Pod{}}
 	for _, pod := range opts.Known {
 		if file := pod.Annotations[fileAnnotation]; file != "" {
-			f.byFile[file] = pod
+			d.byFile[file] = pod
 		}
 	}
-	return f
+	return d
 }
 
 // Run follows the files until ctx ends.
-func (f *Folder) Run(ctx context.Context) {
-	if f.opts.Path == "" {
-		f.opts.OnChange(nil)
+func (d *Dir) Run(ctx context.Context) {
+	if d.opts.Path == "" {
+		d.opts.OnChange(nil)
 		<-ctx.Done()
 		return
 	}
-	f.opts.Path = filepath.Clean(f.opts.Path)
+	d.opts.Path = filepath.Clean(d.opts.Path)
 	var events <-chan fsnotify.Event
 	var lost <-chan error
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		f.opts.Log.Warn("Cannot watch the static pods' files; reading them periodically", "every", f.opts.Recheck, "err", err)
+		d.opts.Log.Warn("Watching the static pod manifests failed; reading them periodically", "every", d.opts.Recheck, "err", err)
 	} else {
 		defer func() { _ = watcher.Close() }() // nothing was written through it
 		events, lost = watcher.Events, watcher.Errors
@@ -85,71 +83,71 @@ func (f *Folder) Run(ctx context.Context) {
 	var pods []*v1.Pod
 	due := time.NewTimer(0)
 	defer due.Stop()
-	deadline := time.Now() // by which the files are read, however busy the folder
+	deadline := time.Now() // by which the files are read, however busy the directory
 	for first := true; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case event := <-events:
-			if f.concerns(event.Name) {
+			if d.concerns(event.Name) {
 				due.Reset(min(settleTime, time.Until(deadline)))
 			}
 		case <-lost: //nolint:errcheck // whatever it says, events were lost
 			due.Reset(min(settleTime, time.Until(deadline)))
 		case <-due.C:
 			if watcher != nil {
-				f.watch(watcher)
+				d.watch(watcher)
 			}
-			if now := f.read(ctx); first || !slices.Equal(now, pods) {
+			if now := d.read(ctx); first || !slices.Equal(now, pods) {
 				first, pods = false, now
-				f.opts.OnChange(pods)
+				d.opts.OnChange(pods)
 			}
-			deadline = time.Now().Add(f.opts.Recheck)
-			due.Reset(f.opts.Recheck)
+			deadline = time.Now().Add(d.opts.Recheck)
+			due.Reset(d.opts.Recheck)
 		}
 	}
 }
 
-// concerns is true for the path, what is in it, and the folders that lead to it.
-func (f *Folder) concerns(name string) bool {
+// concerns is true for the path, what is in it, and the directories that lead to it.
+func (d *Dir) concerns(name string) bool {
 	name = filepath.Clean(name)
-	return filepath.Dir(name) == f.opts.Path || strings.HasPrefix(f.opts.Path+"/", name+"/")
+	return filepath.Dir(name) == d.opts.Path || strings.HasPrefix(d.opts.Path+"/", name+"/")
 }
 
-// watch follows the path, and the nearest folder above it, where the path's
+// watch follows the path, and the nearest directory above it, where the path's
 // coming, going and replacement show.
-func (f *Folder) watch(watcher *fsnotify.Watcher) {
-	above := filepath.Dir(f.opts.Path)
+func (d *Dir) watch(watcher *fsnotify.Watcher) {
+	above := filepath.Dir(d.opts.Path)
 	for errors.Is(watcher.Add(above), fs.ErrNotExist) && above != filepath.Dir(above) {
 		above = filepath.Dir(above)
 	}
-	wanted := []string{above, f.opts.Path}
-	if err := watcher.Add(f.opts.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		f.opts.Log.Debug("Cannot watch the static pods' files", "path", f.opts.Path, "err", err)
+	wanted := []string{above, d.opts.Path}
+	if err := watcher.Add(d.opts.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		d.opts.Log.Debug("Watching the static pod manifests failed", "path", d.opts.Path, "err", err)
 	}
-	for _, old := range f.watching {
+	for _, old := range d.watching {
 		if !slices.Contains(wanted, old) {
 			_ = watcher.Remove(old) // it may have gone by itself
 		}
 	}
-	f.watching = wanted
+	d.watching = wanted
 }
 
 // read returns the pods in the order of their files' names. A pod that has not
 // changed is the same pointer as before.
-func (f *Folder) read(ctx context.Context) []*v1.Pod {
+func (d *Dir) read(ctx context.Context) []*v1.Pod {
 	ctx, cancel := context.WithTimeout(ctx, dryRunTimeout)
 	defer cancel()
 	problems := map[string]string{}
 	report := func(file string, err error) {
-		if problems[file] = err.Error(); problems[file] != f.problems[file] {
-			f.opts.Log.Error("Cannot use a static pod's file; the pod that it last described is left as it is", "file", file, "err", err)
+		if problems[file] = err.Error(); problems[file] != d.problems[file] {
+			d.opts.Log.Error("Cannot use a static pod's file; the pod that it last described is left as it is", "file", file, "err", err)
 		}
 	}
-	files, err := manifestFiles(f.opts.Path)
+	files, err := manifestFiles(d.opts.Path)
 	if err != nil {
-		report(f.opts.Path, err)
-		for file := range f.byFile {
+		report(d.opts.Path, err)
+		for file := range d.byFile {
 			files = append(files, file)
 		}
 		slices.Sort(files)
@@ -159,14 +157,14 @@ func (f *Folder) read(ctx context.Context) []*v1.Pod {
 	byFile, byName := map[string]*v1.Pod{}, map[types.NamespacedName]string{}
 	dryRuns := map[types.UID]error{}
 	for _, file := range files {
-		pod, err := readManifest(file, f.opts.NodeName, time.Now())
-		last := f.byFile[file]
+		pod, err := readManifest(file, d.opts.NodeName, time.Now())
+		last := d.byFile[file]
 		switch {
 		case err != nil:
 		case last != nil && content(last) == content(pod):
 			pod = last
 		default:
-			err = f.dryRun(ctx, pod)
+			err = d.dryRun(ctx, pod)
 			dryRuns[pod.UID] = err
 		}
 		if err != nil {
@@ -183,19 +181,19 @@ func (f *Folder) read(ctx context.Context) []*v1.Pod {
 		byFile[file], byName[nameOf(pod)] = pod, file
 		pods = append(pods, pod)
 	}
-	f.byFile, f.problems, f.dryRuns = byFile, problems, dryRuns
+	d.byFile, d.problems, d.dryRuns = byFile, problems, dryRuns
 	return pods
 }
 
 // dryRun asks only once, so that a refusal stands while the apiserver is away.
-func (f *Folder) dryRun(ctx context.Context, pod *v1.Pod) error {
-	if err, asked := f.dryRuns[pod.UID]; asked || f.opts.DryRun == nil {
+func (d *Dir) dryRun(ctx context.Context, pod *v1.Pod) error {
+	if err, asked := d.dryRuns[pod.UID]; asked || d.opts.DryRun == nil {
 		return err
 	}
-	return f.opts.DryRun(ctx, pod)
+	return d.opts.DryRun(ctx, pod)
 }
 
-// manifestFiles leaves out folders, hidden files and editors' leavings.
+// manifestFiles leaves out directories, hidden files and editors' backups.
 func manifestFiles(path string) ([]string, error) {
 	info, err := os.Stat(path)
 	switch {

@@ -1,4 +1,4 @@
-package books
+package usagecache
 
 import (
 	"fmt"
@@ -15,7 +15,7 @@ import (
 // Objects come and go in any order, with missing parents, cycles and absurd sizes.
 func TestRunningTotalsEqualARecount(t *testing.T) {
 	for seed := range uint64(100) {
-		random, b := rand.New(rand.NewPCG(seed, 0)), New()
+		random, c := rand.New(rand.NewPCG(seed, 0)), New()
 		name := func() string { return []string{"", "a", "b", "c", "d"}[random.IntN(5)] }
 		for step := range 200 {
 			pod := &Pod{UID: types.UID(fmt.Sprint(random.IntN(9))), Group: name(), Charge: charge.Amount{random.Int64N(9), math.MaxInt64 * random.Int64N(2)}}
@@ -23,22 +23,22 @@ func TestRunningTotalsEqualARecount(t *testing.T) {
 			queue := Queue{Name: "abcd"[step%4:][:1], Parent: name()}
 			class := Class{Name: name(), Value: 99 + random.Int32N(2), Default: random.IntN(2) == 0}
 			changes := []func(){
-				func() { b.SetPod(pod, time.Time{}) }, func() { b.SetGroup(group) }, func() { b.SetQueue(queue) }, func() { b.SetClass(class) },
-				func() { b.RemovePod(pod.UID, 0) }, func() { b.RemoveGroup(group) }, func() { b.RemoveQueue(queue) }, func() { b.RemoveClass(class) },
-				func() { b.ReplacePods([]*Pod{pod}, 0, time.Time{}) }, func() { b.ReplaceGroups([]Group{group}) },
-				func() { b.ReplaceQueues([]Queue{queue}) }, func() { b.ReplaceClasses([]Class{class}) },
+				func() { c.SetPod(pod, time.Time{}) }, func() { c.SetGroup(group) }, func() { c.SetQueue(queue) }, func() { c.SetClass(class) },
+				func() { c.RemovePod(pod.UID, 0) }, func() { c.RemoveGroup(group) }, func() { c.RemoveQueue(queue) }, func() { c.RemoveClass(class) },
+				func() { c.ReplacePods([]*Pod{pod}, 0, time.Time{}) }, func() { c.ReplaceGroups([]Group{group}) },
+				func() { c.ReplaceQueues([]Queue{queue}) }, func() { c.ReplaceClasses([]Class{class}) },
 			}
 			changes[random.IntN(1+random.IntN(len(changes)))]()
 
-			want := Tally{}
-			for _, pod := range b.pods {
-				if account, _ := b.Account(pod.GroupName()); pod.Group != "" {
+			want := QueueUsage{}
+			for _, pod := range c.pods {
+				if account, _ := c.Account(pod.GroupName()); pod.Group != "" {
 					want.Add(account, pod.Charge.Sum())
 				}
 			}
 			for _, name := range []string{"a", "b", "c", "d"} {
-				if b.Usage(name) != want[name] {
-					t.Fatalf("seed %d, step %d: queue %s uses %v, want %v", seed, step, name, b.Usage(name), want[name])
+				if c.Usage(name) != want[name] {
+					t.Fatalf("seed %d, step %d: queue %s uses %v, want %v", seed, step, name, c.Usage(name), want[name])
 				}
 			}
 		}
@@ -78,20 +78,20 @@ func TestPreemptibility(t *testing.T) {
 		{Group{Class: "high", Preemptibility: Preemptible}, []Class{high}, true},
 		{Group{Preemptibility: NonPreemptible}, nil, false},
 	} {
-		b := New()
-		if b.ReplaceClasses(test.classes); b.preemptible(test.group) != test.want {
+		c := New()
+		if c.ReplaceClasses(test.classes); c.preemptible(test.group) != test.want {
 			t.Errorf("%+v with %+v: want preemptible=%t", test.group, test.classes, test.want)
 		}
 	}
 }
 
 func TestUpsizesAreRememberedForAMinute(t *testing.T) {
-	b, start := New(), time.Now()
+	c, start := New(), time.Now()
 	for second, spec := range []charge.Amount{{5, 5}, {6, 5}, {6, 5}, {1, 5}, {0, 6}} {
-		b.ReplacePods([]*Pod{{UID: "p", Spec: spec}}, 0, start.Add(time.Duration(second)*time.Second))
+		c.ReplacePods([]*Pod{{UID: "p", Spec: spec}}, 0, start.Add(time.Duration(second)*time.Second))
 	}
 	for after, want := range map[int]int{60: 2, 61: 1, 64: 0} {
-		if got := len(b.Pod("p").Upsizes(start.Add(time.Duration(after) * time.Second))); got != want {
+		if got := len(c.Pod("p").Upsizes(start.Add(time.Duration(after) * time.Second))); got != want {
 			t.Errorf("after %d s there are %d upsizes, want %d", after, got, want)
 		}
 	}

@@ -1,7 +1,7 @@
-// Package books keeps what the watches have shown: pods, groups, queues and
+// Package usagecache keeps what the watches have shown: pods, groups, queues and
 // priority classes, with each queue's usage as a running total, so that no
 // question costs more in a larger cluster. It does no I/O and has no lock.
-package books
+package usagecache
 
 import (
 	"iter"
@@ -12,8 +12,8 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota/charge"
 )
 
-// Books is one replica's view of the cluster.
-type Books struct {
+// Cache is one replica's view of the cluster.
+type Cache struct {
 	pods    map[types.UID]*Pod
 	version Version
 	groups  map[types.NamespacedName]Group
@@ -23,25 +23,24 @@ type Books struct {
 	classes map[string]Class
 	// defaultPriority is that of a group without a class.
 	defaultPriority int32
-	usage           Tally
+	usage           QueueUsage
 }
 
-// New returns empty books.
-func New() *Books {
-	return &Books{
+func New() *Cache {
+	return &Cache{
 		pods: map[types.UID]*Pod{}, groups: map[types.NamespacedName]Group{}, charged: map[types.NamespacedName]charge.Sum{},
-		queues: map[string]Queue{}, classes: map[string]Class{}, defaultPriority: fallbackPriority, usage: Tally{},
+		queues: map[string]Queue{}, classes: map[string]Class{}, defaultPriority: fallbackPriority, usage: QueueUsage{},
 	}
 }
 
 // Usage is what the pods of a queue and of those beneath it are charged, by the bound that it counts against.
 type Usage [len(Bounds)]charge.Sum
 
-// Tally is the usage of each queue.
-type Tally map[string]Usage
+// QueueUsage is the usage of each queue.
+type QueueUsage map[string]Usage
 
 // Add charges an account: its leaf queue and every ancestor.
-func (t Tally) Add(a Account, sum charge.Sum) {
+func (t QueueUsage) Add(a Account, sum charge.Sum) {
 	for _, q := range a.Queues {
 		usage := t[q.Name]
 		for _, bound := range a.Bounds() {
@@ -52,21 +51,20 @@ func (t Tally) Add(a Account, sum charge.Sum) {
 }
 
 // Usage is what is stored for a queue, without reservations.
-func (b *Books) Usage(queue string) Usage { return b.usage[queue] }
+func (c *Cache) Usage(queue string) Usage { return c.usage[queue] }
 
-// Queues yields every queue.
-func (b *Books) Queues() iter.Seq[Queue] { return maps.Values(b.queues) }
+func (c *Cache) Queues() iter.Seq[Queue] { return maps.Values(c.queues) }
 
-// post adds to the usage of the queues that a group belongs to, as far as they exist.
-func (b *Books) post(group types.NamespacedName, sum charge.Sum) {
-	account, _ := b.Account(group)
-	b.usage.Add(account, sum)
+// addUsage adds to the usage of the queues that a group belongs to, as far as they exist.
+func (c *Cache) addUsage(group types.NamespacedName, sum charge.Sum) {
+	account, _ := c.Account(group)
+	c.usage.Add(account, sum)
 }
 
 // recount is for the rare changes that move many groups at once.
-func (b *Books) recount() {
-	clear(b.usage)
-	for group, sum := range b.charged {
-		b.post(group, sum)
+func (c *Cache) recount() {
+	clear(c.usage)
+	for group, sum := range c.charged {
+		c.addUsage(group, sum)
 	}
 }

@@ -1,4 +1,4 @@
-package books
+package usagecache
 
 import (
 	"fmt"
@@ -12,13 +12,11 @@ import (
 // Bound is a kind of ceiling on a queue.
 type Bound int
 
-// The bounds.
 const (
 	Limit Bound = iota // on all pods
 	Quota              // on non-preemptible pods
 )
 
-// Bounds lists them all.
 var Bounds = [...]Bound{Limit, Quota}
 
 func (b Bound) String() string { return [...]string{"limit", "quota"}[b] }
@@ -34,28 +32,25 @@ type Queue struct {
 	Bounds [len(Bounds)][len(charge.Resources)]int64
 }
 
-// SetQueue adds or changes a queue.
-func (b *Books) SetQueue(queue Queue) {
-	old, existed := b.queues[queue.Name]
-	b.queues[queue.Name] = queue
+func (c *Cache) SetQueue(queue Queue) {
+	old, existed := c.queues[queue.Name]
+	c.queues[queue.Name] = queue
 	if !existed || old.Parent != queue.Parent {
-		b.recount()
+		c.recount()
 	}
 }
 
-// RemoveQueue forgets the queue of that name.
-func (b *Books) RemoveQueue(queue Queue) {
-	delete(b.queues, queue.Name)
-	b.recount()
+func (c *Cache) RemoveQueue(queue Queue) {
+	delete(c.queues, queue.Name)
+	c.recount()
 }
 
-// ReplaceQueues sets all the queues.
-func (b *Books) ReplaceQueues(queues []Queue) {
-	clear(b.queues)
+func (c *Cache) ReplaceQueues(queues []Queue) {
+	clear(c.queues)
 	for _, queue := range queues {
-		b.queues[queue.Name] = queue
+		c.queues[queue.Name] = queue
 	}
-	b.recount()
+	c.recount()
 }
 
 // Account is where a pod is charged.
@@ -65,7 +60,6 @@ type Account struct {
 	Preemptible bool
 }
 
-// Root is the last of the queues.
 func (a Account) Root() Queue { return a.Queues[len(a.Queues)-1] }
 
 // Bounds are those that the account counts against and is held to.
@@ -76,25 +70,24 @@ func (a Account) Bounds() []Bound {
 	return Bounds[:]
 }
 
-// Fault is why the way from a group to a root queue is broken.
-type Fault string
+// GapKind is why the way from a group to a root queue is broken.
+type GapKind string
 
-// The faults.
 const (
-	MissingGroup Fault = "missing_group"
-	MissingQueue Fault = "missing_queue"
-	Cycle        Fault = "cycle"
+	MissingGroup GapKind = "missing_group"
+	MissingQueue GapKind = "missing_queue"
+	Cycle        GapKind = "cycle"
 )
 
 // Gap is where the way from a group to a root queue ends.
 type Gap struct {
-	Fault Fault
+	Kind GapKind
 	// Name is that of the group or queue.
 	Name string
 }
 
 func (g *Gap) String() string {
-	switch g.Fault {
+	switch g.Kind {
 	case MissingGroup:
 		return fmt.Sprintf("PodGroup %.253q does not exist", g.Name)
 	case MissingQueue:
@@ -105,19 +98,19 @@ func (g *Gap) String() string {
 }
 
 // Account returns where a group's pods are charged. With a gap it has the queues up to there.
-func (b *Books) Account(name types.NamespacedName) (Account, *Gap) {
-	group, ok := b.groups[name]
+func (c *Cache) Account(name types.NamespacedName) (Account, *Gap) {
+	group, ok := c.groups[name]
 	if !ok {
 		return Account{}, &Gap{MissingGroup, name.Name}
 	}
-	return b.AccountAt(group.Queue, b.preemptible(group))
+	return c.AccountAt(group.Queue, c.preemptible(group))
 }
 
 // AccountAt is Account for a known leaf queue.
-func (b *Books) AccountAt(name string, preemptible bool) (Account, *Gap) {
+func (c *Cache) AccountAt(name string, preemptible bool) (Account, *Gap) {
 	account := Account{Preemptible: preemptible}
 	for {
-		queue, ok := b.queues[name]
+		queue, ok := c.queues[name]
 		if !ok {
 			return account, &Gap{MissingQueue, name}
 		}

@@ -10,12 +10,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// refusal is what the apiserver has found invalid in a pod's status. It judges a
+// rejection is what the apiserver has found invalid in a pod's status. It judges a
 // status against the one that it has, so the cause may last as long as the pod: a
 // container that it takes to have ended for good may never be shown running again.
-type refusal struct {
+type rejection struct {
 	fields []statusField
-	// final is a status that has been refused for a while, whatever was left out.
+	// final is a status that has been rejected for a while, whatever was left out.
 	final *v1.PodStatus
 }
 
@@ -30,7 +30,7 @@ const wholeField = -1
 var statusPath = regexp.MustCompile(`^status\.(\w+)(?:\[(\d+)\]\.state$)?`)
 
 // add notes the fields that an error names, and reports whether any is new.
-func (r *refusal) add(err error) bool {
+func (r *rejection) add(err error) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || status.ErrStatus.Details == nil {
 		return false
@@ -52,8 +52,8 @@ func (r *refusal) add(err error) bool {
 	return len(r.fields) > before
 }
 
-// avoid returns a status with the API's own values in the refused fields.
-func (r *refusal) avoid(want, api *v1.PodStatus) *v1.PodStatus {
+// avoid returns a status with the API's own values in the rejected fields.
+func (r *rejection) avoid(want, api *v1.PodStatus) *v1.PodStatus {
 	if len(r.fields) == 0 {
 		return want
 	}

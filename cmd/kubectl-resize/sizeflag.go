@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// wish is what the user asks of one resource. A nil figure was left out.
-type wish struct {
+// sizeFlag is what the user asks of one resource. A nil figure was left out.
+type sizeFlag struct {
 	resource       v1.ResourceName
 	request, limit *resource.Quantity
 }
@@ -24,23 +24,23 @@ var (
 	largest      = map[v1.ResourceName]resource.Quantity{v1.ResourceCPU: resource.MustParse("1M"), v1.ResourceMemory: resource.MustParse("1Ei")}
 )
 
-// parseWish reads REQUEST:LIMIT, of which either side may be left out.
-func parseWish(name v1.ResourceName, text string) (w wish, err error) {
+// parseSizeFlag reads REQUEST:LIMIT, of which either side may be left out.
+func parseSizeFlag(name v1.ResourceName, text string) (w sizeFlag, err error) {
 	w.resource = name
 	request, limit, _ := strings.Cut(text, ":")
 	if w.request, err = parseFigure(name, request); err != nil {
-		return wish{}, err
+		return sizeFlag{}, err
 	}
 	if w.limit, err = parseFigure(name, limit); err != nil {
-		return wish{}, err
+		return sizeFlag{}, err
 	}
 	switch {
 	case w.request == nil && w.limit == nil:
-		return wish{}, errors.New("give REQUEST:LIMIT, REQUEST or :LIMIT")
+		return sizeFlag{}, errors.New("give REQUEST:LIMIT, REQUEST or :LIMIT")
 	case w.limit != nil && w.limit.IsZero():
-		return wish{}, errors.New("a limit of 0 is no limit, and a resize cannot remove one")
+		return sizeFlag{}, errors.New("a limit of 0 is no limit, and a resize cannot remove one")
 	case w.request != nil && w.limit != nil && w.request.Cmp(*w.limit) > 0:
-		return wish{}, fmt.Errorf("the request %s is above the limit %s; the order is REQUEST:LIMIT", w.request, w.limit)
+		return sizeFlag{}, fmt.Errorf("the request %s is above the limit %s; the order is REQUEST:LIMIT", w.request, w.limit)
 	}
 	return w, nil
 }
