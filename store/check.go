@@ -103,6 +103,8 @@ func checkCopy(store io.Reader) error {
 	return check()
 }
 
+var errGarbledInline = errors.New("an inline bucket is garbled")
+
 // checkInline makes sure that an inline bucket's records come from the file. bbolt
 // reads such a bucket from a copy on the heap, where a garbled offset need not fault:
 // the child could survive one that corrupts the parent.
@@ -114,10 +116,13 @@ func checkInline(b *bolt.Bucket, file []byte) error {
 	var records []byte
 	cursor, stats := b.Cursor(), b.Stats()
 	for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
+		if len(records)+len(key)+len(value) > len(file) {
+			return errGarbledInline // limitMemory cannot interrupt a copy
+		}
 		records = append(append(records, key...), value...)
 	}
 	if stats.InlineBucketInuse != header*(1+stats.KeyN)+len(records) || !bytes.Contains(file, records) {
-		return errors.New("an inline bucket is garbled")
+		return errGarbledInline
 	}
 	return nil
 }

@@ -99,11 +99,14 @@ func TestGarbledOffsetInAnInlineBucketIsRefused(t *testing.T) {
 	s, path := newSpecimen(t), filepath.Join(t.TempDir(), "store.db")
 	// The bucket's one record begins with the offset of its key, and the sizes of key and value.
 	offset := bytes.Index(s.file, []byte(`{"ending"`)) - len("pod-00") - 12
-	for bit := range 32 {
+	for bit := range 3 * 32 {
 		file := bytes.Clone(s.file)
 		file[offset+bit/8] ^= 1 << (bit % 8)
 		if err := os.WriteFile(path, file, 0o600); err != nil {
 			t.Fatal(err)
+		}
+		if bit >= 32 && bit%32 < 10 {
+			continue // a size that is a little off spoils only the record, as its checksum shows
 		}
 		if _, err := store.Open(path); !errors.Is(err, store.ErrDamaged) {
 			t.Fatalf("bit %d: got %v, want ErrDamaged", bit, err)
