@@ -15,6 +15,7 @@ import (
 )
 
 func TestPatchWhileTheDaemonIsDead(t *testing.T) {
+	cluster.Essential(t)
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("a", "cpu=100m:500m memory=32Mi:64Mi"), restartingOn(idle("b", "cpu=1m:505m memory=17000001:100000001"), v1.ResourceCPU, v1.ResourceMemory)))
 	pod = resize(t, e, pod, cluster.Sizes{"a": "cpu=200m:600m memory=48Mi:"})
@@ -35,6 +36,7 @@ func TestPatchWhileTheDaemonIsDead(t *testing.T) {
 }
 
 func TestWithoutDirectWrites(t *testing.T) {
+	cluster.Essential(t)
 	cluster.ResizeletOnly(t, "the flag is resizelet's")
 	e := cluster.New(t)
 	e.RestartAgent(cluster.Settings{Flags: []string{"--direct-cgroup-writes=false"}})
@@ -113,8 +115,13 @@ func TestChaos(t *testing.T) {
 	}
 	t.Logf("%d resizes, %d kills", podCount*resizes, kills)
 
+	const mostLost = 1 // more would leave too little of the test, and point to another cause
+	lost := 0
 	for i, pod := range pods {
 		if slices.ContainsFunc(ids[i], e.LostByContainerd) {
+			if lost++; lost > mostLost {
+				t.Errorf("containerd killed parts of %d pods, and only %d is excused", lost, mostLost)
+			}
 			t.Logf("containerd killed a part of %s, which must come back at its last size", pod.Name)
 			e.Wait(pod, "to run again", func(p *v1.Pod) bool {
 				a, b := cluster.Status(p, "a"), cluster.Status(p, "b")

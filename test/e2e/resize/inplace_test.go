@@ -40,6 +40,7 @@ func TestBurstableUpAndDown(t *testing.T) {
 
 func TestGuaranteedUpAndDown(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=400m memory=64Mi")))
 	for _, size := range []string{"cpu=450m memory=128Mi", "cpu=100m memory=48Mi"} {
@@ -50,6 +51,7 @@ func TestGuaranteedUpAndDown(t *testing.T) {
 
 func TestContainersInOppositeDirections(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	spec := cluster.Pod("p", idle("a", "cpu=10m:900m memory=16Mi:200Mi"), idle("b", "cpu=40m:400m memory=48Mi:50Mi"))
 	spec.Spec.InitContainers = []v1.Container{
@@ -63,6 +65,7 @@ func TestContainersInOppositeDirections(t *testing.T) {
 
 func TestAddingRequestsAndLimits(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=10m:")))
 	if shown := cluster.Status(pod, "main").Resources; len(shown.Limits) != 0 || len(shown.Requests) != 1 {
@@ -120,6 +123,7 @@ func TestNewPodHasNoTraceOfAResize(t *testing.T) {
 
 func TestOverheadCounts(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	e := cluster.New(t)
 	class := &nodev1.RuntimeClass{
 		ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}, Handler: cluster.OtherHandler,

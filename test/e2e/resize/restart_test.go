@@ -102,7 +102,7 @@ func TestDaemonKilledBetweenStopAndStart(t *testing.T) {
 	_, _ = e.TryExec(pod, "main", "touch /tmp/exit")
 	e.Eventually("the container has exited with 0", func() error {
 		if s := e.Container(pod, "main"); s.GetFinishedAt() == 0 || s.GetExitCode() != 0 {
-			return fmt.Errorf("it is %s", s.GetState())
+			return fmt.Errorf("the container is %s", s.GetState())
 		}
 		return nil
 	})

@@ -24,6 +24,7 @@ func deferred(e *cluster.Env, pod *v1.Pod, size string) *v1.Pod {
 }
 
 func TestDeferredAndInfeasible(t *testing.T) {
+	cluster.Essential(t)
 	e := cluster.New(t)
 	all := allocatableCPU(e)
 	pod := e.Run(cluster.Pod("p", idle("main", "cpu=100m: memory=16Mi:64Mi")))
@@ -53,7 +54,7 @@ func TestDeferredAndInfeasible(t *testing.T) {
 	waitRunning(t, e, pod)
 	e.Eventually("the burstable tier has the sum of its pods", func() error {
 		if got := e.TierCgroup(v1.PodQOSBurstable).Limits().Weight; got != cluster.Weight(all) {
-			return fmt.Errorf("its weight is %d, want %d", got, cluster.Weight(all))
+			return fmt.Errorf("the weight is %d, want %d", got, cluster.Weight(all))
 		}
 		return nil
 	})
