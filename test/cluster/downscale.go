@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -59,11 +60,23 @@ func (e *Env) StartDownscale(flags ...string) *Webhook {
 // ends, by the shipped configuration. There is no kube-proxy for its Service.
 func (e *Env) RegisterDownscale(url string) {
 	e.t.Helper()
+	e.registerDownscale(url, 0)
+}
+
+// RegisterSlowDownscale is RegisterDownscale with the longest time-out that the
+// apiserver allows, for a webhook whose deadline has been raised.
+func (e *Env) RegisterSlowDownscale(url string) {
+	e.t.Helper()
+	e.registerDownscale(url, 30)
+}
+
+func (e *Env) registerDownscale(url string, timeoutSeconds int32) {
+	e.t.Helper()
 	var config admissionv1.ValidatingWebhookConfiguration
 	e.Must(yaml.UnmarshalStrict([]byte(e.DownscaleManifests("ValidatingWebhookConfiguration")), &config))
 	hook := &config.Webhooks[0]
 	hook.ClientConfig = admissionv1.WebhookClientConfig{URL: new(url + *hook.ClientConfig.Service.Path), CABundle: e.CA.Cert}
-	hook.TimeoutSeconds = new(int32(30)) // the most there is, for tests that raise the deadline
+	hook.TimeoutSeconds = new(cmp.Or(timeoutSeconds, *hook.TimeoutSeconds))
 
 	// A second entry shows when the configuration is in force: its condition cannot
 	// be evaluated, so it refuses one labelled ConfigMap without calling anyone.

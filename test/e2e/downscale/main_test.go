@@ -25,7 +25,7 @@ func newEnv(t *testing.T) *cluster.Env {
 	return cluster.New(t)
 }
 
-// server is a pod that has a folder of the node at /www, and serves root over HTTP.
+// server is a pod that has a directory of the node at /www, and serves root over HTTP.
 func server(dir, root string) v1.PodSpec {
 	c := cluster.Container("main", fmt.Sprintf("mkdir -p %[1]s && httpd -p 8080 -h %[1]s && %s", root, "{ "+cluster.Idle+"; }"), "cpu=20m:")
 	c.Ports = []v1.ContainerPort{{Name: "http", ContainerPort: 8080}}

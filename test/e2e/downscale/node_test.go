@@ -59,7 +59,7 @@ func said(e *cluster.Env, pod *v1.Pod) string {
 	return answer.Pods[0].Error
 }
 
-// serving is a pod that serves a folder of the node, which it has at /www.
+// serving is a pod that serves a directory of the node, which it has at /www.
 func serving(e *cluster.Env, name string) (pod *v1.Pod, dir string) {
 	dir = e.TempDir()
 	pod = cluster.Pod(name)

@@ -26,7 +26,7 @@ const (
 	unsteered = "DownscaleDefaultOrder"
 )
 
-// pool is a Deployment or bare ReplicaSet whose pods each serve a folder of dir.
+// pool is a Deployment or bare ReplicaSet whose pods each serve a directory of dir.
 type pool struct {
 	*cluster.Env
 	t    *testing.T
@@ -164,7 +164,7 @@ func (p *pool) versions() map[string]string {
 	return versions
 }
 
-// cheapestPicker chooses by the costs in the pool's folder, and notes each request.
+// cheapestPicker chooses by the costs in the pool's directory, and notes each request.
 const cheapestPicker = `#!/bin/sh
 read -r question
 echo "$question $HTTP_X_KEY" >>/www/asked

@@ -23,7 +23,7 @@ import (
 func TestInCluster(t *testing.T) {
 	e := newEnv(t)
 	replicas := install(t, e)
-	e.RegisterDownscale(balance(t, e, replicas))
+	e.RegisterSlowDownscale(balance(t, e, replicas))
 
 	t.Run("TheDocsExample", testTheDocsExample) // alone, since its probes are commands
 
@@ -58,6 +58,17 @@ func TestInCluster(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The other tests allow a busy machine more time than the webhook ships with.
+func TestShippedDefaults(t *testing.T) {
+	p := newPool(t, poolOptions{replicas: 3, probe: `{httpGet: {port: http, path: /cost}, timeoutSeconds: 3}`})
+	p.RegisterDownscale(p.StartDownscale().URL)
+	pods := p.ready(3)
+	p.price(pods)
+	p.scale(1)
+	p.wantLeft(pods[2])
+	waitEvent(p.Env, name, steered, "by cost probes")
 }
 
 // inARow scales six pods down by one or two, SCALE_DOWNS times, with new costs each time.
