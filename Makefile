@@ -3,32 +3,39 @@
 # Arguments for go test or the benchmark, such as ARGS='-run TestShrink -v'.
 ARGS ?=
 # How many clusters run at once.
-JOBS ?= 2
+JOBS ?= 3
 SEEDS ?= 1000000
 SCENARIOS ?= 300
 # What make package builds.
 ARCHES ?= amd64 arm64
 VERSION = $(shell sed -n 's/.*+resizelet\.\([0-9.]*\)".*/\1/p' cmd/resizelet/internal/config/config.go)
 
-E2E = ./test/cluster ./test/e2e/... ./test/parity
-UNIT = $(filter-out $(shell go list $(E2E) ./test/sim),$(shell go list ./...))
-# gRPC's debug pages use templates, which keep the linker from dropping any unused method.
-# client-go links every API group's generated code, which inlining only makes larger.
-BUILD = go build -trimpath -tags grpcnotrace -gcflags=k8s.io/api/...=-l
+# Everything here is compiled as for a release, so that programs, tests and linters share
+# one build of the dependencies. Only the race detector needs a second.
+export CGO_ENABLED = 0
+export GOFLAGS := $(shell go env GOFLAGS) $(shell grep '^-' cmd/release.flags)
+
+# go test starts packages in the order given, so the longest are named first.
+E2E = $(addprefix ./test/e2e/,gceviction resize faults lifecycle takeover downscale shrink) ./test/parity ./test/e2e/... ./test/cluster
+NO_RACE = $(E2E) ./test/sim ./test/bench ./test/guest
+UNIT = $(filter-out $(shell go list $(NO_RACE)),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
+# make lint runs go vet.
+TEST = go test -count=1 -vet=off
 INSTALL = go run ./test/cluster/install
 ROOT = $(filter 0,$(shell id -u))
 
-GUEST_PACKAGES = ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/e2e/install $(if $(SHORT),,./test/cluster/isolate ./test/guest)
+# install goes last of these, since it leaves units behind in a shared guest.
+GUEST_PACKAGES = ./cri/cgroup ./test/e2e/resize ./test/e2e/shrink ./test/e2e/install
 
-.PHONY: build package demo shell test test-long test-guest parity bench lint sim soak tools clean
+.PHONY: build package demo shell test test-long test-guest parity bench lint sim soak deps tools guest-tools clean
 
 build:
-	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
+	go build -o bin/ ./cmd/...
 
 package:
 	rm -rf dist
 	nfpm=$$($(INSTALL) nfpm) && for arch in $(ARCHES); do \
-		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch $(BUILD) -ldflags='-s -w' -o bin/linux-$$arch/ ./cmd/resizelet ./cmd/resizectl ./cmd/kubectl-resize && \
+		GOOS=linux GOARCH=$$arch go build -o bin/linux-$$arch/ ./cmd/resizelet ./cmd/resizectl ./cmd/kubectl-resize && \
 		ARCH=$$arch VERSION=$(VERSION) NFPM=$$nfpm systemd/package/pack.sh bin/linux-$$arch dist deb rpm tar.gz || exit; \
 	done
 	cd dist && sha256sum resizelet* >SHA256SUMS
@@ -37,46 +44,58 @@ demo shell:
 	@go build -o bin/demo ./test/demo
 	@bin/demo $(filter shell,$@)
 
-bench: build
+bench:
 	@go build -o bin/bench ./test/bench
-	@RESIZELET_BINARY=$${RESIZELET_BINARY:-$(CURDIR)/bin/resizelet} bin/bench $(ARGS)
+	@bin/bench $(ARGS)
 
 # The end-to-end tests spend their time in other processes, so they go without the race
 # detector, and more run at once than there are cores. The simulator has nothing to race.
 test: $(if $(ROOT),tools)
 	@export RESIZELET_LEFT_OUT=$$(mktemp); trap 'rm -f "$$RESIZELET_LEFT_OUT"' EXIT; status=0; \
-	go test -race -count=1 $(UNIT) $(ARGS) || status=1; \
-	go test -count=1 ./test/sim $(ARGS) || status=1; \
-	go test -count=1 -p $(JOBS) -parallel 12 -timeout 20m $(E2E) $(ARGS) || status=1; \
+	began=$$(date +%s); \
+	CGO_ENABLED=1 $(TEST) -race $(UNIT) $(ARGS) || status=1; \
+	echo "The unit tests took $$(($$(date +%s) - began)) s."; \
+	$(TEST) -p $(JOBS) -parallel 12 -timeout 20m $(NO_RACE) $(ARGS) || status=1; \
 	if [ -s "$$RESIZELET_LEFT_OUT" ]; then echo; echo 'Left out:'; sort "$$RESIZELET_LEFT_OUT" | uniq -c; fi; \
 	exit $$status
 
 # The tests that take minutes by nature. Their names start with TestLong.
 test-long: tools
-	LONG=1 go test -count=1 -p $(JOBS) -parallel 12 -timeout 60m -run '^TestLong' $(E2E) $(ARGS)
+	LONG=1 $(TEST) -p $(JOBS) -parallel 12 -timeout 60m -run '^TestLong' $(E2E) $(ARGS)
 
-# SHORT=1 keeps to the tests that cgroup v2 and systemd matter most to.
-test-guest: tools
-	@$(INSTALL) guest >/dev/null
-	GUEST=1 go test -count=1 -p 1 -parallel 3 -timeout 60m $(if $(SHORT),-short) $(GUEST_PACKAGES) $(ARGS)
+# SHORT=1 keeps to the tests that cgroup v2 and systemd matter most to, and runs them in one guest.
+test-guest: tools guest-tools
+ifdef SHORT
+	@go list -deps -test $(GUEST_PACKAGES) ./cmd/resizectl >/dev/null
+	GUEST=1 go run ./test/guest/share $(TEST) -p 1 -parallel 3 -timeout 60m -short $(GUEST_PACKAGES) $(ARGS)
+else
+	GUEST=1 $(TEST) -p 1 -parallel 3 -timeout 60m $(GUEST_PACKAGES) ./test/cluster/isolate ./test/guest $(ARGS)
+endif
 
 # A pod that is stuck costs its batch one wait, so the waits are shorter than usual.
 parity: tools
-	SCENARIOS=$(SCENARIOS) RESIZELET_PATIENCE=$${RESIZELET_PATIENCE:-45s} go test -count=1 -timeout 0 -v -run TestParity ./test/parity $(ARGS)
+	SCENARIOS=$(SCENARIOS) RESIZELET_PATIENCE=$${RESIZELET_PATIENCE:-45s} $(TEST) -timeout 0 -v -run TestParity ./test/parity $(ARGS)
 
 sim:
-	SEEDS=$(SEEDS) go test -count=1 -timeout 0 ./test/sim $(ARGS)
+	SEEDS=$(SEEDS) $(TEST) -timeout 0 ./test/sim $(ARGS)
 
 soak:
-	SOAK=long go test -count=1 -timeout 0 -v -bench . ./test/soak $(ARGS)
+	SOAK=long $(TEST) -timeout 0 -v -bench . ./test/soak $(ARGS)
 
 lint:
 	go vet ./...
-	linter=$$($(INSTALL) golangci-lint) && "$$linter" run
+	linter=$$($(INSTALL) golangci-lint) && "$$linter" run --build-tags=grpcnotrace
+
+# Compiles what the programs and the tests import. Two go commands that run at once would each do that.
+deps:
+	@go list -deps -test -export ./... >/dev/null
 
 # Tests fetch what they lack by themselves, but go test would hide the progress.
 tools:
 	@$(INSTALL) cluster >/dev/null
+
+guest-tools:
+	@$(INSTALL) guest nfpm >/dev/null
 
 # An archive of resizelet-webhook's container image. It needs no Docker daemon.
 IMAGE ?= localhost/resizelet-webhook:dev

@@ -48,7 +48,7 @@ func parseFlags() (s settings, err error) {
 	flag.IntVar(&s.samples, "samples", 21, "resizes to time; the slower measures take a third as many")
 	flag.IntVar(&s.pods, "pods", 110, "pods on the full node")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch the idle full node")
-	flag.StringVar(&s.profiles, "profiles", "", "a folder for a trace of resizelet's resizes, and its heap on the full node")
+	flag.StringVar(&s.profiles, "profiles", "", "a directory for a trace of resizelet's resizes, and its heap on the full node")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		return s, fmt.Errorf("unexpected argument %q", flag.Arg(0))

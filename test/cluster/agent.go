@@ -136,7 +136,7 @@ func (c *Cluster) awaitAgent(ctx context.Context, ready bool) error {
 			return err
 		}
 		if lease.Spec.RenewTime == nil || lease.Spec.RenewTime.Time.Before(c.launched) {
-			return errors.New("it has not renewed the node's lease")
+			return errors.New("the agent has not renewed the node's lease")
 		}
 		node, err := c.Admin.CoreV1().Nodes().Get(ctx, NodeName, metav1.GetOptions{})
 		if err != nil || !ready {
@@ -159,7 +159,7 @@ func (c *Cluster) awaitAgent(ctx context.Context, ready bool) error {
 // not for parallel tests, and is undone when the test ends.
 func (e *Env) LaunchAgent(settings Settings) {
 	e.t.Helper()
-	e.disturbed = true
+	e.needsRestore = true
 	e.Must(e.launchAgent(settings.over(e.options.Agent)))
 }
 
@@ -174,14 +174,14 @@ func (e *Env) StartAgent(settings Settings) {
 // StopAgent sends SIGTERM and waits for the exit.
 func (e *Env) StopAgent() {
 	e.t.Helper()
-	e.disturbed = true
+	e.needsRestore = true
 	e.Must(e.agent.stop(e.patient(), syscall.SIGTERM))
 }
 
 // KillAgent sends SIGKILL and waits for the exit.
 func (e *Env) KillAgent() {
 	e.t.Helper()
-	e.disturbed = true
+	e.needsRestore = true
 	e.Must(e.agent.stop(e.patient(), syscall.SIGKILL))
 }
 

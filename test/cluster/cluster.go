@@ -135,7 +135,7 @@ func start(options Options) {
 	if _, err := chosenAgent(); err != nil {
 		log.Fatal(err)
 	}
-	if !isolate.InGuest() {
+	if !isolate.InGuest() && !guest.Shared() {
 		isolate.Enter(func(varLib string) error { return provision(filepath.Join(varLib, filepath.Base(Dir)), options) })
 	}
 	options.NoAgent = options.NoAgent || options.usesGuest()
@@ -172,7 +172,9 @@ func (c *Cluster) boot(ctx context.Context) error {
 		}
 		return c.bootRuntime(partsCtx)
 	})
-	parts.Go(func() error { return c.bootControlPlane(partsCtx) })
+	if !guest.Shared() {
+		parts.Go(func() error { return c.bootControlPlane(partsCtx) })
+	}
 	if err := parts.Wait(); err != nil {
 		return err
 	}

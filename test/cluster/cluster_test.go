@@ -66,18 +66,18 @@ func TestRegistryAndSecondHandler(t *testing.T) {
 	}
 	e.Delete(pod)
 
-	release := registry.Hold()
+	release := registry.BlockPulls()
 	pod.Name, pod.Spec.RuntimeClassName = "member", new("other")
 	pod.Spec.ImagePullSecrets = []v1.LocalObjectReference{{Name: "login"}}
 	pod = e.Create(pod)
 	e.Eventually("the pull to begin", func() error {
 		if registry.Pulls() == 0 {
-			return errors.New("it has not")
+			return errors.New("no pull has begun")
 		}
 		return nil
 	})
 	if containers := e.Containers(pod); len(containers) > 0 {
-		t.Errorf("the pull is held, but the pod has %v", containers)
+		t.Errorf("the pull is blocked, but the pod has %v", containers)
 	}
 	release()
 	pod = e.WaitReady(pod)

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
 
 	"google.golang.org/grpc"
@@ -65,6 +66,14 @@ func ip(args ...string) error {
 	return tools.Run(exec.Command("busybox", append([]string{"ip"}, args...)...))
 }
 
+// controlPlaneEnv trades memory for CPU time in tests. The benchmark keeps the defaults.
+func controlPlaneEnv() []string {
+	if testing.Testing() {
+		return []string{"GOGC=400"}
+	}
+	return nil
+}
+
 func (c *Cluster) bootControlPlane(ctx context.Context) error {
 	if isolate.InGuest() {
 		c.NodeIP = guest.IP
@@ -75,7 +84,7 @@ func (c *Cluster) bootControlPlane(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, err := launch("etcd", nil, "etcd", "--data-dir=/run/etcd", "--logger=zap",
+	if _, err := launch("etcd", controlPlaneEnv(), "etcd", "--data-dir=/run/etcd", "--logger=zap",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
 		"--listen-peer-urls=http://127.0.0.1:2380"); err != nil {
 		return err
@@ -84,17 +93,17 @@ func (c *Cluster) bootControlPlane(ctx context.Context) error {
 		return err
 	}
 	common := []string{"--kubeconfig=" + AdminKubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"}
-	if _, err := launch("scheduler", nil, "kube-scheduler", common...); err != nil {
+	if _, err := launch("scheduler", controlPlaneEnv(), "kube-scheduler", common...); err != nil {
 		return err
 	}
-	_, err := launch("controller-manager", nil, "kube-controller-manager", append(common,
+	_, err := launch("controller-manager", controlPlaneEnv(), "kube-controller-manager", append(common,
 		"--root-ca-file="+CAFile, "--service-account-private-key-file=pki/service-account.key",
 		"--cluster-signing-cert-file="+CAFile, "--cluster-signing-key-file=pki/ca.key")...)
 	return err
 }
 
 func (c *Cluster) startAPIServer(ctx context.Context) (err error) {
-	c.apiServer, err = launch("apiserver", nil, "kube-apiserver",
+	c.apiServer, err = launch("apiserver", controlPlaneEnv(), "kube-apiserver",
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+NodeIP, "--secure-port=443",
 		"--service-cluster-ip-range=10.96.0.0/24",
 		"--tls-cert-file=pki/admin.crt", "--tls-private-key-file=pki/admin.key", "--client-ca-file="+CAFile,
@@ -129,7 +138,7 @@ func (e *Env) KillAPIServer() {
 	if isolate.InGuest() {
 		e.t.Skipf("the apiserver is outside the guest")
 	}
-	e.disturbed = true
+	e.needsRestore = true
 	e.Must(e.apiServer.stop(e.patient(), syscall.SIGKILL))
 }
 

@@ -44,8 +44,8 @@ type Env struct {
 	// Ctx ends after the test's clean-up.
 	Ctx context.Context
 
-	t         T
-	disturbed bool // the test has stopped or started a process of the cluster
+	t            T
+	needsRestore bool // the test has stopped or started a process of the cluster
 }
 
 var (
@@ -78,7 +78,7 @@ func New(t T) *Env {
 	return e
 }
 
-// dependOnSources makes `go test`, which notes the folders that a test opens,
+// dependOnSources makes `go test`, which notes the directories that a test opens,
 // drop a cached result once the agent's code has changed.
 var dependOnSources = sync.OnceFunc(func() {
 	if root, err := tools.ModuleRoot(); err == nil {
@@ -94,10 +94,10 @@ var dependOnSources = sync.OnceFunc(func() {
 // With is the same namespace for a subtest, so that a failure stops the subtest.
 func (e *Env) With(t T) *Env {
 	sub := *e
-	sub.t, sub.disturbed = t, false
+	sub.t, sub.needsRestore = t, false
 	t.Cleanup(func() {
-		if sub.disturbed {
-			e.disturbed = true
+		if sub.needsRestore {
+			e.needsRestore = true
 		}
 	})
 	return &sub
@@ -107,7 +107,7 @@ func (e *Env) close() {
 	if e.t.Failed() {
 		e.t.Logf("%s", e.describe())
 	}
-	if e.disturbed {
+	if e.needsRestore {
 		e.Must(e.restore(e.patient()))
 	}
 	if e.agent.running() {
@@ -163,7 +163,7 @@ func (e *Env) describe() string {
 		}
 	}
 	if e.agent != nil {
-		fmt.Fprintf(&text, "--- the end of the agent's log (RESIZELET_LOGS=folder keeps all logs)\n%s", tools.Tail(e.agent.log(), 30))
+		fmt.Fprintf(&text, "--- the end of the agent's log (RESIZELET_LOGS=directory keeps all logs)\n%s", tools.Tail(e.agent.log(), 30))
 	}
 	return text.String()
 }
@@ -191,7 +191,7 @@ func (e *Env) Eventually(what string, check func() error) {
 	}
 }
 
-// TempDir is a new folder on the node's disk that goes with the cluster. Unlike
+// TempDir is a new directory on the node's disk that goes with the cluster. Unlike
 // testing's, it outlives the pods that mount it.
 func (e *Env) TempDir() string {
 	e.t.Helper()

@@ -99,7 +99,7 @@ func (e *Env) WaitLog(pod *v1.Pod, container, text string) (logs string) {
 	e.t.Helper()
 	e.Eventually(fmt.Sprintf("%s/%s to print %q", pod.Name, container, text), func() error {
 		if logs = e.Logs(pod, container); !strings.Contains(logs, text) {
-			return fmt.Errorf("it printed %q", logs)
+			return fmt.Errorf("the container printed %q", logs)
 		}
 		return nil
 	})

@@ -2,8 +2,11 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"os"
+	"os/exec"
 
+	"github.com/resizelet/resizelet/test/cluster/tools"
 	"github.com/resizelet/resizelet/test/guest"
 )
 
@@ -19,23 +22,14 @@ func (c *Cluster) bootGuest(ctx context.Context) (err error) {
 	if c.Guest, err = guest.Boot(ctx, logDir+"/console.log"); err != nil {
 		return err
 	}
-	if err := ip("route", "add", podSubnet, "via", guest.IP); err != nil {
+	setUp := c.setUpNewGuest
+	if guest.Shared() {
+		setUp = c.resetSharedGuest
+	}
+	if err := errors.Join(setUp(ctx), c.writeRuntimeConfig(), c.writeAgentConfig(c.options.Agent)); err != nil {
 		return err
 	}
-	if err := c.writeRuntimeConfig(); err != nil {
-		return err
-	}
-	if err := c.writeAgentConfig(c.options.Agent); err != nil {
-		return err
-	}
-	files := []string{"pki", "images", "cni", "containerd.toml", "kubelet.yaml"}
-	// The runtime and iptables are the guest's own, and the control plane stays outside.
-	for _, program := range []string{"resizelet", "kubelet", "kubectl", "docker-registry", "busybox", "bridge", "host-local", "loopback", "portmap"} {
-		if _, err := os.Stat(binDir + "/" + program); err == nil {
-			files = append(files, "bin/"+program)
-		}
-	}
-	if err := c.Guest.Copy(ctx, Dir, Dir, files...); err != nil {
+	if err := c.Guest.Copy(ctx, Dir, Dir, "cni", "containerd.toml", "kubelet.yaml"); err != nil {
 		return err
 	}
 	script := "cd " + Dir + "; mkdir logs"
@@ -45,6 +39,36 @@ func (c *Cluster) bootGuest(ctx context.Context) (err error) {
 	}
 	_, err = c.Guest.Run(ctx, script)
 	return err
+}
+
+func (c *Cluster) setUpNewGuest(ctx context.Context) error {
+	if err := ip("route", "add", podSubnet, "via", guest.IP); err != nil {
+		return err
+	}
+	files := []string{"pki", "images"}
+	// The runtime and iptables are the guest's own, and the control plane stays outside.
+	for _, program := range []string{"resizelet", "kubelet", "kubectl", "docker-registry", "busybox", "bridge", "host-local", "loopback", "portmap"} {
+		if _, err := os.Stat(binDir + "/" + program); err == nil {
+			files = append(files, "bin/"+program)
+		}
+	}
+	return c.Guest.Copy(ctx, Dir, Dir, files...)
+}
+
+// resetSharedGuest removes the node that the last package ran. Its agent and runtime
+// are in the unit of an earlier command. Other units stay, so a package with Options.Guest goes last.
+func (c *Cluster) resetSharedGuest(ctx context.Context) error {
+	if len(c.options.Images) > 0 || c.options.Registry || c.options.NoNetwork {
+		return errors.New("a package with Images, Registry or NoNetwork cannot share a guest")
+	}
+	if _, err := c.Guest.Run(ctx, `own=/sys/fs/cgroup$(cut -d: -f3- /proc/self/cgroup)
+		for unit in "${own%/*}"/guest-shell@*; do [ "$unit" = "$own" ] || echo 1 >"$unit/cgroup.kill" || true; done
+		systemctl stop 'kubepods*.slice'
+		awk '$2 ~ "^/(run/(containerd|netns)|var/lib/kubelet)/" { print $2 }' /proc/mounts | tac | xargs --no-run-if-empty umount --lazy
+		rm -rf /run/containerd /var/lib/{cni,containerd,kubelet} /var/log/{containers,pods} `+logDir); err != nil {
+		return err
+	}
+	return tools.Run(exec.CommandContext(ctx, "kubectl", "delete", "pods,nodes", "--all", "--all-namespaces", "--force", "--wait=false"))
 }
 
 // runInGuest runs this test binary again in the guest, where it starts the

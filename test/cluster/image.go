@@ -57,7 +57,7 @@ func (e *Env) ImportImage(image Image) {
 	e.Eventually("the CRI to know "+image.Name, func() error {
 		status, err := e.CRIImages.ImageStatus(e.Ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image.Name}})
 		if err == nil && status.GetImage() == nil {
-			err = errors.New("it is absent")
+			err = errors.New("the image is absent")
 		}
 		return err
 	})
@@ -136,7 +136,7 @@ func (i Image) layers(cache *tools.Cache, busybox, scratch string) ([][]byte, er
 	files := map[string][]byte{}
 	maps.Copy(files, i.Files)
 	for path, pkg := range i.Programs {
-		if err := cache.Build(pkg, scratch, "CGO_ENABLED=0"); err != nil {
+		if err := cache.Build(pkg, scratch); err != nil {
 			return nil, err
 		}
 		if files[path], err = os.ReadFile(scratch); err != nil {

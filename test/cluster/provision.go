@@ -44,7 +44,7 @@ func provision(dir string, options Options) error {
 		}
 	}
 	if options.Webhook {
-		if err := cache.Build("./cmd/resizelet-webhook", at(WebhookPath), "CGO_ENABLED=0"); err != nil {
+		if err := cache.Build("./cmd/resizelet-webhook", at(WebhookPath)); err != nil {
 			return err
 		}
 	}
@@ -97,8 +97,8 @@ func provideResizelet(cache *tools.Cache, path string) error {
 
 // linkProgram gives a program of the host's a name inside the cluster.
 func linkProgram(program, name string) error {
-	if folder, hidden := isolate.Hides(program); hidden {
-		return fmt.Errorf("the cluster has a %s of its own and would not find %s: keep RESIZELET_CACHE, RESIZELET_PROGRAMS and RESIZELET_BINARY elsewhere", folder, program)
+	if dir, hidden := isolate.Hides(program); hidden {
+		return fmt.Errorf("the cluster has a %s of its own and would not find %s: keep RESIZELET_CACHE, RESIZELET_PROGRAMS and RESIZELET_BINARY elsewhere", dir, program)
 	}
 	return os.Symlink(program, name)
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // Registry is a real image registry on loopback. A proxy in front of it checks
-// the login, counts pulls and can hold them up.
+// the login, counts pulls and can block them.
 type Registry struct {
 	// Host is the address that image names and pull secrets use.
 	Host string
@@ -31,7 +31,7 @@ type Registry struct {
 
 	mu    sync.Mutex
 	pulls int
-	open  chan struct{} // closed unless pulls are held
+	open  chan struct{} // closed unless pulls are blocked
 }
 
 // Login is what a Registry asks of a pull. The zero value lets anyone in.
@@ -99,8 +99,8 @@ func (r *Registry) Pulls() int {
 	return r.pulls
 }
 
-// Hold makes every pull hang until release is called.
-func (r *Registry) Hold() (release func()) {
+// BlockPulls makes every pull hang until release is called.
+func (r *Registry) BlockPulls() (release func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	open := make(chan struct{})

@@ -106,7 +106,7 @@ func (e *Env) Ctr(args ...string) string {
 // on running. It is not for parallel tests, and is undone when the test ends.
 func (e *Env) StopContainerd(signal syscall.Signal) {
 	e.t.Helper()
-	e.disturbed = true
+	e.needsRestore = true
 	e.Must(e.containerd.stop(e.patient(), signal))
 }
 

@@ -50,7 +50,7 @@ func Follow[O, L runtime.Object](ctx context.Context, source watcher[L], selecto
 				return nil
 			}
 		}
-		return errors.New("it did not happen")
+		return errors.New("the watch has ended")
 	})
 }
 
@@ -106,7 +106,7 @@ func (e *Env) WaitGone(pod *v1.Pod) {
 		if apierrors.IsNotFound(err) || err == nil && pod.UID != "" && now.UID != pod.UID {
 			return nil
 		}
-		return cmp.Or(err, errors.New("it is still there"))
+		return cmp.Or(err, errors.New("the pod is still there"))
 	})
 }
 

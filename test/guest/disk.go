@@ -21,7 +21,7 @@ const (
 var diskScript string
 
 // Install builds the guest's disk, unless the cache has it, and returns the
-// folder with the disk and the kernel. It needs root and the network.
+// directory with the disk and the kernel. It needs root and the network.
 func Install(cache *tools.Cache) (string, error) {
 	if runtime.GOARCH != "amd64" {
 		return "", errors.New("the guest needs an amd64 machine")

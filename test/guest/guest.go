@@ -29,10 +29,9 @@ const (
 	emulator  = "qemu-system-x86_64"
 )
 
-// Guest is a running guest. Its disk keeps changes until Stop.
+// Guest is a running guest. It ends with its PID namespace, and the changes to its disk are lost.
 type Guest struct {
 	consoleLog string
-	qemu       *exec.Cmd
 	exited     chan struct{}
 	bootID     string
 }
@@ -51,19 +50,33 @@ func Prepare() error {
 	return err
 }
 
-// Boot starts the guest and returns once it takes commands. The caller must be
-// in a network namespace of its own, where the guest's link is made.
+// SharedVar is set by the command share, for the tests that it runs.
+const SharedVar = "RESIZELET_GUEST_SHARED"
+
+// Shared reports whether the guest, its namespaces and its control plane are up
+// already, and other test packages use them before and after this one.
+func Shared() bool { return os.Getenv(SharedVar) != "" }
+
+// Boot starts the guest, unless it is Shared, and returns once it takes commands. The
+// caller must be in the namespaces of package isolate, where the guest's link is made.
 func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
+	if Shared() {
+		g := &Guest{consoleLog: consoleLog}
+		return g, g.awaitBoot(ctx)
+	}
 	cache, err := tools.Open()
 	if err != nil {
 		return nil, err
 	}
 	dir, err := Install(cache)
-	qemu, qemuErr := cache.Find(emulator)
+	program, qemuErr := cache.Find(emulator)
 	busybox, busyboxErr := cache.Find("busybox")
 	if err := errors.Join(err, qemuErr, busyboxErr); err != nil {
 		return nil, err
 	}
+	// The emulator can use only one core, so it finishes last unless it gets all of that one.
+	// This is the cgroup of the caller's namespaces. On v2 its weight is the host's to set.
+	_ = os.WriteFile("/sys/fs/cgroup/cpu/cpu.shares", []byte("8192"), 0o644)
 	console, err := os.Create(consoleLog)
 	if err != nil {
 		return nil, err
@@ -75,7 +88,7 @@ func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
 	// kernel has just patched, and the kernel panics.
 	// A newer processor's string instructions and page tables are slow to emulate, and a
 	// program that is loaded at a random address is translated anew at each start.
-	g.qemu = exec.Command(qemu, "-accel", "tcg,thread=single", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
+	qemu := exec.Command(program, "-accel", "tcg,thread=single", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-snapshot",
 		"-kernel", "vmlinuz", "-initrd", "initrd.img",
 		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip no_timer_check cryptomgr.notests "+
@@ -83,15 +96,15 @@ func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
 		"-drive", "file=disk.img,format=raw,if=virtio",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=")
 	for _, firmware := range []string{"qemu", "seabios"} {
-		g.qemu.Args = append(g.qemu.Args, "-L", filepath.Join(cache.DebianRoot("qemu-system-x86"), "usr/share", firmware))
+		qemu.Args = append(qemu.Args, "-L", filepath.Join(cache.DebianRoot("qemu-system-x86"), "usr/share", firmware))
 	}
-	g.qemu.Dir, g.qemu.Stdout, g.qemu.Stderr = dir, console, console
-	g.qemu.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := g.qemu.Start(); err != nil {
+	qemu.Dir, qemu.Stdout, qemu.Stderr = dir, console, console
+	qemu.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := qemu.Start(); err != nil {
 		return nil, fmt.Errorf("start the emulator: %w", err)
 	}
 	go func() {
-		_ = g.qemu.Wait()
+		_ = qemu.Wait()
 		close(g.exited)
 	}()
 	// The link appears once the emulator has started.
@@ -102,7 +115,7 @@ func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
 		err = g.awaitBoot(ctx)
 	}
 	if err != nil {
-		g.Stop()
+		_ = qemu.Process.Kill() // fails only if it has exited
 		return nil, err
 	}
 	return g, nil
@@ -116,12 +129,6 @@ func (g *Guest) Reboot(ctx context.Context) error {
 	return g.awaitBoot(ctx)
 }
 
-// Stop ends the guest and discards its changes.
-func (g *Guest) Stop() {
-	_ = g.qemu.Process.Kill() // fails only if it has exited
-	<-g.exited
-}
-
 func (g *Guest) awaitBoot(ctx context.Context) error {
 	return g.retry(ctx, func() error {
 		// A connection that a shutdown cuts may never be closed.
@@ -132,7 +139,7 @@ func (g *Guest) awaitBoot(ctx context.Context) error {
 			return err
 		}
 		if id = strings.TrimSpace(id); id == g.bootID {
-			return errors.New("it has not shut down")
+			return errors.New("the guest has not shut down")
 		}
 		g.bootID = id
 		return nil

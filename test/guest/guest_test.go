@@ -28,12 +28,12 @@ func TestTheDemoLeavesAV2HostAsItWas(t *testing.T) {
 	e.Must(cache.Build("./test/demo", dir+"/demo"))
 	e.Must(e.Guest.Copy(e.Ctx, dir, "/opt", "demo"))
 	e.Must(e.Guest.Copy(e.Ctx, cluster.Dir+"/bin", "/opt/programs", "etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"))
-	// The demo's cluster has a /var/lib of its own, which hides this folder.
+	// The demo's cluster has a /var/lib of its own, which hides this directory.
 	e.InGuest("cp " + cluster.Dir + "/bin/* /opt/programs")
 
-	const survey = `find /sys/fs/cgroup -name 'kubepods*' -o -name 'resizelet*'; findmnt --list --output TARGET | sort
+	const snapshot = `find /sys/fs/cgroup -name 'kubepods*' -o -name 'resizelet*'; findmnt --list --output TARGET | sort
 		ip -brief link; ls /var/tmp /var/lib; sysctl vm.overcommit_memory kernel.panic`
-	before := e.InGuest(survey)
+	before := e.InGuest(snapshot)
 	var out strings.Builder
 	status, err := e.Guest.Stream(e.Ctx, fmt.Sprintf("AGENT=%s RESIZELET_PATIENCE=10m RESIZELET_BINARY=/opt/programs/resizelet RESIZELET_PROGRAMS=/opt/programs:/usr/bin:/usr/sbin /opt/demo",
 		cluster.DefaultAgent()), strings.NewReader(""), &out)
@@ -41,7 +41,7 @@ func TestTheDemoLeavesAV2HostAsItWas(t *testing.T) {
 	if err != nil || status != 0 {
 		t.Errorf("the demo ended with status %d: %v", status, err)
 	}
-	if diff := cmp.Diff(before, e.InGuest(survey)); diff != "" {
+	if diff := cmp.Diff(before, e.InGuest(snapshot)); diff != "" {
 		t.Errorf("the demo has changed the machine:\n%s", diff)
 	}
 }

@@ -69,8 +69,8 @@ func (g *Guest) Stream(ctx context.Context, script string, input io.Reader, outp
 	}
 }
 
-// Copy copies the named files and folders, which are in the folder from, into
-// the guest's folder to. It follows symbolic links.
+// Copy copies the named files and directories, which are in the directory from, into
+// the guest's directory to. It follows symbolic links.
 func (g *Guest) Copy(ctx context.Context, from, to string, names ...string) error {
 	tar := exec.CommandContext(ctx, "tar", append([]string{"--create", "--dereference", "--blocking-factor=512", "--directory", from, "--"}, names...)...)
 	tar.Stderr = os.Stderr
@@ -101,7 +101,7 @@ func Wanted() bool {
 }
 
 // RunSelf runs this test binary in the guest, with its flags and its testdata
-// folder, and returns its exit status.
+// directory, and returns its exit status.
 func (g *Guest) RunSelf(ctx context.Context) (int, error) {
 	const home = "/opt/test"
 	if err := g.Copy(ctx, "/proc/"+strconv.Itoa(os.Getpid()), home, "exe"); err != nil {

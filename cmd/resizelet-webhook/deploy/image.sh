@@ -25,7 +25,8 @@ blob() {
 
 describe() { printf '"mediaType":"application/vnd.oci.image.%s","digest":"sha256:%s","size":%d' "$1" "$2" "$(wc -c <"$work/layout/$blobs/$2")"; }
 
-CGO_ENABLED=0 GOOS=linux go build -C "$(dirname "$0")/.." -trimpath -buildvcs=false -ldflags='-s -w' -o "$work/root/resizelet-webhook" .
+mapfile -t flags < <(grep '^-' "$(dirname "$0")/../../release.flags")
+CGO_ENABLED=0 GOOS=linux go build -C "$(dirname "$0")/.." -buildvcs=false "${flags[@]}" -o "$work/root/resizelet-webhook" .
 layer=$(pack "$work/root" resizelet-webhook | blob)
 config=$(blob <<JSON
 {"os":"linux","architecture":"$(go env GOARCH)","rootfs":{"type":"layers","diff_ids":["sha256:$layer"]},

@@ -28,10 +28,10 @@ var hostWideSysctls = map[string]string{
 func runInit(dir string) (int, error) {
 	// Ctrl-C reaches the caller too, which decides what follows.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	const lifelineFD = 3
-	syscall.CloseOnExec(lifelineFD)
-	lifeline := os.NewFile(lifelineFD, "lifeline")
-	if _, err := lifeline.Read(make([]byte, 1)); err != nil {
+	const callerPipeFD = 3
+	syscall.CloseOnExec(callerPipeFD)
+	callerPipe := os.NewFile(callerPipeFD, "callerPipe")
+	if _, err := callerPipe.Read(make([]byte, 1)); err != nil {
 		return 1, nil // the caller has given up, and says why
 	}
 
@@ -41,7 +41,7 @@ func runInit(dir string) (int, error) {
 	if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
 		return 1, fmt.Errorf("create a cgroup namespace: %w", err)
 	}
-	if err := furnish(dir); err != nil {
+	if err := setUpNamespaces(dir); err != nil {
 		return 1, err
 	}
 	payload := again(rolePayload, dir)
@@ -53,7 +53,7 @@ func runInit(dir string) (int, error) {
 	status := make(chan int, 2)
 	go func() { status <- reap(payload.Process.Pid) }()
 	go func() {
-		_, _ = io.Copy(io.Discard, lifeline)
+		_, _ = io.Copy(io.Discard, callerPipe)
 		status <- 1
 	}()
 	defer thaw(cgroupRoot)
@@ -70,7 +70,7 @@ func reap(payload int) int {
 	}
 }
 
-func furnish(dir string) error {
+func setUpNamespaces(dir string) error {
 	// Cut off from the host first, or every mount below would reach it.
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err

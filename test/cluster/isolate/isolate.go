@@ -60,8 +60,8 @@ func init() {
 // namespaces. The first copy exits with the second one's status.
 //
 // Inside, the only network is loopback, /run and /var/log are empty and
-// /var/lib is a folder on a real disk. Unless it is nil, prepare fills that
-// folder beforehand, while the host's network is still in reach.
+// /var/lib is a directory on a real disk. Unless it is nil, prepare fills that
+// directory beforehand, while the host's network is still in reach.
 func Enter(prepare func(varLib string) error) {
 	if !inside {
 		exit(supervise(prepare))
@@ -69,12 +69,12 @@ func Enter(prepare func(varLib string) error) {
 }
 
 // Hides reports whether an absolute path of the host's, or what it links to, will be
-// out of sight inside, and the folder that covers it.
-func Hides(path string) (folder string, hidden bool) {
+// out of sight inside, and the directory that covers it.
+func Hides(path string) (dir string, hidden bool) {
 	target, _ := filepath.EvalSymlinks(path) // empty if there is none
-	for _, folder := range []string{"/run", "/var/log", "/var/lib"} {
-		if strings.HasPrefix(filepath.Clean(path), folder+"/") || strings.HasPrefix(target, folder+"/") {
-			return folder, true
+	for _, dir := range []string{"/run", "/var/log", "/var/lib"} {
+		if strings.HasPrefix(filepath.Clean(path), dir+"/") || strings.HasPrefix(target, dir+"/") {
+			return dir, true
 		}
 	}
 	return "", false
@@ -118,11 +118,11 @@ func runNamespaces(dir string) (int, error) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 
-	theirs, lifeline, err := os.Pipe()
+	theirs, callerPipe, err := os.Pipe()
 	if err != nil {
 		return 1, err
 	}
-	defer func() { _ = lifeline.Close() }()
+	defer func() { _ = callerPipe.Close() }()
 	cmd := again(roleInit, dir)
 	cmd.Stdin, cmd.ExtraFiles = os.Stdin, []*os.File{theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{
@@ -134,7 +134,7 @@ func runNamespaces(dir string) (int, error) {
 	if err := confine(cmd.Process.Pid, filepath.Base(dir)); err != nil {
 		return 1, fmt.Errorf("create cgroups: %w", err)
 	}
-	if _, err := io.WriteString(lifeline, "\n"); err != nil {
+	if _, err := io.WriteString(callerPipe, "\n"); err != nil {
 		return 1, fmt.Errorf("start the namespaces' init: %w", err)
 	}
 
@@ -147,7 +147,7 @@ func runNamespaces(dir string) (int, error) {
 	case <-done:
 		return shellStatus(cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
 	case sig := <-signals:
-		_ = lifeline.Close()
+		_ = callerPipe.Close()
 		<-done
 		return 128 + int(sig.(syscall.Signal)), nil
 	}

@@ -156,8 +156,8 @@ func TestTellsWhichPathsAreOutOfSight(t *testing.T) {
 	for path, want := range map[string]string{
 		"/var/lib/ci/.cache/runc": "/var/lib", link: "/var/lib", "/opt/../run/etcd": "/run", "/var/library/etcd": "", "/usr/bin/env": "",
 	} {
-		if folder, hidden := Hides(path); folder != want || hidden != (want != "") {
-			t.Errorf("Hides(%q) = %q, %t, want %q", path, folder, hidden, want)
+		if dir, hidden := Hides(path); dir != want || hidden != (want != "") {
+			t.Errorf("Hides(%q) = %q, %t, want %q", path, dir, hidden, want)
 		}
 	}
 }

@@ -18,7 +18,7 @@ const sweepTimeout = 2 * time.Minute
 func startJanitor(dir string) (sweep func() error, err error) {
 	cmd := again(roleJanitor, dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	lifeline, err := cmd.StdinPipe()
+	callerPipe, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
@@ -26,7 +26,7 @@ func startJanitor(dir string) (sweep func() error, err error) {
 		return nil, fmt.Errorf("start the janitor: %w", err)
 	}
 	return func() error {
-		if err := errors.Join(lifeline.Close(), cmd.Wait()); err != nil {
+		if err := errors.Join(callerPipe.Close(), cmd.Wait()); err != nil {
 			return fmt.Errorf("clean up %s: %w", dir, err)
 		}
 		return nil

@@ -37,7 +37,9 @@ func RelayToGuest() {
 	if !guest.Wanted() {
 		return
 	}
-	Enter(func(string) error { return guest.Prepare() })
+	if !guest.Shared() {
+		Enter(func(string) error { return guest.Prepare() })
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	machine, err := guest.Boot(ctx, "/var/log/console.log")
 	cancel()

@@ -16,10 +16,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Cache is a folder with one entry per thing installed. Several processes may share it.
+// Cache is a directory with one entry per thing installed. Several processes may share it.
 type Cache struct {
 	dir      string
-	own      []string // folders of the user's programs, which take precedence
+	own      []string // directories of the user's programs, which take precedence
 	releases releases
 	progress io.Writer
 }
@@ -30,7 +30,7 @@ func Open() (*Cache, error) {
 	if dir == "" {
 		base, err := os.UserCacheDir()
 		if err != nil {
-			return nil, fmt.Errorf("find a folder for the cache (set RESIZELET_CACHE): %w", err)
+			return nil, fmt.Errorf("find a directory for the cache (set RESIZELET_CACHE): %w", err)
 		}
 		dir = filepath.Join(base, "resizelet")
 	}
@@ -41,14 +41,14 @@ func Open() (*Cache, error) {
 	}
 	for _, own := range filepath.SplitList(os.Getenv("RESIZELET_PROGRAMS")) {
 		if info, err := os.Stat(own); err != nil || !info.IsDir() || !filepath.IsAbs(own) {
-			return nil, fmt.Errorf("RESIZELET_PROGRAMS: %q is not the absolute path of a folder", own)
+			return nil, fmt.Errorf("RESIZELET_PROGRAMS: %q is not the absolute path of a directory", own)
 		}
 		c.own = append(c.own, own)
 	}
 	return c, os.MkdirAll(c.dir, 0o755)
 }
 
-// Entry returns the folder of the named entry, which fill fills if no one has
+// Entry returns the directory of the named entry, which fill fills if no one has
 // yet. What an interrupted or failed fill leaves behind is never used.
 func (c *Cache) Entry(name string, fill func(dir string) error) (string, error) {
 	dir := filepath.Join(c.dir, name)

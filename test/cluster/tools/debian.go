@@ -54,7 +54,7 @@ exec -a %s %s "$@"
 
 var fetchWithDependencies = []string{"install", "--download-only", "--yes", "--no-install-recommends"}
 
-// RootFS returns a folder with Debian packages and all that they depend on,
+// RootFS returns a directory with Debian packages and all that they depend on,
 // unpacked but not configured: no maintainer script has run.
 func (c *Cache) RootFS(packages ...string) (string, error) {
 	dir, err := c.Entry("rootfs-"+packages[0]+"-"+Digest(packages...), func(dir string) error {

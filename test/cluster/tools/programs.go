@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -15,7 +16,7 @@ const (
 	runcVersion          = "1.4.1"
 	metricsServerVersion = "0.8.1"
 	containerdVersion    = "2.4.2"
-	linterVersion        = "2.15.0"
+	linterVersion        = "2.12.2"
 	nfpmVersion          = "2.48.0"
 )
 
@@ -35,7 +36,7 @@ func (c *Cache) Find(name string) (string, error) {
 	}
 	path, err := c.install(name)
 	if err != nil {
-		return "", fmt.Errorf("cannot get %s (to use your own, name its folder in RESIZELET_PROGRAMS): %w", name, err)
+		return "", fmt.Errorf("cannot get %s (to use your own, name its directory in RESIZELET_PROGRAMS): %w", name, err)
 	}
 	return path, nil
 }
@@ -43,8 +44,9 @@ func (c *Cache) Find(name string) (string, error) {
 func (c *Cache) install(name string) (string, error) {
 	switch name {
 	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet", "runc":
-		if _, err := exec.LookPath("micromamba"); err == nil {
-			return c.fromCondaForge(name)
+		if hasMicromamba() {
+			return c.fromCondaForge(name, "kubernetes-"+kubernetesVersion, "runc="+runcVersion,
+				"kubernetes-server="+kubernetesVersion, "kubernetes-node="+kubernetesVersion, "kubernetes-client="+kubernetesVersion)
 		}
 		return c.fromRelease(name)
 	case "containerd", "containerd-shim-runc-v2", "ctr":
@@ -53,6 +55,9 @@ func (c *Cache) install(name string) (string, error) {
 	case "metrics-server":
 		return c.fromGo(name, name, metricsServerVersion, "sigs.k8s.io/metrics-server/cmd/metrics-server")
 	case "golangci-lint":
+		if hasMicromamba() {
+			return c.fromCondaForge(name, name+"-"+linterVersion, name+"="+linterVersion)
+		}
 		return c.fromGo(name, name, linterVersion, "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
 	case "nfpm":
 		return c.fromGo(name, name, nfpmVersion, "github.com/goreleaser/nfpm/v2/cmd/nfpm")
@@ -83,18 +88,23 @@ func (c *Cache) install(name string) (string, error) {
 	return "", errors.New("no source is known for it")
 }
 
-func (c *Cache) fromCondaForge(name string) (string, error) {
-	dir, err := c.Entry("conda-kubernetes-"+kubernetesVersion, func(dir string) error {
-		return Run(exec.Command("micromamba", "create", "--yes", "--prefix", filepath.Join(dir, "env"),
-			"--override-channels", "--channel", "conda-forge", "runc="+runcVersion,
-			"kubernetes-server="+kubernetesVersion, "kubernetes-node="+kubernetesVersion, "kubernetes-client="+kubernetesVersion))
+func hasMicromamba() bool {
+	_, err := exec.LookPath("micromamba")
+	return err == nil
+}
+
+func (c *Cache) fromCondaForge(name, entry string, packages ...string) (string, error) {
+	dir, err := c.Entry("conda-"+entry, func(dir string) error {
+		args := []string{"create", "--yes", "--prefix", filepath.Join(dir, "env"), "--override-channels", "--channel", "conda-forge"}
+		return c.locked("conda", func() error { return Run(exec.Command("micromamba", append(args, packages...)...)) })
 	})
 	return filepath.Join(dir, "env", "bin", name), err
 }
 
 func (c *Cache) fromGo(name, project, version string, commands ...string) (string, error) {
 	dir, err := c.Entry(project+"-"+version, func(dir string) error {
-		cmd := exec.Command("go", "install", "-tags", "no_btrfs")
+		// With -trimpath and no cgo, the standard library is compiled once for these and for resizelet.
+		cmd := exec.Command("go", "install", "-trimpath", "-ldflags=-s", "-tags=no_btrfs")
 		for _, command := range commands {
 			cmd.Args = append(cmd.Args, command+"@v"+version)
 		}
@@ -118,23 +128,30 @@ func ModuleRoot() (string, error) {
 	return "", errors.New("the working directory is outside the source tree")
 }
 
-// Build compiles a main package of this module, such as ./cmd/resizelet, to
-// the path out. The cache keeps a copy, which saves linking it again.
-func (c *Cache) Build(pkg, out string, env ...string) error {
+// Build compiles a main package of this module, such as ./cmd/resizelet, to the
+// path out, as for a release. The cache keeps a copy, which saves linking it again.
+func (c *Cache) Build(pkg, out string) error {
 	root, err := ModuleRoot()
 	if err != nil {
 		return err
 	}
-	name := "build-" + filepath.Base(pkg) + "-" + Digest(append([]string{root, pkg}, env...)...)
+	flags, err := os.ReadFile(filepath.Join(root, "cmd/release.flags"))
+	if err != nil {
+		return err
+	}
+	name := "build-" + filepath.Base(pkg) + "-" + Digest(root, pkg)
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(c.dir, name))
+	cmd.Args = append(append(cmd.Args, flagLine.FindAllString(string(flags), -1)...), pkg)
+	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	return c.locked(name, func() error {
-		cmd := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(c.dir, name), pkg)
-		cmd.Dir, cmd.Env = root, append(os.Environ(), env...)
 		if err := Run(cmd); err != nil {
 			return err
 		}
 		return Run(exec.Command("cp", filepath.Join(c.dir, name), out))
 	})
 }
+
+var flagLine = regexp.MustCompile(`(?m)^-\S+`)
 
 // Digest is a short name for the inputs of a cache entry.
 func Digest(inputs ...string) string {

@@ -108,7 +108,7 @@ func TestPrefersOwnPrograms(t *testing.T) {
 	}
 	t.Setenv("RESIZELET_PROGRAMS", own)
 	if _, err := Open(); !strings.Contains(fmt.Sprint(err), own) {
-		t.Errorf("a file in place of a folder gave the error %v", err)
+		t.Errorf("a file in place of a directory gave the error %v", err)
 	}
 }
 

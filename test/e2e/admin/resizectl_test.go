@@ -61,7 +61,7 @@ func TestShowsUsage(t *testing.T) {
 	o.Eventually("usage near the limit", func() error {
 		u := ask[report.Explanation](o, "explain", nameOf(pod)).Containers[0].Usage
 		if u == nil || u.MilliCPU < 20 || u.MilliCPU > 100 || u.ThrottledPeriods == 0 || u.Memory == 0 {
-			return fmt.Errorf("it is %+v", u)
+			return fmt.Errorf("usage is %+v", u)
 		}
 		return nil
 	})
@@ -85,7 +85,7 @@ func TestHistoryIsBoundedAndSurvivesAKill(t *testing.T) {
 		}
 	}
 	if want := []int64{6, 7, 8, 9, 10, 11, 12, 13}; !slices.Equal(generations, want) {
-		t.Errorf("it remembers generations %v, want %v", generations, want)
+		t.Errorf("the daemon remembers generations %v, want %v", generations, want)
 	}
 }
 

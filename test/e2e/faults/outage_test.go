@@ -68,7 +68,7 @@ func TestAPIServerIsDown(t *testing.T) {
 	r.exit(secretive, false)
 	r.crash(lateCrasher)
 	if got := r.Exec(lateCrasher, app, links); got != linked {
-		t.Errorf("it restarted with %q in place of %q", got, linked)
+		t.Errorf("the container restarted with %q in place of %q", got, linked)
 	}
 	freeLate()
 	r.waitLimits(lateShrinker, 500, 32*mi)

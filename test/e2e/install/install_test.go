@@ -214,7 +214,7 @@ func (l *life) runPod() {
 	l.Eventually("the pod's log", func() error {
 		got, err := l.TryKubectl("logs", pod.Name)
 		if err == nil && (!strings.HasPrefix(got, "2000 drwxrws") || !strings.HasSuffix(got, "\ntmpfs\nmounts\n")) {
-			err = fmt.Errorf("it is %q", got)
+			err = fmt.Errorf("the log is %q", got)
 		}
 		return err
 	})
@@ -243,7 +243,7 @@ func (l *life) feed() {
 	before := l.show("resizelet", "WatchdogTimestampMonotonic")
 	l.Eventually("the watchdog to be fed", func() error {
 		if l.show("resizelet", "WatchdogTimestampMonotonic") == before {
-			return errors.New("it has not been")
+			return errors.New("the timestamp is unchanged")
 		}
 		return nil
 	})
@@ -254,7 +254,7 @@ func (l *life) feed() {
 
 func (l *life) reloadSettings() {
 	daemon := l.show("resizelet", "MainPID")
-	// The daemon's watch on the folder does not see a write through a link elsewhere.
+	// The daemon's watch on the directory does not see a write through a link elsewhere.
 	l.InGuest("ln /var/lib/kubelet/config.yaml /var/lib/alias; cp /var/lib/alias /opt/sound; echo '{' >/var/lib/alias; systemctl reload resizelet")
 	l.waitJournal("The settings on disk are wrong")
 	l.InGuest("cat /opt/sound >/var/lib/alias; systemctl reload resizelet")
@@ -281,7 +281,7 @@ func (l *life) upgrade() {
 	}
 	l.Eventually("the unit's status line", func() error {
 		if status := l.show("resizelet", "StatusText"); status != "Not Ready: waiting for the apiserver" {
-			return fmt.Errorf("it is %q", status)
+			return fmt.Errorf("the status is %q", status)
 		}
 		return nil
 	})

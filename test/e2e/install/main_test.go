@@ -5,7 +5,6 @@ package install_test
 import (
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,27 +14,14 @@ import (
 
 	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/tools"
-	"github.com/resizelet/resizelet/test/guest"
 )
 
-// nfpm is the packager's path.
-var nfpm string
-
 func TestMain(m *testing.M) {
-	if guest.Wanted() { // now, since the cluster has no route out
-		cache, err := tools.Open()
-		if err == nil {
-			nfpm, err = cache.Find("nfpm")
-		}
-		if err != nil {
-			log.Fatal(err)
-		}
-	}
-	cluster.Main(m, cluster.Options{Guest: true, BothAgents: true})
+	cluster.Main(m, cluster.Options{Guest: true, BothAgents: true, Programs: []string{"nfpm"}})
 }
 
 // copyPackage packs the programs under test, into the guest's /opt. Every megabyte
-// costs the emulator time, so they are stripped and the kubectl plugin is left empty.
+// costs the emulator time, so the kubectl plugin is left empty.
 func copyPackage(e *cluster.Env, version string) {
 	cache, err := tools.Open()
 	e.Must(err)
@@ -43,9 +29,9 @@ func copyPackage(e *cluster.Env, version string) {
 	e.Must(err)
 	dir := filepath.Dir(e.WriteFile("kubectl-resize", nil))
 	e.Must(cache.Build("./cmd/resizectl", dir+"/resizectl"))
-	pack := exec.CommandContext(e.Ctx, "sh", "-ec", `strip resizectl; strip -o resizelet "$1"; "$2" . . deb`,
+	pack := exec.CommandContext(e.Ctx, "sh", "-ec", `cp "$1" .; "$2" . . deb`,
 		"sh", cluster.Resizelet.Path(), root+"/systemd/package/pack.sh")
-	pack.Dir, pack.Env = dir, append(os.Environ(), "ARCH="+runtime.GOARCH, "VERSION="+version, "NFPM="+nfpm)
+	pack.Dir, pack.Env = dir, append(os.Environ(), "ARCH="+runtime.GOARCH, "VERSION="+version, "NFPM=nfpm")
 	e.Must(tools.Run(pack))
 	e.Must(e.Guest.Copy(e.Ctx, dir, "/opt", deb(version)))
 }
@@ -102,7 +88,7 @@ func (n node) waitJournal(words string) {
 	n.t.Helper()
 	n.Eventually("the journal to say "+words, func() error {
 		if !strings.Contains(n.InGuest("sleep 2; journalctl --no-pager --output=cat --unit=resizelet"), words) {
-			return errors.New("it does not")
+			return errors.New("the journal lacks those words")
 		}
 		return nil
 	})

@@ -73,7 +73,7 @@ func (s *scene) wantNoTrace(pod *v1.Pod) {
 		var left []error
 		for kind, present := range s.traces(pod) {
 			if present {
-				left = append(left, fmt.Errorf("its %s is left", kind))
+				left = append(left, fmt.Errorf("the pod's %s is left", kind))
 			}
 		}
 		return errors.Join(left...)

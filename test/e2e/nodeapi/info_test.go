@@ -65,7 +65,7 @@ func TestPodsAndTheirUsage(t *testing.T) {
 	least := group.CPUTime()
 	check := func(cpu time.Duration, memory float64) error {
 		if most := group.CPUTime(); cpu < least || cpu > most || memory < 20<<20 || memory > 40<<20 {
-			return fmt.Errorf("it has %s and %.0f bytes, want %s to %s and a little over 20 MiB", cpu, memory, least, most)
+			return fmt.Errorf("the container has %s and %.0f bytes, want %s to %s and a little over 20 MiB", cpu, memory, least, most)
 		}
 		return nil
 	}
@@ -74,11 +74,11 @@ func TestPodsAndTheirUsage(t *testing.T) {
 			summary := getJSON[statsapi.Summary](t, e, "/stats/summary"+query)
 			i := slices.IndexFunc(summary.Pods, func(p statsapi.PodStats) bool { return p.PodRef.UID == string(pod.UID) })
 			if i < 0 || len(summary.Pods[i].Containers) != 1 {
-				return errors.New("it lacks the container")
+				return errors.New("the summary lacks the container")
 			}
 			c := summary.Pods[i].Containers[0]
 			if c.CPU == nil || c.Memory == nil || summary.Node.NodeName != cluster.NodeName || (summary.Node.Fs != nil) != (query == "") {
-				return fmt.Errorf("it has %+v on the node %+v", c, summary.Node)
+				return fmt.Errorf("the summary has %+v on the node %+v", c, summary.Node)
 			}
 			return check(time.Duration(ptr.Deref(c.CPU.UsageCoreNanoSeconds, 0)), float64(ptr.Deref(c.Memory.WorkingSetBytes, 0)))
 		})
@@ -96,11 +96,11 @@ func TestPodsAndTheirUsage(t *testing.T) {
 		ofMain := `{container="main",` + ofPod
 		for _, series := range []string{"node_cpu_usage_seconds_total", "node_memory_working_set_bytes", "pod_cpu_usage_seconds_total{" + ofPod, "pod_memory_working_set_bytes{" + ofPod} {
 			if value(series) <= 0 {
-				return fmt.Errorf("it lacks %s", series)
+				return fmt.Errorf("the metrics lack %s", series)
 			}
 		}
 		if started := time.Unix(int64(value("container_start_time_seconds"+ofMain)), 0); started.Before(pod.CreationTimestamp.Time) || started.After(time.Now()) {
-			return fmt.Errorf("it has the container start at %s", started)
+			return fmt.Errorf("the metrics have the container start at %s", started)
 		}
 		return check(time.Duration(value("container_cpu_usage_seconds_total"+ofMain)*1e9), value("container_memory_working_set_bytes"+ofMain))
 	})

@@ -82,7 +82,7 @@ func TestKubectlTop(t *testing.T) {
 				}
 			}
 			if !plausible(milliCPU, mebibytes) {
-				return fmt.Errorf("it printed %q", out)
+				return fmt.Errorf("kubectl printed %q", out)
 			}
 			t.Log(strings.TrimSpace(out))
 			return nil

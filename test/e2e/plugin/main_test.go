@@ -71,11 +71,11 @@ func (c *command) ends(status int, patterns ...string) {
 	_ = c.Wait() // the status says it all
 	c.t.Logf("%s\n%s", strings.Join(c.Args, " "), &c.out)
 	if got := c.ProcessState.ExitCode(); got != status {
-		c.t.Fatalf("it exited with %d, want %d", got, status)
+		c.t.Fatalf("the command exited with %d, want %d", got, status)
 	}
 	for _, pattern := range patterns {
 		if !regexp.MustCompile(pattern).MatchString(c.out.String()) {
-			c.t.Errorf("its output does not match %s", pattern)
+			c.t.Errorf("the output does not match %s", pattern)
 		}
 	}
 }

@@ -63,7 +63,7 @@ func TestLogLinksAndEvents(t *testing.T) {
 		e.Eventually("the log behind "+link, func() error {
 			target, _ := os.Readlink(link)
 			if text, _ := os.ReadFile(link); target != fmt.Sprintf("%s/main/%d.log", logs, run) || !strings.HasSuffix(string(text), " stdout F hello\n") {
-				return fmt.Errorf("it leads to %q, which holds %q", target, text)
+				return fmt.Errorf("the link leads to %q, which holds %q", target, text)
 			}
 			return nil
 		})

@@ -125,7 +125,7 @@ func TestPullWithTheNodesLogin(t *testing.T) {
 func (e env) held() (pod *v1.Pod, finish func()) {
 	registry := e.StartRegistry(cluster.Login{})
 	image := registry.Push(version("slow:1", "slow"))
-	release := registry.Hold()
+	release := registry.BlockPulls()
 	pod = e.Create(e.pod("slow", fmt.Sprintf(`
 containers:
 - {name: quick, resources: {requests: {cpu: 10m}, limits: {cpu: 200m}}}
@@ -141,7 +141,7 @@ containers:
 		release()
 		e.WaitReady(pod)
 		if n := registry.Pulls(); n != 1 {
-			e.t.Errorf("it took %d pulls, so the first was over or was called off", n)
+			e.t.Errorf("the pod took %d pulls, so the first was over or was called off", n)
 		}
 	}
 }

@@ -117,7 +117,7 @@ func (e env) serves(port, want string) {
 		}
 		defer func() { _ = response.Body.Close() }()
 		if body, _ := io.ReadAll(response.Body); string(body) != want+"\n" {
-			return fmt.Errorf("it answers %q", body)
+			return fmt.Errorf("the server answers %q", body)
 		}
 		return nil
 	})

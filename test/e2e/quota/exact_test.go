@@ -201,7 +201,7 @@ func TestReplicaWithASlowWatch(t *testing.T) {
 			f.only.Store(f.replicas[1])
 			f.Eventually("the reservation to expire", func() error {
 				if apierrors.IsForbidden(f.try(other, "cpu=2:", dryRun, once).err) {
-					return errors.New("it holds")
+					return errors.New("the reservation is still there")
 				}
 				return nil
 			})

@@ -57,7 +57,7 @@ func TestInstallFromImageAndManifests(t *testing.T) {
 	pod := f.pod("pod", "team", "cpu=1:")
 	f.Eventually("the webhook to refuse", func() error {
 		if !apierrors.IsForbidden(f.try(pod, "cpu=3:", dryRun).err) {
-			return errors.New("it has not")
+			return errors.New("nothing was refused")
 		}
 		return nil
 	})
@@ -172,7 +172,7 @@ func TestByHandWithoutManifests(t *testing.T) {
 	confined := f.LaunchWebhook("--kubeconfig="+f.serviceAccount(), namespace)
 	f.Eventually("the replica to say why it is not ready", func() error {
 		if _, err := confined.Get("/readyz"); err == nil || !strings.Contains(err.Error(), "reservations cannot be written") {
-			return errors.Join(errors.New("it does not"), err)
+			return errors.Join(errors.New("the reason is missing"), err)
 		}
 		return nil
 	})

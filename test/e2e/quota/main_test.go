@@ -139,7 +139,7 @@ func (f *fixture) register(replicas ...*cluster.Webhook) {
 	probe := f.pod("probe", "", "cpu=2m:")
 	f.Eventually("the apiserver to call the webhook", func() error {
 		if f.Must(f.try(probe, "cpu=1m:", dryRun).err); turn.Load() == 0 {
-			return errors.New("it has not")
+			return errors.New("no call has come")
 		}
 		return nil
 	})
@@ -165,7 +165,7 @@ func (f *fixture) waitMetricOf(replica *cluster.Webhook, series string, want flo
 	f.t.Helper()
 	f.Eventually(fmt.Sprintf("%s to be %g", series, want), func() error {
 		if got := replica.Metric(series); got != want {
-			return fmt.Errorf("it is %g", got)
+			return fmt.Errorf("the value is %g", got)
 		}
 		return nil
 	})

@@ -23,7 +23,7 @@ func (r rig) hungRuntime() {
 	defer func() { r.Must(syscall.Kill(pid, syscall.SIGCONT)) }()
 	r.Eventually("containerd to stand still", func() error {
 		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); !strings.Contains(string(stat), ") T ") {
-			return errors.Join(err, errors.New("it runs"))
+			return errors.Join(err, errors.New("containerd runs"))
 		}
 		return nil
 	})

@@ -137,7 +137,7 @@ func (e env) awaitRefusal(pod *v1.Pod, text string) {
 	}
 }
 
-// mountsOf lists the node's mounts in a pod's folder, as "PATH TYPE".
+// mountsOf lists the node's mounts in a pod's directory, as "PATH TYPE".
 func (e env) mountsOf(pod *v1.Pod) (found []string) {
 	e.t.Helper()
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(podDir(pod)))
@@ -149,7 +149,7 @@ func (e env) mountsOf(pod *v1.Pod) (found []string) {
 	return found
 }
 
-// remove deletes a pod, and checks that it leaves no mount and no folder.
+// remove deletes a pod, and checks that it leaves no mount and no directory.
 func (e env) remove(pod *v1.Pod) {
 	e.t.Helper()
 	e.Delete(pod)
@@ -160,7 +160,7 @@ func (e env) awaitNoTrace(pod *v1.Pod) {
 	e.t.Helper()
 	e.Eventually("the folder of "+pod.Name+" to go", func() error {
 		if _, err := os.Lstat(podDir(pod)); !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("it is there, with the mounts %q", e.mountsOf(pod))
+			return fmt.Errorf("the directory is there, with the mounts %q", e.mountsOf(pod))
 		}
 		return nil
 	})
@@ -169,7 +169,7 @@ func (e env) awaitNoTrace(pod *v1.Pod) {
 	}
 }
 
-// persistent binds a claim to a new volume. In source, %s is a new folder, which it returns.
+// persistent binds a claim to a new volume. In source, %s is a new directory, which it returns.
 func (e env) persistent(claim, source string) (dir string) {
 	e.t.Helper()
 	dir = e.TempDir()

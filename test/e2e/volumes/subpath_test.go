@@ -80,7 +80,7 @@ func TestStartsWhileAConfigMapKeepsChanging(t *testing.T) {
 		updates++
 		e.configure("app", map[string]string{"a": "kept\n", "count": strconv.Itoa(updates)})
 		if pod = e.Get(pod); pod.Status.Phase == v1.PodPending {
-			return errors.New("it is Pending")
+			return errors.New("the pod is Pending")
 		}
 		return nil
 	})

@@ -1,4 +1,4 @@
-package upkeep_test
+package gceviction_test
 
 import (
 	"cmp"
@@ -59,7 +59,7 @@ func overfill(t *testing.T, e *cluster.Env, resource v1.ResourceName, condition 
 				used = ptr.Deref(s.Memory, statsapi.MemoryStats{}).WorkingSetBytes
 			}
 			if got := ptr.Deref(used, 0); got < wanted[pod.Name] {
-				return fmt.Errorf("it shows %d of %d bytes", got, wanted[pod.Name])
+				return fmt.Errorf("the summary shows %d of %d bytes", got, wanted[pod.Name])
 			}
 			return nil
 		})
@@ -98,7 +98,7 @@ func TestPIDPressure(t *testing.T) {
 		e.WaitLog(e.WaitReady(pod), "main", "started")
 		waitSummary(e, pod, func(_ statsapi.NodeStats, s statsapi.PodStats) error {
 			if got := ptr.Deref(ptr.Deref(s.ProcessStats, statsapi.ProcessStats{}).ProcessCount, 0); got < wanted[pod.Name] {
-				return fmt.Errorf("it shows %d of %d processes", got, wanted[pod.Name])
+				return fmt.Errorf("the summary shows %d of %d processes", got, wanted[pod.Name])
 			}
 			return nil
 		})

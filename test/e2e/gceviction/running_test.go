@@ -1,4 +1,4 @@
-package upkeep_test
+package gceviction_test
 
 import (
 	"bytes"
@@ -138,7 +138,7 @@ func deadSandboxesGo(_ *testing.T, e *cluster.Env) {
 	}
 	e.Eventually("the first sandbox to go", func() error {
 		if slices.ContainsFunc(e.Sandboxes(pod), func(s *runtimeapi.PodSandbox) bool { return s.GetId() == first }) {
-			return errors.New("it is still there")
+			return errors.New("the sandbox is still there")
 		}
 		return nil
 	})
@@ -205,7 +205,7 @@ func waitSummary(e *cluster.Env, pod *v1.Pod, check func(statsapi.NodeStats, sta
 		}
 		i := slices.IndexFunc(summary.Pods, func(s statsapi.PodStats) bool { return s.PodRef.UID == string(pod.UID) })
 		if i < 0 || len(summary.Pods[i].Containers) != 1 {
-			return errors.New("it lacks the pod or its container")
+			return errors.New("the summary lacks the pod or its container")
 		}
 		return check(summary.Node, summary.Pods[i])
 	})

@@ -1,4 +1,4 @@
-package upkeep_test
+package gceviction_test
 
 import (
 	"errors"
@@ -39,7 +39,7 @@ func TestLeftoversGo(t *testing.T) {
 	_, errRemove := e.CRI.RemovePodSandbox(e.Ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox})
 	e.Must(errors.Join(errStop, errRemove))
 
-	// Other pods have left a user's data mounted and linked in their folders.
+	// Other pods have left a user's data mounted and linked in their directories.
 	precious := e.WriteFile("precious", []byte("data"))
 	data := filepath.Dir(precious)
 	for _, place := range []string{"volumes/kubernetes.io~csi/disk/mount", "volumes/kubernetes.io~local-volume/disk", "containers/stray"} {
@@ -90,7 +90,7 @@ func TestUnusedImagesGo(t *testing.T) {
 	e.Ctr("images", "label", pinned, "io.cri-containerd.pinned=pinned")
 	e.Eventually("the image to be pinned", func() error {
 		if !image(pinned).GetPinned() {
-			return errors.New("it is not")
+			return errors.New("the image is not pinned")
 		}
 		return nil
 	})
@@ -108,7 +108,7 @@ func TestUnusedImagesGo(t *testing.T) {
 	e.Eventually("the agent to run out of images to remove", func() error {
 		events, err := e.Admin.CoreV1().Events("").List(e.Ctx, metav1.ListOptions{FieldSelector: "reason=FreeDiskSpaceFailed"})
 		if err == nil && len(events.Items) == 0 {
-			err = errors.New("it has not said so")
+			err = errors.New("the agent has not said so")
 		}
 		return err
 	})

@@ -1,6 +1,6 @@
-// Package upkeep_test shows that a node cleans up after its pods, and protects
-// itself from them. Each test starts an agent with settings of its own.
-package upkeep_test
+// Package gceviction_test tests actors/gc and actors/eviction: a node cleans up after
+// its pods, and protects itself from them. Each test starts an agent with settings of its own.
+package gceviction_test
 
 import (
 	"errors"
@@ -72,7 +72,7 @@ func waitAbsent(e *cluster.Env, paths ...string) {
 	for _, path := range paths {
 		e.Eventually(path+" to go", func() error {
 			if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-				return errors.Join(errors.New("it is still there"), err)
+				return errors.Join(errors.New("the path is still there"), err)
 			}
 			return nil
 		})

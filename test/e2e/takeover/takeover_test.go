@@ -124,7 +124,7 @@ func (r *tour) carryOn(before []identity) {
 		r.Eventually("the log of "+name, func() error {
 			got, err := r.TryKubectl("logs", name, "--container=main")
 			if err == nil && got != want {
-				err = fmt.Errorf("it is %q", got)
+				err = fmt.Errorf("the log is %q", got)
 			}
 			return err
 		})

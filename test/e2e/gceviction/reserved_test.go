@@ -1,4 +1,4 @@
-package upkeep_test
+package gceviction_test
 
 import (
 	"errors"
@@ -56,7 +56,7 @@ func TestALargerReservationEvictsNobody(t *testing.T) {
 		t.Helper()
 		e.Eventually("the memory limit of all pods", func() error {
 			if got := pods.Limits().Memory; got != want*mi {
-				return fmt.Errorf("it is %d MiB, want %d", got/mi, want)
+				return fmt.Errorf("the limit is %d MiB, want %d", got/mi, want)
 			}
 			return nil
 		})

@@ -1,4 +1,4 @@
-package upkeep_test
+package gceviction_test
 
 import (
 	"errors"
@@ -121,7 +121,7 @@ func TestHungSyncsDelayNoEvictionForMemory(t *testing.T) {
 	for i, pod := range victims {
 		e.Eventually(pod.Name+" to be killed", func() error {
 			if procs := contents(groups[i].File("cgroup.procs")); procs != "" {
-				return fmt.Errorf("it has the processes %q", procs)
+				return fmt.Errorf("the cgroup has the processes %q", procs)
 			}
 			return nil
 		})

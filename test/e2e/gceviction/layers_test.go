@@ -1,4 +1,4 @@
-package upkeep_test
+package gceviction_test
 
 import (
 	"errors"
@@ -63,7 +63,7 @@ func TestAFullImageDiskCostsNoInnocentPod(t *testing.T) {
 		before := layerMeasured(e, writer)
 		e.Eventually("containerd to measure the layers", func() error {
 			if layerMeasured(e, writer) == before {
-				return errors.New("it has not")
+				return errors.New("the layers are not measured yet")
 			}
 			return nil
 		})
