@@ -168,21 +168,21 @@ func (e *Env) LaunchAgent(settings Settings) {
 func (e *Env) StartAgent(settings Settings) {
 	e.t.Helper()
 	e.LaunchAgent(settings)
-	e.Must(e.awaitAgent(e.patient(), !e.options.NoNetwork))
+	e.Must(e.awaitAgent(e.waitContext(), !e.options.NoNetwork))
 }
 
 // StopAgent sends SIGTERM and waits for the exit.
 func (e *Env) StopAgent() {
 	e.t.Helper()
 	e.needsRestore = true
-	e.Must(e.agent.stop(e.patient(), syscall.SIGTERM))
+	e.Must(e.agent.stop(e.waitContext(), syscall.SIGTERM))
 }
 
 // KillAgent sends SIGKILL and waits for the exit.
 func (e *Env) KillAgent() {
 	e.t.Helper()
 	e.needsRestore = true
-	e.Must(e.agent.stop(e.patient(), syscall.SIGKILL))
+	e.Must(e.agent.stop(e.waitContext(), syscall.SIGKILL))
 }
 
 // RestartAgent is StopAgent and StartAgent.
@@ -197,7 +197,7 @@ func (e *Env) WaitAgentExit() int {
 	e.t.Helper()
 	select {
 	case <-e.agent.exited:
-	case <-e.patient().Done():
+	case <-e.waitContext().Done():
 		e.t.Fatalf("the agent is still running")
 	}
 	return e.agent.cmd.ProcessState.ExitCode()

@@ -26,7 +26,7 @@ func (e *Env) ProxyAPI(wrap func(next *httputil.ReverseProxy) http.Handler) stri
 	server := httptest.NewServer(wrap(next))
 	e.t.Cleanup(func() {
 		if e.needsRestore { // while the agent can still hear that the test's pods are deleted
-			if err := e.restore(e.patient()); err != nil {
+			if err := e.restore(e.waitContext()); err != nil {
 				e.t.Errorf("take the agent off the proxy: %v", err)
 			}
 		}

@@ -139,13 +139,13 @@ func (e *Env) KillAPIServer() {
 		e.t.Skipf("the apiserver is outside the guest")
 	}
 	e.needsRestore = true
-	e.Must(e.apiServer.stop(e.patient(), syscall.SIGKILL))
+	e.Must(e.apiServer.stop(e.waitContext(), syscall.SIGKILL))
 }
 
 // StartAPIServer returns once the apiserver is ready again.
 func (e *Env) StartAPIServer() {
 	e.t.Helper()
-	e.Must(e.startAPIServer(e.patient()))
+	e.Must(e.startAPIServer(e.waitContext()))
 }
 
 // BootstrapKubeconfig returns the path of a kubeconfig with a new bootstrap

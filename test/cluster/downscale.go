@@ -94,11 +94,11 @@ func (e *Env) registerDownscale(url string, timeoutSeconds int32) {
 	configs := e.Admin.AdmissionregistrationV1().ValidatingWebhookConfigurations()
 	remove := func() { _ = configs.Delete(context.Background(), config.Name, metav1.DeleteOptions{}) } // there may be none
 	remove()
-	_, err := configs.Create(e.patient(), &config, metav1.CreateOptions{})
+	_, err := configs.Create(e.waitContext(), &config, metav1.CreateOptions{})
 	e.Must(err)
 	e.t.Cleanup(remove)
 	e.Eventually("the webhook's configuration to count", func() error {
-		_, err := e.Admin.CoreV1().ConfigMaps(e.Namespace).Create(e.patient(),
+		_, err := e.Admin.CoreV1().ConfigMaps(e.Namespace).Create(e.waitContext(),
 			&v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "canary", Labels: label}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if apierrors.IsForbidden(err) {
 			return nil

@@ -73,7 +73,7 @@ func New(t T) *Env {
 
 	_, err := e.Admin.CoreV1().Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	e.Must(err)
-	e.Must(e.awaitNamespace(e.patient(), name))
+	e.Must(e.awaitNamespace(e.waitContext(), name))
 	t.Cleanup(e.close)
 	return e
 }
@@ -108,13 +108,13 @@ func (e *Env) close() {
 		e.t.Logf("%s", e.describe())
 	}
 	if e.needsRestore {
-		e.Must(e.restore(e.patient()))
+		e.Must(e.restore(e.waitContext()))
 	}
 	if e.agent.running() {
-		e.deletePods(e.patient())
+		e.deletePods(e.waitContext())
 	} else if !e.options.NoAgent {
 		e.t.Errorf("the agent has exited: %s\n%s", e.agent.cmd.ProcessState, tools.Tail(e.agent.log(), 60))
-		e.Must(e.restore(e.patient()))
+		e.Must(e.restore(e.waitContext()))
 	}
 }
 
@@ -168,8 +168,8 @@ func (e *Env) describe() string {
 	return text.String()
 }
 
-// patient is a context for one wait.
-func (e *Env) patient() context.Context {
+// waitContext ends when one wait has taken too long.
+func (e *Env) waitContext() context.Context {
 	ctx, cancel := context.WithTimeout(e.Ctx, Patience())
 	context.AfterFunc(ctx, cancel)
 	return ctx
@@ -186,7 +186,7 @@ func (e *Env) Must(err error) {
 // Eventually retries check until it returns nil. It is for what cannot be watched.
 func (e *Env) Eventually(what string, check func() error) {
 	e.t.Helper()
-	if err := poll(e.patient(), check); err != nil {
+	if err := poll(e.waitContext(), check); err != nil {
 		e.t.Fatalf("waiting for %s: %v", what, err)
 	}
 }

@@ -26,7 +26,7 @@ func output(cmd *exec.Cmd) (string, error) {
 
 // KubectlCommand is kubectl, as the admin and in the test's namespace, not yet started.
 func (e *Env) KubectlCommand(args ...string) *exec.Cmd {
-	return exec.CommandContext(e.patient(), "kubectl", append([]string{"--namespace=" + e.Namespace}, args...)...)
+	return exec.CommandContext(e.waitContext(), "kubectl", append([]string{"--namespace=" + e.Namespace}, args...)...)
 }
 
 // TryKubectl returns kubectl's standard output, and an error with its standard error.
@@ -53,7 +53,7 @@ func (e *Env) Apply(manifest string) {
 // agent. It returns the trimmed standard output, and an error unless the script exits with 0.
 func (e *Env) TryExec(pod *v1.Pod, container, script string) (string, error) {
 	e.t.Helper()
-	result, err := e.CRI.ExecSync(e.patient(), &runtimeapi.ExecSyncRequest{
+	result, err := e.CRI.ExecSync(e.waitContext(), &runtimeapi.ExecSyncRequest{
 		ContainerId: e.Container(pod, container).GetId(), Cmd: []string{"/bin/sh", "-c", script},
 	})
 	if err == nil && result.GetExitCode() != 0 {

@@ -88,7 +88,7 @@ func (c *Cluster) runInGuest() (int, error) {
 // InGuest runs a bash script in the guest and returns its output. It needs Options.Guest.
 func (e *Env) InGuest(script string) string {
 	e.t.Helper()
-	out, err := e.Guest.Run(e.patient(), script)
+	out, err := e.Guest.Run(e.waitContext(), script)
 	e.Must(err)
 	return out
 }
@@ -96,5 +96,5 @@ func (e *Env) InGuest(script string) string {
 // Reboot reboots the guest and waits until it is up. It needs Options.Guest.
 func (e *Env) Reboot() {
 	e.t.Helper()
-	e.Must(e.Guest.Reboot(e.patient()))
+	e.Must(e.Guest.Reboot(e.waitContext()))
 }

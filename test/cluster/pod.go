@@ -55,7 +55,7 @@ func Resources(size string) v1.ResourceRequirements {
 // Create creates a pod in the test's namespace.
 func (e *Env) Create(pod *v1.Pod) *v1.Pod {
 	e.t.Helper()
-	pod, err := e.Pods.Create(e.patient(), pod, metav1.CreateOptions{})
+	pod, err := e.Pods.Create(e.waitContext(), pod, metav1.CreateOptions{})
 	e.Must(err)
 	return pod
 }
@@ -69,7 +69,7 @@ func (e *Env) Run(pod *v1.Pod) *v1.Pod {
 // Get reads a pod again.
 func (e *Env) Get(pod *v1.Pod) *v1.Pod {
 	e.t.Helper()
-	pod, err := e.podsOf(pod).Get(e.patient(), pod.Name, metav1.GetOptions{})
+	pod, err := e.podsOf(pod).Get(e.waitContext(), pod.Name, metav1.GetOptions{})
 	e.Must(err)
 	return pod
 }
@@ -77,7 +77,7 @@ func (e *Env) Get(pod *v1.Pod) *v1.Pod {
 // Delete deletes a pod gracefully and waits until it has gone.
 func (e *Env) Delete(pod *v1.Pod) {
 	e.t.Helper()
-	e.Must(e.podsOf(pod).Delete(e.patient(), pod.Name, metav1.DeleteOptions{}))
+	e.Must(e.podsOf(pod).Delete(e.waitContext(), pod.Name, metav1.DeleteOptions{}))
 	e.WaitGone(pod)
 }
 
@@ -112,7 +112,7 @@ func NodeCondition(node *v1.Node, kind v1.NodeConditionType) v1.NodeCondition {
 // Node reads the Node object.
 func (e *Env) Node() *v1.Node {
 	e.t.Helper()
-	node, err := e.Admin.CoreV1().Nodes().Get(e.patient(), NodeName, metav1.GetOptions{})
+	node, err := e.Admin.CoreV1().Nodes().Get(e.waitContext(), NodeName, metav1.GetOptions{})
 	e.Must(err)
 	return node
 }
@@ -120,7 +120,7 @@ func (e *Env) Node() *v1.Node {
 // Events lists the events about a pod so far.
 func (e *Env) Events(pod *v1.Pod) []v1.Event {
 	e.t.Helper()
-	list, err := e.Admin.CoreV1().Events(pod.Namespace).List(e.patient(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(pod.UID)})
+	list, err := e.Admin.CoreV1().Events(pod.Namespace).List(e.waitContext(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(pod.UID)})
 	e.Must(err)
 	return list.Items
 }

@@ -48,11 +48,11 @@ func (e *Env) StartRegistry(login Login) *Registry {
 	config := fmt.Sprintf("{version: 0.1, storage: {filesystem: {rootdirectory: %q}}, http: {net: unix, addr: %q, relativeurls: true}}", dir, socket)
 	server, err := launch("registry", nil, "docker-registry", "serve", e.WriteFile("registry.yaml", []byte(config)))
 	e.Must(err)
-	e.t.Cleanup(func() { e.Must(server.stop(e.patient(), syscall.SIGKILL)) })
+	e.t.Cleanup(func() { e.Must(server.stop(e.waitContext(), syscall.SIGKILL)) })
 
 	r := &Registry{env: e, backend: &http.Client{Transport: unixTransport(socket)}, open: make(chan struct{})}
 	close(r.open)
-	e.Must(server.await(e.patient(), func(ctx context.Context) error {
+	e.Must(server.await(e.waitContext(), func(ctx context.Context) error {
 		_, err := r.send(ctx, http.MethodGet, "/v2/", "", nil)
 		return err
 	}))
@@ -130,10 +130,10 @@ func (r *Registry) Push(image Image) string {
 	}
 	upload := func(mediaType string, blob []byte) descriptor {
 		e.t.Helper()
-		header, err := r.send(e.patient(), http.MethodPost, "/v2/"+repository+"/blobs/uploads/", "", nil)
+		header, err := r.send(e.waitContext(), http.MethodPost, "/v2/"+repository+"/blobs/uploads/", "", nil)
 		e.Must(err)
 		digest := digestOf(blob)
-		_, err = r.send(e.patient(), http.MethodPut, header.Get("Location")+"&digest="+digest, "application/octet-stream", blob)
+		_, err = r.send(e.waitContext(), http.MethodPut, header.Get("Location")+"&digest="+digest, "application/octet-stream", blob)
 		e.Must(err)
 		return descriptor{mediaType, digest, len(blob)}
 	}
@@ -146,7 +146,7 @@ func (r *Registry) Push(image Image) string {
 	for _, layer := range layers {
 		manifest.Layers = append(manifest.Layers, upload(ocispec.MediaTypeImageLayer, layer))
 	}
-	_, err = r.send(e.patient(), http.MethodPut, "/v2/"+repository+"/manifests/"+tag, manifest.MediaType, must(json.Marshal(manifest)))
+	_, err = r.send(e.waitContext(), http.MethodPut, "/v2/"+repository+"/manifests/"+tag, manifest.MediaType, must(json.Marshal(manifest)))
 	e.Must(err)
 	return image.Name
 }

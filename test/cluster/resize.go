@@ -24,7 +24,7 @@ func (e *Env) TryResize(pod *v1.Pod, sizes Sizes) (*v1.Pod, error) {
 		}
 	}
 	patch := must(json.Marshal(map[string]map[string][]v1.Container{"spec": spec}))
-	return e.podsOf(pod).Patch(e.patient(), pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize")
+	return e.podsOf(pod).Patch(e.waitContext(), pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize")
 }
 
 // Resize is TryResize for a patch that the apiserver must accept. It does not wait for the node.

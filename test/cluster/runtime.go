@@ -97,7 +97,7 @@ func ctr(ctx context.Context, args ...string) *exec.Cmd {
 // Ctr runs containerd's client in the CRI's namespace and returns its output.
 func (e *Env) Ctr(args ...string) string {
 	e.t.Helper()
-	out, err := output(ctr(e.patient(), args...))
+	out, err := output(ctr(e.waitContext(), args...))
 	e.Must(err)
 	return out
 }
@@ -107,13 +107,13 @@ func (e *Env) Ctr(args ...string) string {
 func (e *Env) StopContainerd(signal syscall.Signal) {
 	e.t.Helper()
 	e.needsRestore = true
-	e.Must(e.containerd.stop(e.patient(), signal))
+	e.Must(e.containerd.stop(e.waitContext(), signal))
 }
 
 // StartContainerd returns once containerd answers again.
 func (e *Env) StartContainerd() {
 	e.t.Helper()
-	e.Must(e.startContainerd(e.patient()))
+	e.Must(e.startContainerd(e.waitContext()))
 }
 
 // LostByContainerd reports whether a containerd that started again has killed a
@@ -133,7 +133,7 @@ const podUIDLabel = "io.kubernetes.pod.uid"
 // Sandboxes lists what the runtime has of a pod's sandboxes, in any state.
 func (e *Env) Sandboxes(pod *v1.Pod) []*runtimeapi.PodSandbox {
 	e.t.Helper()
-	list, err := e.CRI.ListPodSandbox(e.patient(), &runtimeapi.ListPodSandboxRequest{
+	list, err := e.CRI.ListPodSandbox(e.waitContext(), &runtimeapi.ListPodSandboxRequest{
 		Filter: &runtimeapi.PodSandboxFilter{LabelSelector: map[string]string{podUIDLabel: string(pod.UID)}},
 	})
 	e.Must(err)
@@ -143,7 +143,7 @@ func (e *Env) Sandboxes(pod *v1.Pod) []*runtimeapi.PodSandbox {
 // Containers lists what the runtime has of a pod's containers, in any state.
 func (e *Env) Containers(pod *v1.Pod) []*runtimeapi.Container {
 	e.t.Helper()
-	list, err := e.CRI.ListContainers(e.patient(), &runtimeapi.ListContainersRequest{
+	list, err := e.CRI.ListContainers(e.waitContext(), &runtimeapi.ListContainersRequest{
 		Filter: &runtimeapi.ContainerFilter{LabelSelector: map[string]string{podUIDLabel: string(pod.UID)}},
 	})
 	e.Must(err)
@@ -162,7 +162,7 @@ func (e *Env) Container(pod *v1.Pod, name string) *runtimeapi.ContainerStatus {
 	if newest == nil {
 		e.t.Fatalf("the runtime has no container %s of pod %s", name, pod.Name)
 	}
-	status, err := e.CRI.ContainerStatus(e.patient(), &runtimeapi.ContainerStatusRequest{ContainerId: newest.GetId()})
+	status, err := e.CRI.ContainerStatus(e.waitContext(), &runtimeapi.ContainerStatusRequest{ContainerId: newest.GetId()})
 	e.Must(err)
 	return status.GetStatus()
 }

@@ -62,7 +62,7 @@ func (e *Env) podsOf(pod *v1.Pod) corev1.PodInterface {
 // true. Only the pod's name is needed, and it need not exist yet.
 func (e *Env) Wait(pod *v1.Pod, what string, done func(*v1.Pod) bool) (found *v1.Pod) {
 	e.t.Helper()
-	err := Follow(e.patient(), e.podsOf(pod), "metadata.name="+pod.Name, func(version *v1.Pod, _ bool) bool {
+	err := Follow(e.waitContext(), e.podsOf(pod), "metadata.name="+pod.Name, func(version *v1.Pod, _ bool) bool {
 		found = version
 		return done(version)
 	})
@@ -114,7 +114,7 @@ func (e *Env) WaitGone(pod *v1.Pod) {
 func (e *Env) WaitEvent(pod *v1.Pod, reason string) (found *v1.Event) {
 	e.t.Helper()
 	selector := fmt.Sprintf("involvedObject.uid=%s,reason=%s", pod.UID, reason)
-	err := Follow(e.patient(), e.Admin.CoreV1().Events(pod.Namespace), selector, func(event *v1.Event, _ bool) bool {
+	err := Follow(e.waitContext(), e.Admin.CoreV1().Events(pod.Namespace), selector, func(event *v1.Event, _ bool) bool {
 		found = event
 		return true
 	})
@@ -127,7 +127,7 @@ func (e *Env) WaitEvent(pod *v1.Pod, reason string) (found *v1.Event) {
 // WaitNode returns the first version of the Node, from now on, for which done is true.
 func (e *Env) WaitNode(what string, done func(*v1.Node) bool) (found *v1.Node) {
 	e.t.Helper()
-	err := Follow(e.patient(), e.Admin.CoreV1().Nodes(), "metadata.name="+NodeName, func(node *v1.Node, deleted bool) bool {
+	err := Follow(e.waitContext(), e.Admin.CoreV1().Nodes(), "metadata.name="+NodeName, func(node *v1.Node, deleted bool) bool {
 		found = node
 		return !deleted && done(node)
 	})
@@ -192,7 +192,7 @@ func (h *History) snapshot() ([]Version, <-chan struct{}) {
 // Wait returns the oldest version, past or future, for which done is true.
 func (h *History) Wait(what string, done func(*v1.Pod) bool) Version {
 	h.env.t.Helper()
-	ctx := h.env.patient()
+	ctx := h.env.waitContext()
 	for next := 0; ; {
 		versions, grown := h.snapshot()
 		for ; next < len(versions); next++ {

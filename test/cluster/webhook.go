@@ -67,7 +67,7 @@ func (e *Env) StartWebhook(flags ...string) *Webhook {
 
 func (w *Webhook) await(path string) {
 	w.e.t.Helper()
-	w.e.Must(w.daemon.await(w.e.patient(), func(context.Context) error {
+	w.e.Must(w.daemon.await(w.e.waitContext(), func(context.Context) error {
 		_, err := w.Get(path)
 		return err
 	}))
@@ -75,7 +75,7 @@ func (w *Webhook) await(path string) {
 
 // Get returns the body at a path, and an error unless the status is 200.
 func (w *Webhook) Get(path string) (string, error) {
-	request, err := http.NewRequestWithContext(w.e.patient(), http.MethodGet, w.URL+path, nil)
+	request, err := http.NewRequestWithContext(w.e.waitContext(), http.MethodGet, w.URL+path, nil)
 	if err != nil {
 		return "", err
 	}
@@ -114,6 +114,6 @@ func (w *Webhook) PID() int { return w.daemon.cmd.Process.Pid }
 // Stop sends SIGTERM or SIGKILL and returns the exit status.
 func (w *Webhook) Stop(signal syscall.Signal) int {
 	w.e.t.Helper()
-	w.e.Must(w.daemon.stop(w.e.patient(), signal))
+	w.e.Must(w.daemon.stop(w.e.waitContext(), signal))
 	return w.daemon.cmd.ProcessState.ExitCode()
 }

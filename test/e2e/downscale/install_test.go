@@ -19,8 +19,8 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
-// patient keeps a busy machine from deciding a test. The hit rate is measured without it.
-var patient = []string{"--downscale-deadline=20s", "--downscale-settle=1s", "--downscale-mark-lifetime=1m"}
+// slowFlags keeps a busy machine from deciding a test. The hit rate is measured without it.
+var slowFlags = []string{"--downscale-deadline=20s", "--downscale-settle=1s", "--downscale-mark-lifetime=1m"}
 
 // install applies the shipped manifests, and returns the webhook's pods once they are ready.
 func install(t *testing.T, e *cluster.Env) []v1.Pod {
@@ -42,7 +42,7 @@ func install(t *testing.T, e *cluster.Env) []v1.Pod {
 	var d appsv1.Deployment
 	e.Must(yaml.UnmarshalStrict([]byte(e.DownscaleManifests("Deployment")), &d))
 	if c := &d.Spec.Template.Spec.Containers[0]; os.Getenv("SCALE_DOWNS") == "" {
-		c.Args = append(c.Args, patient...)
+		c.Args = append(c.Args, slowFlags...)
 	}
 	_, err = e.Admin.AppsV1().Deployments(namespace).Create(e.Ctx, &d, metav1.CreateOptions{})
 	e.Must(err)

@@ -68,11 +68,11 @@ func TestMarksAfterACrash(t *testing.T) {
 func TestANodesCertificateIsChecked(t *testing.T) {
 	p := newPool(t, poolOptions{replicas: 4, probe: costProbe})
 	p.ready(4)
-	p.RegisterSlowDownscale(p.StartDownscale(append(patient, "--node-ca-file="+p.WriteFile("ca.crt", cluster.NewAuthority("other").Cert))...).URL)
+	p.RegisterSlowDownscale(p.StartDownscale(append(slowFlags, "--node-ca-file="+p.WriteFile("ca.crt", cluster.NewAuthority("other").Cert))...).URL)
 	p.scale(3)
 	waitEvent(p.Env, name, unsteered, "unknown authority")
 
-	p.RegisterSlowDownscale(p.StartDownscale(append(patient, "--node-insecure-skip-tls-verify")...).URL)
+	p.RegisterSlowDownscale(p.StartDownscale(append(slowFlags, "--node-insecure-skip-tls-verify")...).URL)
 	pods := p.ready(3)
 	p.price(pods)
 	p.scale(1)

@@ -42,7 +42,7 @@ func TestNotCutBetweenTwoProbes(t *testing.T) {
 		Exec: &v1.ExecAction{Command: []string{"sh", "-c", "dd if=/dev/zero of=/dev/null bs=24M count=4; echo probed >/proc/1/fd/1"}},
 	}}
 	pod = r.Run(pod)
-	r.hold(pod, "main", 60*mi)
+	r.allocate(pod, "main", 60*mi)
 	pod = r.Resize(pod, cluster.Sizes{"main": "memory=:74Mi"})
 	r.heldOutOfCaution(pod, "below current usage", 256*mi)
 	r.WaitLog(pod, "main", "probed")
@@ -57,7 +57,7 @@ func TestHeadroomIsKept(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	pod := r.Run(idlePod("tight", "memory=32Mi:256Mi"))
-	free, history := r.hold(pod, "main", 60*mi), r.Record(pod)
+	free, history := r.allocate(pod, "main", 60*mi), r.Record(pod)
 	pod = r.Resize(pod, cluster.Sizes{"main": "memory=:63Mi"})
 	r.heldOutOfCaution(pod, "plus headroom", 256*mi)
 	for _, version := range history.Versions() {
@@ -74,7 +74,7 @@ func TestTheNodeSetsThePatience(t *testing.T) {
 	r := newRig(t)
 	r.RestartAgent(cluster.Settings{Flags: []string{"--shrink-patience=1s"}})
 	pod := r.Run(idlePod("tight", "memory=32Mi:256Mi"))
-	r.hold(pod, "main", 60*mi)
+	r.allocate(pod, "main", 60*mi)
 	r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:63Mi"}), 63*mi)
 }
 

@@ -34,8 +34,8 @@ func TestHeldUntilTheMemoryIsFreed(t *testing.T) {
 	pod = r.Run(pod)
 	// Neither the cache nor the neighbour belongs in the figure.
 	r.Exec(pod, "main", "dd if=/dev/zero of=/file bs=1M count=40")
-	r.hold(pod, "other", 40*mi)
-	free := r.hold(pod, "main", 100*mi)
+	r.allocate(pod, "other", 40*mi)
+	free := r.allocate(pod, "main", 100*mi)
 
 	pod, usage := r.held(r.Resize(pod, cluster.Sizes{"main": "cpu=20m:1500m memory=:64Mi"}), 64*mi)
 	if usage < 98*mi || usage > 110*mi {
@@ -61,9 +61,10 @@ func TestHeldUntilTheMemoryIsFreed(t *testing.T) {
 
 func TestHeldShrinkGivesWayToANewerPatch(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	r := newRig(t)
 	pod := r.Run(idlePod("newer", "memory=32Mi:256Mi"))
-	r.hold(pod, "main", 100*mi)
+	r.allocate(pod, "main", 100*mi)
 	for _, limit := range []int64{256 * mi, 128 * mi} { // a revert, and a shrink that fits
 		pod, _ = r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:64Mi"}), 64*mi)
 		pod = r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": fmt.Sprint("memory=:", limit)}))
@@ -75,9 +76,10 @@ func TestHeldShrinkGivesWayToANewerPatch(t *testing.T) {
 
 func TestAFirstLimitIsAShrink(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	r := newRig(t)
 	pod := r.Run(idlePod("first", "memory=32Mi:"))
-	free := r.hold(pod, "main", 100*mi)
+	free := r.allocate(pod, "main", 100*mi)
 	pod, _ = r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:64Mi"}), 64*mi)
 	r.wantPodLimit(pod, cluster.Unlimited)
 	free()
@@ -94,7 +96,7 @@ func TestOnlyAPastPeakCallsForAWatch(t *testing.T) {
 	pod.Annotations[watchAnnotation] = "1h"
 	pod = r.Run(pod)
 	history := r.Record(pod)
-	r.hold(pod, "main", 100*mi)()
+	r.allocate(pod, "main", 100*mi)()
 	pod = r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": "memory=:192Mi"}))
 	r.wantNoError(history, pod)
 
@@ -120,7 +122,7 @@ func TestTheNodeSetsTheWatch(t *testing.T) {
 	usual := r.Create(cluster.Pod("usual", cluster.Container("main", cluster.Idle, "memory=32Mi:256Mi")))
 	own := r.Create(idlePod("own", "memory=32Mi:256Mi"))
 	for _, pod := range []**v1.Pod{&usual, &own} {
-		r.hold(r.WaitReady(*pod), "main", 100*mi)()
+		r.allocate(r.WaitReady(*pod), "main", 100*mi)()
 		*pod = r.Resize(*pod, cluster.Sizes{"main": "memory=:64Mi"})
 	}
 	r.wantStillWatching(usual, 256*mi)
@@ -134,7 +136,7 @@ func TestPatienceKeepsTheErrorBack(t *testing.T) {
 		pod := idlePod(name, "memory=32Mi:256Mi")
 		pod.Annotations[patienceAnnotation] = patience
 		pod = r.Run(pod)
-		free, history := r.hold(pod, "main", 100*mi), r.Record(pod)
+		free, history := r.allocate(pod, "main", 100*mi), r.Record(pod)
 		return r.Resize(pod, cluster.Sizes{"main": "memory=:64Mi"}), history, free
 	}
 
@@ -164,7 +166,7 @@ func TestAMalformedAnnotationStopsNoShrink(t *testing.T) {
 	pod := idlePod("malformed", "memory=32Mi:256Mi")
 	pod.Annotations = map[string]string{watchAnnotation: "soon", patienceAnnotation: "-1h"}
 	pod = r.Run(pod)
-	free := r.hold(pod, "main", 100*mi)
+	free := r.allocate(pod, "main", 100*mi)
 	pod, _ = r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:64Mi"}), 64*mi)
 	free()
 	r.wantLimit(r.WaitSettled(pod), "main", 64*mi)

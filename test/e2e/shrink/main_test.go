@@ -48,8 +48,8 @@ func idlePod(name, size string) *v1.Pod {
 	return pod
 }
 
-// hold makes a container take anonymous memory, until the returned function is called.
-func (r rig) hold(pod *v1.Pod, container string, bytes int64) (free func()) {
+// allocate makes a container take anonymous memory, until the returned function is called.
+func (r rig) allocate(pod *v1.Pod, container string, bytes int64) (free func()) {
 	r.t.Helper()
 	// dd keeps its buffer for as long as the pipe is open and full.
 	r.Exec(pod, container, fmt.Sprintf(`mkfifo /tmp/held /tmp/free

@@ -17,7 +17,7 @@ func TestHeldMemoryIsNotHandedOut(t *testing.T) {
 	large := cluster.Sizes{"main": fmt.Sprint("memory=", most)}
 	giver, taker := r.Create(idlePod("giver", large["main"])), r.Create(idlePod("taker", "memory=64Mi"))
 	giver, taker = r.WaitReady(giver), r.WaitReady(taker)
-	free := r.hold(giver, "main", 100*mi)
+	free := r.allocate(giver, "main", 100*mi)
 	giver, _ = r.held(r.Resize(giver, cluster.Sizes{"main": "memory=64Mi"}), 64*mi)
 	r.WaitResizePending(r.Resize(taker, large), v1.PodReasonDeferred)
 
@@ -46,11 +46,12 @@ func TestHeldMemoryIsNotHandedOut(t *testing.T) {
 
 func TestSiblingsRaiseWaitsForTheShrink(t *testing.T) {
 	t.Parallel()
+	cluster.Essential(t)
 	r := newRig(t)
 	pod := idlePod("swap", "memory=192Mi")
 	pod.Spec.Containers = append(pod.Spec.Containers, cluster.Container("other", cluster.Idle, "memory=64Mi"))
 	pod = r.Run(pod)
-	free := r.hold(pod, "main", 100*mi)
+	free := r.allocate(pod, "main", 100*mi)
 	pod, _ = r.held(r.Resize(pod, cluster.Sizes{"main": "memory=64Mi", "other": "memory=192Mi"}), 64*mi)
 	r.wantLimit(pod, "main", 192*mi)
 	r.wantLimit(pod, "other", 64*mi)
@@ -76,7 +77,7 @@ func TestThePodsOwnCgroupIsHeld(t *testing.T) {
 	mounts := []v1.VolumeMount{{Name: "ram", MountPath: "/ram"}}
 	pod.Spec.InitContainers[0].VolumeMounts, pod.Spec.Containers[0].VolumeMounts = mounts, mounts
 	pod = r.Run(pod)
-	r.hold(pod, "main", 50*mi)
+	r.allocate(pod, "main", 50*mi)
 
 	// The init container's limit is the least that the pod's can be.
 	pod, usage := r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:96Mi"}), 128*mi)
@@ -123,11 +124,11 @@ func TestAStarvedSiblingGetsItsLimitBesideAHeldShrink(t *testing.T) {
 			pod = r.Wait(r.Create(pod), "the sibling to run out of memory", func(p *v1.Pod) bool {
 				return cluster.Status(p, "main").Ready && cluster.Status(p, "other").RestartCount > 0
 			})
-			free := r.hold(pod, "main", 100*mi)
+			free := r.allocate(pod, "main", 100*mi)
 			pod, _ = r.held(r.Resize(pod, cluster.Sizes{"main": fmt.Sprintf(size, "64Mi"), "other": fmt.Sprintf(size, "128Mi")}), 64*mi)
 			r.Eventually("the sibling to run", func() error {
 				if logs, _ := r.TryKubectl("logs", pod.Name, "other"); !strings.Contains(logs, "fed") {
-					return fmt.Errorf("its log is %q", logs)
+					return fmt.Errorf("the log is %q", logs)
 				}
 				return nil
 			})

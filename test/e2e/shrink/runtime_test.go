@@ -81,7 +81,7 @@ func TestWithNoCgroupTheRuntimesStatisticsDecide(t *testing.T) {
 				t.Fatalf("the container's cgroup exists: %t", group.Exists())
 			}
 			group.Path += "-vm"
-			free := r.hold(pod, "main", 100*mi)
+			free := r.allocate(pod, "main", 100*mi)
 			pod, usage := r.held(r.Resize(pod, cluster.Sizes{"main": "memory=:32Mi"}), 32*mi)
 			if usage < 98*mi || usage > 120*mi || group.Limits().Memory != 256*mi {
 				t.Errorf("a usage of %d is named and the limit is %d, want about 100Mi and 256Mi", usage, group.Limits().Memory)
@@ -198,7 +198,7 @@ func TestARaiseSurvivesAReloadBeforeTheRuntimeHasIt(t *testing.T) {
 	pod = r.Wait(r.Resize(pod, cluster.Sizes{"main": "memory=:256Mi"}), "the raise to show", func(p *v1.Pod) bool {
 		return cluster.Status(p, "main").Resources.Limits.Memory().Value() == 256*mi
 	})
-	r.hold(pod, "main", 100*mi)
+	r.allocate(pod, "main", 100*mi)
 	group := r.ContainerCgroup(pod, "main")
 	// Some releases write nothing at a reload, but all of a controller's values at its next change.
 	for _, args := range [][]string{{"daemon-reload"}, {"set-property", "--runtime", filepath.Base(group.Path), "MemoryLow=1M"}} {
