@@ -75,8 +75,9 @@ func checkSchema(tx *bolt.Tx) error {
 		return fmt.Errorf("%w (schema version %d; this one reads up to %d): upgrade resizelet", ErrNewer, version, schemaVersion)
 	}
 	for _, name := range [][]byte{specsBucket, allocationsBucket, progressBucket} {
-		if tx.Bucket(name) == nil {
-			return fmt.Errorf("%w: the bucket %q is missing", ErrDamaged, name)
+		// A garbled bucket may point to a free page that once was the root, and has buckets.
+		if b := tx.Bucket(name); b == nil || b.Stats().BucketN > 1 {
+			return fmt.Errorf("%w: the bucket %q is missing or holds buckets", ErrDamaged, name)
 		}
 	}
 	return nil
