@@ -200,10 +200,10 @@ func TestALostStoreEmptiesNoFileOfAPodThatIsStillThere(t *testing.T) {
 	n := newNode(t)
 	n.daemonStores("4", "3")
 	n.must(n.Export())
-	folder := filepath.Join(n.opts.RootDir, "pods", "p")
-	n.must(errors.Join(os.MkdirAll(folder, 0o700), n.opts.Store.Commit(record.Change{UID: "p", Drop: record.DropAll}), n.Export()))
+	dir := filepath.Join(n.opts.RootDir, "pods", "p")
+	n.must(errors.Join(os.MkdirAll(dir, 0o700), n.opts.Store.Commit(record.Change{UID: "p", Drop: record.DropAll}), n.Export()))
 	n.wantFiles("4", "3")
-	n.must(errors.Join(os.Remove(folder), n.Export()))
+	n.must(errors.Join(os.Remove(dir), n.Export()))
 	if f, err := checkpoint.Read(n.opts.RootDir, checkpoint.Allocated); err != nil || len(f.Entries) > 0 {
 		t.Errorf("the file has %v (%v)", f.Entries, err)
 	}

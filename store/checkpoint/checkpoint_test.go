@@ -53,7 +53,7 @@ func TestAFileSaysWhoWroteIt(t *testing.T) {
 			t.Errorf("%s: it was read back as %+v", text, f)
 		}
 		if left, _ := os.ReadDir(dir); len(left) != 1 {
-			t.Errorf("%s: the folder has %v", text, left)
+			t.Errorf("%s: the directory has %v", text, left)
 		}
 	}
 }
