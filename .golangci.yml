@@ -65,7 +65,7 @@ linters:
     exhaustive:
       default-signifies-exhaustive: true
       # Kubernetes' and CRI's enumerations grow, and few switches concern all of one.
-      ignore-types: ^(k8s\.io|google\.golang\.org|syscall|reflect|time)
+      ignore-enum-types: ^(k8s\.io|google\.golang\.org|syscall|reflect|time)
     nolintlint:
       require-explanation: true
       require-specific: true
