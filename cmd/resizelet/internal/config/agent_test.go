@@ -61,7 +61,7 @@ func TestBadAgentSettings(t *testing.T) {
 		"directCgroupWrites: maybe":          "is not true or false",
 		"logLevel: info\nlogLevel: warn":     "set again on line 2",
 		"logLevel: info\n---\nlogLevel: off": "a further document",
-		"logLevel: info\n\tshrinkWatch: 1s":  "s.yaml:2",
+		"logLevel: info\n\tshrinkWatch: 1s":  "s.yaml: near line 2: found a tab",
 	} {
 		if _, err := try(t, "--settings "+settingsFile(t, text), header); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", text, err, want)

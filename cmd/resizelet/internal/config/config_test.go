@@ -219,12 +219,12 @@ func TestBadFiles(t *testing.T) {
 		"cpuManagerPolicy: static":                      "k.yaml:3: cpuManagerPolicy: pinning",
 		"memorySwap:\n  swapBehavior: LimitedSwap":      "k.yaml:4: memorySwap.swapBehavior: ",
 		"featureGates: {MemoryQoS: true}":               "k.yaml:3: featureGates.MemoryQoS: ",
-		"port: 1\n\tmaxPods: 3":                         "k.yaml:4: found a tab",
-		"port: 1\nclusterDNS: [a\nmaxPods: 3":           "k.yaml:4: did not find expected",
-		"port: 1\n- a":                                  "k.yaml:4: did not find expected key",
+		"port: 1\n\tmaxPods: 3":                         "k.yaml: near line 4: found a tab",
+		"port: 1\nclusterDNS: [a\nmaxPods: 3":           "k.yaml: near line 4: did not find expected",
+		"port: 1\n- a":                                  "k.yaml: near line 3: did not find expected key",
 		"logging:\n\tverbosity: 3":                      "not tabs",
-		"port: *missing":                                "k.yaml:3: unknown anchor",
-		"port: 1\nclusterDomain: caf\xe9":               "k.yaml:4: ",
+		"port: *missing":                                "k.yaml: unknown anchor 'missing'",
+		"port: 1\nclusterDomain: caf\xe9":               "k.yaml: incomplete UTF-8",
 		"maxPods: 99999999999":                          "k.yaml:3: maxPods: expected a whole number",
 		"clusterDNS: 10.0.0.1":                          "k.yaml:3: clusterDNS: expected a list, found string",
 		"clusterDNS: [ten]":                             `k.yaml:3: clusterDNS: "ten" is not an IP`,
@@ -245,9 +245,9 @@ func TestBadFiles(t *testing.T) {
 		refuses(t, want, "", header+text)
 	}
 	refuses(t, "k.yaml:1: the file is empty", "", "")
-	refuses(t, "k.yaml:3: did not find expected ','", "", "{\n\"a\": 1,\n\"b\": {}\n\"c\": 3,\n\"d\": 4\n}")
+	refuses(t, "k.yaml: near line 3: did not find expected ','", "", "{\n\"a\": 1,\n\"b\": {}\n\"c\": 3,\n\"d\": 4\n}")
 	refuses(t, "k.yaml:1: expected settings", "", "- a")
-	refuses(t, "k.yaml:1: mapping values", "", "a: b: c")
+	refuses(t, "k.yaml: mapping values", "", "a: b: c")
 	refuses(t, "k.yaml:2: the file must say kind: KubeletConfiguration", "", "apiVersion: v1\nkind: Config")
 	refuses(t, "d/1.conf:3: maxPods: -1 is below 0", "", header+"maxPods: 5", header, header+"maxPods: -1")
 	refuses(t, "open absent.yaml", "--config absent.yaml")

@@ -10,9 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"slices"
-	"sort"
 	"strings"
 
 	yamlnodes "go.yaml.in/yaml/v3"
@@ -69,16 +67,20 @@ func readBounded(path string) ([]byte, error) {
 
 var errEmpty = errors.New("the file is empty")
 
-// parse reads the text twice: with the parser that knows lines, and with the
-// kubelet's, to which yes and off are booleans.
+// parse reads the text twice: with the kubelet's parser, to which yes and off
+// are booleans, and with one that knows the line of each setting.
 func (f *file) parse(data []byte) error {
 	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
 		// The one escape of JSON that the YAML parser lacks.
 		data = []byte(strings.NewReplacer(`\\`, `\\`, `\/`, `/`).Replace(string(data)))
 	}
+	text, err := yaml.YAMLToJSON(data)
+	if err != nil {
+		return f.syntaxError(data, err)
+	}
 	all, err := documents(data)
 	if err != nil {
-		return f.syntaxError(data, err, func(start []byte) error { _, err := documents(start); return err })
+		return f.syntaxError(data, err)
 	}
 	if len(all) == 0 || all[0].Content[0].Tag == "!!null" && len(all) == 1 {
 		return fmt.Errorf("%s: %w", f.at(1), errEmpty)
@@ -92,10 +94,6 @@ func (f *file) parse(data []byte) error {
 		if next.Content[0].Tag != "!!null" {
 			f.ignored = append(f.ignored, notice("a further document", f.at(next.Line), "only the first is read"))
 		}
-	}
-	text, err := yaml.YAMLToJSON(data)
-	if err != nil {
-		return f.syntaxError(data, err, func(start []byte) error { _, err := yaml.YAMLToJSON(start); return err })
 	}
 	return strictjson.UnmarshalCaseSensitivePreserveInts(text, &f.values)
 }
@@ -115,21 +113,14 @@ func documents(data []byte) ([]*yamlnodes.Node, error) {
 
 func (f *file) at(line int) string { return fmt.Sprintf("%s:%d", f.path, line) }
 
-// parserPrefix has the line of the enclosing block, or one off, or none.
-var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
-
-// syntaxError blames the line with which the start of the file fails as the whole does.
-func (f *file) syntaxError(data []byte, err error, parse func([]byte) error) error {
-	lines := slices.Collect(bytes.Lines(data))
-	sound := sort.Search(len(lines)-1, func(i int) bool {
-		again := parse(bytes.Join(lines[:i+1], nil))
-		return again != nil && again.Error() == err.Error()
-	})
-	cause := parserPrefix.ReplaceAllString(err.Error(), "")
-	if bytes.HasPrefix(bytes.TrimLeft(lines[sound], " "), []byte("\t")) {
+// syntaxError says "near" because the parser may name the line before the mistake. For
+// some mistakes, and on the first line, it names none.
+func (f *file) syntaxError(data []byte, err error) error {
+	cause := strings.NewReplacer("yaml: line ", "near line ", "yaml: ", "").Replace(err.Error())
+	if strings.HasSuffix(cause, "cannot start any token") && bytes.Contains(data, []byte("\n\t")) {
 		cause += " (YAML is indented with spaces, not tabs)"
 	}
-	return fmt.Errorf("%s: %s", f.at(sound+1), cause)
+	return fmt.Errorf("%s: %s", f.path, cause)
 }
 
 func (f *file) locate(prefix string, mapping *yamlnodes.Node) {
