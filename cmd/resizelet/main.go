@@ -57,9 +57,6 @@ func run(args []string) error {
 	log := newLogger(cfg.Process, &s.level)
 	cfg.Warn(log)
 	tuneProcess(cfg.Process, log)
-	if os.Getenv("GOGC") == "" {
-		limitGarbage()
-	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	return serve(ctx, s, log)
