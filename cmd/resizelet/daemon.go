@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	events "k8s.io/client-go/tools/record"
@@ -38,7 +38,8 @@ type daemon struct {
 	cfg      *config.Config // as at start
 	settings *settings
 	log      *slog.Logger
-	parts    []func(context.Context) error
+	// first stops before the status is flushed, and parts after.
+	first, parts parts
 
 	store    *store.Store
 	records  map[types.UID]record.Pod
@@ -104,32 +105,23 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 	}
 	defer d.cgroups.Close()
 	d.recordNode()
-	d.add(d.notifySystemd)
+	d.first.add(d.notifySystemd)
 	d.add(giveBackMemory)
 	d.parts = append(d.parts, d.store.Guard)
 	d.viewChanged(d.node.Current())
 	d.records = nil
 	log.Info("Started", "version", config.Version, "node", cfg.Node.Name)
-	return d.runParts(ctx)
+	return runInOrder(ctx, d.first, d.flushStatus, d.parts)
 }
 
-// add registers a part that runs until its context ends.
-func (d *daemon) add(run func(context.Context)) {
-	d.parts = append(d.parts, func(ctx context.Context) error { run(ctx); return nil })
-}
+func (d *daemon) add(run func(context.Context)) { d.parts.add(run) }
 
-// runParts starts and stops the parts as one.
-func (d *daemon) runParts(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	errs := make([]error, len(d.parts))
-	var running sync.WaitGroup
-	for i, run := range d.parts {
-		running.Go(func() {
-			defer stop()
-			errs[i] = run(ctx)
-		})
+// flushStatus writes what the pods last reported. It waits only briefly, since the
+// next daemon writes whatever is missing.
+func (d *daemon) flushStatus() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if err := d.status.Flush(ctx); err != nil {
+		d.log.Warn("Stopping with some pod status unwritten", "err", err)
 	}
-	running.Wait()
-	return errors.Join(errs...)
 }

@@ -71,7 +71,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	d.parts = append(d.parts, cache.Run)
 	d.add(d.allocator.Run)
 	d.add(writer.Run)
-	d.add(d.router.Run)
+	d.first.add(d.router.Run)
 	d.add(d.mirrors.Run)
 	d.add(folder.Run)
 	d.add(func(ctx context.Context) { apiserver.Pods(ctx, d.api.core, name, d.router, d.log) })
