@@ -60,11 +60,11 @@ type Options struct {
 	Stats    Stats
 	// ReclaimImages removes the unused images, and returns when they are gone.
 	ReclaimImages func(ctx context.Context)
-	// RemoveDeadContainers, Contribute and Evict must not block. Evict is called
+	// RemoveDeadContainers, Contribute and Terminate must not block. Terminate is called
 	// again for the same pod only to shorten its grace period.
 	RemoveDeadContainers func(types.UID)
 	Contribute           func(node.Source, node.Contribution)
-	Evict                func(uid types.UID, message string, grace time.Duration)
+	Terminate            func(uid types.UID, reason, message string, grace time.Duration)
 	Recorder             record.EventRecorder
 	Log                  *slog.Logger
 }
@@ -259,7 +259,7 @@ func (a *Actor) evictOne(s shortage, candidates []candidate) {
 
 func (a *Actor) evict(v victim) {
 	a.evicted[v.pod.UID] = eviction{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
-	a.opts.Evict(v.pod.UID, v.message, v.grace) // before the log, which may be on a slow disk
+	a.opts.Terminate(v.pod.UID, "Evicted", v.message, v.grace) // before the log, which may be on a slow disk
 	a.opts.Recorder.AnnotatedEventf(podutil.Reference(v.pod, ""), v.annotations, v1.EventTypeWarning, "Evicted", "%s", v.message)
 	a.opts.Log.Warn("Evicting a pod", "pod", podutil.Name(v.pod), "why", v.message)
 }

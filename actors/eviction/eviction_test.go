@@ -52,7 +52,7 @@ func start(t *testing.T, hard, soft settings) *machine {
 		RemoveDeadContainers: m.removeDeadContainers,
 		ReclaimImages:        func(context.Context) { m.with(func() { m.images = 0 }) },
 		Contribute:           m.contribute,
-		Evict: func(uid types.UID, _ string, grace time.Duration) {
+		Terminate: func(uid types.UID, _, _ string, grace time.Duration) {
 			m.with(func() { m.evictions = append(m.evictions, string(uid)+" "+grace.String()) })
 		},
 	})

@@ -7,21 +7,27 @@ import (
 	"time"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/pod/plan"
-	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	stored "github.com/resizelet/resizelet/store/record"
 )
 
-// letter is one input to the planner. It is opened in the actor's loop.
-type letter func(state *plan.Pod, now time.Time)
+// Mailbox is a mailbox.Keyed whose Put wakes the loop.
+type Mailbox interface {
+	Put(MessageKey, Message)
+	Take() []mailbox.Item[MessageKey, Message]
+}
 
-// subject is what a letter is about. A newer letter on the same subject replaces
-// an unread one, so the inbox cannot grow with the rate of patches or events.
-type subject struct {
+// Message is one input to the planner. The loop applies it.
+type Message func(now time.Time)
+
+// MessageKey says what a message is about. A newer message with the same key replaces
+// an unread one, so the mailbox cannot grow with the rate of patches or events.
+type MessageKey struct {
 	topic topic
-	lane  op.Key // of an outcome
-	id    string // of the run that a hint or a verdict is about
+	step  op.Key // of an outcome
+	id    string // a container's or a sandbox's, or the reason for a termination
 }
 
 type topic uint8
@@ -29,97 +35,97 @@ type topic uint8
 const (
 	desiredTopic topic = iota
 	nodeTopic
-	answerTopic
+	decisionTopic
 	outcomeTopic
 	hintTopic
 	relistTopic
 	resyncTopic
 	objectsTopic
-	evictionTopic
+	terminateTopic
 	deadContainersTopic
-	startedTopic
+	startupTopic
 	readinessTopic
-	healthTopic
+	livenessTopic
 )
 
 // Want gives the actor its pod's newest spec.
-func (a *Actor) Want(d plan.Desired) {
-	a.inbox.Put(subject{topic: desiredTopic}, func(state *plan.Pod, _ time.Time) {
-		if d.Pod.Generation >= a.origin.Pod.Generation {
-			a.origin.Desired = d
+func (c *Core) Want(d plan.Desired) {
+	c.inbox.Put(MessageKey{topic: desiredTopic}, func(time.Time) {
+		if d.Pod.Generation >= c.origin.Pod.Generation {
+			c.origin.Desired = d
 		}
-		state.Want(d)
+		c.state.Want(d)
 	})
 }
 
-// SetNode gives the actor the node's newest state.
-func (a *Actor) SetNode(node plan.Node) {
-	a.inbox.Put(subject{topic: nodeTopic}, func(state *plan.Pod, _ time.Time) {
-		a.node = node
-		state.SetNode(node)
+func (c *Core) SetNode(node plan.Node) {
+	c.inbox.Put(MessageKey{topic: nodeTopic}, func(time.Time) {
+		c.node = node
+		c.state.SetNode(node)
 	})
 }
 
 // Hint asks the actor to look again at a container or sandbox.
-func (a *Actor) Hint(id string) {
-	a.inbox.Put(subject{topic: hintTopic, id: id}, func(state *plan.Pod, _ time.Time) { state.Hint(id) })
+func (c *Core) Hint(id string) {
+	c.inbox.Put(MessageKey{topic: hintTopic, id: id}, func(time.Time) { c.state.Hint(id) })
 }
 
 // Relisted gives the IDs of the pod's running containers and ready sandboxes.
-func (a *Actor) Relisted(alive []string) {
-	a.inbox.Put(subject{topic: relistTopic}, func(state *plan.Pod, _ time.Time) { state.Relisted(alive) })
+func (c *Core) Relisted(running []string) {
+	c.inbox.Put(MessageKey{topic: relistTopic}, func(time.Time) { c.state.Relisted(running) })
 }
 
 // Resync asks the actor to read everything again, and to retry what has failed.
-func (a *Actor) Resync() {
-	a.inbox.Put(subject{topic: resyncTopic}, func(state *plan.Pod, _ time.Time) { state.Resync() })
+func (c *Core) Resync() {
+	c.inbox.Put(MessageKey{topic: resyncTopic}, func(time.Time) { c.state.Resync() })
 }
 
-// Evict fails the pod to relieve the node.
-func (a *Actor) Evict(message string, grace time.Duration) {
-	a.inbox.Put(subject{topic: evictionTopic}, func(state *plan.Pod, now time.Time) {
-		state.Evict(stored.Termination{Reason: lifecycle.ReasonEvicted, Message: message, Disruption: message}, grace, now)
+// Terminate stops the pod for good and fails it. The first reason and the shortest
+// grace period count.
+func (c *Core) Terminate(reason, message string, grace time.Duration) {
+	c.inbox.Put(MessageKey{topic: terminateTopic, id: reason}, func(now time.Time) {
+		c.state.Evict(stored.Termination{Reason: reason, Message: message, Disruption: message}, grace, now)
 	})
 }
 
-// RemoveDeadContainers frees the disk of the runs that the pod can do without.
-func (a *Actor) RemoveDeadContainers() {
-	a.inbox.Put(subject{topic: deadContainersTopic}, func(state *plan.Pod, _ time.Time) { state.RemoveDeadContainers() })
+// RemoveDeadContainers frees the disk of the containers that the pod can do without.
+func (c *Core) RemoveDeadContainers() {
+	c.inbox.Put(MessageKey{topic: deadContainersTopic}, func(time.Time) { c.state.RemoveDeadContainers() })
 }
 
-func (a *Actor) answered(answer ledger.Decision) {
-	a.inbox.Put(subject{topic: answerTopic}, func(state *plan.Pod, now time.Time) { state.Decided(answer, now) })
+func (c *Core) decided(decision ledger.Decision) {
+	c.inbox.Put(MessageKey{topic: decisionTopic}, func(now time.Time) { c.state.Decided(decision, now) })
 }
 
-func (a *Actor) objectsChanged() {
-	a.inbox.Put(subject{topic: objectsTopic}, func(state *plan.Pod, _ time.Time) { state.ObjectsChanged() })
+func (c *Core) objectsChanged() {
+	c.inbox.Put(MessageKey{topic: objectsTopic}, func(time.Time) { c.state.ObjectsChanged() })
 }
 
-func (a *Actor) probed(id string, verdict op.ProbeResult) {
-	about := subject{topic: readinessTopic, id: id}
-	switch verdict {
+func (c *Core) probed(id string, result op.ProbeResult) {
+	key := MessageKey{topic: readinessTopic, id: id}
+	switch result {
 	case op.Started:
-		about.topic = startedTopic
+		key.topic = startupTopic
 	case op.Unhealthy:
-		about.topic = healthTopic
+		key.topic = livenessTopic
 	case op.Ready, op.NotReady:
 	}
-	a.inbox.Put(about, func(state *plan.Pod, _ time.Time) { state.Probed(id, verdict) })
+	c.inbox.Put(key, func(time.Time) { c.state.Probed(id, result) })
 }
 
-// done posts the outcome of a step, for the state that began it and no other.
-func (a *Actor) done(began *plan.Pod, o op.Outcome) {
-	if a.log.Enabled(context.Background(), slog.LevelDebug) {
-		a.log.Debug("Step ended", "step", fmt.Sprintf("%T", o.Step), "of", o.Step.Key().Of, "failure", o.Failure)
+// done posts the outcome of a step, for the planner that began it and no other.
+func (c *Core) done(began *plan.Pod, o op.Outcome) {
+	if c.log.Enabled(context.Background(), slog.LevelDebug) {
+		c.log.Debug("Step ended", "step", fmt.Sprintf("%T", o.Step), "of", o.Step.Key().Of, "failure", o.Failure)
 	}
-	a.inbox.Put(subject{topic: outcomeTopic, lane: o.Step.Key()}, func(state *plan.Pod, now time.Time) {
-		if state != began {
+	c.inbox.Put(MessageKey{topic: outcomeTopic, step: o.Step.Key()}, func(now time.Time) {
+		if c.state != began {
 			return
 		}
 		if save, ok := o.Step.(op.Save); ok && o.Failure == nil {
-			a.origin.Progress = &save.Progress
+			c.origin.Progress = &save.Progress
 		}
-		delete(a.cancels, o.Step.Key())
-		state.Done(o, now)
+		delete(c.cancels, o.Step.Key())
+		c.state.Done(o, now)
 	})
 }

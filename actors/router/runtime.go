@@ -6,23 +6,21 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/actors/core/backoff"
-	"github.com/resizelet/resizelet/actors/core/podutil"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod"
+	"github.com/resizelet/resizelet/actors/router/routes"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-const (
-	relistRetry, lastRelistRetry = time.Second, 10 * time.Second
-	// A runtime that restarts fails a list or two, which is worth no event.
-	firstEventFailure, failuresPerEvent = 3, 30
-)
+var relistBackoff = backoff.Exponential{First: time.Second, Max: 10 * time.Second}
+
+// A runtime that restarts fails a list or two, which is worth no event.
+const firstEventFailure, failuresPerEvent = 3, 30
 
 // Runtime is the part of the runtime's client that finds out what is whose.
 type Runtime interface {
@@ -38,36 +36,30 @@ type relist struct{ running, again bool }
 // Event takes an event of the runtime.
 func (r *Router) Event(e cri.Event) {
 	if e.Kind == cri.Resync {
-		r.inbox.Put(subject{topic: relistTopic}, r.beginRelist)
+		r.inbox.Put(key{topic: relistTopic}, r.beginRelist)
 		return
 	}
-	r.inbox.Put(subject{eventTopic, e.ID}, func() {
-		if uid, ok := r.opts.Pods.PodCache.Owner(e.ID); ok {
-			r.hint(uid, e.ID)
-		} else {
+	r.inbox.Put(key{topic: eventTopic, id: e.ID}, func() {
+		if uid, ok := r.opts.Pods.PodCache.Owner(e.ID); !ok {
 			r.running.Go(func() { r.findOwner(e.ID) })
+		} else if actor, ok := r.table.Actor(uid); ok {
+			actor.Hint(e.ID)
 		}
 	})
 }
 
-func (r *Router) hint(uid types.UID, id string) {
-	if route := r.routes[uid]; route != nil {
-		route.actor.Hint(id)
-	}
-}
-
-// findOwner asks the runtime about an ID that no pod has posted yet.
+// findOwner asks the runtime about an ID that is not in the pod cache yet.
 func (r *Router) findOwner(id string) {
-	container, err := r.opts.Runtime.ContainerStatus(r.life, id)
+	container, err := r.opts.Runtime.ContainerStatus(r.ctx, id)
 	labels := container.GetLabels()
 	if errors.Is(err, cri.ErrNotFound) {
 		var sandbox *runtimeapi.PodSandboxStatus
-		sandbox, err = r.opts.Runtime.PodSandboxStatus(r.life, id)
+		sandbox, err = r.opts.Runtime.PodSandboxStatus(r.ctx, id)
 		labels = sandbox.GetLabels()
 	}
 	switch {
 	case err == nil:
-		r.inbox.Put(subject{ownerTopic, id}, func() { r.hint(podspec.OwnerOf(labels).UID, id) })
+		r.forward(key{ownerTopic, podspec.OwnerOf(labels).UID, id}, func(a *pod.Actor) { a.Hint(id) })
 	case !errors.Is(err, cri.ErrNotFound):
 		r.Event(cri.Event{Kind: cri.Resync})
 	}
@@ -80,11 +72,17 @@ func (r *Router) beginRelist() {
 	}
 	r.relist = relist{running: true}
 	// Only what was unwanted before the list began can be an orphan.
-	condemn := r.listed && r.static != nil
+	synced := r.table.Synced()
 	r.running.Go(func() {
 		found := r.list()
-		r.inbox.Put(subject{topic: relistedTopic}, func() {
-			r.relisted(found, condemn)
+		if found == nil {
+			return
+		}
+		r.inbox.Put(key{topic: relistedTopic}, func() {
+			r.table.Relisted(found)
+			if synced {
+				r.table.KillOrphans(found)
+			}
 			if r.relist.running = false; r.relist.again {
 				r.beginRelist()
 			}
@@ -92,49 +90,42 @@ func (r *Router) beginRelist() {
 	})
 }
 
-// presence is what the runtime has of one pod.
-type presence struct {
-	owner      podspec.Owner
-	alive      []string
-	containers []*runtimeapi.Container
-}
-
-// list tries until it succeeds or the router stops.
-func (r *Router) list() map[types.UID]*presence {
+// list tries until it succeeds or, returning nil, until the router stops.
+func (r *Router) list() routes.RuntimePods {
 	for failures := 0; ; {
 		found, err := r.listOnce()
-		pause := relistRetry
+		delay := relistBackoff.First
 		switch {
 		case err == nil:
 			if r.relistFailure.Swap(nil) != nil {
 				r.opts.Log.Info("Listing the runtime works again")
 			}
 			return found
-		case r.life.Err() != nil:
+		case r.ctx.Err() != nil:
 			return nil
 		case errors.Is(err, cri.ErrUnreachable): // the node's own check reports that
 		default:
 			failures++
 			r.listFailed(err, failures)
-			pause = min(time.Duration(failures)*relistRetry, lastRelistRetry)
+			delay = relistBackoff.Delay(failures)
 		}
-		if !backoff.Sleep(r.life, pause) {
+		if !backoff.Sleep(r.ctx, delay) {
 			return nil
 		}
 	}
 }
 
-func (r *Router) listOnce() (map[types.UID]*presence, error) {
-	sandboxes, err := r.opts.Runtime.ListPodSandbox(r.life, nil)
+func (r *Router) listOnce() (routes.RuntimePods, error) {
+	sandboxes, err := r.opts.Runtime.ListPodSandbox(r.ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	running := &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_RUNNING}
-	containers, err := r.opts.Runtime.ListContainers(r.life, &runtimeapi.ContainerFilter{State: running})
+	containers, err := r.opts.Runtime.ListContainers(r.ctx, &runtimeapi.ContainerFilter{State: running})
 	if err != nil {
 		return nil, err
 	}
-	return byPod(sandboxes, containers), nil
+	return routes.ByPod(sandboxes, containers), nil
 }
 
 // listFailed does not turn the node NotReady, which would have its pods evicted:
@@ -155,65 +146,3 @@ func (r *Router) listFailed(err error, failures int) {
 
 // RelistFailure says why and since when the runtime cannot be listed; nil if it can.
 func (r *Router) RelistFailure() *report.Health { return r.relistFailure.Load() }
-
-func byPod(sandboxes []*runtimeapi.PodSandbox, running []*runtimeapi.Container) map[types.UID]*presence {
-	found := map[types.UID]*presence{}
-	of := func(labels map[string]string) *presence {
-		owner := podspec.OwnerOf(labels)
-		if found[owner.UID] == nil {
-			found[owner.UID] = &presence{owner: owner}
-		}
-		return found[owner.UID]
-	}
-	for _, s := range sandboxes {
-		if p := of(s.GetLabels()); s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY {
-			p.alive = append(p.alive, s.GetId())
-		}
-	}
-	for _, c := range running {
-		p := of(c.GetLabels())
-		p.alive, p.containers = append(p.alive, c.GetId()), append(p.containers, c)
-	}
-	delete(found, "") // what no node agent made is not this one's to touch
-	return found
-}
-
-func (r *Router) relisted(found map[types.UID]*presence, condemn bool) {
-	if found == nil {
-		return
-	}
-	for uid, route := range r.routes {
-		var alive []string
-		if p := found[uid]; p != nil {
-			alive = p.alive
-		}
-		if posted, ok := r.opts.Pods.PodCache.ByUID(uid); !ok || !posted.IsRunning(alive) { // an idle node wakes no pod
-			route.actor.Relisted(alive)
-		}
-	}
-	for uid, p := range found {
-		if condemn && r.routes[uid] == nil && r.api[uid] == nil && r.static[uid] == nil {
-			r.opts.Log.Info("Removing a pod that is in the runtime but not in the API", "pod", p.owner.Namespace+"/"+p.owner.Name, "uid", uid)
-			r.start(plan.Origin{Desired: plan.Desired{Pod: p.orphan(), Source: plan.Removed}})
-		}
-	}
-}
-
-// orphan makes up as much of a spec as it takes to stop a pod properly, from the
-// notes on its containers.
-func (p *presence) orphan() *v1.Pod {
-	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: p.owner.UID, Namespace: p.owner.Namespace, Name: p.owner.Name}}
-	for _, c := range p.containers {
-		notes := podspec.Notes(c.GetAnnotations())
-		if podutil.FindContainer(pod, c.GetMetadata().GetName()) != nil {
-			continue
-		}
-		pod.Spec.Containers = append(pod.Spec.Containers, v1.Container{
-			Name: c.GetMetadata().GetName(), Ports: notes.Ports(), Lifecycle: &v1.Lifecycle{PreStop: notes.PreStop()},
-		})
-		if grace, ok := notes.Grace(); ok {
-			pod.Spec.TerminationGracePeriodSeconds = new(int64(grace / time.Second))
-		}
-	}
-	return pod
-}

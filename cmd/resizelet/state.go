@@ -10,9 +10,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/router/routes"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -55,46 +55,12 @@ func loadRecords(db *store.Store, log *slog.Logger) map[types.UID]record.Pod {
 			log.Warn("A copy of the damaged store is kept", "kept", kept)
 		}
 	}
-	for uid, rec := range records {
-		if rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Termination == nil) {
-			rec.Spec = nil // with nothing granted or decided, the pod is the API's to bring
-			records[uid] = rec
-		}
-	}
 	return records
-}
-
-// restoreLedger gives running pods their stored allocations, before anything is judged.
-func restoreLedger(book *ledger.Ledger, records map[types.UID]record.Pod) map[types.UID]ledger.Request {
-	claims := map[types.UID]ledger.Request{}
-	rewindQueue(records, time.Now())
-	for uid, rec := range records {
-		if rec.Spec != nil && rec.Allocation != nil {
-			claims[uid] = book.Restore(rec.Spec, *rec.Allocation)
-		}
-	}
-	return claims
-}
-
-// rewindQueue makes up for a clock that has been set back. Resizes that began to
-// wait in the future would be overtaken by every new one.
-func rewindQueue(records map[types.UID]record.Pod, now time.Time) {
-	var ahead time.Duration
-	for _, rec := range records {
-		if rec.Allocation != nil {
-			ahead = max(ahead, rec.Allocation.DeferredSince.Sub(now))
-		}
-	}
-	for _, rec := range records {
-		if a := rec.Allocation; a != nil && !a.DeferredSince.IsZero() {
-			a.DeferredSince = a.DeferredSince.Add(-ahead)
-		}
-	}
 }
 
 func storedStatic(records map[types.UID]record.Pod) (pods []*v1.Pod) {
 	for _, rec := range records {
-		if rec.Spec != nil && podutil.IsStatic(rec.Spec) {
+		if routes.Restorable(rec) && podutil.IsStatic(rec.Spec) {
 			pods = append(pods, rec.Spec)
 		}
 	}

@@ -132,7 +132,7 @@ func (d *daemon) connectObservers(context.Context) error {
 
 	options := cfg.Eviction
 	options.NodeName, options.PodCache, options.Stats, options.Recorder, options.Log = name, &d.podCache, usage, d.recorder, d.log
-	options.ReclaimImages, options.Contribute, options.Evict = collector.ReclaimImages, d.node.Contribute, d.router.Evict
+	options.ReclaimImages, options.Contribute, options.Terminate = collector.ReclaimImages, d.node.Contribute, d.router.Terminate
 	options.RemoveDeadContainers = d.router.RemoveDeadContainers
 	d.eviction = eviction.New(options)
 	d.add(d.eviction.Run)

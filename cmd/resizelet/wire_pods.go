@@ -20,6 +20,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/router"
+	"github.com/resizelet/resizelet/actors/router/routes"
 	"github.com/resizelet/resizelet/actors/source/apiserver"
 	"github.com/resizelet/resizelet/actors/source/objects"
 	"github.com/resizelet/resizelet/actors/source/static"
@@ -44,7 +45,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	}
 
 	book := ledger.New(view.Allocatable, podutil.IsCritical)
-	claims := restoreLedger(book, d.records)
+	restored := routes.Restore(book, d.records, time.Now())
 	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
@@ -64,7 +65,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 			Config:   plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay},
 			Executor: effects, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
-		Records: d.records, Claims: claims, Node: d.podsView(view), NodeName: name,
+		Restored: restored, Node: d.podsView(view), NodeName: name,
 		Runtime: d.runtime, RelistPeriod: cfg.Agent.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
 	})
 

@@ -1,50 +1,59 @@
 package sim
 
 import (
-	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/core/backoff"
+	podactor "github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
-// actor is a pod's loop round the real planner.
+var discard = slog.New(slog.DiscardHandler)
+
+// actor runs a pod's real Core, and checks what comes out of it.
 type actor struct {
 	loop
-	pod      *pod
-	desired  plan.Desired // as the router last gave it
-	origin   plan.Origin
-	told     plan.Node
-	state    *plan.Pod // nil after a panic, and once it has retired
-	turns    int       // since paceFrom
-	paceFrom time.Time
-	reported bool // by this state
-	jobs     []*job
+	*podactor.Core
+	pod     *pod
+	running bool // false after a panic, and once it has retired
+	jobs    []*job
+
+	// For the checks.
+	desired    plan.Desired // as the router last gave it
+	generation int64        // the newest that the core has read
+	request    ledger.Request
+	reported   bool // since the core last started
+	syncs      int  // since paceFrom
+	paceFrom   time.Time
 }
 
-func (d *daemon) begin(p *pod, origin plan.Origin) {
+func (d *daemon) startActor(node plan.Node, origin plan.Origin) *actor {
+	p := d.podByUID(origin.Pod.UID)
 	d.log(p, "router: starts an actor")
-	a := &actor{pod: p, desired: origin.Desired, origin: origin, told: d.node}
-	a.loop = loop{daemon: d, turn: a.turn}
-	d.routes[p] = a
+	a := &actor{pod: p, desired: origin.Desired, generation: origin.Pod.Generation, request: origin.Request}
+	a.loop = loop{daemon: d, sync: a.sync}
+	opts := &podactor.Options{Config: d.config, Allocator: a, Status: a, Objects: noObjects{}, PodCache: &d.podCache, Recorder: recorder{actor: a}, Log: discard}
+	a.Core = podactor.NewCore(opts, newInbox[podactor.MessageKey, podactor.Message](&a.loop), node, origin)
 	a.serve()
+	return a
 }
 
 func (a *actor) serve() {
 	a.pod.actors++
-	a.state = plan.New(a.config, a.told, a.origin, a.now)
+	a.running = true
+	a.Start(a.now, a.beginStep)
 	a.wake()
 }
 
-func (a *actor) want(d plan.Desired) {
-	if a.desired.Source == plan.Removed {
-		return
-	}
+func (a *actor) Want(d plan.Desired) {
 	if a.sabotage == forgetsReadiness && d.Reported != nil {
 		d.Reported = d.Reported.DeepCopy()
 		for i := range d.Reported.ContainerStatuses {
@@ -52,131 +61,91 @@ func (a *actor) want(d plan.Desired) {
 		}
 	}
 	a.desired = d
-	a.post("desired", func() {
-		if d.Pod.Generation >= a.origin.Pod.Generation {
-			a.origin.Desired = d
-		}
-		a.state.Want(d)
-	})
+	a.Core.Want(d)
 }
 
-func (w *world) setNode(node plan.Node) {
-	w.node = node
-	for _, p := range w.pods {
-		if a := w.actor(p); a != nil {
-			a.post("node", func() {
-				a.told = node
-				a.state.SetNode(node)
-			})
-		}
-	}
-}
-
-func (w *world) actor(p *pod) *actor {
-	if w.daemon == nil {
-		return nil
-	}
-	return w.daemon.routes[p]
-}
-
-func (a *actor) turn() {
-	if a.state == nil {
+func (a *actor) sync() {
+	if !a.running {
 		return
 	}
 	a.checkPace()
-	a.read()
-	work := a.state.Next(a.now)
-	a.carryOut(work)
-	if work.Retire {
-		a.unwind(func() { a.retire(a.pod) })
-		return
-	}
-	report := a.state.Report()
-	if report.Status != nil {
-		a.publish(report)
-	}
-	for _, e := range work.Events {
-		a.log(a.pod, "event: %s %s", e.Reason, e.Container)
-		a.pod.events = append(a.pod.events, e.Reason)
-	}
-	if a.sabotage != sleepsThroughRetry {
-		a.alarm(backoff.Earlier(work.Wake, report.Wake))
+	// The core is about to read the newest spec, and the outcome of each job that has ended.
+	a.generation = max(a.generation, a.desired.Pod.Generation)
+	a.jobs = slices.DeleteFunc(a.jobs, func(j *job) bool { return j.ended })
+	wake, retired := a.Sync(func() time.Time { return a.now })
+	if retired {
+		a.stop(func() {
+			a.log(a.pod, "router: the actor retires")
+			a.routes.Retired(a.pod.uid)
+		})
+	} else if a.sabotage != sleepsThroughRetry {
+		a.setTimer(wake)
 	}
 }
 
-func (a *actor) carryOut(work plan.Work) {
-	if claim := work.Request; claim != nil {
-		a.log(a.pod, "claims %s", lazy(func() string { return showClaim(*claim) }))
-		a.origin.Request = *claim
-		a.allocator.claim(a.pod, *claim, func(answer ledger.Decision) { a.post("answer", func() { a.state.Decided(answer, a.now) }) })
+func (a *actor) beginStep(spec *v1.Pod, step op.Step, probed func(op.ProbeResult), done func(op.Outcome)) (cancel func()) {
+	a.log(a.pod, "begins %s", lazy(func() string { return showStep(step) }))
+	if slices.ContainsFunc(a.jobs, func(j *job) bool { return j.outcome.Step.Key() == step.Key() }) {
+		a.violate(isolated, "%s has two steps in flight with one key", a.pod.uid)
 	}
-	for _, step := range work.Steps {
-		a.log(a.pod, "begins %s", lazy(func() string { return showStep(step) }))
-		if a.jobIn(step.Key()) >= 0 {
-			a.violate(isolated, "%s has two steps in one lane", a.pod.uid)
-		}
-		j := &job{actor: a, began: a.state, spec: work.Pod, outcome: op.Outcome{Step: step}}
-		a.jobs = append(a.jobs, j)
-		j.do(step)
-	}
-	for _, lane := range work.Cancel {
-		a.jobs[a.jobIn(lane)].cancel()
-	}
+	j := &job{daemon: a.daemon, pod: a.pod, spec: spec, outcome: op.Outcome{Step: step}, probed: probed, done: done}
+	a.jobs = append(a.jobs, j)
+	j.do(step)
+	return j.cancel
 }
 
-func (a *actor) jobIn(lane op.Key) int {
-	return slices.IndexFunc(a.jobs, func(j *job) bool { return j.outcome.Step.Key() == lane })
+func (a *actor) Submit(uid types.UID, request ledger.Request, reply func(ledger.Decision)) {
+	a.log(a.pod, "submits %s", lazy(func() string { return showClaim(request) }))
+	a.request = request
+	a.allocator.Submit(uid, request, reply)
 }
 
-func (a *actor) publish(report plan.Report) {
-	status := report.Status
+func (a *actor) Publish(_ types.UID, status *v1.PodStatus, remove bool) {
 	if seen := a.api[a.pod]; a.sabotage == trustsTheAPI && seen != nil && seen.Status.Phase == v1.PodRunning {
 		status = status.DeepCopy()
 		status.ContainerStatuses = seen.Status.ContainerStatuses
 	}
 	a.log(a.pod, "reports %s", lazy(func() string { return showStatus(status) }))
-	a.origin.Published, a.reported = status, true
+	a.reported = true
 	a.checkReport(a.pod, status)
-	a.outbox(a.pod).Want(status, report.Removable)
+	a.outbox(a.pod).Want(status, remove)
 	a.flush(a.pod)
 }
 
-// done posts the outcome of a job, for the state that began it and no other.
-func (a *actor) done(j *job) {
-	o := j.outcome
-	a.log(a.pod, "ended  %s", lazy(func() string { return showOutcome(o) }))
-	lane := o.Step.Key()
-	a.post(fmt.Sprint("outcome ", lane.Kind, lane.Of), func() {
-		if a.state != j.began {
-			return
-		}
-		if save, ok := o.Step.(op.Save); ok && o.Failure == nil {
-			a.origin.Progress = &save.Progress
-		}
-		a.jobs = slices.DeleteFunc(a.jobs, func(other *job) bool { return other == j })
-		a.state.Done(o, a.now)
-	})
-}
-
-// unwind cancels every job, and goes on once all have ended.
-func (a *actor) unwind(then func()) {
-	a.state, a.reported = nil, false
+// stop cancels every job, and goes on once all have ended.
+func (a *actor) stop(then func()) {
+	a.running, a.reported = false, false
 	for _, j := range a.jobs {
 		j.cancel()
 	}
 	if slices.ContainsFunc(a.jobs, func(j *job) bool { return !j.ended }) {
-		a.after(50*time.Millisecond, func() { a.unwind(then) })
+		a.after(50*time.Millisecond, func() { a.stop(then) })
 		return
 	}
 	a.jobs = nil
 	then()
 }
 
-// panics makes the actor start over from its origin.
 func (a *actor) panics() {
-	if a.state != nil {
+	if a.running {
 		a.log(a.pod, "ACTOR panics")
-		a.origin.Fresh = false
-		a.unwind(func() { a.after(100*time.Millisecond, a.serve) })
+		a.stop(func() { a.after(100*time.Millisecond, a.serve) })
 	}
 }
+
+type recorder struct {
+	record.EventRecorder // the methods that an actor does not call
+	actor                *actor
+}
+
+func (r recorder) Event(object runtime.Object, _, reason, _ string) {
+	p := r.actor.pod
+	r.actor.log(p, "event: %s %s", reason, object.(*v1.ObjectReference).FieldPath)
+	p.events = append(p.events, reason)
+}
+
+// noObjects is enough for pods that name no ConfigMap or Secret.
+type noObjects struct{}
+
+func (noObjects) Acquire(*v1.Pod, func()) {}
+func (noObjects) Release(types.UID)       {}

@@ -1,10 +1,10 @@
 package sim
 
 import (
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -13,6 +13,7 @@ import (
 // allocator is the allocator's loop round the real ledger.
 type allocator struct {
 	loop
+	inbox   inbox[string, func()]
 	book    *ledger.Ledger
 	replies map[*pod]func(ledger.Decision)
 	pause   time.Duration
@@ -25,7 +26,8 @@ type allocator struct {
 
 func newAllocator(d *daemon) *allocator {
 	a := &allocator{replies: map[*pod]func(ledger.Decision){}, room: d.allocatable, holds: map[*pod]resources.Requests{}}
-	a.loop = loop{daemon: d, turn: a.turn}
+	a.loop = loop{daemon: d, sync: a.sync}
+	a.inbox = newInbox[string, func()](&a.loop)
 	a.book = ledger.New(a.roomList(), critical)
 	return a
 }
@@ -47,21 +49,22 @@ func (w *world) setAllocatable(room resources.Requests) {
 	w.allocatable = room
 	if w.daemon != nil {
 		a := w.daemon.allocator
-		a.post("allocatable", func() {
+		a.inbox.Put("allocatable", func() {
 			a.room = room
 			a.book.SetAllocatable(a.roomList())
 		})
 	}
 }
 
-func (a *allocator) claim(p *pod, claim ledger.Request, reply func(ledger.Decision)) {
+func (a *allocator) Submit(uid types.UID, claim ledger.Request, reply func(ledger.Decision)) {
+	p := a.podByUID(uid)
 	if a.sabotage == releasesEarly {
 		claim.Actuated = resources.Requests{}
 	}
 	if a.sabotage == ignoresFreedRoom && claim.Stage >= ledger.Finished {
 		return
 	}
-	a.post(string(p.uid), func() {
+	a.inbox.Put(string(p.uid), func() {
 		a.book.Submit(p.uid, claim, a.now)
 		if a.replies[p] = reply; claim.Stage >= ledger.Finished {
 			delete(a.replies, p)
@@ -69,17 +72,19 @@ func (a *allocator) claim(p *pod, claim ledger.Request, reply func(ledger.Decisi
 	})
 }
 
-func (a *allocator) turn() {
-	a.read()
+func (a *allocator) sync() {
+	for _, item := range a.inbox.Take() {
+		item.Value()
+	}
 	if again := a.book.Decide(a.now); !again.IsZero() {
-		a.alarm(again)
+		a.setTimer(again)
 	}
 	a.checkGrowth()
 	changes := a.book.Begin()
 	if changes == nil {
 		return
 	}
-	ended := func(err error) { a.post("committed", func() { a.answer(err) }) }
+	ended := func(err error) { a.inbox.Put("committed", func() { a.answer(err) }) }
 	if a.sabotage == answersUnstored {
 		ended(nil)
 		ended = func(error) {}
@@ -89,7 +94,7 @@ func (a *allocator) turn() {
 
 func (a *allocator) answer(err error) {
 	for _, notice := range a.book.End(err) {
-		p := a.pods[slices.IndexFunc(a.pods, func(p *pod) bool { return p.uid == notice.UID })]
+		p := a.podByUID(notice.UID)
 		a.log(p, "ledger: %s", lazy(func() string { return showAnswer(notice.Decision) }))
 		a.checkAnswer(p, notice.Decision)
 		if reply := a.replies[p]; reply != nil {

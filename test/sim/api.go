@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/status/outbox"
 )
@@ -24,15 +23,17 @@ var (
 
 // add binds a new pod to the node.
 func (w *world) add(spec *v1.Pod) *pod {
-	p := &pod{uid: types.UID(fmt.Sprint("p", len(w.pods)+1)), api: spec}
+	p := &pod{uid: types.UID(fmt.Sprint("p", len(w.pods)+1))}
 	spec.Name, spec.UID, spec.CreationTimestamp = string(p.uid), p.uid, metav1.NewTime(w.now)
 	spec.Status.Phase, p.shape = v1.PodPending, resources.Of(spec)
 	w.pods = append(w.pods, p)
 	w.log(p, "USER creates %s", lazy(func() string { return showSpec(spec) }))
-	w.edit(p, func(*v1.Pod) {})
-	if podutil.IsStatic(spec) {
-		w.setFile(p, p.api)
+	spec.Generation, p.specs = 1, []*v1.Pod{spec}
+	if p.static() {
+		w.setFile(p, spec)
+		spec = mirrorOf(spec)
 	}
+	w.put(p, spec)
 	return p
 }
 
@@ -163,7 +164,7 @@ func (w *world) scribble(p *pod) {
 // echoOldSpec is an apiserver that lags: it shows an old spec for a moment.
 func (w *world) echoOldSpec(p *pod) {
 	d := w.daemon
-	if d == nil || p.static() || d.routes[p] == nil || d.api[p] == nil {
+	if w.actor(p) == nil || p.static() || d.api[p] == nil {
 		return
 	}
 	stale, old := *d.api[p], pick(w, p.specs...)
@@ -175,6 +176,6 @@ func (w *world) echoOldSpec(p *pod) {
 	if w.sabotage == believesOldSpecs {
 		stale.Generation = d.api[p].Generation + 1
 	}
-	d.routes[p].want(describe(&stale, d.routes[p].desired.Source))
+	d.routes.Seen(&stale)
 	w.put(p, new(*p.api))
 }

@@ -30,8 +30,8 @@ func (w *world) settle(broken invariant) {
 		if w.now.Sub(began) > patience {
 			w.violate(broken, "%s", why)
 		}
-		if w.daemon != nil {
-			w.daemon.condemn() // as a relist would, which the pods that have actors must do without
+		if d := w.daemon; d != nil && d.routes.Synced() {
+			d.removeLeftovers(d.listRuntime()) // as a relist would, which the pods that have actors must do without
 		}
 	}
 }
@@ -49,9 +49,9 @@ func (w *world) checkQuiet() {
 // checkPace catches an actor that goes round and round, with time passing.
 func (a *actor) checkPace() {
 	if a.now.Sub(a.paceFrom) > 10*time.Second {
-		a.paceFrom, a.turns = a.now, 0
+		a.paceFrom, a.syncs = a.now, 0
 	}
-	if a.turns++; a.turns > 1500 {
+	if a.syncs++; a.syncs > 1500 {
 		a.violate(converges, "the actor of %s spins", a.pod.uid)
 	}
 }
@@ -89,7 +89,7 @@ func (w *world) lacks(p *pod) string {
 		return "it is static, and has been refused for good"
 	case over:
 		return ""
-	case w.actor(p).origin.Request.Stage != ledger.Staying:
+	case w.actor(p).request.Stage != ledger.Staying:
 		return "it is leaving, and has not ended"
 	case !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s.Ready }) && p.record.Allocation != nil:
 		return "it has no sandbox"

@@ -5,26 +5,28 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	kubelettypes "k8s.io/kubelet/pkg/types"
 
-	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/actors/router/routes"
 	"github.com/resizelet/resizelet/actors/status/outbox"
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// daemon is one life of the process. It does what the router and the status
-// actor do, with events in the place of goroutines.
+// daemon is one life of the process. It wires the real cores together, with events
+// in the place of goroutines.
 type daemon struct {
 	*world
 	allocator *allocator
-	records   map[*pod]record.Pod // as they were at start
-	routes    map[*pod]*actor
+	routes    *routes.Table[*actor]
+	podCache  podcache.Cache
 	outboxes  map[*pod]*writer
 
-	api      map[*pod]*v1.Pod
-	listed   bool
+	api      map[*pod]*v1.Pod // as the watch last saw them
 	watching bool
 	watchAt  time.Time // when the last change will have been delivered
 }
@@ -55,32 +57,27 @@ func (w *world) boot() {
 		return
 	}
 	w.log(nil, "DAEMON starts")
-	d := &daemon{world: w, records: map[*pod]record.Pod{}, routes: map[*pod]*actor{}, outboxes: map[*pod]*writer{}, api: map[*pod]*v1.Pod{}}
+	d := &daemon{world: w, outboxes: map[*pod]*writer{}, api: map[*pod]*v1.Pod{}}
 	w.daemon, d.allocator = d, newAllocator(d)
+	d.routes = routes.New(routes.Options[*actor]{
+		Node: w.node, Start: d.startActor, OnSynced: func() { d.after(d.latency(), d.relist) },
+		Allocator: d.allocator, Status: d, Mirrors: noMirrors{}, PodCache: &d.podCache, Log: discard,
+	})
+	records := map[types.UID]record.Pod{}
 	for _, p := range w.pods {
-		p.forgetUnstoredRequests()
-		rec := p.record
-		if rec.Spec == nil || rec.Allocation == nil && (rec.Progress == nil || rec.Progress.Termination == nil) {
-			if rec != (record.Pod{}) {
-				d.records[p] = rec
-			}
-			continue
-		}
-		origin := plan.Origin{Desired: describe(rec.Spec, plan.Stored), Progress: rec.Progress}
-		if rec.Allocation != nil {
-			origin.Request = d.allocator.book.Restore(rec.Spec, *rec.Allocation)
-		}
-		if w.sabotage == condemnsUnlisted {
-			origin.Source = plan.Removed
-		}
-		d.begin(p, origin)
-	}
-	for _, p := range w.pods {
-		if p.static() {
-			d.readFile(p)
+		if p.forgetUnstoredRequests(); p.record != (record.Pod{}) {
+			records[p.uid] = p.record
 		}
 	}
+	restored := routes.Restore(d.allocator.book, records, w.now)
+	if w.sabotage == condemnsUnlisted {
+		for i := range restored.Pods {
+			restored.Pods[i].Source = plan.Removed
+		}
+	}
+	d.routes.Resume(restored)
 	d.allocator.noteHolds()
+	d.readFiles()
 	d.after(w.delay(w.fault()), d.list)
 	d.after(w.latency(), d.relist)
 	if w.losesEvents {
@@ -88,12 +85,22 @@ func (w *world) boot() {
 	}
 }
 
-func describe(pod *v1.Pod, source plan.Source) plan.Desired {
-	desired := plan.Desired{Pod: pod, Source: source, SizedVolumes: len(pod.Spec.Volumes) > 0}
-	if source != plan.Stored {
-		desired.Reported = &pod.Status
+func (w *world) podByUID(uid types.UID) *pod {
+	return w.pods[slices.IndexFunc(w.pods, func(p *pod) bool { return p.uid == uid })]
+}
+
+// actor is nil if the pod has none.
+func (w *world) actor(p *pod) (a *actor) {
+	if w.daemon != nil {
+		a, _ = w.daemon.routes.Actor(p.uid)
 	}
-	return desired
+	return a
+}
+
+func (w *world) setNode(node plan.Node) {
+	if w.node = node; w.daemon != nil {
+		w.daemon.routes.UpdateNode(func(n *plan.Node) { *n = node })
+	}
 }
 
 // list reads all pods from the API, and watches from there.
@@ -111,67 +118,17 @@ func (d *daemon) list() {
 			d.gone(p, last)
 		}
 	}
-	if d.listed {
-		return
-	}
-	d.listed = true
-	for _, p := range d.pods {
-		d.route(p, false)
-		if _, stored := d.records[p]; stored && d.routes[p] == nil {
-			d.allocator.claim(p, ledger.Request{Stage: ledger.Gone}, nil)
-		}
-	}
-	d.records = nil
-	d.after(d.latency(), d.relist)
+	d.routes.Listed()
 }
 
 func (d *daemon) seen(p *pod, pod *v1.Pod) {
 	d.api[p] = pod
-	d.route(p, d.listed && len(pod.Status.ContainerStatuses) == 0)
-	d.outbox(p).Seen(pod)
-	d.flush(p)
+	d.routes.Seen(pod)
 }
 
 func (d *daemon) gone(p *pod, last *v1.Pod) {
 	delete(d.api, p)
-	d.outbox(p).Seen(nil)
-	if a := d.routes[p]; a != nil && !p.static() {
-		a.want(describe(last, plan.Removed))
-	}
-}
-
-func (d *daemon) route(p *pod, fresh bool) {
-	switch a, pod := d.routes[p], d.api[p]; {
-	case p.static():
-		d.routeStatic(p)
-	case a != nil && pod != nil:
-		a.want(describe(pod, plan.Live))
-	case !d.listed:
-	case a != nil:
-		last := a.desired
-		last.Source = plan.Removed
-		a.want(last)
-	case pod != nil:
-		var claim ledger.Request
-		if allocated, held, ok := resources.Reported(pod); ok && !final(pod.Status.Phase) {
-			claim = ledger.Request{Spec: pod, Grant: &ledger.Grant{Generation: pod.Status.ObservedGeneration, Sizes: allocated}, Actuated: held}
-			d.allocator.claim(p, claim, nil)
-		}
-		d.begin(p, plan.Origin{Desired: describe(pod, plan.Live), Request: claim, Progress: d.records[p].Progress, Fresh: fresh})
-	}
-}
-
-func (d *daemon) retire(p *pod) {
-	d.log(p, "router: the actor retires")
-	delete(d.routes, p)
-	d.outbox(p).Want(nil, false)
-	d.route(p, false)
-}
-
-func (d *daemon) hint(p *pod, id string) {
-	if a := d.routes[p]; a != nil {
-		a.post("hint "+id, func() { a.state.Hint(id) })
-	}
+	d.routes.Gone(last)
 }
 
 const relistPeriod = 10 * time.Second
@@ -187,29 +144,46 @@ func (d *daemon) relist() {
 	if d.runtimeDown {
 		return // it is listed again once it is back
 	}
-	for _, p := range d.pods {
-		if a, alive := d.routes[p], p.alive(); a != nil {
-			d.after(d.latency(), func() { a.post("relist", func() { a.state.Relisted(alive) }) })
+	found, synced := d.listRuntime(), d.routes.Synced()
+	d.after(d.latency(), func() {
+		d.routes.Relisted(found)
+		if synced {
+			d.removeLeftovers(found)
 		}
-	}
-	d.condemn()
+	})
 }
 
-// condemn gives an actor to each pod that is in the runtime and not in the API.
-func (d *daemon) condemn() {
+func (w *world) listRuntime() routes.RuntimePods {
+	var sandboxes []*runtimeapi.PodSandbox
+	var running []*runtimeapi.Container
+	for _, p := range w.pods {
+		labels := map[string]string{kubelettypes.KubernetesPodUIDLabel: string(p.uid), kubelettypes.KubernetesPodNameLabel: string(p.uid)}
+		for _, s := range p.sandboxes {
+			state := runtimeapi.PodSandboxState_SANDBOX_NOTREADY
+			if s.Ready {
+				state = runtimeapi.PodSandboxState_SANDBOX_READY
+			}
+			if !s.removed {
+				sandboxes = append(sandboxes, &runtimeapi.PodSandbox{Id: s.ID, Labels: labels, State: state})
+			}
+		}
+		for _, r := range p.allRuns() {
+			if r.State == op.Running && !r.Unknown {
+				running = append(running, &runtimeapi.Container{Id: r.ID, Labels: labels, Metadata: &runtimeapi.ContainerMetadata{Name: r.Container}})
+			}
+		}
+	}
+	return routes.ByPod(sandboxes, running)
+}
+
+// removeLeftovers kills the orphans, and stands in for package gc, which removes the
+// cgroup of a pod that neither the API nor the runtime has.
+func (d *daemon) removeLeftovers(found routes.RuntimePods) {
+	d.routes.KillOrphans(found)
 	for _, p := range d.pods {
-		if !d.listed || d.routes[p] != nil || d.api[p] != nil || p.file != nil {
-			continue
+		if d.actor(p) == nil && d.api[p] == nil && p.file == nil && !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed }) {
+			p.group = nil
 		}
-		if !slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed }) {
-			p.group = nil // package upkeep sweeps it away
-			continue
-		}
-		orphan := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: p.uid, Name: string(p.uid)}}
-		for _, r := range p.live() {
-			orphan.Spec.Containers = append(orphan.Spec.Containers, v1.Container{Name: r.Container})
-		}
-		d.begin(p, plan.Origin{Desired: plan.Desired{Pod: orphan, Source: plan.Removed}})
 	}
 }
 
@@ -225,6 +199,14 @@ func (d *daemon) outbox(p *pod) *writer {
 	}
 	return d.outboxes[p]
 }
+
+func (d *daemon) Seen(uid types.UID, seen *v1.Pod) {
+	p := d.podByUID(uid)
+	d.outbox(p).Seen(seen)
+	d.flush(p)
+}
+
+func (d *daemon) Forget(uid types.UID) { d.outbox(d.podByUID(uid)).Want(nil, false) }
 
 // flush begins the write that a pod needs.
 func (d *daemon) flush(p *pod) {

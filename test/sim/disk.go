@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -28,7 +26,7 @@ func (w *world) commit(d *daemon, f fault, changes []record.Change, done func(er
 }
 
 func (w *world) store(c record.Change) {
-	p := w.pods[slices.IndexFunc(w.pods, func(p *pod) bool { return p.uid == c.UID })]
+	p := w.podByUID(c.UID)
 	w.log(p, "disk: %s", lazy(func() string { return showChange(c) }))
 	w.checkChange(p, c)
 	if c.Spec != nil {

@@ -232,9 +232,6 @@ func (j *job) stop(s op.Stop) {
 // probe tells of each change in a container's health, until it is cancelled.
 func (j *job) probe(s op.Probe) {
 	r := j.pod.run(s.ID)
-	tell := func(subject string, v op.ProbeResult) {
-		j.post(subject+s.ID, func() { j.state.Probed(s.ID, v) })
-	}
 	r.probe = func() {
 		j.then(j.upTo(time.Second), func() {
 			if r.State != op.Running {
@@ -242,14 +239,14 @@ func (j *job) probe(s op.Probe) {
 			}
 			if !s.Started {
 				s.Started = true
-				tell("started ", op.Started)
+				j.probed(op.Started)
 			}
 			if s.Ready == r.unready {
 				s.Ready = !r.unready
-				tell("readiness ", map[bool]op.ProbeResult{true: op.Ready, false: op.NotReady}[s.Ready])
+				j.probed(map[bool]op.ProbeResult{true: op.Ready, false: op.NotReady}[s.Ready])
 			}
 			if r.sick {
-				tell("health ", op.Unhealthy)
+				j.probed(op.Unhealthy)
 			}
 		})
 	}

@@ -7,17 +7,18 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
 // job is one step in progress. It is a chain of events, between any two of which
 // the daemon may die.
 type job struct {
-	*actor
-	began   *plan.Pod
+	*daemon
+	pod     *pod
 	spec    *v1.Pod
 	outcome op.Outcome
+	probed  func(op.ProbeResult)
+	done    func(op.Outcome)
 
 	behind    func() // lands the call that its own must wait for
 	last      func() // runs as it ends
@@ -33,7 +34,8 @@ func (j *job) end(f *op.Failure) {
 		if j.last != nil {
 			j.last()
 		}
-		j.done(j)
+		j.log(j.pod, "ended  %s", lazy(func() string { return showOutcome(j.outcome) }))
+		j.done(j.outcome)
 	}
 }
 

@@ -1,63 +1,56 @@
 package sim
 
 import (
-	"slices"
 	"time"
+
+	"github.com/resizelet/resizelet/actors/mailbox"
 )
 
-// loop stands in for an actor's goroutine, with its latest-wins mailbox and its timer.
+// loop stands in for an actor's goroutine and its timer.
 type loop struct {
 	*daemon
-	turn    func()
-	letters []letter
+	sync    func()
 	woken   bool
-	alarmAt time.Time
+	timerAt time.Time
 }
 
-type letter struct {
-	subject string
-	open    func()
-}
-
-func (l *loop) post(subject string, open func()) {
-	if i := slices.IndexFunc(l.letters, func(e letter) bool { return e.subject == subject }); i >= 0 {
-		l.letters[i].open = open
-	} else {
-		l.letters = append(l.letters, letter{subject, open})
-	}
-	l.wake()
-}
-
-// wake takes a moment, so that letters come singly and in batches.
+// wake takes a moment, so that messages come singly and in batches.
 func (l *loop) wake() {
 	if !l.woken {
 		l.woken = true
 		l.after(l.latency()/4, func() {
 			l.woken = false
-			l.turn()
+			l.sync()
 		})
 	}
 }
 
-func (l *loop) read() {
-	letters := l.letters
-	l.letters = nil
-	for _, letter := range letters {
-		letter.open()
-	}
-}
-
-// alarm replaces the timer. The zero time stops it.
-func (l *loop) alarm(at time.Time) {
-	if at.Equal(l.alarmAt) {
+// setTimer replaces the timer. The zero time stops it.
+func (l *loop) setTimer(at time.Time) {
+	if at.Equal(l.timerAt) {
 		return
 	}
-	if l.alarmAt = at; !at.IsZero() {
+	if l.timerAt = at; !at.IsZero() {
 		l.after(at.Sub(l.now), func() {
-			if l.alarmAt.Equal(at) {
-				l.alarmAt = time.Time{}
+			if l.timerAt.Equal(at) {
+				l.timerAt = time.Time{}
 				l.wake()
 			}
 		})
 	}
+}
+
+// inbox is the real mailbox, with an event in the place of its channel.
+type inbox[K comparable, V any] struct {
+	*mailbox.Keyed[K, V]
+	reader *loop
+}
+
+func newInbox[K comparable, V any](reader *loop) inbox[K, V] {
+	return inbox[K, V]{mailbox.NewKeyed[K, V](), reader}
+}
+
+func (i inbox[K, V]) Put(key K, v V) {
+	i.Keyed.Put(key, v)
+	i.reader.wake()
 }

@@ -331,7 +331,11 @@ func (w *world) announce(p *pod, id string) {
 	case w.losesEvents && w.chance(30):
 		w.log(p, "runtime: the event about %s is lost", id)
 	default:
-		d.after(w.delay(w.fault()), func() { d.hint(p, id) })
+		d.after(w.delay(w.fault()), func() {
+			if a := d.actor(p); a != nil {
+				a.Hint(id)
+			}
+		})
 	}
 }
 

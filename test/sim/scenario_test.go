@@ -227,7 +227,7 @@ func TestAPanicForgetsNeitherReadinessNorRoom(t *testing.T) {
 
 		s.spoil("Save", hangs)
 		s.evict(p)
-		s.until("it is leaving", func() bool { return s.actor(p).origin.Request.Stage > 0 })
+		s.until("it is leaving", func() bool { return s.actor(p).request.Stage > 0 })
 		s.panicIn(p)
 		s.patch(p, "a cpu=200m")
 	})

@@ -54,7 +54,7 @@ func (w *world) newSpec() *v1.Pod {
 		spec.Overhead = v1.ResourceList{v1.ResourceCPU: resource.MustParse("10m"), v1.ResourceMemory: resource.MustParse("8Mi")}
 	}
 	if w.chance(30) {
-		spec.Volumes = []v1.Volume{{Name: "sized"}}
+		addSizedVolume(spec)
 	}
 	if w.chance(10) {
 		pod.Annotations = map[string]string{resize.PatienceAnnotation: (3 * time.Second).String()}
@@ -76,6 +76,12 @@ func (w *world) newSpec() *v1.Pod {
 		w.fitLevel(&all)
 	}
 	return all.Onto(pod)
+}
+
+// addSizedVolume gives a pod a volume that follows its size.
+func addSizedVolume(spec *v1.PodSpec) {
+	spec.Volumes = []v1.Volume{{Name: "sized", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory}}}}
+	spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "sized", MountPath: "/sized"}}
 }
 
 // ruledExit is the exit code after which a container's restart rule runs it again.

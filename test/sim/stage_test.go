@@ -62,7 +62,7 @@ func sized(pod *v1.Pod, lines []string) resources.Pod {
 // create adds a pod. Besides sizes a line may say "restart=memory" or "probed".
 func (s stage) create(policy v1.RestartPolicy, lines ...string) *pod {
 	spec := &v1.Pod{
-		Spec:   v1.PodSpec{RestartPolicy: policy, TerminationGracePeriodSeconds: new(int64(2)), Volumes: []v1.Volume{{Name: "sized"}}},
+		Spec:   v1.PodSpec{RestartPolicy: policy, TerminationGracePeriodSeconds: new(int64(2))},
 		Status: v1.PodStatus{QOSClass: v1.PodQOSBurstable},
 	}
 	for _, line := range lines {
@@ -81,6 +81,7 @@ func (s stage) create(policy v1.RestartPolicy, lines ...string) *pod {
 		}
 		spec.Spec.Containers = append(spec.Spec.Containers, c)
 	}
+	addSizedVolume(&spec.Spec)
 	return s.add(sized(spec, lines).Onto(spec))
 }
 

@@ -4,10 +4,11 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
-	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/source/static"
 )
 
 func (p *pod) static() bool { return podutil.IsStatic(p.spec()) }
@@ -16,33 +17,34 @@ func (p *pod) static() bool { return podutil.IsStatic(p.spec()) }
 // or without the API.
 func (w *world) setFile(p *pod, manifest *v1.Pod) {
 	if p.file = manifest; w.daemon != nil {
-		w.daemon.readFile(p)
+		w.daemon.readFiles()
 	}
 }
 
-func (d *daemon) readFile(p *pod) { d.after(d.latency(), func() { d.routeStatic(p) }) }
-
-// routeStatic takes the spec from the manifest, and only the status from the mirror.
-func (d *daemon) routeStatic(p *pod) {
-	a := d.routes[p]
-	if p.file == nil {
-		if a != nil {
-			last := a.desired
-			last.Source = plan.Removed
-			a.want(last)
+func (d *daemon) readFiles() {
+	d.after(d.latency(), func() {
+		var files []*v1.Pod
+		for _, p := range d.pods {
+			if p.file != nil {
+				files = append(files, p.file)
+			}
 		}
-		return
-	}
-	desired := describe(p.file, plan.Live)
-	if desired.Reported = nil; d.api[p] != nil {
-		desired.Reported = &d.api[p].Status
-	}
-	if a != nil {
-		a.want(desired)
-	} else {
-		d.begin(p, plan.Origin{Desired: desired, Progress: d.records[p].Progress})
-	}
+		d.routes.SetStatic(files)
+	})
 }
+
+func mirrorOf(manifest *v1.Pod) *v1.Pod {
+	mirror := manifest.DeepCopy()
+	mirror.UID, mirror.Annotations[v1.MirrorPodAnnotationKey] = "mirror-of-"+manifest.UID, string(manifest.UID)
+	return mirror
+}
+
+// noMirrors has nothing to do: a story adds and removes a mirror pod with its manifest.
+type noMirrors struct{}
+
+func (noMirrors) SetStatic(static.Pods) {}
+func (noMirrors) Seen(*v1.Pod)          {}
+func (noMirrors) Gone(types.UID)        {}
 
 // lacksAdmission lets a static pod wait only while the pods that it cannot displace
 // leave it no room, and its status names what is short.

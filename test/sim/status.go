@@ -40,7 +40,7 @@ func (w *world) checkReport(p *pod, s *v1.PodStatus) {
 		w.violate(movesOn, "%s has observed generation %d of %d", p.uid, s.ObservedGeneration, len(p.specs))
 	}
 	w.checkEphemeralReport(p, s)
-	settled := s.ObservedGeneration >= w.actor(p).origin.Pod.Generation && condition(s, v1.PodResizePending) == nil && condition(s, v1.PodResizeInProgress) == nil
+	settled := s.ObservedGeneration >= w.actor(p).generation && condition(s, v1.PodResizePending) == nil && condition(s, v1.PodResizeInProgress) == nil
 	for i, c := range statuses(s) {
 		r := p.runOf(c)
 		switch {

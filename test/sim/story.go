@@ -165,23 +165,21 @@ func (w *world) evict(p *pod) {
 	if a := w.actor(p); a != nil && !p.static() {
 		w.log(p, "USER evicts")
 		p.doomed = true
-		a.post("eviction", func() {
-			a.state.Evict(record.Termination{Reason: lifecycle.ReasonEvicted, Disruption: "pressure"}, time.Second, w.now)
-		})
+		a.Terminate(lifecycle.ReasonEvicted, "pressure", time.Second)
 	}
 }
 
 func (w *world) removeDead(p *pod) {
 	if a := w.actor(p); a != nil {
 		w.log(p, "USER needs the disk space of dead containers")
-		a.post("dead containers", func() { a.state.RemoveDeadContainers() })
+		a.RemoveDeadContainers()
 	}
 }
 
 func (w *world) resync(p *pod) {
 	if a := w.actor(p); a != nil {
 		w.log(p, "USER asks for a resync")
-		a.post("resync", func() { a.state.Resync() })
+		a.Resync()
 	}
 }
 
