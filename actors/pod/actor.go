@@ -60,7 +60,7 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 		stop()
 		steps.Wait()
 	}()
-	a.Start(time.Now(), func(pod *v1.Pod, step op.Step, probed func(op.ProbeResult), done func(op.Outcome)) func() {
+	a.Start(time.Now(), func(pod *v1.Pod, step op.Step, probed func(op.ProbeReport), done func(op.Outcome)) func() {
 		ctx, cancel := context.WithCancel(ctx)
 		steps.Go(func() {
 			defer cancel()

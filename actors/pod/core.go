@@ -39,7 +39,7 @@ type Core struct {
 
 // BeginStep begins a step without waiting for it. The step must end in one call to
 // done, even if it is cancelled.
-type BeginStep func(pod *v1.Pod, step op.Step, probed func(op.ProbeResult), done func(op.Outcome)) (cancel func())
+type BeginStep func(pod *v1.Pod, step op.Step, probed func(op.ProbeReport), done func(op.Outcome)) (cancel func())
 
 // NewCore puts the pod in the pod cache.
 func NewCore(opts *Options, inbox Mailbox, node plan.Node, origin plan.Origin) *Core {
@@ -92,7 +92,7 @@ func (c *Core) dispatch(work plan.Work) {
 	state := c.state
 	for _, step := range work.Steps {
 		c.cancels[step.Key()] = c.begin(work.Pod, step,
-			func(result op.ProbeResult) { c.probed(step.Key().Of, result) },
+			func(report op.ProbeReport) { c.probed(step.Key().Of, report) },
 			func(o op.Outcome) { c.done(state, o) })
 	}
 	for _, key := range work.Cancel {

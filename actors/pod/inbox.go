@@ -46,6 +46,7 @@ const (
 	startupTopic
 	readinessTopic
 	livenessTopic
+	probeWarningTopic
 )
 
 // Want gives the actor its pod's newest spec.
@@ -101,16 +102,20 @@ func (c *Core) objectsChanged() {
 	c.inbox.Put(MessageKey{topic: objectsTopic}, func(time.Time) { c.state.ObjectsChanged() })
 }
 
-func (c *Core) probed(id string, result op.ProbeResult) {
+func (c *Core) probed(id string, report op.ProbeReport) {
+	if w := report.Warning; w != nil {
+		c.inbox.Put(MessageKey{topic: probeWarningTopic, id: id + "/" + report.Probe}, func(time.Time) { c.state.Warn(*w) })
+		return
+	}
 	key := MessageKey{topic: readinessTopic, id: id}
-	switch result {
+	switch report.Result {
 	case op.Started:
 		key.topic = startupTopic
 	case op.Unhealthy:
 		key.topic = livenessTopic
 	case op.Ready, op.NotReady:
 	}
-	c.inbox.Put(key, func(time.Time) { c.state.Probed(id, result) })
+	c.inbox.Put(key, func(time.Time) { c.state.Probed(id, report.Result) })
 }
 
 // done posts the outcome of a step, for the planner that began it and no other.

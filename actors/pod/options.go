@@ -36,7 +36,7 @@ type Observer interface {
 }
 
 type Executor interface {
-	Do(ctx context.Context, pod *v1.Pod, step op.Step, probed func(op.ProbeResult)) op.Outcome
+	Do(ctx context.Context, pod *v1.Pod, step op.Step, probed func(op.ProbeReport)) op.Outcome
 }
 
 // Allocator decides on requests, and calls reply with each decision.

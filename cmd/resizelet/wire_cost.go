@@ -12,7 +12,7 @@ import (
 func (d *daemon) connectCosts(context.Context) error {
 	d.costs = cost.New(cost.Options{
 		PodCache: &d.podCache, Recorder: d.recorder, Log: d.log,
-		Prober: probe.New(probe.Options{Runtime: d.runtime, Recorder: d.recorder, Version: config.Kubernetes}),
+		Prober: probe.New(probe.Options{Runtime: d.runtime, Version: config.Kubernetes}),
 		Pods:   func(namespace string) cost.Pods { return d.api.core.Pods(namespace) },
 	})
 	d.add(d.costs.Run)

@@ -15,7 +15,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/executor"
-	"github.com/resizelet/resizelet/actors/pod/launch"
+	"github.com/resizelet/resizelet/actors/pod/image"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
@@ -59,11 +59,11 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		OnChange: func(pods []*v1.Pod) { d.router.SetStatic(pods) },
 	})
 
-	effects := d.newEffects(cache)
+	exec := d.newExecutor(cache)
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
-			Config:   plan.Config{Kernel: effects.Kernel, DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay},
-			Executor: effects, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
+			Config:   plan.Config{Kernel: exec.Kernel, DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay, Preparers: exec.PreparerNames()},
+			Executor: exec, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Restored: restored, Node: d.podsView(view), NodeName: name,
 		Runtime: d.runtime, RelistPeriod: cfg.Agent.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
@@ -80,7 +80,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	return nil
 }
 
-func (d *daemon) newEffects(cache *objects.Cache) *executor.Executor {
+func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 	cfg := d.cfg
 	kernel := resources.Kernel{
 		Unified: d.cgroups.Unified(), NoQuotas: !cfg.Pods.CPUQuota, Period: cfg.Pods.CPUPeriod.Microseconds(), PageSize: int64(os.Getpagesize()),
@@ -96,24 +96,25 @@ func (d *daemon) newEffects(cache *objects.Cache) *executor.Executor {
 			sampler.Probed(usage.Probe{ID: t.ID, Kind: string(kind)}, took)
 		}
 	}
-	prober := probe.New(probe.Options{Runtime: d.runtime, Recorder: d.recorder, Version: config.Kubernetes, Observe: probed})
-	launcher := launch.New(launch.Options{
-		Runtime: d.runtime, Objects: cache, Volumes: d.volumes, Hooks: prober, Recorder: d.recorder, Log: d.log,
-		Node: podspec.Node{
+	volumes := executor.Volumes{Manager: d.volumes, Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable }}
+	return &executor.Executor{
+		Checks: []admit.Check{
+			admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedUnsafeSysctls, AppArmor: executor.AppArmorEnabled()}.Check,
+			admit.Pressure(func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) }),
+		},
+		Preparers: []executor.Preparer{volumes},
+		Images: image.NewPuller(d.runtime, image.Limits{QPS: int(cfg.Pulls.QPS), Burst: int(cfg.Pulls.Burst), Parallel: cfg.Pulls.Parallel},
+			image.PullSecrets{Secret: cache.Secret},
+			image.DockerConfig{RootDir: cfg.Layout.Root, Log: d.log},
+		),
+		Prober: probe.New(probe.Options{Runtime: d.runtime, Version: config.Kubernetes, Observe: probed}),
+		Node: executor.WithMachine(podspec.Node{
 			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain,
 			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),
 			SeccompDefault: cfg.Pods.SeccompDefault, SingleProcessOOMKill: cfg.Pods.SingleProcessOOMKill,
-		},
-		ResolvConf:  cfg.Pods.ResolvConf,
-		Pulls:       launch.PullLimits{QPS: int(cfg.Pulls.QPS), Burst: int(cfg.Pulls.Burst), Parallel: cfg.Pulls.Parallel},
-		NodeIPs:     func() []string { return d.node.Current().HostIPs },
-		Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable },
-	})
-	return &executor.Executor{
-		Runtime: d.runtime, Cgroups: d.cgroups, Launcher: launcher, Volumes: d.volumes, Prober: prober, Usage: sampler, Store: d,
-		Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, View: d.node.Current, Log: d.log,
-		Policy:   admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedUnsafeSysctls, AppArmor: launch.AppArmorEnabled()},
-		Shrunk:   func(cost cgroup.Shrink) { d.metrics.Shrunk(cost.Reclaimed, cost.Stall) },
-		Relieved: func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) },
+		}),
+		Runtime: d.runtime, Cgroups: d.cgroups, Volumes: volumes, Usage: sampler, Objects: cache, Store: d,
+		Layout: cfg.Layout, Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, ResolvConf: cfg.Pods.ResolvConf, View: d.node.Current, Log: d.log,
+		Shrunk: func(cost cgroup.Shrink) { d.metrics.Shrunk(cost.Reclaimed, cost.Stall) },
 	}
 }

@@ -63,25 +63,25 @@ func containerLabels(pod *v1.Pod, c *v1.Container) map[string]string {
 }
 
 func containerAnnotations(pod *v1.Pod, c *v1.Container, attempt uint32) map[string]string {
-	notes := map[string]string{
+	annotations := map[string]string{
 		hashKey:          strconv.FormatUint(Hash(c), 16),
 		restartCountKey:  strconv.FormatUint(uint64(attempt), 10),
 		messagePathKey:   c.TerminationMessagePath,
 		messagePolicyKey: string(c.TerminationMessagePolicy),
 	}
 	if seconds := pod.DeletionGracePeriodSeconds; seconds != nil {
-		notes[deletionGraceKey] = strconv.FormatInt(*seconds, 10)
+		annotations[deletionGraceKey] = strconv.FormatInt(*seconds, 10)
 	}
 	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		notes[graceKey] = strconv.FormatInt(*seconds, 10)
+		annotations[graceKey] = strconv.FormatInt(*seconds, 10)
 	}
 	if c.Lifecycle != nil && c.Lifecycle.PreStop != nil {
-		notes[preStopKey] = string(toJSON(c.Lifecycle.PreStop))
+		annotations[preStopKey] = string(toJSON(c.Lifecycle.PreStop))
 	}
 	if len(c.Ports) > 0 {
-		notes[portsKey] = string(toJSON(c.Ports))
+		annotations[portsKey] = string(toJSON(c.Ports))
 	}
-	return notes
+	return annotations
 }
 
 // Owner is whom a sandbox or container in the runtime belongs to.
@@ -101,13 +101,13 @@ func OwnerOf(labels map[string]string) Owner {
 	}
 }
 
-// Notes reads a container's annotations in the runtime: podspec.Notes(status.Annotations).
+// Annotations reads a container's annotations in the runtime: podspec.Annotations(status.Annotations).
 // What is absent or damaged reads as the zero value.
-type Notes map[string]string
+type Annotations map[string]string
 
 // Hash is the Hash of the spec that the container was made from.
-func (n Notes) Hash() (hash uint64, ok bool) {
-	hash, err := strconv.ParseUint(n[hashKey], 16, 64)
+func (a Annotations) Hash() (hash uint64, ok bool) {
+	hash, err := strconv.ParseUint(a[hashKey], 16, 64)
 	if err != nil {
 		return 0, false
 	}
@@ -115,8 +115,8 @@ func (n Notes) Hash() (hash uint64, ok bool) {
 }
 
 // RestartCount is how many runs came before this one.
-func (n Notes) RestartCount() int32 {
-	count, err := strconv.ParseUint(n[restartCountKey], 10, 31)
+func (a Annotations) RestartCount() int32 {
+	count, err := strconv.ParseUint(a[restartCountKey], 10, 31)
 	if err != nil {
 		return 0
 	}
@@ -124,9 +124,9 @@ func (n Notes) RestartCount() int32 {
 }
 
 // Grace is the pod's grace period as it stood when the container was made.
-func (n Notes) Grace() (grace time.Duration, ok bool) {
+func (a Annotations) Grace() (grace time.Duration, ok bool) {
 	for _, key := range []string{deletionGraceKey, graceKey} {
-		if seconds, err := strconv.ParseUint(n[key], 10, 64); err == nil {
+		if seconds, err := strconv.ParseUint(a[key], 10, 64); err == nil {
 			const century = 100 * 365 * 24 * 3600 // the API allows more than a Duration holds
 			return time.Duration(min(seconds, century)) * time.Second, true
 		}
@@ -135,17 +135,19 @@ func (n Notes) Grace() (grace time.Duration, ok bool) {
 }
 
 // PreStop is the container's preStop hook, or nil.
-func (n Notes) PreStop() *v1.LifecycleHandler { return fromJSON[*v1.LifecycleHandler](n[preStopKey]) }
+func (a Annotations) PreStop() *v1.LifecycleHandler {
+	return fromJSON[*v1.LifecycleHandler](a[preStopKey])
+}
 
 // Ports are the container's ports, which its preStop hook may name.
-func (n Notes) Ports() []v1.ContainerPort { return fromJSON[[]v1.ContainerPort](n[portsKey]) }
+func (a Annotations) Ports() []v1.ContainerPort { return fromJSON[[]v1.ContainerPort](a[portsKey]) }
 
 // TerminationMessagePath is where, inside the container, it leaves its last words.
-func (n Notes) TerminationMessagePath() string { return n[messagePathKey] }
+func (a Annotations) TerminationMessagePath() string { return a[messagePathKey] }
 
 // TerminationMessagePolicy says whether its log may stand in for them.
-func (n Notes) TerminationMessagePolicy() v1.TerminationMessagePolicy {
-	return v1.TerminationMessagePolicy(n[messagePolicyKey])
+func (a Annotations) TerminationMessagePolicy() v1.TerminationMessagePolicy {
+	return v1.TerminationMessagePolicy(a[messagePolicyKey])
 }
 
 func fromJSON[T any](text string) T {

@@ -36,21 +36,21 @@ containers:
 func TestNotesReadBack(t *testing.T) {
 	pod, c := parse(t, "{terminationGracePeriodSeconds: 30, containers: [{name: a, ports: [{containerPort: 80}], lifecycle: {preStop: {sleep: {seconds: 2}}}}]}")
 	pod.DeletionGracePeriodSeconds = new(int64(5))
-	notes := Notes(containerAnnotations(pod, c, 7))
-	hash, _ := notes.Hash()
-	grace, _ := notes.Grace()
+	annotations := Annotations(containerAnnotations(pod, c, 7))
+	hash, _ := annotations.Hash()
+	grace, _ := annotations.Grace()
 	same(t, "hash", hash, Hash(c))
 	same(t, "grace", grace, 5*time.Second)
-	same(t, "restarts", notes.RestartCount(), 7)
-	same(t, "hook", notes.PreStop(), c.Lifecycle.PreStop)
-	same(t, "ports", notes.Ports(), c.Ports)
+	same(t, "restarts", annotations.RestartCount(), 7)
+	same(t, "hook", annotations.PreStop(), c.Lifecycle.PreStop)
+	same(t, "ports", annotations.Ports(), c.Ports)
 
-	for key := range notes {
-		notes[key] = "-1"
+	for key := range annotations {
+		annotations[key] = "-1"
 	}
-	_, hasHash := notes.Hash()
-	_, hasGrace := notes.Grace()
-	if hasHash || hasGrace || notes.RestartCount() != 0 || notes.PreStop() != nil || notes.Ports() != nil {
+	_, hasHash := annotations.Hash()
+	_, hasGrace := annotations.Grace()
+	if hasHash || hasGrace || annotations.RestartCount() != 0 || annotations.PreStop() != nil || annotations.Ports() != nil {
 		t.Error("a damaged annotation was believed")
 	}
 }

@@ -83,7 +83,7 @@ func (a *actor) sync() {
 	}
 }
 
-func (a *actor) beginStep(spec *v1.Pod, step op.Step, probed func(op.ProbeResult), done func(op.Outcome)) (cancel func()) {
+func (a *actor) beginStep(spec *v1.Pod, step op.Step, probed func(op.ProbeReport), done func(op.Outcome)) (cancel func()) {
 	a.log(a.pod, "begins %s", lazy(func() string { return showStep(step) }))
 	if slices.ContainsFunc(a.jobs, func(j *job) bool { return j.outcome.Step.Key() == step.Key() }) {
 		a.violate(isolated, "%s has two steps in flight with one key", a.pod.uid)

@@ -38,8 +38,8 @@ func (j *job) do(step op.Step) {
 		})
 	case op.CreateCgroup:
 		j.makeGroup(s)
-	case op.SyncVolumes:
-		j.simply(j.local, func() { p.volumes, j.outcome.VolumesReady = &s.VolumeSizes, true })
+	case op.Prepare:
+		j.simply(j.local, func() { p.volumes, j.outcome.Prepared.Ready = &s.VolumeSizes, true })
 	case op.ResizeVolumes:
 		j.simply(j.local, func() { p.volumes = &s.VolumeSizes })
 	case op.RunSandbox:
@@ -48,8 +48,16 @@ func (j *job) do(step op.Step) {
 		j.simply(j.remote, func() { j.endSandbox(s.ID, false) })
 	case op.RemoveSandbox:
 		j.simply(j.remote, func() { j.endSandbox(s.ID, true) })
+	case op.FindImage:
+		j.call(func() *op.Failure {
+			if !slices.Contains(p.images, s.Image) {
+				return &op.Failure{Class: op.Gone, Message: "no such image"}
+			}
+			j.outcome.Image.Ref = s.Image
+			return nil
+		}, j.succeed)
 	case op.Pull:
-		j.simply(j.remote, func() { j.outcome.ImageRef = s.Image })
+		j.simply(j.remote, func() { p.images, j.outcome.Image.Ref = append(p.images, s.Image), s.Image })
 	case op.Start:
 		j.startContainer(s)
 	case op.PostStart:
@@ -239,14 +247,14 @@ func (j *job) probe(s op.Probe) {
 			}
 			if !s.Started {
 				s.Started = true
-				j.probed(op.Started)
+				j.probed(op.ProbeReport{Result: op.Started})
 			}
 			if s.Ready == r.unready {
 				s.Ready = !r.unready
-				j.probed(map[bool]op.ProbeResult{true: op.Ready, false: op.NotReady}[s.Ready])
+				j.probed(op.ProbeReport{Result: map[bool]op.ProbeResult{true: op.Ready, false: op.NotReady}[s.Ready]})
 			}
 			if r.sick {
-				j.probed(op.Unhealthy)
+				j.probed(op.ProbeReport{Result: op.Unhealthy})
 			}
 		})
 	}

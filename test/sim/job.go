@@ -17,7 +17,7 @@ type job struct {
 	pod     *pod
 	spec    *v1.Pod
 	outcome op.Outcome
-	probed  func(op.ProbeResult)
+	probed  func(op.ProbeReport)
 	done    func(op.Outcome)
 
 	behind    func() // lands the call that its own must wait for

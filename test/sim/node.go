@@ -28,6 +28,7 @@ type pod struct {
 	oomKills  uint64 // the count of its cgroup
 	group     *cgroup
 	volumes   *op.VolumeSizes
+	images    []string // those that it has pulled
 	record    record.Pod
 
 	history

@@ -16,6 +16,7 @@ import (
 func TestAQuickResizeCostsOneWrite(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m:200m memory=64Mi")
+		p.events = nil // those of its start
 		before := p.writes
 		s.patch(p, "a cpu=200m:400m memory=128Mi")
 		s.pass(time.Second)
@@ -188,7 +189,7 @@ func TestAResizeIsNotDoneBeforeItsVolumesAfterARestart(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")
 		s.script = func(_ *pod, step op.Step) fault {
-			if step.Key() == (op.VolumeSizes{}).Key() {
+			if step.Key() == (op.ResizeVolumes{}).Key() {
 				return fails
 			}
 			return none

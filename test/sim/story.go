@@ -190,7 +190,7 @@ func (w *world) changeImage(p *pod) {
 	w.log(p, "USER changes an image, generation %d", p.api.Generation+1)
 	w.edit(p, func(pod *v1.Pod) {
 		pod.Spec.Containers = slices.Clone(pod.Spec.Containers)
-		pod.Spec.Containers[0].Image += "+"
+		pod.Spec.Containers[0].Image += "x"
 	})
 }
 

@@ -33,8 +33,8 @@ type presence struct {
 	groups    map[string]resources.Size
 }
 
-func (e *effects) Do(_ context.Context, pod *v1.Pod, step op.Step, _ func(op.ProbeResult)) op.Outcome {
-	o := op.Outcome{Step: step, VolumesReady: true, ImageRef: "image"}
+func (e *effects) Do(_ context.Context, pod *v1.Pod, step op.Step, _ func(op.ProbeReport)) op.Outcome {
+	o := op.Outcome{Step: step, Prepared: op.Prepared{Ready: true}, Image: op.Image{Ref: "image"}}
 	if save, ok := step.(op.Save); ok {
 		if err := e.store.Commit(record.Change{UID: pod.UID, Pod: record.Pod{Progress: &save.Progress}}); err != nil {
 			o.Failure = &op.Failure{Message: err.Error()}

@@ -1,5 +1,5 @@
-// Package admit judges from a pod's spec whether this node can run it. Whether
-// there is room is the allocator's question. Nothing here does I/O.
+// Package admit checks whether this node can run a pod. Whether there is room is
+// the allocator's question. Nothing here does I/O.
 package admit
 
 import (
@@ -15,8 +15,23 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
+
+// Check says why the node must not run a new pod, or returns nil. It never blocks.
+// The executor has the list of them, and the first rejection counts.
+type Check func(*v1.Pod, *v1.Node) *op.Rejection
+
+// Pressure makes a Check of whether the node's pressure lets a pod in.
+func Pressure(admits func(*v1.Pod) (message string, ok bool)) Check {
+	return func(pod *v1.Pod, _ *v1.Node) *op.Rejection {
+		if message, ok := admits(pod); !ok {
+			return &op.Rejection{Reason: "Evicted", Message: message}
+		}
+		return nil
+	}
+}
 
 // Policy is what the node allows.
 type Policy struct {
@@ -24,22 +39,22 @@ type Policy struct {
 	AppArmor             bool     // the kernel enforces AppArmor profiles
 }
 
-// Reject says why a new pod must fail on this node, with the kubelet's reason.
-func Reject(pod *v1.Pod, node *v1.Node, policy Policy) (reason, message string, refused bool) {
-	for _, check := range []struct{ reason, objection string }{
-		{"SysctlForbidden", policy.sysctls(pod)},
+// Check compares a pod with the policy and the Node, and gives the kubelet's reasons.
+func (p Policy) Check(pod *v1.Pod, node *v1.Node) *op.Rejection {
+	for _, check := range []struct{ reason, message string }{
+		{"SysctlForbidden", p.sysctls(pod)},
 		{"PodOSSelectorNodeLabelDoesNotMatch", osLabel(pod)},
 		{"PodOSNotSupported", osField(pod)},
 		{"SupplementalGroupsPolicyNotSupported", strictGroups(pod, node)},
 		{"NodeAffinity", affinity(pod, node)},
 		{"TaintToleration", taints(pod, node)},
-		{"AppArmor", policy.appArmor(pod)},
+		{"AppArmor", p.appArmor(pod)},
 	} {
-		if check.objection != "" {
-			return check.reason, check.objection, true
+		if check.message != "" {
+			return &op.Rejection{Reason: check.reason, Message: check.message, Recheck: true}
 		}
 	}
-	return "", "", false
+	return nil
 }
 
 func osLabel(pod *v1.Pod) string {

@@ -45,9 +45,9 @@ func TestRefuse(t *testing.T) {
 		{sysctl("kernel.msgmax", "hostIPC: true"), "SysctlForbidden", "hostIPC"},
 		{sysctl("vm.swappiness", ""), "SysctlForbidden", "whole node"},
 	} {
-		reason, message, refused := Reject(parse[v1.Pod](t, c.pod), node, policy)
-		if reason != c.reason || refused != (c.reason != "") || !strings.Contains(message, c.text) {
-			t.Errorf("%s: got %q, %q, %t; want %q with %q", c.pod, reason, message, refused, c.reason, c.text)
+		reason, message, rejected := check(parse[v1.Pod](t, c.pod), node, policy)
+		if reason != c.reason || rejected != (c.reason != "") || !strings.Contains(message, c.text) {
+			t.Errorf("%s: got %q, %q, %t; want %q with %q", c.pod, reason, message, rejected, c.reason, c.text)
 		}
 	}
 }
@@ -59,10 +59,17 @@ func TestNoExecuteTaints(t *testing.T) {
 		"spec: {tolerations: [{key: drained, operator: Exists}]}":      "",
 		"metadata: {annotations: {kubernetes.io/config.source: file}}": "",
 	} {
-		if reason, _, _ := Reject(parse[v1.Pod](t, pod), node, Policy{}); reason != want {
+		if reason, _, _ := check(parse[v1.Pod](t, pod), node, Policy{}); reason != want {
 			t.Errorf("%s: got %q, want %q", pod, reason, want)
 		}
 	}
+}
+
+func check(pod *v1.Pod, node *v1.Node, policy Policy) (reason, message string, rejected bool) {
+	if r := policy.Check(pod, node); r != nil {
+		return r.Reason, r.Message, true
+	}
+	return "", "", false
 }
 
 func TestUnsupported(t *testing.T) {

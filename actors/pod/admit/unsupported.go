@@ -34,6 +34,21 @@ func Unsupported(pod *v1.Pod) (fields []string) {
 	return fields
 }
 
+// UnsupportedEphemeral is Unsupported for each ephemeral container alone, by its
+// name, so that what one asks for does not hold up the rest of its pod.
+func UnsupportedEphemeral(pod *v1.Pod) map[string][]string {
+	if len(pod.Spec.EphemeralContainers) == 0 {
+		return nil
+	}
+	fields := map[string][]string{}
+	for i, c := range pod.Spec.EphemeralContainers {
+		alone := *pod
+		alone.Spec.EphemeralContainers = pod.Spec.EphemeralContainers[i : i+1]
+		fields[c.Name] = Unsupported(&alone)
+	}
+	return fields
+}
+
 func unsupportedIn(c *v1.Container) (fields []string) {
 	for _, v := range c.Env {
 		if v.ValueFrom != nil && v.ValueFrom.FileKeyRef != nil {

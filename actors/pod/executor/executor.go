@@ -1,6 +1,7 @@
 // Package executor carries out the planner's steps on the real node. It decides
 // nothing and remembers nothing: each step is one blocking call that ends in an
-// outcome, with its error sorted into one of the planner's classes.
+// outcome, with its error sorted into one of the planner's classes. What a pod's
+// owner should hear of goes into the outcome, and the pod's actor records the event.
 package executor
 
 import (
@@ -12,41 +13,57 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 
+	"github.com/resizelet/resizelet/actors/core/paths"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/pod/admit"
-	"github.com/resizelet/resizelet/actors/pod/launch"
+	"github.com/resizelet/resizelet/actors/pod/image"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/usage"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/record"
 )
 
 // Executor is all that steps act on. It serves every pod at once.
 type Executor struct {
-	Runtime  *cri.Client
-	Cgroups  *cgroup.Tree
-	Launcher *launch.Launcher
-	Volumes  *volume.Manager
-	Prober   *probe.Prober
-	Usage    *usage.Sampler
-	Store    Store
+	Runtime *cri.Client
+	Cgroups *cgroup.Tree
+	Images  *image.Puller
+	Volumes Volumes
+	Prober  *probe.Prober
+	Usage   *usage.Sampler
+	Objects Objects
+	Store   Store
 
-	Kernel    resources.Kernel
-	PIDsLimit int64 // of each pod; none unless positive
-	Policy    admit.Policy
-	View      func() *node.View
-	// Relieved says whether the node's pressure lets a new pod in, and if not why.
-	Relieved func(*v1.Pod) (message string, ok bool)
+	Checks    []admit.Check
+	Preparers []Preparer // with Volumes among them
+
+	Layout     paths.Layout
+	Kernel     resources.Kernel
+	PIDsLimit  int64  // of each pod; none unless positive
+	ResolvConf string // the file that pods inherit resolver settings from; empty for none
+	Node       func() podspec.Node
+	View       func() *node.View
 	// Shrunk, if set, is told what each attempt to lower a memory limit cost.
 	Shrunk func(cgroup.Shrink)
 	Log    *slog.Logger
 
-	sandboxes, starts pace
+	sandboxes, starts throttle
+}
+
+// Objects fetches what pods refer to.
+type Objects interface {
+	ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error)
+	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+	Services(ctx context.Context) ([]*v1.Service, error)
+	RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
 }
 
 // Store keeps a pod's progress.
@@ -54,19 +71,20 @@ type Store interface {
 	Commit(...record.Change) error
 }
 
-// Do takes one step for a pod. Only a Probe calls probed.
-func (n *Executor) Do(ctx context.Context, pod *v1.Pod, step op.Step, probed func(op.ProbeResult)) (o op.Outcome) {
-	j := &job{Executor: n, pod: pod, outcome: op.Outcome{Step: step}}
+// Do takes one step for a pod, which has its allocated sizes in its spec and its
+// class in Status.QOSClass. Only a Probe calls probed.
+func (e *Executor) Do(ctx context.Context, pod *v1.Pod, step op.Step, probed func(op.ProbeReport)) (o op.Outcome) {
+	j := &job{Executor: e, pod: pod, outcome: op.Outcome{Step: step}}
 	defer func() {
 		if cause := recover(); cause != nil {
-			n.Log.Error("A step panicked", "pod", j.name(), "step", fmt.Sprintf("%T", step), "cause", cause, "stack", string(debug.Stack()))
+			e.Log.Error("A step panicked", "pod", podutil.Name(pod), "step", fmt.Sprintf("%T", step), "cause", cause, "stack", string(debug.Stack()))
 			o = op.Outcome{Step: step, Failure: &op.Failure{Class: op.Unknown, Message: fmt.Sprintf("internal error: %v", cause)}}
 		}
 	}()
 	if err := j.do(ctx, step, probed); err != nil {
 		f := classify(err)
 		if j.outcome.Failure = f; ctx.Err() == nil && (f.Class == op.Failed || f.Class == op.Unknown) {
-			n.Log.Warn("A step failed", "pod", j.name(), "step", fmt.Sprintf("%T", step), "err", err)
+			e.Log.Warn("A step failed", "pod", podutil.Name(pod), "step", fmt.Sprintf("%T", step), "err", err)
 		}
 	}
 	return j.outcome
@@ -79,36 +97,42 @@ type job struct {
 	outcome op.Outcome
 }
 
-func (j *job) name() string { return j.pod.Namespace + "/" + j.pod.Name }
+func (j *job) container(name string) *v1.Container { return podutil.FindContainer(j.pod, name) }
 
-func (j *job) do(ctx context.Context, step op.Step, probed func(op.ProbeResult)) error {
+func (j *job) warn(container, reason, message string) {
+	j.outcome.Warnings = append(j.outcome.Warnings, op.Warning{Container: container, Reason: reason, Message: message})
+}
+
+func (j *job) do(ctx context.Context, step op.Step, probed func(op.ProbeReport)) error {
 	switch s := step.(type) {
 	case op.Relist:
-		return j.survey(ctx)
+		return j.relist(ctx)
 	case op.Inspect:
 		return j.inspect(ctx, s)
 	case op.Admit:
-		return j.admit(ctx)
+		return j.admit()
 	case op.Save:
 		return j.Store.Commit(record.Change{UID: j.pod.UID, Pod: record.Pod{Progress: &s.Progress}})
 	case op.CreateCgroup:
-		return j.makeGroup(ctx, s)
-	case op.SyncVolumes:
-		return j.syncVolumes(ctx, s)
+		return j.createCgroup(ctx, s)
+	case op.Prepare:
+		return j.prepare(ctx, s)
 	case op.ResizeVolumes:
-		return j.Volumes.Resize(j.volumeInput(s.VolumeSizes))
+		return j.Volumes.Manager.Resize(j.Volumes.input(j.pod, s.VolumeSizes))
 	case op.RunSandbox:
 		return j.runSandbox(ctx, s)
 	case op.StopSandbox:
 		return j.Runtime.StopPodSandbox(ctx, s.ID)
 	case op.RemoveSandbox:
 		return j.Runtime.RemovePodSandbox(ctx, s.ID)
+	case op.FindImage:
+		return j.findImage(ctx, s)
 	case op.Pull:
 		return j.pull(ctx, s)
 	case op.Start:
 		return j.start(ctx, s)
 	case op.PostStart:
-		return j.Launcher.PostStart(ctx, j.pod, j.container(s.Container), s.ID, s.PodIP)
+		return j.hook(ctx, s.Target, j.hooks(s.Container).PostStart)
 	case op.PreStop:
 		return j.preStop(ctx, s)
 	case op.Stop:
@@ -120,19 +144,58 @@ func (j *job) do(ctx context.Context, step op.Step, probed func(op.ProbeResult))
 	case op.Release:
 		return j.release(ctx)
 	case op.Purge:
-		return errors.Join(j.Volumes.RemovePodDir(ctx, j.pod.UID), j.Launcher.RemovePodLogs(j.pod))
+		return errors.Join(j.Volumes.Manager.RemovePodDir(ctx, j.pod.UID), j.removePodLogs(j.pod))
+	case op.Write:
+		return j.write(ctx, s)
+	case op.Update:
+		return j.update(ctx, s)
+	case op.SampleMemory:
+		return j.sampleMemory(ctx, s)
+	case op.ReadCgroups:
+		return j.readCgroups(s)
 	}
-	return j.doResize(ctx, step)
+	return fmt.Errorf("the executor does not know the step %T", step)
+}
+
+func (j *job) admit() error {
+	view := j.View()
+	switch {
+	case !view.Runtime.Checked:
+		j.outcome.Node = op.NodeStarting
+	case !view.Registered:
+		j.outcome.Node = op.NodeUnregistered
+	}
+	for _, check := range j.Checks {
+		if j.outcome.Rejection = check(j.pod, view.Node); j.outcome.Rejection != nil {
+			break
+		}
+	}
+	return nil
+}
+
+// reasonError gives an error the reason that a waiting container's status shows.
+type reasonError struct {
+	reason string
+	error
+}
+
+func (e reasonError) Unwrap() error { return e.error }
+
+func withReason(reason string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return reasonError{reason, err}
 }
 
 func classify(err error) *op.Failure {
 	f := &op.Failure{Message: err.Error()}
-	if named, ok := errors.AsType[*launch.Error](err); ok {
-		f.Reason, f.Message = named.Reason, named.Message
+	if named, ok := errors.AsType[reasonError](err); ok {
+		f.Reason, f.Message = named.reason, named.Error()
 	}
-	inUse, held := errors.AsType[*cgroup.InUseError](err)
+	inUse, blocked := errors.AsType[*cgroup.InUseError](err)
 	switch {
-	case held:
+	case blocked:
 		f.Class, f.Usage = op.InUse, inUse.Usage
 	case errors.Is(err, volume.ErrTooFull):
 		f.Class = op.InUse

@@ -15,7 +15,7 @@ import (
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-func (j *job) survey(ctx context.Context) error {
+func (j *job) relist(ctx context.Context) error {
 	mine := map[string]string{cri.LabelPodUID: string(j.pod.UID)}
 	sandboxes, err := j.Runtime.ListPodSandbox(ctx, &runtimeapi.PodSandboxFilter{LabelSelector: mine})
 	if err != nil {
@@ -32,19 +32,19 @@ func (j *job) survey(ctx context.Context) error {
 			return err
 		}
 		for _, c := range containers {
-			if err := j.readRun(ctx, c.GetId(), c.GetPodSandboxId()); err != nil && !errors.Is(err, cri.ErrNotFound) {
+			if err := j.readContainer(ctx, c.GetId(), c.GetPodSandboxId()); err != nil && !errors.Is(err, cri.ErrNotFound) {
 				return err
 			}
 		}
 	}
-	return j.readGroup("")
+	return j.readCgroup("")
 }
 
 func (j *job) inspect(ctx context.Context, s op.Inspect) error {
 	if s.Sandbox {
 		return j.readSandbox(ctx, s.ID)
 	}
-	return j.readRun(ctx, s.ID, "")
+	return j.readContainer(ctx, s.ID, "")
 }
 
 func (j *job) readSandbox(ctx context.Context, id string) error {
@@ -83,29 +83,29 @@ func onePerFamily(ips, hostIPs []string) []string {
 	return kept
 }
 
-// readRun reads a container, and its cgroup if it runs. The sandbox's ID, which
-// no status has, may be left out for a run that the planner knows.
-func (j *job) readRun(ctx context.Context, id, sandboxID string) error {
+// readContainer reads a container, and its cgroup if it runs. The sandbox's ID, which
+// no status has, may be left out for an instance that the planner knows.
+func (j *job) readContainer(ctx context.Context, id, sandboxID string) error {
 	status, err := j.Runtime.ContainerStatus(ctx, id)
 	if err != nil {
 		return err
 	}
-	notes := podspec.Notes(status.GetAnnotations())
+	annotations := podspec.Annotations(status.GetAnnotations())
 	r := op.ContainerInstance{
 		ID: id, SandboxID: sandboxID, Container: status.GetMetadata().GetName(), State: stateOf(status),
-		Attempt: max(status.GetMetadata().GetAttempt(), uint32(notes.RestartCount())), // never negative
+		Attempt: max(status.GetMetadata().GetAttempt(), uint32(annotations.RestartCount())), // never negative
 		Started: instant(status.GetStartedAt()), Image: status.GetImage().GetImage(), ImageID: status.GetImageRef(),
 		LogPath: status.GetLogPath(), User: userOf(status), Mounts: j.mountsOf(status),
 	}
-	r.Hash, _ = notes.Hash()
+	r.Hash, _ = annotations.Hash()
 	r.Unknown = r.State == op.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN
 	if linux := status.GetResources().GetLinux(); linux != nil {
 		r.Limits = &units.Limits{Shares: linux.GetCpuShares(), Quota: linux.GetCpuQuota(), Period: linux.GetCpuPeriod(), Memory: linux.GetMemoryLimitInBytes()}
 	}
 	if r.State == op.Exited {
 		r.Finished, r.ExitCode, r.Reason = instant(status.GetFinishedAt()), status.GetExitCode(), status.GetReason()
-		r.Message = j.Launcher.TerminationMessage(j.pod, status)
-		if kills, err := j.podGroup().OOMKillsOfExited(id); err == nil { // else the runtime's reason stands
+		r.Message = j.terminationMessage(j.pod, status)
+		if kills, err := j.podCgroup().OOMKillsOfExited(id); err == nil { // else the runtime's reason stands
 			r.OOMKills = &kills
 		}
 		if cutOff(status) { // its process may live on, unknown to CRI
@@ -115,7 +115,7 @@ func (j *job) readRun(ctx context.Context, id, sandboxID string) error {
 		}
 	}
 	if r.State == op.Running {
-		if err := j.readGroup(id); err != nil {
+		if err := j.readCgroup(id); err != nil {
 			return err
 		}
 	}

@@ -16,29 +16,15 @@ import (
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-func (j *job) doResize(ctx context.Context, step op.Step) error {
-	switch s := step.(type) {
-	case op.Write:
-		return j.write(ctx, s)
-	case op.Update:
-		return j.update(ctx, s)
-	case op.SampleMemory:
-		return j.watch(ctx, s)
-	case op.ReadCgroups:
-		return j.audit(s)
-	}
-	return fmt.Errorf("no effect for the step %T", step)
-}
+func (j *job) podCgroup() cgroup.Cgroup { return j.Cgroups.Pod(j.pod.UID, j.pod.Status.QOSClass) }
 
-func (j *job) podGroup() cgroup.Cgroup { return j.Cgroups.Pod(j.pod.UID, j.pod.Status.QOSClass) }
-
-// group finds a container's cgroup, or the pod's for the empty ID. An empty one,
+// cgroup finds a container's cgroup, or the pod's for the empty ID. An empty one,
 // such as gVisor makes for monitoring tools to find, limits nothing and counts as none.
-func (j *job) group(id string) (cgroup.Cgroup, error) {
+func (j *job) cgroup(id string) (cgroup.Cgroup, error) {
 	if id == "" {
-		return j.podGroup(), nil
+		return j.podCgroup(), nil
 	}
-	g, ok := j.Cgroups.Container(j.podGroup(), id)
+	g, ok := j.Cgroups.Container(j.podCgroup(), id)
 	if ok {
 		if populated, err := g.Populated(); populated || err != nil {
 			return g, err
@@ -47,9 +33,9 @@ func (j *job) group(id string) (cgroup.Cgroup, error) {
 	return g, fmt.Errorf("container %s: %w", id, cgroup.ErrGone)
 }
 
-// readGroup adds a cgroup to the outcome, if it exists.
-func (j *job) readGroup(id string) error {
-	g, err := j.group(id)
+// readCgroup adds a cgroup to the outcome, if it exists.
+func (j *job) readCgroup(id string) error {
+	g, err := j.cgroup(id)
 	if err == nil {
 		err = j.read(id, g)
 	}
@@ -71,24 +57,24 @@ func (j *job) read(id string, g cgroup.Cgroup) error {
 	return nil
 }
 
-func (j *job) audit(s op.ReadCgroups) (err error) {
+func (j *job) readCgroups(s op.ReadCgroups) (err error) {
 	for _, id := range s.IDs {
-		err = errors.Join(err, j.readGroup(id))
+		err = errors.Join(err, j.readCgroup(id))
 	}
 	return err
 }
 
-func (j *job) makeGroup(ctx context.Context, s op.CreateCgroup) error {
+func (j *job) createCgroup(ctx context.Context, s op.CreateCgroup) error {
 	spec := cgroup.Spec{Limits: j.Kernel.Limits(s.Size), PIDs: j.PIDsLimit, HugePages: map[int64]int64{}}
 	for name, amount := range resourcehelper.PodRequests(j.pod, resourcehelper.PodResourcesOptions{}) {
 		if size, ok := podspec.HugePageSize(name); ok {
 			spec.HugePages[size] = amount.Value()
 		}
 	}
-	if err := j.podGroup().Ensure(ctx, spec); err != nil {
+	if err := j.podCgroup().Ensure(ctx, spec); err != nil {
 		return err
 	}
-	return j.read("", j.podGroup())
+	return j.read("", j.podCgroup())
 }
 
 // sized returns the pod with one container at exactly the given size, whatever
@@ -110,7 +96,7 @@ func (j *job) sized(name string, size resources.Size) (*v1.Pod, *v1.Container) {
 }
 
 func (j *job) write(ctx context.Context, s op.Write) error {
-	g, err := j.group(s.ID)
+	g, err := j.cgroup(s.ID)
 	if err != nil {
 		return err
 	}
@@ -137,7 +123,7 @@ func (j *job) setMemory(ctx context.Context, s op.Write, g cgroup.Cgroup) error 
 // update has the runtime write a container's size. It would kill to meet a lower
 // memory limit, so that one is written first, even where no other is.
 func (j *job) update(ctx context.Context, s op.Update) error {
-	g, err := j.group(s.ID)
+	g, err := j.cgroup(s.ID)
 	if errors.Is(err, cgroup.ErrGone) {
 		if err := j.checkByRuntime(ctx, s); err != nil {
 			return err
@@ -165,7 +151,7 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 func (j *job) callUpdate(ctx context.Context, s op.Update) error {
 	ctx, cancel := lingering(ctx)
 	defer cancel()
-	return j.Runtime.UpdateContainerResources(ctx, s.ID, j.Launcher.Resources(j.sized(s.Container, s.Size)))
+	return j.Runtime.UpdateContainerResources(ctx, s.ID, j.Node().Resources(j.sized(s.Container, s.Size)))
 }
 
 // rescore makes the OOM score of a container's processes follow its memory request.
@@ -173,5 +159,5 @@ func (j *job) rescore(g cgroup.Cgroup, name string, from, to resources.Size) err
 	if from[resources.Memory].Request.Value() == to[resources.Memory].Request.Value() {
 		return nil
 	}
-	return g.Rescore(j.Launcher.OOMScore(j.sized(name, from)), j.Launcher.OOMScore(j.sized(name, to)))
+	return g.Rescore(j.Node().OOMScore(j.sized(name, from)), j.Node().OOMScore(j.sized(name, to)))
 }

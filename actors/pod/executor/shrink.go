@@ -43,27 +43,27 @@ func (j *job) checkByRuntime(ctx context.Context, s op.Update) error {
 	}
 	m, err := j.Usage.Runtime(j.Runtime, s.ID).Read(ctx)
 	if err != nil {
-		return holdIfUnmeasured(err, limit)
+		return blockIfUnmeasured(err, limit)
 	}
 	return usage.CheckShrink(m, limit, s.Verified)
 }
 
-// holdIfUnmeasured makes usage that is unknown hold a shrink, as too much does.
-func holdIfUnmeasured(err error, limit int64) error {
+// blockIfUnmeasured makes usage that is unknown block a shrink, as too much does.
+func blockIfUnmeasured(err error, limit int64) error {
 	if errors.Is(err, usage.ErrNoStatistics) {
 		return &cgroup.InUseError{Limit: limit}
 	}
 	return err
 }
 
-func (j *job) watch(ctx context.Context, s op.SampleMemory) error {
+func (j *job) sampleMemory(ctx context.Context, s op.SampleMemory) error {
 	w := usage.Watch{Limit: s.Limit, Unreclaimed: s.Unreclaimed, For: s.For, TrustPeak: s.TrustPeak}
 	for _, probe := range s.Probes {
 		w.Probes = append(w.Probes, usage.Probe(probe))
 	}
-	g, err := j.group(s.ID)
+	g, err := j.cgroup(s.ID)
 	if errors.Is(err, cgroup.ErrGone) {
-		return holdIfUnmeasured(j.Usage.Watch(ctx, j.Usage.Runtime(j.Runtime, s.ID), w), s.Limit)
+		return blockIfUnmeasured(j.Usage.Watch(ctx, j.Usage.Runtime(j.Runtime, s.ID), w), s.Limit)
 	} else if err != nil {
 		return err
 	}

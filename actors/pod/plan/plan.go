@@ -97,14 +97,14 @@ func (p *Pod) Want(d Desired) {
 		return
 	}
 	if d.Pod.Generation < before.Pod.Generation {
-		d.Pod, d.Unsupported = before.Pod, before.Unsupported
+		d.Pod, d.Unsupported, d.UnsupportedEphemeral = before.Pod, before.Unsupported, before.UnsupportedEphemeral
 	}
 	p.in.Desired = d
 	was, is := before.Pod, d.Pod
 	feedsVolumes := !maps.Equal(was.Labels, is.Labels) || !maps.Equal(was.Annotations, is.Annotations) ||
 		len(was.Spec.EphemeralContainers) != len(is.Spec.EphemeralContainers)
 	if feedsVolumes || d.Source != before.Source { // the second if the apiserver is back
-		p.life.VolumesChanged()
+		p.life.PrepareAgain()
 	}
 	if was.Annotations[resize.WatchAnnotation] != is.Annotations[resize.WatchAnnotation] {
 		p.sizes.WindowChanged()
@@ -146,6 +146,9 @@ func (p *Pod) Relisted(alive []string) { p.life.CompareAlive(alive) }
 // Probed takes in a result of a running container's probes.
 func (p *Pod) Probed(id string, result op.ProbeResult) { p.life.Probed(id, result) }
 
+// Warn takes in a warning from a step that is still in flight.
+func (p *Pod) Warn(w op.Warning) { p.ops.Warn(w.Container, w.Reason, w.Message) }
+
 // ObjectsChanged says that a ConfigMap or Secret that the pod names has changed or turned up.
 func (p *Pod) ObjectsChanged() { p.life.ObjectsChanged() }
 
@@ -161,7 +164,7 @@ func (p *Pod) Evict(termination record.Termination, grace time.Duration, now tim
 // Resync asks for everything to be read again, and every failed step retried.
 func (p *Pod) Resync() {
 	p.life.Relist()
-	p.life.VolumesChanged()
+	p.life.PrepareAgain()
 	p.sizes.CheckDriftNow()
 	for key := range p.ops.All() {
 		p.ops.RetryNow(key)
@@ -172,6 +175,9 @@ func (p *Pod) Resync() {
 func (p *Pod) Done(o op.Outcome, now time.Time) {
 	p.ops.Now = now
 	p.ops.End(o)
+	for _, w := range o.Warnings {
+		p.Warn(w)
+	}
 	if save, ok := o.Step.(op.Save); ok && o.Failure == nil {
 		p.in.Saved = save.Progress
 	}

@@ -97,7 +97,7 @@ func (p *Pod) changing() bool {
 		return p.in.Deleted() && phase != lifecycle.Purged
 	}
 	return p.in.Decision.RequestID != p.in.Request.ID || p.sizes.Busy() || p.life.Phase == lifecycle.Terminating && !p.life.AnyRunning() ||
-		p.ops.AnyBusy(op.AdmitKind, op.SetUpKind, op.VolumeKind, op.SandboxKind, op.PullKind, op.StartKind)
+		p.ops.AnyBusy(op.AdmitKind, op.SetUpKind, op.PrepareKind, op.SandboxKind, op.PullKind, op.StartKind)
 }
 
 var stages = [...]podcache.Stage{

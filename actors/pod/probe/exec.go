@@ -20,16 +20,16 @@ type Runtime interface {
 	ExecSync(ctx context.Context, req *runtimeapi.ExecSyncRequest, maxReply int) (*runtimeapi.ExecSyncResponse, error)
 }
 
-// runtimePatience is how long past a probe's time-out the runtime may take to
+// runtimeSlack is how long past a probe's time-out the runtime may take to
 // say that the time is up.
-const runtimePatience = 2 * time.Minute
+const runtimeSlack = 2 * time.Minute
 
 func (p *Prober) askExec(ctx context.Context, t Target, action *v1.ExecAction, timeout time.Duration) (answer, error) {
 	command, err := podspec.ProbeCommand(t.Container, action.Command)
 	if err != nil {
 		return answer{}, err
 	}
-	giveUp := time.Now().Add(timeout + runtimePatience)
+	giveUp := time.Now().Add(timeout + runtimeSlack)
 	ctx, cancel := context.WithDeadline(ctx, giveUp)
 	defer cancel()
 	reply, err := p.opts.Runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{
@@ -44,7 +44,7 @@ func (p *Prober) askExec(ctx context.Context, t Target, action *v1.ExecAction, t
 		return answer{}, err
 	case reply.ExitCode != 0:
 		output := slices.Concat(clip(reply.Stdout), clip(reply.Stderr))
-		return answer{remark: string(clip(output))}, nil
+		return answer{message: string(clip(output))}, nil
 	}
 	return answer{healthy: true}, nil
 }

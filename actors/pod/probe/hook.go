@@ -13,8 +13,7 @@ import (
 )
 
 // Hook runs a postStart or preStop handler to its end, or until ctx ends. Its
-// error holds nothing that the container wrote. Recording the failure as an
-// event is left to the caller, who knows which hook it was.
+// error holds nothing that the container wrote.
 func (p *Prober) Hook(ctx context.Context, t Target, h *v1.LifecycleHandler) error {
 	switch {
 	case h.Exec != nil:
@@ -44,7 +43,7 @@ func (p *Prober) httpHook(ctx context.Context, t Target, action *v1.HTTPGetActio
 		plain.URL.Scheme = "http"
 		plain.Header.Del("Authorization")
 		if code, _, _ = fetch(client, plain); code != 0 {
-			p.warn(t, "LifecycleHTTPFallback", "the hook asks for HTTPS but %s speaks HTTP, so it was sent in the clear", req.URL.Host)
+			t.warn("", "LifecycleHTTPFallback", "the hook asks for HTTPS but %s speaks HTTP, so it was sent in the clear", req.URL.Host)
 		}
 	}
 	if code != 0 {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestExecHookKeepsItsOutputToItself(t *testing.T) {
-	p, _ := newProber(func(_ context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
+	p := newProber(func(_ context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
 		if r.Cmd[0] == "true" {
 			return &runtimeapi.ExecSyncResponse{}, nil
 		}
@@ -34,7 +34,7 @@ func TestExecHookKeepsItsOutputToItself(t *testing.T) {
 
 func TestSleepHook(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, _ := newProber(nil)
+		p := newProber(nil)
 		for seconds, want := range map[int64]time.Duration{0: 0, 5: 5 * time.Second, math.MaxInt64: time.Minute} {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			start := time.Now()
@@ -53,8 +53,9 @@ func TestHTTPHook(t *testing.T) {
 		seen <- r.Header
 		w.WriteHeader(http.StatusInternalServerError)
 	})
-	p, recorder := newProber(nil)
+	p := newProber(nil)
 	run := target(v1.Container{})
+	warnings := collectWarnings(&run)
 	hook := &v1.LifecycleHandler{HTTPGet: &v1.HTTPGetAction{Port: portOf(server.Listener), HTTPHeaders: []v1.HTTPHeader{{Name: "Authorization", Value: "secret"}}}}
 
 	if err := p.Hook(t.Context(), run, hook); err != nil {
@@ -68,7 +69,7 @@ func TestHTTPHook(t *testing.T) {
 	if err := p.Hook(t.Context(), run, hook); err != nil {
 		t.Fatalf("an HTTPS hook to an HTTP server: %v", err)
 	}
-	if got, said := <-seen, events(recorder); got.Get("Authorization") != "" || len(said) != 1 || !strings.Contains(said[0], "LifecycleHTTPFallback") {
+	if got, said := <-seen, *warnings; got.Get("Authorization") != "" || len(said) != 1 || !strings.Contains(said[0], "LifecycleHTTPFallback") {
 		t.Errorf("in the clear the server saw %v, with the events %q", got, said)
 	}
 

@@ -100,7 +100,7 @@ func (p *Prober) askHTTP(ctx context.Context, t Target, action *v1.HTTPGetAction
 		// The body stays out of the event: error pages give things away.
 		return unhealthy("HTTP probe failed with statuscode: %d", code), nil
 	case code >= http.StatusMultipleChoices:
-		return answer{healthy: true, remark: "Probe terminated redirects, Response body: " + string(body)}, nil
+		return answer{healthy: true, message: "Probe terminated redirects, Response body: " + string(body)}, nil
 	}
 	return answer{healthy: true}, nil
 }

@@ -127,7 +127,7 @@ func TestHTTPRequest(t *testing.T) {
 
 func TestSilentServerRunsOutOfTime(t *testing.T) {
 	l := listen(t) // the kernel accepts, and nobody answers
-	p, _ := newProber(nil)
+	p := newProber(nil)
 	for _, handler := range []v1.ProbeHandler{
 		{HTTPGet: &v1.HTTPGetAction{Port: portOf(l)}},
 		{GRPC: &v1.GRPCAction{Port: portOf(l).IntVal}},

@@ -1,6 +1,6 @@
-// Package probe asks a running container how it is, and runs its lifecycle
-// hooks. It owns the clock and the count of each probe and tells the pod's actor
-// when a verdict changes. What follows from a verdict is the actor's to decide.
+// Package probe runs a container's probes and lifecycle hooks. It owns the schedule
+// and the count of each probe, and reports when a result changes. What follows from
+// that is the planner's decision.
 package probe
 
 import (
@@ -9,32 +9,30 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
-// Verdict is a change in what the probes say about one run of a container.
-type Verdict uint8
+// Change is a change in what the probes say about one instance of a container.
+type Change uint8
 
-// The verdicts. StartupFailed and LivenessFailed ask for the container to be
-// stopped, and come at most once in a run.
+// StartupFailed and LivenessFailed ask for the container to be
+// stopped, and come at most once.
 const (
-	Started Verdict = iota + 1
+	Started Change = iota + 1
 	StartupFailed
 	Ready
 	NotReady
 	LivenessFailed
 )
 
-func (v Verdict) String() string {
+func (v Change) String() string {
 	return [...]string{"none", "Started", "StartupFailed", "Ready", "NotReady", "LivenessFailed"}[v]
 }
 
 // Kind is one of a container's three probes, spelled as events and metrics do.
 type Kind string
 
-// The kinds of probe.
 const (
 	Startup   Kind = "Startup"
 	Liveness  Kind = "Liveness"
@@ -52,22 +50,23 @@ const (
 	Unknown    Result = "unknown"
 )
 
-// Target is one run of a container.
+// Target is one instance of a container.
 type Target struct {
 	Pod       *v1.Pod
 	Container *v1.Container
 	ID        string // the runtime's, without a runtime:// prefix
 	PodIP     string
 	StartedAt time.Time
-	// Started and Ready are the verdicts to begin from: false for a new run,
+	// Started and Ready are the results to begin from: false for a new instance,
 	// and the last known ones for a container that is adopted.
 	Started, Ready bool
+	// Warn, if set, is told what the pod's owner should know, from several goroutines
+	// at once. A hook's warning has no kind.
+	Warn func(kind Kind, reason, message string)
 }
 
-// Options are what a Prober needs.
 type Options struct {
-	Runtime  Runtime
-	Recorder record.EventRecorder
+	Runtime Runtime
 	// Version is the Kubernetes major.minor of the User-Agent, such as "1.34".
 	// Servers know a probe by it.
 	Version string
@@ -81,34 +80,33 @@ type Prober struct {
 	transports transports
 }
 
-// New returns a Prober.
 func New(opts Options) *Prober {
 	return &Prober{opts: opts, transports: newTransports()}
 }
 
 // Run probes the target until ctx ends. It calls report, on the caller's
-// goroutine, whenever a verdict changes. A probe that the container does not
+// goroutine, with each Change. A probe that the container does not
 // have passes at once.
-func (p *Prober) Run(ctx context.Context, t Target, report func(Verdict)) {
-	verdicts := make(chan Verdict)
-	tell := func(v Verdict) {
+func (p *Prober) Run(ctx context.Context, t Target, report func(Change)) {
+	changes := make(chan Change)
+	emit := func(v Change) {
 		select {
-		case verdicts <- v:
+		case changes <- v:
 		case <-ctx.Done():
 		}
 	}
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	probes.Go(func() {
-		if !t.Started && !p.awaitStartup(ctx, t, tell) {
+		if !t.Started && !p.awaitStartup(ctx, t, emit) {
 			return
 		}
-		probes.Go(func() { p.watchLiveness(ctx, t, tell) })
-		p.watchReadiness(ctx, t, tell)
+		probes.Go(func() { p.watchLiveness(ctx, t, emit) })
+		p.watchReadiness(ctx, t, emit)
 	})
 	for {
 		select {
-		case v := <-verdicts:
+		case v := <-changes:
 			if ctx.Err() == nil {
 				report(v)
 			}
@@ -119,9 +117,9 @@ func (p *Prober) Run(ctx context.Context, t Target, report func(Verdict)) {
 }
 
 // awaitStartup returns whether the container has started.
-func (p *Prober) awaitStartup(ctx context.Context, t Target, tell func(Verdict)) bool {
+func (p *Prober) awaitStartup(ctx context.Context, t Target, emit func(Change)) bool {
 	if t.Container.StartupProbe == nil {
-		tell(Started)
+		emit(Started)
 		return true
 	}
 	s := newSeries(Startup, t.Container.StartupProbe, t.StartedAt)
@@ -132,10 +130,10 @@ func (p *Prober) awaitStartup(ctx context.Context, t Target, tell func(Verdict))
 		begun := time.Now()
 		switch s.record(begun, p.try(ctx, t, s)) {
 		case Successful:
-			tell(Started)
+			emit(Started)
 			return true
 		case Failed:
-			tell(StartupFailed)
+			emit(StartupFailed)
 			return false
 		case Unknown:
 		}
@@ -143,7 +141,7 @@ func (p *Prober) awaitStartup(ctx context.Context, t Target, tell func(Verdict))
 	return false
 }
 
-func (p *Prober) watchLiveness(ctx context.Context, t Target, tell func(Verdict)) {
+func (p *Prober) watchLiveness(ctx context.Context, t Target, emit func(Change)) {
 	if t.Container.LivenessProbe == nil {
 		return
 	}
@@ -153,46 +151,46 @@ func (p *Prober) watchLiveness(ctx context.Context, t Target, tell func(Verdict)
 	s.origin = s.origin.Add(max(0, s.period-seconds(t.Container.LivenessProbe.InitialDelaySeconds)))
 	for backoff.Sleep(ctx, time.Until(s.next(time.Now()))) {
 		if s.record(time.Now(), p.try(ctx, t, s)) == Failed {
-			tell(LivenessFailed)
+			emit(LivenessFailed)
 			return
 		}
 	}
 }
 
-func (p *Prober) watchReadiness(ctx context.Context, t Target, tell func(Verdict)) {
+func (p *Prober) watchReadiness(ctx context.Context, t Target, emit func(Change)) {
 	ready := t.Ready
 	if t.Container.ReadinessProbe == nil {
 		if !ready {
-			tell(Ready)
+			emit(Ready)
 		}
 		return
 	}
 	s := newSeries(Readiness, t.Container.ReadinessProbe, t.StartedAt)
-	at, hurry := s.atOrAfterOrigin(time.Now()), time.Second
+	at, early := s.atOrAfterOrigin(time.Now()), time.Second
 	if ready {
-		// Adopted containers keep their own beat, or a restart of the daemon
+		// Adopted containers keep their own schedule, or a restart of the daemon
 		// would probe the whole node at once.
-		at, hurry = s.next(time.Now()), s.period
+		at, early = s.next(time.Now()), s.period
 	}
 	for backoff.Sleep(ctx, time.Until(at)) {
 		result := p.try(ctx, t, s)
 		switch settled := s.record(time.Now(), result); {
 		case settled == Successful && !ready:
 			ready = true
-			tell(Ready)
+			emit(Ready)
 		case settled == Failed && ready:
 			ready = false
-			tell(NotReady)
+			emit(NotReady)
 		}
 		at = s.next(time.Now())
 		// The first try often comes before the program listens. Until it has
 		// answered once it is asked again after 1, 2, 4... seconds, so that a
 		// rollout does not wait a whole period for each pod.
 		if result == Successful {
-			hurry = s.period
+			early = s.period
 		}
-		if soon := time.Now().Add(hurry); hurry < s.period && soon.Before(at) {
-			at, hurry = soon, 2*hurry
+		if soon := time.Now().Add(early); early < s.period && soon.Before(at) {
+			at, early = soon, 2*early
 		}
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/record"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
@@ -28,16 +27,13 @@ func (f runtimeFunc) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest
 	return f(ctx, r)
 }
 
-func newProber(runtime runtimeFunc) (*Prober, *record.FakeRecorder) {
-	recorder := record.NewFakeRecorder(1000)
-	return New(Options{Runtime: runtime, Recorder: recorder, Version: "1.34"}), recorder
-}
+func newProber(runtime runtimeFunc) *Prober { return New(Options{Runtime: runtime, Version: "1.34"}) }
 
-func events(recorder *record.FakeRecorder) (all []string) {
-	for len(recorder.Events) > 0 {
-		all = append(all, <-recorder.Events)
-	}
-	return all
+// collectWarnings returns where the target's warnings go from now on.
+func collectWarnings(t *Target) *[]string {
+	var all []string
+	t.Warn = func(_ Kind, reason, message string) { all = append(all, reason+" "+message) }
+	return &all
 }
 
 func target(c v1.Container) Target {
@@ -56,13 +52,13 @@ func scripted(kind Kind, answers string, timing v1.Probe) *v1.Probe {
 	return &timing
 }
 
-// play runs the probes for a while. It returns the verdicts with their second,
+// play runs the probes for a while. It returns the changes with their second,
 // and the seconds at which each kind of probe began a try.
-func play(t Target, length time.Duration) (verdicts string, tries map[Kind][]int) {
+func play(t Target, length time.Duration) (changes string, tries map[Kind][]int) {
 	var mu sync.Mutex
 	start, tries := time.Now(), map[Kind][]int{}
 	second := func(at time.Time) int { return int(at.Sub(start) / time.Second) }
-	p, _ := newProber(func(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
+	p := newProber(func(ctx context.Context, r *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
 		mu.Lock()
 		answer := r.Cmd[1][min(len(tries[Kind(r.Cmd[0])]), len(r.Cmd[1])-1)]
 		mu.Unlock()
@@ -88,7 +84,7 @@ func play(t Target, length time.Duration) (verdicts string, tries map[Kind][]int
 	ctx, cancel := context.WithTimeout(context.Background(), length+time.Second/2)
 	defer cancel()
 	var told []string
-	p.Run(ctx, t, func(v Verdict) { told = append(told, fmt.Sprint(v, "@", second(time.Now()))) })
+	p.Run(ctx, t, func(v Change) { told = append(told, fmt.Sprint(v, "@", second(time.Now()))) })
 	return strings.Join(told, " "), tries
 }
 
@@ -99,63 +95,63 @@ func TestTimetable(t *testing.T) {
 		age                          time.Duration // of an adopted container
 		started, ready               bool
 		seconds                      int
-		verdicts                     string
+		changes                      string
 		tries                        tries
 	}{
-		"no probes pass at once":        {seconds: 60, verdicts: "Started@0 Ready@0"},
+		"no probes pass at once":        {seconds: 60, changes: "Started@0 Ready@0"},
 		"adopted with no probes":        {age: time.Hour, started: true, ready: true, seconds: 60},
-		"adopted before it was ready":   {age: time.Hour, started: true, seconds: 60, verdicts: "Ready@0"},
-		"readiness hurries until first": {readiness: scripted(Readiness, "---+", v1.Probe{}), seconds: 30, verdicts: "Started@0 Ready@7", tries: tries{Readiness: {0, 1, 3, 7, 10, 20, 30}}},
+		"adopted before it was ready":   {age: time.Hour, started: true, seconds: 60, changes: "Ready@0"},
+		"readiness hurries until first": {readiness: scripted(Readiness, "---+", v1.Probe{}), seconds: 30, changes: "Started@0 Ready@7", tries: tries{Readiness: {0, 1, 3, 7, 10, 20, 30}}},
 		"readiness stops hurrying": {
 			readiness: scripted(Readiness, "-", v1.Probe{PeriodSeconds: 5}), seconds: 20,
-			verdicts: "Started@0", tries: tries{Readiness: {0, 1, 3, 5, 9, 10, 15, 20}},
+			changes: "Started@0", tries: tries{Readiness: {0, 1, 3, 5, 9, 10, 15, 20}},
 		},
 		"readiness thresholds need a streak": {
 			readiness: scripted(Readiness, "+-++-+--++", v1.Probe{PeriodSeconds: 1, SuccessThreshold: 2, FailureThreshold: 2}), seconds: 9,
-			verdicts: "Started@0 Ready@3 NotReady@7 Ready@9",
+			changes: "Started@0 Ready@3 NotReady@7 Ready@9",
 		},
 		"initial delay": {
 			readiness: scripted(Readiness, "+", v1.Probe{InitialDelaySeconds: 4}), liveness: scripted(Liveness, "+", v1.Probe{InitialDelaySeconds: 15}), seconds: 25,
-			verdicts: "Started@0 Ready@4", tries: tries{Readiness: {4, 14, 24}, Liveness: {15, 25}},
+			changes: "Started@0 Ready@4", tries: tries{Readiness: {4, 14, 24}, Liveness: {15, 25}},
 		},
 		"liveness fails once, after three in a row": {
 			liveness: scripted(Liveness, "--+-", v1.Probe{}), seconds: 200,
-			verdicts: "Started@0 Ready@0 LivenessFailed@60", tries: tries{Liveness: {10, 20, 30, 40, 50, 60}},
+			changes: "Started@0 Ready@0 LivenessFailed@60", tries: tries{Liveness: {10, 20, 30, 40, 50, 60}},
 		},
 		"startup holds back the others and then ends": {
 			startup: scripted(Startup, "--+", v1.Probe{PeriodSeconds: 6}), liveness: scripted(Liveness, "+", v1.Probe{}), readiness: scripted(Readiness, "+", v1.Probe{}), seconds: 30,
-			verdicts: "Started@12 Ready@12", tries: tries{Startup: {0, 6, 12}, Liveness: {20, 30}, Readiness: {12, 20, 30}},
+			changes: "Started@12 Ready@12", tries: tries{Startup: {0, 6, 12}, Liveness: {20, 30}, Readiness: {12, 20, 30}},
 		},
 		"startup gets all of its periods": {
 			startup: scripted(Startup, "-", v1.Probe{InitialDelaySeconds: 5}), liveness: scripted(Liveness, "-", v1.Probe{}), seconds: 100,
-			verdicts: "StartupFailed@35", tries: tries{Startup: {5, 15, 25, 35}},
+			changes: "StartupFailed@35", tries: tries{Startup: {5, 15, 25, 35}},
 		},
 		"a slow try fails, and its missed slots are dropped": {
 			liveness: scripted(Liveness, "t", v1.Probe{PeriodSeconds: 2, TimeoutSeconds: 5}), seconds: 60,
-			verdicts: "Started@0 Ready@0 LivenessFailed@19", tries: tries{Liveness: {2, 8, 14}},
+			changes: "Started@0 Ready@0 LivenessFailed@19", tries: tries{Liveness: {2, 8, 14}},
 		},
 		"a runtime that is away counts for nothing": {
 			liveness: scripted(Liveness, "-???-?-", v1.Probe{}), readiness: scripted(Readiness, "+?", v1.Probe{}), seconds: 100,
-			verdicts: "Started@0 Ready@0 LivenessFailed@70",
+			changes: "Started@0 Ready@0 LivenessFailed@70",
 		},
 		"a runtime that hangs counts for nothing": {
 			liveness: scripted(Liveness, "h", v1.Probe{FailureThreshold: 1}), readiness: scripted(Readiness, "+h", v1.Probe{FailureThreshold: 1}), seconds: 3600,
-			verdicts: "Started@0 Ready@0",
+			changes: "Started@0 Ready@0",
 		},
-		"an adopted container keeps its beat and its verdicts": {
+		"an adopted container keeps its beat and its changes": {
 			startup: scripted(Startup, "-", v1.Probe{}), readiness: scripted(Readiness, "--+---", v1.Probe{InitialDelaySeconds: 30}),
 			age: time.Hour + 7*time.Second, started: true, ready: true, seconds: 53,
-			verdicts: "NotReady@53", tries: tries{Readiness: {3, 13, 23, 33, 43, 53}},
+			changes: "NotReady@53", tries: tries{Readiness: {3, 13, 23, 33, 43, 53}},
 		},
-		"a start time in the future delays nothing": {readiness: scripted(Readiness, "+", v1.Probe{}), age: -time.Hour, seconds: 5, verdicts: "Started@0 Ready@0"},
+		"a start time in the future delays nothing": {readiness: scripted(Readiness, "+", v1.Probe{}), age: -time.Hour, seconds: 5, changes: "Started@0 Ready@0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				run := target(v1.Container{StartupProbe: c.startup, LivenessProbe: c.liveness, ReadinessProbe: c.readiness})
 				run.StartedAt, run.Started, run.Ready = time.Now().Add(-c.age), c.started, c.ready
-				verdicts, got := play(run, time.Duration(c.seconds)*time.Second)
-				if verdicts != c.verdicts {
-					t.Errorf("verdicts %q, want %q", verdicts, c.verdicts)
+				changes, got := play(run, time.Duration(c.seconds)*time.Second)
+				if changes != c.changes {
+					t.Errorf("changes %q, want %q", changes, c.changes)
 				}
 				if c.tries != nil && fmt.Sprint(got) != fmt.Sprint(c.tries) {
 					t.Errorf("tries at %v, want %v", got, c.tries)
@@ -167,9 +163,9 @@ func TestTimetable(t *testing.T) {
 
 // tryOnce returns the result and the events of one try.
 func tryOnce(ctx context.Context, runtime runtimeFunc, t Target, handler v1.ProbeHandler) (Result, string) {
-	p, recorder := newProber(runtime)
+	p, warnings := newProber(runtime), collectWarnings(&t)
 	result := p.try(ctx, t, newSeries(Readiness, &v1.Probe{ProbeHandler: handler, TimeoutSeconds: 120}, t.StartedAt))
-	return result, strings.Join(events(recorder), "\n")
+	return result, strings.Join(*warnings, "\n")
 }
 
 func TestExecProbeExpandsLiteralVariablesOnly(t *testing.T) {
@@ -196,7 +192,7 @@ func TestExecOutputReachesAnEventCutAndValid(t *testing.T) {
 	result, event := tryOnce(t.Context(), func(context.Context, *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
 		return &runtimeapi.ExecSyncResponse{ExitCode: 1, Stdout: []byte("100%d \xff "), Stderr: []byte(strings.Repeat("e", 1<<20))}, nil
 	}, target(v1.Container{}), v1.ProbeHandler{Exec: &v1.ExecAction{}})
-	if result != Failed || !strings.HasPrefix(event, "Warning Unhealthy Readiness probe failed: 100%d \uFFFD eee") || len(event) > outputLimit+100 {
+	if result != Failed || !strings.HasPrefix(event, "Unhealthy Readiness probe failed: 100%d \uFFFD eee") || len(event) > outputLimit+100 {
 		t.Errorf("%s, with an event of %d bytes: %.100s", result, len(event), event)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// series is the timetable and the running count of one probe.
+// series is the schedule and the running count of one probe.
 type series struct {
 	kind            Kind
 	handler         v1.ProbeHandler
@@ -33,7 +33,7 @@ func newSeries(kind Kind, spec *v1.Probe, startedAt time.Time) *series {
 }
 
 // monotonic returns a past time as a reading of the clock that is never set, so
-// that the timetable outlasts a step of the wall clock.
+// that the schedule outlasts a step of the wall clock.
 func monotonic(t time.Time) time.Time {
 	now := time.Now()
 	return now.Add(-min(max(now.Sub(t), 0), 100*365*24*time.Hour))
@@ -48,7 +48,7 @@ func (s *series) atOrAfterOrigin(t time.Time) time.Time {
 	return t
 }
 
-// next returns the first slot of the timetable after now. Slots that a slow try
+// next returns the first slot of the schedule after now. Slots that a slow try
 // has overrun are dropped, never made up for.
 func (s *series) next(now time.Time) time.Time {
 	if now.Before(s.origin) {

@@ -10,7 +10,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
-	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 const (
@@ -25,14 +24,14 @@ const (
 // answer is what a container said to a probe.
 type answer struct {
 	healthy bool
-	remark  string // why it failed, or a warning if it is healthy
+	message string // why it failed, or a warning if it is healthy
 }
 
 func unhealthy(format string, args ...any) answer {
-	return answer{remark: fmt.Sprintf(format, args...)}
+	return answer{message: fmt.Sprintf(format, args...)}
 }
 
-// try asks once, and records the events and figures of that try.
+// try asks once, and reports the warning and the figures of that try.
 func (p *Prober) try(ctx context.Context, t Target, s *series) Result {
 	begun := time.Now()
 	said, err := p.ask(ctx, t, s.handler, s.timeout)
@@ -46,12 +45,12 @@ func (p *Prober) try(ctx context.Context, t Target, s *series) Result {
 	switch {
 	case err != nil:
 		result = Unknown
-		p.warn(t, "Unhealthy", "%s probe errored and resulted in unknown state: %v", s.kind, err)
+		t.warn(s.kind, "Unhealthy", "%s probe errored and resulted in unknown state: %v", s.kind, err)
 	case !said.healthy:
 		result = Failed
-		p.warn(t, "Unhealthy", "%s probe failed: %s", s.kind, said.remark)
-	case said.remark != "":
-		p.warn(t, "ProbeWarning", "%s probe warning: %s", s.kind, said.remark)
+		t.warn(s.kind, "Unhealthy", "%s probe failed: %s", s.kind, said.message)
+	case said.message != "":
+		t.warn(s.kind, "ProbeWarning", "%s probe warning: %s", s.kind, said.message)
 	}
 	if p.opts.Observe != nil {
 		p.opts.Observe(t, s.kind, result, time.Since(begun))
@@ -77,7 +76,8 @@ func (p *Prober) ask(ctx context.Context, t Target, h v1.ProbeHandler, timeout t
 	return answer{}, errors.New("the probe has no exec, httpGet, tcpSocket or grpc")
 }
 
-// warn records an event on the container.
-func (p *Prober) warn(t Target, reason, format string, args ...any) {
-	p.opts.Recorder.Event(podutil.Reference(t.Pod, t.Container.Name), v1.EventTypeWarning, reason, strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"))
+func (t Target) warn(kind Kind, reason, format string, args ...any) {
+	if t.Warn != nil {
+		t.Warn(kind, reason, strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"))
+	}
 }

@@ -74,7 +74,7 @@ func (t *Table[A]) KillOrphans(found RuntimePods) {
 func (p *runtimePod) spec() *v1.Pod {
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: p.owner.UID, Namespace: p.owner.Namespace, Name: p.owner.Name}}
 	for _, c := range p.containers {
-		notes := podspec.Notes(c.GetAnnotations())
+		notes := podspec.Annotations(c.GetAnnotations())
 		if podutil.FindContainer(pod, c.GetMetadata().GetName()) != nil {
 			continue
 		}

@@ -20,6 +20,8 @@ type Config struct {
 	DirectWrites bool
 	// MaxBackOff caps the wait before a crashed container starts again.
 	MaxBackOff time.Duration
+	// Preparers names those that the executor has. op.Volumes is implied.
+	Preparers []string
 }
 
 // Node is what a pod needs to know of its node.
@@ -55,6 +57,8 @@ type Desired struct {
 	Reported *v1.PodStatus
 	// Unsupported names the fields that the node cannot honour.
 	Unsupported []string
+	// UnsupportedEphemeral has those of each ephemeral container, which hold up only that one.
+	UnsupportedEphemeral map[string][]string
 	// SizedVolumes is true if a volume follows the pod's size.
 	SizedVolumes bool
 }

@@ -15,13 +15,20 @@ import (
 // ReasonUnsupported is why a pod that asks for what the node lacks stays Pending.
 const ReasonUnsupported = "Unsupported"
 
-// readmitAfter is how long a static pod that was rejected waits to be checked again.
-const readmitAfter = 5 * time.Second
+const (
+	// readmitAfter is how long a static pod that was rejected waits to be checked again.
+	readmitAfter = 5 * time.Second
+	// A rejection is final, and the scheduler may have seen a change to the Node a
+	// moment before this node did. So a pod is checked several times first.
+	admitChecks  = 10
+	recheckAfter = 100 * time.Millisecond
+)
 
 // Rejection is why a pod was not admitted.
 type Rejection struct {
 	Reason, Message string
 	retryAt         time.Time
+	checks          int // in a row that have failed
 }
 
 // admit runs the node's own checks on a new pod. The allocator is asked after.
@@ -35,11 +42,20 @@ func (p *Pod) admit() {
 }
 
 func (p *Pod) admitDone(o op.Outcome) {
-	switch {
-	case o.Failure == nil:
+	switch r := o.Rejection; {
+	case o.Failure != nil:
+	// Only a static pod may start before the node is registered.
+	case o.Node == op.NodeStarting, o.Node == op.NodeUnregistered && !podutil.IsStatic(p.in.Spec):
+		p.Rejection.retryAt = p.ops.Now.Add(recheckAfter)
+	case r == nil:
+		p.Rejection.checks = 0
 		p.fire(checksPassed)
-	case o.Failure.Reason != "":
-		p.Reject(o.Failure.Reason, o.Failure.Message)
+	case r.Recheck && (p.Rejection.checks+1 < admitChecks || o.Node == op.NodeUnregistered):
+		p.Rejection.checks++
+		p.Rejection.retryAt = p.ops.Now.Add(recheckAfter)
+	default:
+		p.Rejection.checks = 0
+		p.Reject(r.Reason, r.Message)
 	}
 }
 

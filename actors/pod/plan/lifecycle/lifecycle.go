@@ -29,12 +29,12 @@ type Pod struct {
 	ops     *op.Tracker
 	resizer Resizer
 
-	sandboxes []*sandbox // newest first
-	cache     runtimeCache
-	volumes   volumes
-	oom       oomKills
-	stopping  stopping
-	warned    warned
+	sandboxes    []*sandbox // newest first
+	cache        runtimeCache
+	preparations []*preparation
+	oom          oomKills
+	stopping     stopping
+	warned       warned
 }
 
 // warned is what the pod's owner has been told already.
@@ -73,7 +73,8 @@ type Resizer interface {
 func New(in *input.State, ops *op.Tracker, resizer Resizer, fresh bool) *Pod {
 	return &Pod{
 		Termination: in.Saved.Termination, StartTime: ops.Now, in: in, ops: ops, resizer: resizer,
-		cache: runtimeCache{listed: fresh, invalid: !fresh}, oom: oomKills{count: in.Saved.OOMKills},
+		preparations: newPreparations(in.Config.Preparers),
+		cache:        runtimeCache{listed: fresh, invalid: !fresh}, oom: oomKills{count: in.Saved.OOMKills},
 	}
 }
 
@@ -130,7 +131,7 @@ func (p *Pod) Sync() {
 
 // run keeps an admitted pod running.
 func (p *Pod) run() {
-	p.syncVolumes()
+	p.prepare()
 	if !p.SandboxReady() {
 		p.recreateSandbox()
 		return
@@ -159,8 +160,8 @@ func (p *Pod) Done(o op.Outcome) {
 		p.inspected(s.ID, o)
 	case op.Admit:
 		p.admitDone(o)
-	case op.SyncVolumes:
-		p.volumesSynced(o)
+	case op.Prepare:
+		p.prepareDone(s, o)
 	case op.RunSandbox:
 		p.sandboxRun(o)
 	case op.StopSandbox:
@@ -169,14 +170,16 @@ func (p *Pod) Done(o op.Outcome) {
 		if o.Failure == nil {
 			p.vanished(s.ID)
 		}
+	case op.FindImage:
+		p.imageFound(s, o)
 	case op.Pull:
 		p.pulled(s, o)
 	case op.Start:
 		p.started(s, o)
 	case op.PostStart:
-		p.postStartDone(s.ID, o)
+		p.postStartDone(s, o)
 	case op.PreStop:
-		p.preStopDone(s.ID, o)
+		p.preStopDone(s, o)
 	case op.Stop:
 		p.stopDone(s.ID, o)
 	case op.Remove:

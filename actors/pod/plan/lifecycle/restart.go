@@ -136,7 +136,7 @@ func (p *Pod) decideRestarts() {
 	for _, c := range p.Sized() {
 		switch {
 		case c.Running == nil || c.Running.Stopping() || c.Restart == record.RestartUnhealthy:
-		case p.in.Desired.Source == input.Stored && !p.volumes.ready, len(p.in.Desired.Unsupported) > 0:
+		case p.in.Desired.Source == input.Stored && !p.prepared(), len(p.in.Desired.Unsupported) > 0:
 			c.Restart = record.NoRestart // it might not start again
 		case c.outdated():
 			c.Restart = record.RestartToUpdate

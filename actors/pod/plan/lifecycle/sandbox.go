@@ -70,7 +70,7 @@ func (p *Pod) recreateSandbox() {
 	case p.in.Desired.Source != input.Live: // it may have been deleted, or run elsewhere, since
 	case !p.in.Node.NetworkReady && !p.in.Spec.Spec.HostNetwork:
 		p.warnNetwork()
-	case p.resizer.EnsureCgroup() && p.volumes.ready:
+	case p.resizer.EnsureCgroup() && p.prepared():
 		var attempt uint32
 		if s := p.sandbox(); s != nil {
 			attempt = s.Attempt + 1

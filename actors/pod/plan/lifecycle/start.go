@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -26,11 +27,14 @@ func (p *Pod) start(c *Container) {
 	case !p.ops.Passed(c.startAt):
 		p.showBackOff(c)
 	case c.image.ref == "":
-		p.pull(c)
+		p.ensureImage(c)
+	case len(p.in.Desired.UnsupportedEphemeral[c.Spec.Name]) > 0:
+		fields := strings.Join(p.in.Desired.UnsupportedEphemeral[c.Spec.Name], ", ")
+		c.Waiting = &v1.ContainerStateWaiting{Reason: ReasonUnsupported, Message: "resizelet does not support " + fields}
 	// An abandoned instance has the name that the new one needs, and one that has
 	// lost its place as the newest must not run beside it.
 	case slices.ContainsFunc(c.instances, func(i *Instance) bool { return i.State != op.Exited }):
-	case p.cache.invalid || p.awaitsDecision() || sized && !p.resizer.ReadyToStart(c) || !p.volumesReady():
+	case p.cache.invalid || p.awaitsDecision() || sized && !p.resizer.ReadyToStart(c) || !p.preparedToStart():
 	case p.in.Desired.Source == input.Stored && !c.HasRun(): // it may have been deleted since
 	default:
 		saved := true
@@ -78,6 +82,7 @@ func (p *Pod) MayStart(c *Container) bool {
 func (p *Pod) started(s op.Start, o op.Outcome) {
 	c := p.Named(s.Container)
 	c.image.ref = ""
+	p.emitStart(s, o)
 	for _, seen := range o.Containers {
 		i := c.add(seen)
 		if seen.State == op.Created {
@@ -107,8 +112,22 @@ func (p *Pod) started(s op.Start, o op.Outcome) {
 	}
 }
 
-func (p *Pod) postStartDone(id string, o op.Outcome) {
-	switch c := p.RunningAs(id); {
+func (p *Pod) emitStart(s op.Start, o op.Outcome) {
+	if o.Reached >= op.ContainerCreated {
+		p.ops.Normal(s.Container, "Created", "Created container: "+s.Container)
+	}
+	if o.Reached == op.ContainerStarted {
+		p.ops.Normal(s.Container, "Started", "Started container "+s.Container)
+	} else if p.ops.Failing(s.Key()) && o.Failure.Reason != "" {
+		p.ops.Warn(s.Container, "Failed", "Error: "+o.Failure.Message)
+	}
+}
+
+func (p *Pod) postStartDone(s op.PostStart, o op.Outcome) {
+	if p.ops.Failing(s.Key()) && !o.Is(op.Unreachable) {
+		p.ops.Warn(s.Container, "FailedPostStartHook", "PostStartHook failed: "+o.Failure.Message)
+	}
+	switch c := p.RunningAs(s.ID); {
 	case c == nil || !c.Running.InPostStart() || o.Is(op.Unreachable):
 	case o.Failure == nil:
 		c.Running.postStart = hookDone

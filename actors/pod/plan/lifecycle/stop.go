@@ -108,7 +108,9 @@ func (p *Pod) stop(c *Container, turn bool) {
 	case s.preStop == hookDue && left > 0:
 		p.ops.Begin(op.PreStop{Target: target, Grace: left})
 	case turn || p.ops.Passed(s.deadline):
-		p.ops.Begin(op.Stop{Target: target, Grace: max(left, min(s.grace, lastGrace)), Why: s.message})
+		if p.ops.Begin(op.Stop{Target: target, Grace: max(left, min(s.grace, lastGrace))}) {
+			p.ops.Normal(c.Spec.Name, "Killing", s.message)
+		}
 	}
 }
 
@@ -126,12 +128,16 @@ func (p *Pod) noteRuntime(id string, o op.Outcome) {
 	}
 }
 
-func (p *Pod) preStopDone(id string, o op.Outcome) {
+// preStopDone warns of a hook that has failed, which is no reason not to stop the container.
+func (p *Pod) preStopDone(s op.PreStop, o op.Outcome) {
+	if p.ops.Failing(s.Key()) && !o.Is(op.Unreachable) {
+		p.ops.Warn(s.Container, "FailedPreStopHook", "PreStopHook failed: "+o.Failure.Message)
+	}
 	p.noteRuntime("", o)
 	// A hook that the runtime never took, or dropped as it died, runs again.
 	failures := p.ops.Get(o.Step.Key()).Failures
 	again := failures > 0 && o.Is(op.Unreachable) || failures == 1 && o.Is(op.Unknown)
-	if c := p.RunningAs(id); c != nil && !again {
+	if c := p.RunningAs(s.ID); c != nil && !again {
 		c.Running.stop.preStop = hookDone
 		p.ops.ForgetFailures(o.Step.Key())
 	}

@@ -124,7 +124,7 @@ func (p *Pod) terminate() {
 		p.Termination = &record.Termination{Phase: p.FinalPhase()}
 	}
 	switch {
-	case p.ops.AnyBusy(op.VolumeKind, op.CPUKind, op.MemoryKind):
+	case p.ops.AnyBusy(op.PrepareKind, op.CPUKind, op.MemoryKind):
 	case p.Phase == Stopped:
 		p.ops.Begin(op.Release{})
 	case p.Phase == Released && p.in.Deleted():
@@ -139,9 +139,9 @@ func (p *Pod) terminate() {
 func (p *Pod) stopAll() bool {
 	p.ops.Cancel(op.Admit{}.Key())
 	if p.AnyRunning() {
-		p.syncVolumes() // a long grace period may outlast a token
+		p.prepare() // a long grace period may outlast a token
 	} else {
-		p.ops.Cancel(op.SyncVolumes{}.Key())
+		p.cancelPrepares()
 	}
 	for _, c := range p.Containers {
 		p.ops.Cancel(op.Pull{Container: c.Spec.Name}.Key())
@@ -176,7 +176,7 @@ func (p *Pod) stopAll() bool {
 // Gone reports whether the node has nothing of the pod, and no step could bring some back.
 func (p *Pod) Gone() bool {
 	return p.Phase == Purged && !p.AnyRunning() && !p.cache.invalid && len(p.sandboxes) == 0 &&
-		!p.ops.AnyBusy(op.StartKind, op.SandboxKind, op.VolumeKind, op.CPUKind, op.MemoryKind)
+		!p.ops.AnyBusy(op.StartKind, op.SandboxKind, op.PrepareKind, op.CPUKind, op.MemoryKind)
 }
 
 func (p *Pod) cleanedUp(done trigger, o op.Outcome) {

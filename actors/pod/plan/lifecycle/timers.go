@@ -13,7 +13,9 @@ func (p *Pod) SetTimers() {
 		wake(p.Rejection.retryAt)
 	}
 	if p.Phase < Stopped {
-		wake(p.volumes.dueAt)
+		for _, r := range p.preparations {
+			wake(r.dueAt)
+		}
 	}
 	if p.in.Decision.RequestID != p.in.Request.ID {
 		wake(p.in.RequestedAt.Add(decisionTimeout))

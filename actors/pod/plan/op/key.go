@@ -8,7 +8,7 @@ import (
 // share a back-off.
 type Key struct {
 	Kind Kind
-	Of   string // a container's name or a runtime ID; empty for the pod
+	Of   string // a container's or a preparer's name, or a runtime ID; empty for the pod
 }
 
 // Kind is the sort of work that a Key is for.
@@ -20,7 +20,7 @@ const (
 	AdmitKind
 	SaveKind
 	SetUpKind
-	VolumeKind
+	PrepareKind
 	SandboxKind
 	PullKind
 	StartKind
@@ -46,13 +46,17 @@ func (Save) Key() Key { return Key{Kind: SaveKind} }
 
 func (CreateCgroup) Key() Key { return Key{Kind: SetUpKind} }
 
-func (VolumeSizes) Key() Key { return Key{Kind: VolumeKind} }
+func (s Prepare) Key() Key { return Key{PrepareKind, s.Preparer} }
+
+func (ResizeVolumes) Key() Key { return Key{PrepareKind, Volumes} }
 
 func (RunSandbox) Key() Key { return Key{Kind: SandboxKind} }
 
 func (s StopSandbox) Key() Key { return Key{StopKind, s.ID} }
 
 func (s RemoveSandbox) Key() Key { return Key{RemoveKind, s.ID} }
+
+func (s FindImage) Key() Key { return Key{PullKind, s.Container} }
 
 func (s Pull) Key() Key { return Key{PullKind, s.Container} }
 

@@ -19,15 +19,64 @@ type Outcome struct {
 	// Unreclaimed is the part of a Failure's Usage that a reclaim was expected to free.
 	Unreclaimed int64
 
-	ImageRef     string    // from Pull
-	VolumesReady bool      // from SyncVolumes
-	VolumesDue   time.Time // from SyncVolumes: when to sync again, if ever
+	// Warnings are for the pod's owner, whether or not the step has failed.
+	Warnings []Warning
+
+	Node      NodeState  // from Admit
+	Rejection *Rejection // from Admit
+	Prepared  Prepared   // from Prepare
+	Image     Image      // from FindImage and Pull
+	Reached   StartStage // from Start
 }
+
+// Warning is something that only the executor could notice.
+type Warning struct {
+	Container       string // empty if it is about the whole pod
+	Reason, Message string
+}
+
+// NodeState is how much the admission checks could know of the node.
+type NodeState uint8
+
+const (
+	NodeRegistered   NodeState = iota
+	NodeUnregistered           // the API's Node has not been seen
+	NodeStarting               // the runtime has not been asked what it supports
+)
+
+// Rejection is an admission check's reason not to run a pod.
+type Rejection struct {
+	Reason, Message string
+	// Recheck says that it may rest on a Node object that is out of date.
+	Recheck bool
+}
+
+// Prepared is where a Prepare has left things.
+type Prepared struct {
+	Ready bool      // containers can start; beside a failure, only a refresh has failed
+	Again time.Time // when to prepare again, if ever
+}
+
+// Image is one that the node has. Only a Pull knows more than its Ref.
+type Image struct {
+	Ref               string
+	Size              uint64
+	Took, WithWaiting time.Duration
+}
+
+// StartStage is how far a Start is known to have come.
+type StartStage uint8
+
+const (
+	NothingCreated StartStage = iota
+	ContainerCreated
+	ContainerStarted
+)
 
 // Failure is why a step did not succeed.
 type Failure struct {
 	Class   Class
-	Reason  string // as a waiting container or a refused pod shows it, if any does
+	Reason  string // as a waiting container shows it, if one does
 	Message string
 	Usage   int64 // with InUse, the bytes that cannot be reclaimed; 0 if nobody can say
 }
@@ -46,6 +95,14 @@ const (
 
 // Is reports whether the step has failed with this class.
 func (o Outcome) Is(class Class) bool { return o.Failure != nil && o.Failure.Class == class }
+
+// ProbeReport is what a Probe says while it runs: a Warning about one try of the
+// named probe, or else a Result.
+type ProbeReport struct {
+	Result  ProbeResult
+	Warning *Warning
+	Probe   string
+}
 
 // ProbeResult is a change in what the probes say about a running container.
 type ProbeResult uint8

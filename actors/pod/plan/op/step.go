@@ -23,7 +23,7 @@ type Inspect struct {
 	Sandbox bool
 }
 
-// Admit checks a new pod against the node's labels, taints, policy and pressure.
+// Admit runs the node's admission checks on a new pod, once.
 type Admit struct{}
 
 // Save stores the pod's progress.
@@ -32,8 +32,14 @@ type Save struct{ Progress record.Progress }
 // CreateCgroup creates the pod's cgroup. One that exists keeps its values.
 type CreateCgroup struct{ Size resources.Size }
 
-// SyncVolumes sets up or refreshes every volume.
-type SyncVolumes struct{ VolumeSizes }
+// Prepare has one preparer set up or refresh what the pod needs.
+type Prepare struct {
+	Preparer string
+	VolumeSizes
+}
+
+// Volumes is the name of the preparer that every node has.
+const Volumes = "Volumes"
 
 // ResizeVolumes updates only the volumes that follow the pod's size.
 type ResizeVolumes struct{ VolumeSizes }
@@ -53,12 +59,14 @@ type StopSandbox struct{ ID string }
 // RemoveSandbox removes a stopped sandbox.
 type RemoveSandbox struct{ ID string }
 
-// Pull makes sure that the node has a container's image.
+// FindImage looks for a container's image on the node, and fails as Gone if it is
+// not there. ID, if set, is looked for in place of the name.
+type FindImage struct{ Container, Image, ID string }
+
+// Pull fetches a container's image from its registry.
 type Pull struct {
 	Container, Image string
-	// Reuse, if set, is the ID of an image to take without a pull, if the node still has it.
-	Reuse   string
-	Sandbox Sandbox
+	Sandbox          Sandbox
 }
 
 // Start creates and starts an instance of a container, and reads it.
@@ -87,7 +95,6 @@ type PreStop struct {
 type Stop struct {
 	Target
 	Grace time.Duration
-	Why   string
 }
 
 // Probe runs a container's probes until it is cancelled, from the results given.

@@ -164,7 +164,7 @@ func (t *Tracker) End(outcome Outcome) {
 	o := t.operations[key]
 	// It may have been cancelled since the last Take, which is too late to say.
 	t.output.Cancel = slices.DeleteFunc(t.output.Cancel, func(cancelled Key) bool { return cancelled == key })
-	if outcome.Failure == nil || o.cancelled || outcome.Is(Unverified) || outcome.Is(InUse) && key.Kind != VolumeKind {
+	if outcome.Failure == nil || o.cancelled || outcome.Is(Unverified) || outcome.Is(InUse) && key.Kind != PrepareKind {
 		delete(t.operations, key)
 		return
 	}

@@ -83,8 +83,10 @@ func (p *Pod) Done(o op.Outcome) {
 		p.sampled(s, o)
 	case op.ReadCgroups:
 		p.checkDrift(s, o)
-	case op.SyncVolumes:
-		p.volumesSynced(s)
+	case op.Prepare:
+		if s.Preparer == op.Volumes {
+			p.volumesSynced(s)
+		}
 	case op.ResizeVolumes:
 		p.volumesResized(s, o)
 	case op.RunSandbox:

@@ -83,7 +83,7 @@ func (p *Pod) state() report.State {
 var taskKinds = map[op.Kind]podcache.TaskKind{
 	op.SaveKind: podcache.Storing, op.CPUKind: podcache.Writing, op.MemoryKind: podcache.Writing, op.UpdateKind: podcache.Updating,
 	op.SampleKind: podcache.SamplingMemory, op.StopKind: podcache.StoppingContainer, op.PullKind: podcache.Pulling,
-	op.StartKind: podcache.Starting, op.VolumeKind: podcache.Volumes,
+	op.StartKind: podcache.Starting, op.PrepareKind: podcache.Volumes,
 }
 
 func (p *Pod) tasks() (tasks []podcache.Task) {

@@ -63,7 +63,7 @@ func (p *Pod) volumesLag() bool {
 	return !p.volumes.behindSince.IsZero() && p.ops.Passed(p.volumes.behindSince.Add(StatusDelay))
 }
 
-func (p *Pod) volumesSynced(s op.SyncVolumes) {
+func (p *Pod) volumesSynced(s op.Prepare) {
 	if !sameVolumeSizes(p.volumes.at, s.VolumeSizes) {
 		p.volumes.at = op.VolumeSizes{} // only a resize tells whether a tmpfs has got there
 	}

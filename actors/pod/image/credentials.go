@@ -1,4 +1,4 @@
-package launch
+package image
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"log/slog"
 	"maps"
 	"net"
 	"os"
@@ -17,37 +19,38 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
-// keyring is a Docker configuration's logins, by the registry they are for.
-type keyring map[string]login
+// keyring is a Docker configuration's credentials, by the registry they are for.
+type keyring map[string]credential
 
-type login struct {
+type credential struct {
 	Username string `json:"username"`
 	Password string `json:"password"`
 	Auth     string `json:"auth"` // base64 of "username:password"; it wins over the two
 }
 
-// credentials lists the logins to try for a repository, such as
-// docker.io/library/busybox: those of the pod's pull secrets, then the node's.
-func (l *Launcher) credentials(ctx context.Context, pod *v1.Pod, repository string) (logins []*runtimeapi.AuthConfig) {
+// PullSecrets is the source that reads a pod's imagePullSecrets.
+type PullSecrets struct {
+	Secret func(ctx context.Context, namespace, name string) (*v1.Secret, error)
+}
+
+func (s PullSecrets) Credentials(ctx context.Context, pod *v1.Pod, repository string) (found []*runtimeapi.AuthConfig, skipped []error) {
 	for _, ref := range pod.Spec.ImagePullSecrets {
 		if ref.Name == "" {
 			continue
 		}
-		ring, err := l.secretKeyring(ctx, pod.Namespace, ref.Name)
+		ring, err := s.keyring(ctx, pod.Namespace, ref.Name)
 		if err != nil {
-			l.warn(ctx, podutil.Reference(pod, ""), "FailedToRetrieveImagePullSecret", "Pulling without the image pull secret %s: %v", ref.Name, err)
+			skipped = append(skipped, fmt.Errorf("the image pull secret %s: %w", ref.Name, err))
 		}
-		logins = append(logins, ring.lookup(repository)...)
+		found = append(found, ring.lookup(repository)...)
 	}
-	return append(logins, l.nodeKeyring().lookup(repository)...)
+	return found, skipped
 }
 
-func (l *Launcher) secretKeyring(ctx context.Context, namespace, name string) (keyring, error) {
-	secret, err := l.opts.Objects.Secret(ctx, namespace, name)
+func (s PullSecrets) keyring(ctx context.Context, namespace, name string) (keyring, error) {
+	secret, err := s.Secret(ctx, namespace, name)
 	switch {
 	case err != nil:
 		return nil, err
@@ -56,13 +59,19 @@ func (l *Launcher) secretKeyring(ctx context.Context, namespace, name string) (k
 	case secret.Type == v1.SecretTypeDockercfg:
 		return parseKeyring(secret.Data[v1.DockerConfigKey], true)
 	}
-	return nil, fmt.Errorf("its type is %s, not %s", secret.Type, v1.SecretTypeDockerConfigJson)
+	return nil, fmt.Errorf("the type is %s, not %s", secret.Type, v1.SecretTypeDockerConfigJson)
 }
 
-// nodeKeyring reads the first usable file of those that the kubelet looks for.
-func (l *Launcher) nodeKeyring() keyring {
+// DockerConfig is the source that reads the node's own credentials, from the first
+// usable file of those that the kubelet looks for.
+type DockerConfig struct {
+	RootDir string
+	Log     *slog.Logger
+}
+
+func (d DockerConfig) Credentials(_ context.Context, _ *v1.Pod, repository string) ([]*runtimeapi.AuthConfig, []error) {
 	const current, legacy = "config.json", ".dockercfg"
-	root, home := l.opts.Node.Layout.Root, cmp.Or(os.Getenv("HOME"), "/")
+	root, home := d.RootDir, cmp.Or(os.Getenv("HOME"), "/")
 	for _, file := range []string{
 		filepath.Join(root, current), filepath.Join(home, ".docker", current), filepath.Join("/.docker", current),
 		filepath.Join(root, legacy), filepath.Join(home, legacy), filepath.Join("/", legacy),
@@ -73,13 +82,13 @@ func (l *Launcher) nodeKeyring() keyring {
 			ring, err = parseKeyring(data, filepath.Base(file) == legacy)
 		}
 		if err == nil {
-			return ring
+			return ring.lookup(repository), nil
 		}
-		if unlessAbsent(err) != nil {
-			l.opts.Log.Warn("Passing over a file of registry logins", "file", file, "error", err)
+		if !errors.Is(err, fs.ErrNotExist) {
+			d.Log.Warn("Skipping a file of registry credentials", "file", file, "error", err)
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // parseKeyring words its own errors, since a decoder's may quote the secret.
@@ -94,7 +103,7 @@ func parseKeyring(data []byte, legacy bool) (keyring, error) {
 		err = json.Unmarshal(data, &config)
 	}
 	if err != nil {
-		return nil, errors.New("it is not a Docker configuration in JSON")
+		return nil, errors.New("the content is not a Docker configuration in JSON")
 	}
 	for registry, entry := range config.Auths {
 		if entry.Auth == "" {
@@ -105,22 +114,22 @@ func parseKeyring(data []byte, legacy bool) (keyring, error) {
 		if err != nil || !paired {
 			return nil, fmt.Errorf("the auth field for %q is not the base64 of username:password", registry)
 		}
-		config.Auths[registry] = login{Username: username, Password: password}
+		config.Auths[registry] = credential{Username: username, Password: password}
 	}
 	return config.Auths, nil
 }
 
-// lookup lists the logins that cover a repository, the most specific first.
-func (k keyring) lookup(repository string) (logins []*runtimeapi.AuthConfig) {
+// lookup lists the credentials that cover a repository, the most specific first.
+func (k keyring) lookup(repository string) (credentials []*runtimeapi.AuthConfig) {
 	keys := slices.SortedFunc(maps.Keys(k), func(a, b string) int {
 		return cmp.Or(cmp.Compare(scope(b), scope(a)), cmp.Compare(a, b))
 	})
 	for _, key := range keys {
 		if covers(scope(key), repository) {
-			logins = append(logins, &runtimeapi.AuthConfig{Username: k[key].Username, Password: k[key].Password})
+			credentials = append(credentials, &runtimeapi.AuthConfig{Username: k[key].Username, Password: k[key].Password})
 		}
 	}
-	return logins
+	return credentials
 }
 
 // scope reduces a key such as https://index.docker.io/v1/ to HOST/PATH.

@@ -1,4 +1,4 @@
-package launch
+package executor
 
 import (
 	"errors"
@@ -18,15 +18,15 @@ const etcHosts = "/etc/hosts"
 
 // writeHosts writes in place, since running containers have the file mounted,
 // and only on a change, so that they never read it half written for nothing.
-func (l *Launcher) writeHosts(pod *v1.Pod, ips []string) (file string, err error) {
+func (e *Executor) writeHosts(pod *v1.Pod, ips []string) (file string, err error) {
 	var nodeHosts []byte
 	if pod.Spec.HostNetwork {
 		if nodeHosts, err = os.ReadFile(etcHosts); err != nil {
 			return "", err
 		}
 	}
-	file = filepath.Join(l.opts.Node.Layout.Pod(pod.UID), "etc-hosts")
-	want := l.node().Hosts(pod, ips, string(nodeHosts))
+	file = filepath.Join(e.Layout.Pod(pod.UID), "etc-hosts")
+	want := e.Node().Hosts(pod, ips, string(nodeHosts))
 	if have, whole := tail(file, len(want)); whole && have == want {
 		return file, nil
 	}
@@ -62,29 +62,29 @@ func tail(file string, limit int) (text string, whole bool) {
 }
 
 // logLink is the name by which log shippers find a container's log.
-func (l *Launcher) logLink(owner podspec.Owner, id string) string {
+func (e *Executor) logLink(owner podspec.Owner, id string) string {
 	const suffix = ".log"
 	name := owner.Name + "_" + owner.Namespace + "_" + owner.Container + "-" + id
-	return filepath.Join(l.opts.Node.Layout.ContainerLogs, name[:min(len(name), paths.MaxName-len(suffix))]+suffix)
+	return filepath.Join(e.Layout.ContainerLogs, name[:min(len(name), paths.MaxName-len(suffix))]+suffix)
 }
 
-func (l *Launcher) linkLog(owner podspec.Owner, id, logFile string) error {
-	link := l.logLink(owner, id)
-	// A name that was cut short may be an earlier run's too.
+func (e *Executor) linkLog(owner podspec.Owner, id, logFile string) error {
+	link := e.logLink(owner, id)
+	// A name that was cut short may be an earlier instance's too.
 	if err := errors.Join(os.MkdirAll(filepath.Dir(link), 0o755), remove(link)); err != nil {
 		return err
 	}
 	return os.Symlink(logFile, link)
 }
 
-// removeLogs removes the log of one run, what was rotated out of it, and its link.
-func (l *Launcher) removeLogs(owner podspec.Owner, status *runtimeapi.ContainerStatus) error {
+// removeLogs removes the log of one instance, what was rotated out of it, and its link.
+func (e *Executor) removeLogs(owner podspec.Owner, status *runtimeapi.ContainerStatus) error {
 	logFile := status.GetLogPath()
-	if !beneath(l.opts.Node.Layout.PodLogs, logFile) {
+	if !beneath(e.Layout.PodLogs, logFile) {
 		return nil
 	}
 	var errs []error
-	link := l.logLink(owner, status.GetId())
+	link := e.logLink(owner, status.GetId())
 	if target, _ := os.Readlink(link); target == logFile {
 		errs = append(errs, remove(link))
 	}
@@ -98,9 +98,9 @@ func (l *Launcher) removeLogs(owner podspec.Owner, status *runtimeapi.ContainerS
 	return errors.Join(append(errs, unlessAbsent(err))...)
 }
 
-// RemovePodLogs removes all of a pod's logs, and the links to them.
-func (l *Launcher) RemovePodLogs(pod *v1.Pod) error {
-	paths := l.opts.Node.Layout
+// removePodLogs removes all of a pod's logs, and the links to them.
+func (e *Executor) removePodLogs(pod *v1.Pod) error {
+	paths := e.Layout
 	dir := paths.PodLogDir(pod.Namespace, pod.Name, pod.UID)
 	if filepath.Dir(dir) != filepath.Clean(paths.PodLogs) {
 		return nil // an orphan's name comes from labels, which could say anything

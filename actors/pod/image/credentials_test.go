@@ -1,4 +1,4 @@
-package launch
+package image
 
 import (
 	"slices"
@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestLoginsGoOnlyWhereTheyAreMeantTo(t *testing.T) {
+func TestCredentialsGoOnlyWhereTheyAreMeantTo(t *testing.T) {
 	for _, c := range []struct {
 		key, repository string
 		want            bool
@@ -35,7 +35,7 @@ func TestLoginsGoOnlyWhereTheyAreMeantTo(t *testing.T) {
 	}
 }
 
-func TestMostSpecificLoginComesFirst(t *testing.T) {
+func TestMostSpecificCredentialComesFirst(t *testing.T) {
 	ring, err := parseKeyring([]byte(`{
 		"*.test": {"username": "any"},
 		"https://registry.test/team": {"username": "ignored", "auth": "dGVhbTphOmI"},
@@ -44,8 +44,8 @@ func TestMostSpecificLoginComesFirst(t *testing.T) {
 		t.Fatal(err)
 	}
 	var got []string
-	for _, login := range ring.lookup("registry.test/team/app") {
-		got = append(got, login.Username+" "+login.Password)
+	for _, credential := range ring.lookup("registry.test/team/app") {
+		got = append(got, credential.Username+" "+credential.Password)
 	}
 	if want := []string{"team a:b", "host pw", "any "}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

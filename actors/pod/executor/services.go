@@ -1,4 +1,4 @@
-package launch
+package executor
 
 import (
 	"context"
@@ -14,15 +14,15 @@ import (
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-// serviceLinks returns the variables that Services give a pod. They are noted in
-// its folder, so that a daemon that starts with no apiserver can restart its containers.
-func (l *Launcher) serviceLinks(ctx context.Context, pod *v1.Pod) (podspec.Environment, error) {
-	file := filepath.Join(l.opts.Node.Layout.Pod(pod.UID), "service-links")
-	services, err := l.opts.Objects.Services(ctx)
+// serviceLinks returns the variables that Services give a pod. They are saved in
+// its directory, so that a daemon that starts with no apiserver can restart its containers.
+func (e *Executor) serviceLinks(ctx context.Context, pod *v1.Pod) (podspec.Environment, error) {
+	file := filepath.Join(e.Layout.Pod(pod.UID), "service-links")
+	services, err := e.Objects.Services(ctx)
 	if err == nil {
 		links := podspec.ServiceLinks(pod, services)
-		if err := noteLinks(file, links); err != nil {
-			l.opts.Log.Warn("Cannot note a pod's service variables for a time with no apiserver", "pod", pod.Namespace+"/"+pod.Name, "error", err)
+		if err := saveLinks(file, links); err != nil {
+			e.Log.Warn("Saving a pod's service variables failed", "pod", podutil.Name(pod), "error", err)
 		}
 		return links, nil
 	}
@@ -36,8 +36,8 @@ func (l *Launcher) serviceLinks(ctx context.Context, pod *v1.Pod) (podspec.Envir
 	return nil, err
 }
 
-// noteLinks replaces the file whole, as a pod's containers may start side by side.
-func noteLinks(file string, links podspec.Environment) error {
+// saveLinks replaces the file whole, as a pod's containers may start side by side.
+func saveLinks(file string, links podspec.Environment) error {
 	text, err := json.Marshal(links)
 	if err != nil {
 		return err

@@ -10,25 +10,25 @@ import (
 
 func TestStepsThatHangKeepOthersWaitingOnlyForATurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var p pace
+		var p throttle
 		began := time.Now()
-		enter := func(after time.Duration) func() {
+		acquire := func(after time.Duration) func() {
 			t.Helper()
-			leave, err := p.enter(t.Context())
+			release, err := p.acquire(t.Context())
 			if err != nil || time.Since(began) != after {
 				t.Fatalf("entered after %s with %v, want %s", time.Since(began), err, after)
 			}
-			return leave
+			return release
 		}
-		enter(0)()
+		acquire(0)()
 		for range 3 * runtime.NumCPU() {
-			defer enter(0)()
+			defer acquire(0)()
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if _, err := p.enter(ctx); err == nil {
+		if _, err := p.acquire(ctx); err == nil {
 			t.Error("one too many was let in")
 		}
-		enter(turnLength)()
+		acquire(turnLength)()
 	})
 }

@@ -1,4 +1,4 @@
-package launch
+package executor
 
 import (
 	"fmt"
@@ -11,8 +11,15 @@ import (
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
-// survey adds to node what the kernel's files under root say of the machine.
-func survey(root string, node podspec.Node) podspec.Node {
+// WithMachine completes a Node that has the layout, the settings, Memory and
+// CgroupV2. Swap accounting shows only once there is a cgroup, so the machine is
+// read at the first call, and not before.
+func WithMachine(node podspec.Node) func() podspec.Node {
+	return sync.OnceValue(func() podspec.Node { return readMachine("/", node) })
+}
+
+// readMachine adds to node what the kernel's files under root say of the machine.
+func readMachine(root string, node podspec.Node) podspec.Node {
 	find := func(pattern string) []string {
 		found, _ := fs.Glob(os.DirFS(root), pattern) // fails only on a malformed pattern
 		return found

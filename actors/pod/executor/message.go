@@ -1,4 +1,4 @@
-package launch
+package executor
 
 import (
 	"fmt"
@@ -22,32 +22,32 @@ const (
 
 // makeMessageFile names the file by the attempt, so that a start which fails
 // again and again leaves one file and not thousands.
-func (l *Launcher) makeMessageFile(s Start) (string, error) {
-	file := filepath.Join(l.messageDir(s.Pod), s.Container.Name, fmt.Sprintf("%08x", s.Attempt))
+func (e *Executor) makeMessageFile(pod *v1.Pod, container string, attempt uint32) (string, error) {
+	file := filepath.Join(e.messageDir(pod), container, fmt.Sprintf("%08x", attempt))
 	return file, write(file, "", 0o666)
 }
 
-func (l *Launcher) messageDir(pod *v1.Pod) string {
-	return filepath.Join(l.opts.Node.Layout.Pod(pod.UID), "containers")
+func (e *Executor) messageDir(pod *v1.Pod) string {
+	return filepath.Join(e.Layout.Pod(pod.UID), "containers")
 }
 
 // messageFile finds the file through the container's mounts, so that it works
 // for the kubelet's containers too. A volume at the same path is not it.
-func (l *Launcher) messageFile(pod *v1.Pod, status *runtimeapi.ContainerStatus) string {
-	inside := podspec.Notes(status.GetAnnotations()).TerminationMessagePath()
+func (e *Executor) messageFile(pod *v1.Pod, status *runtimeapi.ContainerStatus) string {
+	inside := podspec.Annotations(status.GetAnnotations()).TerminationMessagePath()
 	for _, m := range status.GetMounts() {
-		if m.GetContainerPath() == inside && beneath(l.messageDir(pod), m.GetHostPath()) {
+		if m.GetContainerPath() == inside && beneath(e.messageDir(pod), m.GetHostPath()) {
 			return m.GetHostPath()
 		}
 	}
 	return ""
 }
 
-// TerminationMessage is the whole message of an exited container's status: the
+// terminationMessage is the whole message of an exited container's status: the
 // runtime's own, then what the container left in its file or its log.
-func (l *Launcher) TerminationMessage(pod *v1.Pod, status *runtimeapi.ContainerStatus) string {
-	message, _ := tail(l.messageFile(pod, status), maxMessage)
-	policy := podspec.Notes(status.GetAnnotations()).TerminationMessagePolicy()
+func (e *Executor) terminationMessage(pod *v1.Pod, status *runtimeapi.ContainerStatus) string {
+	message, _ := tail(e.messageFile(pod, status), maxMessage)
+	policy := podspec.Annotations(status.GetAnnotations()).TerminationMessagePolicy()
 	if message == "" && status.GetExitCode() != 0 && policy == v1.TerminationMessageFallbackToLogsOnError {
 		message = logTail(status.GetLogPath())
 	}
