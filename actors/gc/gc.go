@@ -49,7 +49,7 @@ type Volumes interface {
 
 // Cgroups lists the pods' cgroups. *cgroup.Tree is one.
 type Cgroups interface {
-	Pods() ([]cgroup.PodGroup, error)
+	Pods() ([]cgroup.PodCgroup, error)
 }
 
 type Options struct {

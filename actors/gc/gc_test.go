@@ -65,7 +65,7 @@ func (h *host) with(f func()) {
 	f()
 }
 
-func (*host) Pods() ([]cgroup.PodGroup, error)                 { return nil, nil }
+func (*host) Pods() ([]cgroup.PodCgroup, error)                { return nil, nil }
 func (*host) ReopenContainerLog(context.Context, string) error { return nil }
 
 func (*host) Status(context.Context, bool) (*runtimeapi.StatusResponse, error) {

@@ -76,7 +76,7 @@ func (s sweeper) cgroups() ([]leftover, error) {
 	cgroups, err := s.Cgroups.Pods()
 	var found []leftover
 	for _, g := range cgroups {
-		found = append(found, leftover{g.UID, g.Group.Parent(), g.Group.Remove})
+		found = append(found, leftover{g.UID, g.Cgroup.Parent(), g.Cgroup.Remove})
 	}
 	return found, err
 }

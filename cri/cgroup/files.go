@@ -22,7 +22,7 @@ import (
 // kernel then skips the reclaim behind a write, and an EAGAIN from
 // memory.reclaim becomes an endless wait.
 
-// ErrGone means that a group does not exist.
+// ErrGone means that a cgroup does not exist.
 var ErrGone = errors.New("no such cgroup")
 
 // controller picks the hierarchy of a file on v1.
@@ -40,7 +40,7 @@ func (g Cgroup) dir(c controller) string {
 	return filepath.Join(mountPoint, string(c), g.path)
 }
 
-// dirs lists the group's folder in every hierarchy.
+// dirs lists the cgroup's directory in every hierarchy.
 func (g Cgroup) dirs() []string {
 	if g.tree.unified {
 		return []string{g.dir(memory)}
@@ -72,7 +72,7 @@ func (g Cgroup) has(name string) bool { return exists(g.file(name)) }
 
 func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
 
-// orGone tells a missing group from a file that this kernel lacks.
+// orGone tells a missing cgroup from a file that this kernel lacks.
 func (g Cgroup) orGone(err error) error {
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, fs.ErrNotExist) && (!g.exists() || !exists(g.dir(cpu))) {
 		return g.gone()
@@ -166,7 +166,7 @@ func writeFile(path, value string) error {
 	}
 }
 
-// writeOnce never creates a file, and so never a folder that was just removed.
+// writeOnce never creates a file, and so never a directory that was just removed.
 func writeOnce(path, value string) error {
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
@@ -223,7 +223,7 @@ func parseKeyed(text string) (map[string]int64, error) {
 }
 
 // parsePIDs reads cgroup.procs. It drops the zeros that stand for processes of
-// another PID namespace, since a signal to 0 would reach our own process group.
+// another PID namespace, since a signal to 0 would reach our own process cgroup.
 func parsePIDs(text string) ([]int, error) {
 	var found []int
 	for field := range strings.FieldsSeq(text) {

@@ -22,8 +22,8 @@ import (
 
 const (
 	mi = int64(1 << 20)
-	// patience is only ever used up by a failure.
-	patience = 2 * time.Minute
+	// timeout is only ever used up by a failure.
+	timeout = 2 * time.Minute
 )
 
 func TestMain(m *testing.M) {
@@ -88,7 +88,7 @@ func (f fixture) must(err error) {
 
 func (f fixture) eventually(what string, done func() bool) {
 	f.Helper()
-	for end := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+	for end := time.Now().Add(timeout); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(end) {
 			f.Fatalf("waited in vain for %s", what)
 		}
@@ -123,7 +123,7 @@ func (f fixture) pod(limits units.Limits) Cgroup {
 	return pod
 }
 
-// container starts a workload in a group beneath pod, made as runc would make it.
+// container starts a workload in a cgroup beneath pod, made as runc would make it.
 func (f fixture) container(pod Cgroup, limit int64) (Cgroup, *workload) {
 	f.Helper()
 	id, w := unique("c"), f.start()
@@ -131,7 +131,7 @@ func (f fixture) container(pod Cgroup, limit int64) (Cgroup, *workload) {
 		f.startScope(pod, "cri-containerd-"+id+".scope", w.pid)
 	} else {
 		g := Cgroup{tree: f.tree, path: path.Join(pod.path, id), level: containerLevel}
-		f.must(g.makeFolders())
+		f.must(g.makeDirs())
 		for _, dir := range g.dirs() {
 			f.must(writeFile(filepath.Join(dir, "cgroup.procs"), strconv.Itoa(w.pid)))
 		}
@@ -213,6 +213,6 @@ func (f fixture) wantUnharmed(g Cgroup, w *workload) {
 }
 
 func (f fixture) markers() []fs.DirEntry {
-	entries, _ := os.ReadDir(filepath.Join(f.options.StateDir, markerFolder)) // absent before the first
+	entries, _ := os.ReadDir(filepath.Join(f.options.StateDir, markerDir)) // absent before the first
 	return entries
 }

@@ -12,7 +12,7 @@ const (
 	freezeFile = "cgroup.freeze"
 	fenceFile  = "memory.high"
 
-	// freezeTime bounds the wait for a group's tasks to stop.
+	// freezeTime bounds the wait for a cgroup's tasks to stop.
 	freezeTime = 5 * time.Millisecond
 )
 
@@ -20,7 +20,7 @@ const (
 // long it stopped the pod. It is for v2.
 //
 // It freezes the whole pod even for one container. The runtime refuses to exec
-// in a container whose own group is frozen, and would call it paused. Under a
+// in a container whose own cgroup is frozen, and would call it paused. Under a
 // frozen parent it notices nothing, and a probe or an exec just waits.
 func (g Cgroup) whileStill(ctx context.Context, f func() error) (stall time.Duration, err error) {
 	pod := g.pod()

@@ -109,15 +109,15 @@ func TestRecoverDiscardsWhatItCannotUse(t *testing.T) {
 
 	outside := filepath.Join(t.TempDir(), freezeFile)
 	f.must(os.WriteFile(outside, []byte("1"), 0o600))
-	folder := filepath.Join(f.options.StateDir, markerFolder)
-	f.must(os.Mkdir(folder, 0o700))
+	dir := filepath.Join(f.options.StateDir, markerDir)
+	f.must(os.Mkdir(dir, 0o700))
 	for name, content := range map[string]string{
 		"empty":     "",
 		"cut-short": `{"file":"/sys/fs/cgr`,
 		"gone":      `{"file":"/sys/fs/cgroup/` + unique("absent") + `/cgroup.freeze","value":"0"}`,
 		"outside":   `{"file":"/sys/fs/cgroup/../../..` + outside + `","value":"0"}`,
 	} {
-		f.must(os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600))
+		f.must(os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	f.must(Recover(f.options.StateDir))
 	if left := f.markers(); len(left) > 0 {

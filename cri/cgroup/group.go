@@ -21,18 +21,18 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-// level is a group's place in the tree.
+// level is a cgroup's place in the tree.
 type level int
 
 const (
 	nodeLevel level = iota
-	tierLevel
+	qosLevel
 	podLevel
 	containerLevel
 	subgroupLevel // crun's, inside a container's
 )
 
-// removalTime bounds the wait for killed processes to leave a group.
+// removalTime bounds the wait for killed processes to leave a cgroup.
 const removalTime = 10 * time.Second
 
 // Cgroup names one cgroup. It is a comparable value that holds nothing open.
@@ -42,26 +42,26 @@ type Cgroup struct {
 	level level
 }
 
-// Spec is all that a pod's group, or kubepods, is set up with.
+// Spec is all that a pod's cgroup, or kubepods, is set up with.
 type Spec struct {
 	units.Limits
 	PIDs      int64           // zero or less for no limit
 	HugePages map[int64]int64 // page size → limit, in bytes; a size left out gets none
 }
 
-// Parent is what CRI takes as the cgroup_parent of a sandbox in this group.
+// Parent is what CRI takes as the cgroup_parent of a sandbox in this cgroup.
 func (g Cgroup) Parent() string { return g.path }
 
-// isSlice reports whether the group is a systemd unit that is ours to maintain.
+// isSlice reports whether the cgroup is a systemd unit that is ours to maintain.
 func (g Cgroup) isSlice() bool { return g.tree.bus != nil && g.level < containerLevel }
 
-// isUnit reports whether systemd keeps a copy of the group's values that a write
+// isUnit reports whether systemd keeps a copy of the cgroup's values that a write
 // must bring up to date. See Tree.WritesContainers for a container's on v1.
 func (g Cgroup) isUnit() bool {
 	return g.isSlice() || g.tree.bus != nil && g.tree.unified && g.level == containerLevel && path.Ext(g.path) == ".scope"
 }
 
-// pod is the group of the pod that g is, or belongs to.
+// pod is the cgroup of the pod that g is, or belongs to.
 func (g Cgroup) pod() Cgroup {
 	for g.level > podLevel {
 		g = Cgroup{tree: g.tree, path: path.Dir(g.path), level: g.level - 1}
@@ -69,7 +69,7 @@ func (g Cgroup) pod() Cgroup {
 	return g
 }
 
-// Ensure creates a pod's group. One that exists keeps its CPU and memory
+// Ensure creates a pod's cgroup. One that exists keeps its CPU and memory
 // values, since changing those under running containers takes an order.
 func (g Cgroup) Ensure(ctx context.Context, spec Spec) error {
 	if err := g.create(ctx, spec); err != nil {
@@ -78,7 +78,7 @@ func (g Cgroup) Ensure(ctx context.Context, spec Spec) error {
 	return g.setCaps(ctx, spec)
 }
 
-// create makes the group, or completes one that a crash left half made.
+// create makes the cgroup, or completes one that a crash left half made.
 func (g Cgroup) create(ctx context.Context, spec Spec) error {
 	if g.isSlice() && !g.exists() {
 		if err := g.tree.bus.start(ctx, g, spec.Limits); err != nil {
@@ -86,28 +86,28 @@ func (g Cgroup) create(ctx context.Context, spec Spec) error {
 		}
 	}
 	// Under systemd this adds the controllers that it does not manage.
-	if err := g.makeFolders(); err != nil {
+	if err := g.makeDirs(); err != nil {
 		return err
 	}
 	now, err := g.Read()
 	if err != nil || !g.isBlank(now) {
 		return err
 	}
-	// The weight goes last: until it is written, the group may count as blank.
+	// The weight goes last: until it is written, the cgroup may count as blank.
 	if _, err := g.LowerMemory(ctx, spec.Memory); err != nil {
 		return err
 	}
 	return g.SetCPU(ctx, spec.Shares, spec.Quota, spec.Period)
 }
 
-func (g Cgroup) makeFolders() error {
+func (g Cgroup) makeDirs() error {
 	if !g.tree.unified {
 		_, err := cgroup1.New(cgroup1.StaticPath(g.path), &specs.LinuxResources{}, hierarchy(g.tree.subsystems))
 		return err
 	}
 	m, err := cgroup2.NewManager(mountPoint, g.path, &cgroup2.Resources{})
-	if err == nil && g.level == tierLevel {
-		// A tier offers the controllers before it has a child, so that they cannot be taken from it.
+	if err == nil && g.level == qosLevel {
+		// A QoS cgroup offers the controllers before it has a child, so that they cannot be taken from it.
 		m, err = cgroup2.Load(path.Join(g.path, "child"), cgroup2.WithMountpoint(mountPoint))
 	}
 	if err != nil {
@@ -127,7 +127,7 @@ func hierarchy(subsystems []cgroup1.Subsystem) cgroup1.InitOpts {
 	return cgroup1.WithHierarchy(func() ([]cgroup1.Subsystem, error) { return subsystems, nil })
 }
 
-// isBlank reports whether the group holds no other and still has the kernel's
+// isBlank reports whether the cgroup holds no other and still has the kernel's
 // CPU values, which create writes last.
 func (g Cgroup) isBlank(now Reading) bool {
 	defaultWeight := int64(1024)
@@ -193,8 +193,8 @@ func hugePageName(size int64) string {
 	return fmt.Sprintf("%dKB", size>>10)
 }
 
-// Remove deletes a pod's group with all beneath it, and kills what still runs
-// there. An absent group is no error.
+// Remove deletes a pod's cgroup with all beneath it, and kills what still runs
+// there. An absent cgroup is no error.
 func (g Cgroup) Remove(ctx context.Context) error {
 	if g.level != podLevel {
 		return fmt.Errorf("remove cgroup %s: it is not a pod's", g.path)

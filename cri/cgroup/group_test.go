@@ -63,11 +63,11 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestTiers(t *testing.T) {
+func TestQOSCgroups(t *testing.T) {
 	eachDriver(t, func(f fixture) {
-		top, burstable := f.tree.Kubepods(), f.tree.tier(v1.PodQOSBurstable)
+		top, burstable := f.tree.Kubepods(), f.tree.qosCgroup(v1.PodQOSBurstable)
 		f.want(top, Reading{f.weight(2048, 79), units.None, 100_000, 2048 * mi})
-		f.want(f.tree.tier(v1.PodQOSBestEffort), Reading{f.weight(2, 1), units.None, 100_000, units.None})
+		f.want(f.tree.qosCgroup(v1.PodQOSBestEffort), Reading{f.weight(2, 1), units.None, 100_000, units.None})
 		f.must(f.tree.SetBurstableShares(f.Context(), 1024))
 
 		g, w := f.running(256 * mi)
@@ -105,7 +105,7 @@ func TestPodFromCreationToRemoval(t *testing.T) {
 		f.must(g.SetCPU(f.Context(), 256, 150_000, 0))
 		f.want(g, Reading{f.weight(256, 100), 150_000, 100_000, 64 * mi})
 
-		if pods, err := f.tree.Pods(); err != nil || !slices.Equal(pods, []PodGroup{{"1-a", v1.PodQOSGuaranteed, pod}}) {
+		if pods, err := f.tree.Pods(); err != nil || !slices.Equal(pods, []PodCgroup{{"1-a", v1.PodQOSGuaranteed, pod}}) {
 			f.Errorf("the pods are %v (%v)", pods, err)
 		}
 		if procs, err := pod.Procs(); err != nil || !slices.Equal(procs, []int{w.pid}) {
@@ -119,7 +119,7 @@ func TestPodFromCreationToRemoval(t *testing.T) {
 			f.Error("the pod's last process was not killed")
 		}
 		if pods, err := f.tree.Pods(); err != nil || len(pods) > 0 || slices.ContainsFunc(pod.dirs(), exists) {
-			f.Errorf("folders are left: %v (%v)", pods, err)
+			f.Errorf("directories are left: %v (%v)", pods, err)
 		}
 		f.must(pod.Ensure(f.Context(), Spec{Limits: units.Limits{Shares: 2, Memory: 8 * mi}}))
 		f.want(pod, Reading{f.weight(2, 1), units.None, 100_000, 8 * mi})
@@ -162,7 +162,7 @@ func TestAbsentGroupIsGoneAndStaysSo(t *testing.T) {
 			}
 		}
 		if f.tree.Kubepods().Remove(ctx) == nil {
-			f.Error("a tier was removed")
+			f.Error("a QoS cgroup was removed")
 		}
 	})
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-// Reading is what the kernel holds for a group, after everyone's rounding.
+// Reading is what the kernel holds for a cgroup, after everyone's rounding.
 type Reading struct {
 	Weight int64 // cpu.shares on v1, cpu.weight on v2
 	Quota  int64 // microseconds, or units.None
@@ -26,7 +26,7 @@ type Reading struct {
 
 func (r Reading) bandwidth() bandwidth { return bandwidth{r.Quota, r.Period} }
 
-// readOwn returns the values in the group's own files.
+// readOwn returns the values in the cgroup's own files.
 func (g Cgroup) readOwn() (Reading, error) {
 	weight, err := g.readNumber(g.weightFile())
 	if err != nil {
@@ -85,7 +85,7 @@ func (g Cgroup) locked(ctx context.Context, f func() error) error {
 	return f()
 }
 
-// SetCPU writes the group's CPU values, given as in units.Limits. On v2 a
+// SetCPU writes the cgroup's CPU values, given as in units.Limits. On v2 a
 // container's weight is left to the runtime, which has its own formula.
 func (g Cgroup) SetCPU(ctx context.Context, shares, quota, period int64) error {
 	want := bandwidthFor(quota, period)
@@ -130,7 +130,7 @@ func (b bandwidth) below(other bandwidth) bool {
 
 func (g Cgroup) writeBandwidth(ctx context.Context, want bandwidth) error {
 	now, err := g.readBandwidth()
-	// Any write refills the group's quota, so an idle one is not harmless.
+	// Any write refills the cgroup's quota, so an idle one is not harmless.
 	if err != nil || now == want {
 		return err
 	}

@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// namedLocks are mutexes that exist only while held, so that one group's slow
-// operation delays no other group.
+// namedLocks are mutexes that exist only while held, so that one cgroup's slow
+// operation delays no other cgroup.
 type namedLocks struct {
 	held sync.Map // name → channel that closes on release
 }

@@ -11,10 +11,10 @@ import (
 	"strings"
 )
 
-// markerFolder, in the state directory, holds the markers.
-const markerFolder = "shrinks"
+// markerDir, in the state directory, holds the markers.
+const markerDir = "shrinks"
 
-// A marker notes, before a cgroup file is changed for a moment, what to put back
+// A marker records, before a cgroup file is changed for a moment, what to put back
 // if the process dies meanwhile. It is not synced: a machine that crashes loses
 // its cgroups too.
 type marker struct {
@@ -25,12 +25,12 @@ type marker struct {
 	restored bool
 }
 
-// mark notes the present value of one of g's files. A marker that is still there
+// mark records the present value of one of g's files. A marker that is still there
 // from a failed restore knows the true value, and is used instead. One that could
 // not be stored is returned along with the error.
 func (g Cgroup) mark(name string) (*marker, error) {
-	folder := filepath.Join(g.tree.stateDir, markerFolder)
-	path := filepath.Join(folder, fmt.Sprintf("%x", sha256.Sum256([]byte(g.file(name)))))
+	dir := filepath.Join(g.tree.stateDir, markerDir)
+	path := filepath.Join(dir, fmt.Sprintf("%x", sha256.Sum256([]byte(g.file(name)))))
 	if m, ok := readMarker(path); ok {
 		return m, nil
 	}
@@ -41,13 +41,13 @@ func (g Cgroup) mark(name string) (*marker, error) {
 	m := &marker{File: g.file(name), Value: value, path: path}
 	data, err := json.Marshal(m)
 	if err == nil {
-		err = os.MkdirAll(folder, 0o700)
+		err = os.MkdirAll(dir, 0o700)
 	}
 	if err == nil {
 		err = os.WriteFile(path, data, 0o600)
 	}
 	if err != nil {
-		return m, fmt.Errorf("note the shrink of cgroup %s: %w", g.path, err)
+		return m, fmt.Errorf("record the shrink of cgroup %s: %w", g.path, err)
 	}
 	return m, nil
 }
@@ -82,13 +82,13 @@ func (m *marker) forget() error {
 // behind, and nothing else. Call it with the Tree's state directory when no
 // resize can be under way: at start, and after the daemon has ended.
 func Recover(stateDir string) error {
-	folder := filepath.Join(stateDir, markerFolder)
-	entries, err := os.ReadDir(folder)
+	dir := filepath.Join(stateDir, markerDir)
+	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, e := range entries {
-		path := filepath.Join(folder, e.Name())
+		path := filepath.Join(dir, e.Name())
 		if m, ok := readMarker(path); ok {
 			err = errors.Join(err, m.restore(), m.forget())
 		} else {

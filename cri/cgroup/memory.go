@@ -8,7 +8,7 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-// Memory is what a group uses, in bytes.
+// Memory is what a cgroup uses, in bytes.
 type Memory struct {
 	Usage int64 // all that is charged, page cache included
 	// Unreclaimable is the part that the kernel cannot drop: anonymous, shared
@@ -32,7 +32,7 @@ func (e *InUseError) Error() string {
 	return fmt.Sprintf("memory limit (%d) below current usage (%d)", e.Limit, e.Usage)
 }
 
-// Memory reads the group's usage, or returns ErrGone.
+// Memory reads the cgroup's usage, or returns ErrGone.
 func (g Cgroup) Memory() (Memory, error) {
 	stat, err := readAs(g, "memory.stat", parseKeyed)
 	if err != nil {
@@ -72,7 +72,7 @@ func splitUsage(stat map[string]int64, unified bool) (m Memory, err error) {
 	size := func(key string) int64 { return int64(min(uint64(stat[prefix+key]), 1<<56)) }
 	for _, list := range []string{"active_anon", "inactive_anon", "unevictable"} {
 		if _, ok := stat[prefix+list]; !ok {
-			return Memory{}, fmt.Errorf("it has no %s%s", prefix, list)
+			return Memory{}, fmt.Errorf("the figure %s%s is missing", prefix, list)
 		}
 		m.Unreclaimable += size(list)
 	}
@@ -87,7 +87,7 @@ func splitUsage(stat map[string]int64, unified bool) (m Memory, err error) {
 	return m, nil
 }
 
-// fitting reads the group's usage, and fails if no reclaim could make it fit.
+// fitting reads the cgroup's usage, and fails if no reclaim could make it fit.
 func (g Cgroup) fitting(limit int64) (Memory, error) {
 	m, err := g.Memory()
 	if err == nil && below(wholePages(limit), m.Unreclaimable) {

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Meter reads a group's memory again and again. Where the kernel has a peak that
+// Meter reads a cgroup's memory again and again. Where the kernel has a peak that
 // can be reset, it also sees a burst that came and went between two readings.
 // It is not safe for concurrent use.
 type Meter struct {
@@ -18,7 +18,7 @@ type Meter struct {
 
 // Meter begins a series of readings, which Close ends.
 //
-// Memory.Peak must go on covering the group's whole life. From Linux 6.12 a reset
+// Memory.Peak must go on covering the cgroup's whole life. From Linux 6.12 a reset
 // of memory.peak holds for one open file only. On v1 it holds for everyone, so
 // the counter of memory and swap together is the one that is reset.
 func (g Cgroup) Meter() *Meter {

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// OOMKillsOfExited counts the OOM kills in a pod's group, less those in the groups
-// of its containers that still exist, other than the one with this ID. A group's
+// OOMKillsOfExited counts the OOM kills in a pod's cgroup, less those in the cgroups
+// of its containers that still exist, other than the one with this ID. A cgroup's
 // kills stay in its parent's count when it is removed, but only on cgroup v2: on
 // v1 the error is errors.ErrUnsupported.
 func (g Cgroup) OOMKillsOfExited(id string) (uint64, error) {

@@ -12,7 +12,7 @@ func TestOOMKillsOutlastTheirContainer(t *testing.T) {
 	onV2(t, func(f fixture) {
 		pod := f.pod(units.Limits{Shares: 2, Quota: units.None, Period: 100_000, Memory: units.None})
 		g, w := f.container(pod, 32<<20)
-		bystander := f.start() // keeps the group from emptying
+		bystander := f.start() // keeps the cgroup from emptying
 		f.must(g.writeNumber("cgroup.procs", int64(bystander.pid)))
 		f.must(w.orders.Encode(order{Verb: take, Size: 256 << 20}))
 		_ = w.cmd.Wait()

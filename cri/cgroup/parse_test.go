@@ -108,7 +108,7 @@ func FuzzParsePIDs(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		// A signal to any of these would reach a whole group of processes.
+		// A signal to any of these would reach a whole cgroup of processes.
 		if pids, _ := parsePIDs(text); slices.ContainsFunc(pids, func(pid int) bool { return int32(pid) <= 0 }) {
 			t.Errorf("%q gave %v", text, pids)
 		}

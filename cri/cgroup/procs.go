@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Procs lists the processes in the group and beneath it, or returns ErrGone.
+// Procs lists the processes in the cgroup and beneath it, or returns ErrGone.
 func (g Cgroup) Procs() ([]int, error) {
 	if !g.exists() {
 		return nil, g.gone()
@@ -18,7 +18,7 @@ func (g Cgroup) Procs() ([]int, error) {
 	return procsUnder(g.dir(memory))
 }
 
-// Populated reports whether a process is in the group or beneath it.
+// Populated reports whether a process is in the cgroup or beneath it.
 func (g Cgroup) Populated() (bool, error) {
 	if g.tree.unified {
 		state, err := readAs(g, "cgroup.events", parseKeyed)
@@ -28,7 +28,7 @@ func (g Cgroup) Populated() (bool, error) {
 	return len(procs) > 0, err
 }
 
-// procsUnder tolerates groups that vanish while it walks.
+// procsUnder tolerates cgroups that vanish while it walks.
 func procsUnder(root string) ([]int, error) {
 	var all []int
 	err := filepath.WalkDir(root, func(dir string, entry fs.DirEntry, err error) error {
@@ -36,7 +36,7 @@ func procsUnder(root string) ([]int, error) {
 			return ignoreVanished(err)
 		}
 		text, err := readFile(filepath.Join(dir, "cgroup.procs"))
-		if errors.Is(err, unix.EOPNOTSUPP) { // a threaded group: its parent lists them
+		if errors.Is(err, unix.EOPNOTSUPP) { // a threaded cgroup: its parent lists them
 			return nil
 		}
 		if err != nil {
@@ -56,7 +56,7 @@ func ignoreVanished(err error) error {
 	return err
 }
 
-// Rescore moves the oom_score_adj of the group's processes from one value to
+// Rescore moves the oom_score_adj of the cgroup's processes from one value to
 // another. A process that has chosen its own keeps it, and so does one whose
 // score may not be lowered for want of CAP_SYS_RESOURCE.
 func (g Cgroup) Rescore(from, to int) error {

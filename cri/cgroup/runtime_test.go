@@ -16,10 +16,10 @@ import (
 func (f fixture) underCrun(g Cgroup, w *workload, quota, limit int64) Cgroup {
 	f.Helper()
 	sub := Cgroup{tree: f.tree, path: path.Join(g.path, "container"), level: subgroupLevel}
-	if f.tree.unified { // controllers pass only through a group that has no process
+	if f.tree.unified { // controllers pass only through a cgroup that has no process
 		f.must(os.Mkdir(sub.dir(memory), 0o755))
 	} else {
-		f.must(sub.makeFolders())
+		f.must(sub.makeDirs())
 	}
 	for _, dir := range sub.dirs() {
 		f.must(writeFile(filepath.Join(dir, "cgroup.procs"), strconv.Itoa(w.pid)))

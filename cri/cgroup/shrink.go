@@ -15,7 +15,7 @@ import (
 const (
 	// roundTime bounds one stretch of reclaim, after which usage is judged again.
 	roundTime = 500 * time.Millisecond
-	// roundPause lets the group run, and the disk work, between two rounds.
+	// roundPause lets the cgroup run, and the disk work, between two rounds.
 	roundPause = 20 * time.Millisecond
 	// dirtyPause takes its place while only the disk can bring progress.
 	dirtyPause = 250 * time.Millisecond
@@ -33,7 +33,7 @@ const (
 // errAgain means that usage was over the limit at the moment of the write.
 var errAgain = errors.New("usage is above the limit")
 
-// Shrink is what lowering a limit cost the group, whether or not it succeeded.
+// Shrink is what lowering a limit cost the cgroup, whether or not it succeeded.
 type Shrink struct {
 	Reclaimed int64         // bytes by which usage fell meanwhile
 	Stall     time.Duration // for how long the pod was frozen, in all
@@ -70,7 +70,7 @@ func (g Cgroup) setMemory(ctx context.Context, limit int64, cost *Shrink) error 
 	return s.run(ctx, s.writeV1)
 }
 
-// shrinker is one attempt to bring a group under a limit.
+// shrinker is one attempt to bring a cgroup under a limit.
 type shrinker struct {
 	group  Cgroup
 	limit  int64 // as asked for
@@ -114,20 +114,20 @@ func (s *shrinker) run(ctx context.Context, finish func(context.Context) error) 
 		if m, err = s.group.fitting(s.limit); err != nil {
 			return err
 		}
-		patience := stuckTime
+		timeout := stuckTime
 		if m.dirty > 0 && m.Usage-m.dirty <= s.target {
-			patience = stuckDirtyTime
+			timeout = stuckDirtyTime
 		}
 		if m.Usage < lowest-1<<20 {
 			lowest, progressed = m.Usage, time.Now()
-		} else if time.Since(progressed) > patience {
+		} else if time.Since(progressed) > timeout {
 			usage := max(m.Usage, s.target+1)
 			return &InUseError{Limit: s.limit, Usage: usage, Unreclaimed: usage - m.Unreclaimable}
 		}
 	}
 }
 
-// reclaim pushes a v2 group's usage somewhat below the target, so that it still
+// reclaim pushes a v2 cgroup's usage somewhat below the target, so that it still
 // fits a moment later. memory.reclaim has no side effects and is tried first.
 // memory.high also holds back a program that refills the cache as fast as it is
 // dropped, and serves kernels from before 5.19.
@@ -143,7 +143,7 @@ func (s *shrinker) reclaim(ctx context.Context, m Memory, round int) error {
 	switch {
 	case round < 2 && g.has("memory.reclaim"):
 		err = g.writeReclaiming(limited, "memory.reclaim", max(m.Usage-goal, 0))
-	case g.level == tierLevel: // a fence here would slow every pod
+	case g.level == qosLevel: // a fence here would slow every pod
 		return nil
 	default:
 		if s.lift == nil {
@@ -159,7 +159,7 @@ func (s *shrinker) reclaim(ctx context.Context, m Memory, round int) error {
 	return err
 }
 
-// check returns errAgain unless all that the group uses fits.
+// check returns errAgain unless all that the cgroup uses fits.
 func (s *shrinker) check() error {
 	usage, err := s.group.usage()
 	if err == nil && usage > s.target {
@@ -182,7 +182,7 @@ func (s *shrinker) writeV1(ctx context.Context) error {
 		limited, cancel := context.WithTimeout(ctx, roundTime)
 		defer cancel()
 		err = g.writeReclaiming(limited, g.limitFile(), s.target)
-		// A group that was allowed no swap must not get the difference as swap.
+		// A cgroup that was allowed no swap must not get the difference as swap.
 		if err == nil && withSwap == old && old != units.None {
 			if err = g.writeReclaiming(limited, memswFile, s.target); err != nil {
 				if err := g.writeNumber(g.limitFile(), old); err != nil {
@@ -215,7 +215,7 @@ func (s *shrinker) writeV2(ctx context.Context) error {
 		}
 		// No limit is worth stopping every pod for. A freeze is not free for one
 		// either: it fails epoll_wait and a timed recv with EINTR.
-		if g.level == tierLevel || m.farBelow(s.target) {
+		if g.level == qosLevel || m.farBelow(s.target) {
 			return write()
 		}
 		stall, err := g.whileStill(ctx, write)
@@ -225,7 +225,7 @@ func (s *shrinker) writeV2(ctx context.Context) error {
 }
 
 // farBelow reports whether the kernel could meet the limit by dropping clean
-// page cache, whatever the group takes in the next moment.
+// page cache, whatever the cgroup takes in the next moment.
 func (m Memory) farBelow(limit int64) bool {
 	return limit-m.Unreclaimable-m.dirty >= wideMargin || m.Peak != units.None && m.Peak <= limit/2
 }

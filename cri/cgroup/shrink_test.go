@@ -186,7 +186,7 @@ func TestShrinkAmidBurstsKillsNothing(t *testing.T) {
 		if testing.Short() {
 			each = 5
 		}
-		for end := time.Now().Add(3 * patience); written < each || refused < each; {
+		for end := time.Now().Add(3 * timeout); written < each || refused < each; {
 			if time.Now().After(end) {
 				f.Fatalf("only %d shrinks were written and %d refused", written, refused)
 			}

@@ -10,7 +10,7 @@ import (
 	"github.com/containerd/cgroups/v3/cgroup2"
 )
 
-// Stats are a group's counters, as cAdvisor defines them. Memory is in bytes.
+// Stats are a cgroup's counters, as cAdvisor defines them. Memory is in bytes.
 type Stats struct {
 	CPU, UserCPU, SystemCPU   time.Duration
 	Periods, ThrottledPeriods uint64
@@ -29,14 +29,14 @@ type Stats struct {
 	PIDs uint64 // threads count; zero for the whole node
 }
 
-// Stats reads the group's counters, or returns ErrGone.
+// Stats reads the cgroup's counters, or returns ErrGone.
 func (g Cgroup) Stats() (Stats, error) {
 	read := g.statsV1
 	if g.tree.unified {
 		read = g.statsV2
 	}
 	s, err := read()
-	// The library reports zeros for a group that is gone, so look afterwards.
+	// The library reports zeros for a cgroup that is gone, so look afterwards.
 	if !g.exists() || errors.Is(g.orGone(err), ErrGone) {
 		return Stats{}, g.gone()
 	}

@@ -15,7 +15,7 @@ func (g Cgroup) subgroup() (Cgroup, bool) {
 	return sub, g.level == containerLevel && sub.has(sub.limitFile()) && sub.has(sub.pick("cpu.cfs_quota_us", "cpu.max"))
 }
 
-// Read returns the values in force for the group's processes, or ErrGone.
+// Read returns the values in force for the cgroup's processes, or ErrGone.
 func (g Cgroup) Read() (Reading, error) {
 	r, err := g.readOwn()
 	sub, ok := g.subgroup()
@@ -37,7 +37,7 @@ func (g Cgroup) Read() (Reading, error) {
 	return r, nil
 }
 
-// limiting returns the groups that hold one of g's limits, outermost first. A
+// limiting returns the cgroups that hold one of g's limits, outermost first. A
 // limit goes only where the runtime keeps it, or the runtime could not raise it.
 func (g Cgroup) limiting(limit func(Reading) int64) ([]Cgroup, error) {
 	sub, ok := g.subgroup()

@@ -11,7 +11,7 @@ const (
 // thaws it. On v1 under systemd runc freezes a container for an update, and one
 // that is killed meanwhile, as at a time-out, leaves it so.
 //
-// The call reports whether it is known to be over. If not, the note that the
+// The call reports whether it is known to be over. If not, the marker that the
 // container should run is kept for the next call, or for Recover. A container
 // that someone else had paused stays paused.
 func (g Cgroup) KeepThawed(call func() (over bool, err error)) error {
@@ -19,7 +19,7 @@ func (g Cgroup) KeepThawed(call func() (over bool, err error)) error {
 		_, err := call()
 		return err
 	}
-	// A note that cannot be stored must not stop a resize: m still serves this call.
+	// A marker that cannot be stored must not stop a resize: m still serves this call.
 	m, _ := g.mark(freezerFile)
 	over, err := call()
 	if m == nil {

@@ -2,7 +2,7 @@
 // v1 and v2 and under either driver. It also knows how to lower a memory limit
 // without killing anything: see Group.LowerMemory.
 //
-// containerd/cgroups creates, removes and measures groups. What it lacks goes
+// containerd/cgroups creates, removes and measures cgroups. What it lacks goes
 // through the few file operations in files.go.
 package cgroup
 
@@ -25,7 +25,7 @@ import (
 
 const mountPoint = "/sys/fs/cgroup"
 
-// Driver says who manages the groups. It must be the runtime's.
+// Driver says who manages the cgroups. It must be the runtime's.
 type Driver string
 
 // The drivers, as the kubelet's configuration spells them.
@@ -41,7 +41,7 @@ type Options struct {
 	StateDir string // where shrinks under way are noted for Recover
 }
 
-// Tree is the kubepods hierarchy. It and its groups are safe for concurrent use.
+// Tree is the kubepods hierarchy. It and its cgroups are safe for concurrent use.
 type Tree struct {
 	unified     bool                // v2 alone; a hybrid host counts as v1
 	subsystems  []cgroup1.Subsystem // v1: those mounted
@@ -97,7 +97,7 @@ func (t *Tree) findControllers() (names []string, err error) {
 	return names, err
 }
 
-// Close drops the connection to systemd, if there is one. The groups stay.
+// Close drops the connection to systemd, if there is one. The cgroups stay.
 func (t *Tree) Close() {
 	if t.bus != nil {
 		t.bus.close()
@@ -115,26 +115,26 @@ func (t *Tree) WritesContainers() bool { return t.unified || t.bus == nil }
 // Node is the root of the hierarchy: the whole machine. It is only for reading.
 func (t *Tree) Node() Cgroup { return Cgroup{tree: t, path: "/", level: nodeLevel} }
 
-// Kubepods is the group that holds every pod.
-func (t *Tree) Kubepods() Cgroup { return t.tier(v1.PodQOSGuaranteed) }
+// Kubepods is the cgroup that holds every pod.
+func (t *Tree) Kubepods() Cgroup { return t.qosCgroup(v1.PodQOSGuaranteed) }
 
-// tier is the parent of a class's pods. Guaranteed ones sit right in kubepods.
-func (t *Tree) tier(qos v1.PodQOSClass) Cgroup {
+// qosCgroup is the parent of a class's pods. Guaranteed ones sit right in kubepods.
+func (t *Tree) qosCgroup(qos v1.PodQOSClass) Cgroup {
 	g := Cgroup{tree: t, path: "/"}
 	for _, name := range t.root {
-		g = g.child(name, tierLevel)
+		g = g.child(name, qosLevel)
 	}
-	g = g.child("kubepods", tierLevel)
+	g = g.child("kubepods", qosLevel)
 	switch qos {
 	case v1.PodQOSBurstable:
-		return g.child("burstable", tierLevel)
+		return g.child("burstable", qosLevel)
 	case v1.PodQOSBestEffort:
-		return g.child("besteffort", tierLevel)
+		return g.child("besteffort", qosLevel)
 	}
 	return g
 }
 
-// child names a group beneath g. A slice's name repeats its ancestors', joined
+// child names a cgroup beneath g. A slice's name repeats its ancestors', joined
 // by dashes, so a dash in one of the parts turns into an underscore.
 func (g Cgroup) child(name string, l level) Cgroup {
 	if g.tree.bus != nil {
@@ -146,24 +146,24 @@ func (g Cgroup) child(name string, l level) Cgroup {
 	return Cgroup{tree: g.tree, path: path.Join(g.path, name), level: l}
 }
 
-// Pod names a pod's group, whether or not it exists.
+// Pod names a pod's cgroup, whether or not it exists.
 func (t *Tree) Pod(uid types.UID, qos v1.PodQOSClass) Cgroup {
-	return t.tier(qos).child("pod"+url.PathEscape(string(uid)), podLevel)
+	return t.qosCgroup(qos).child("pod"+url.PathEscape(string(uid)), podLevel)
 }
 
-// PodGroup is a pod's group as found on the host.
-type PodGroup struct {
-	UID   types.UID
-	QoS   v1.PodQOSClass
-	Group Cgroup
+// PodCgroup is a pod's cgroup as found on the host.
+type PodCgroup struct {
+	UID    types.UID
+	QoS    v1.PodQOSClass
+	Cgroup Cgroup
 }
 
-// Pods lists the pod groups that exist, on v1 under any controller.
-func (t *Tree) Pods() ([]PodGroup, error) {
-	var pods []PodGroup
+// Pods lists the pod cgroups that exist, on v1 under any controller.
+func (t *Tree) Pods() ([]PodCgroup, error) {
+	var pods []PodCgroup
 	for _, qos := range []v1.PodQOSClass{v1.PodQOSGuaranteed, v1.PodQOSBurstable, v1.PodQOSBestEffort} {
 		seen := map[types.UID]bool{}
-		for _, dir := range t.tier(qos).dirs() {
+		for _, dir := range t.qosCgroup(qos).dirs() {
 			entries, err := os.ReadDir(dir)
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return nil, fmt.Errorf("list pod cgroups: %w", err)
@@ -171,7 +171,7 @@ func (t *Tree) Pods() ([]PodGroup, error) {
 			for _, e := range entries {
 				if uid, ok := t.podUID(qos, e.Name()); ok && e.IsDir() && !seen[uid] {
 					seen[uid] = true
-					pods = append(pods, PodGroup{UID: uid, QoS: qos, Group: t.Pod(uid, qos)})
+					pods = append(pods, PodCgroup{UID: uid, QoS: qos, Cgroup: t.Pod(uid, qos)})
 				}
 			}
 		}
@@ -179,24 +179,24 @@ func (t *Tree) Pods() ([]PodGroup, error) {
 	return pods, nil
 }
 
-// podUID is the inverse of Pod, for the name of a folder in a tier.
-func (t *Tree) podUID(qos v1.PodQOSClass, folder string) (types.UID, bool) {
-	name := folder
+// podUID is the inverse of Pod, for the name of a directory in a QoS cgroup.
+func (t *Tree) podUID(qos v1.PodQOSClass, base string) (types.UID, bool) {
+	name := base
 	if t.bus != nil {
 		name = strings.TrimSuffix(name[strings.LastIndex(name, "-")+1:], ".slice")
 		name = strings.ReplaceAll(name, "_", "-")
 	}
 	uid := types.UID(strings.TrimPrefix(name, "pod"))
-	return uid, uid != "" && path.Base(t.Pod(uid, qos).path) == folder
+	return uid, uid != "" && path.Base(t.Pod(uid, qos).path) == base
 }
 
-// Container finds the group of a running container or sandbox. There is none
+// Container finds the cgroup of a running container or sandbox. There is none
 // once it has exited, nor under a runtime that keeps it in a virtual machine.
 func (t *Tree) Container(pod Cgroup, id string) (Cgroup, bool) {
 	if id == "" || strings.ContainsAny(id, "/.") {
 		return Cgroup{}, false
 	}
-	for _, name := range []string{id, "cri-containerd-" + id + ".scope", "crio-" + id, "crio-" + id + ".scope"} {
+	for _, name := range []string{id, "cri-containerd-" + id + ".scope"} {
 		if g := (Cgroup{tree: t, path: path.Join(pod.path, name), level: containerLevel}); g.exists() {
 			return g, true
 		}

@@ -36,8 +36,8 @@ const (
 	scan     verb = "scan"     // reads Size of holes at Path, for ever
 	burst    verb = "burst"    // takes and frees Size for ever, heeding the limit in the file at Path
 	populate verb = "populate" // takes Size in one system call and frees it, for ever
-	halt     verb = "halt"     // fences and freezes the group at Path as a shrink does, and stays there
-	// lowerUnsynced works on lowering the group at Path to Size for a while, and dies if it syncs.
+	halt     verb = "halt"     // fences and freezes the cgroup at Path as a shrink does, and stays there
+	// lowerUnsynced works on lowering the cgroup at Path to Size for a while, and dies if it syncs.
 	lowerUnsynced verb = "lower"
 )
 
@@ -80,7 +80,7 @@ func (w *workload) order(v verb) { w.f.Helper(); w.do(order{Verb: v}) }
 func (w *workload) do(o order) {
 	w.f.Helper()
 	w.f.must(w.orders.Encode(o))
-	defer time.AfterFunc(patience, func() { _ = w.cmd.Process.Kill() }).Stop()
+	defer time.AfterFunc(timeout, func() { _ = w.cmd.Process.Kill() }).Stop()
 	if _, err := w.answers.ReadString('\n'); err != nil {
 		w.f.Fatalf("the workload gave no answer to %q: %v", o.Verb, err)
 	}

@@ -120,7 +120,7 @@ func (n Node) seccomp(asked *v1.SeccompProfile) (*runtimeapi.SecurityProfile, er
 		return p, err
 	}
 	if !filepath.IsLocal(p.LocalhostRef) {
-		return nil, fmt.Errorf("seccompProfile: localhostProfile %q leaves the node's folder of profiles", p.LocalhostRef)
+		return nil, fmt.Errorf("seccompProfile: localhostProfile %q leaves the node's directory of profiles", p.LocalhostRef)
 	}
 	p.LocalhostRef = filepath.Join(n.Layout.Root, "seccomp", p.LocalhostRef)
 	return p, nil
@@ -147,13 +147,13 @@ func AppArmor(pod *v1.Pod, c *v1.Container) *v1.AppArmorProfile {
 	if own := ownSecurity(c).AppArmorProfile; own != nil {
 		return own
 	}
-	note := pod.Annotations[v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+c.Name]
-	switch name, local := strings.CutPrefix(note, v1.DeprecatedAppArmorBetaProfileNamePrefix); {
+	annotation := pod.Annotations[v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+c.Name]
+	switch name, local := strings.CutPrefix(annotation, v1.DeprecatedAppArmorBetaProfileNamePrefix); {
 	case local:
 		return &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeLocalhost, LocalhostProfile: &name}
-	case note == v1.DeprecatedAppArmorBetaProfileRuntimeDefault:
+	case annotation == v1.DeprecatedAppArmorBetaProfileRuntimeDefault:
 		return &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeRuntimeDefault}
-	case note == v1.DeprecatedAppArmorBetaProfileNameUnconfined:
+	case annotation == v1.DeprecatedAppArmorBetaProfileNameUnconfined:
 		return &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeUnconfined}
 	}
 	return podSecurity(pod).AppArmorProfile

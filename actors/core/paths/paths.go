@@ -1,4 +1,4 @@
-// Package paths names the files and folders that a node keeps for its pods.
+// Package paths names the files and directories that a node keeps for its pods.
 // They are the kubelet's, because log shippers and monitoring tools read them
 // and either agent must be able to take over the other's pods.
 package paths
@@ -17,20 +17,20 @@ type Layout struct {
 	ContainerLogs string // usually /var/log/containers
 }
 
-// Own is the folder for what only resizelet reads.
+// Own is the directory for what only resizelet reads.
 func (l Layout) Own() string { return filepath.Join(l.Root, "resizelet") }
 
-// Pods holds one folder per pod, named by its UID.
+// Pods holds one directory per pod, named by its UID.
 func (l Layout) Pods() string { return filepath.Join(l.Root, "pods") }
 
-// Pod is a pod's own folder.
+// Pod is a pod's own directory.
 func (l Layout) Pod(uid types.UID) string { return filepath.Join(l.Pods(), string(uid)) }
 
 // MaxName is the most bytes that the name of a file can have.
 const MaxName = 255
 
-// PodLogDir holds one folder of logs per container. A pod's name that would not
-// fit is cut short; the UID keeps the folder apart from any other.
+// PodLogDir holds one directory of logs per container. A pod's name that would not
+// fit is cut short; the UID keeps the directory apart from any other.
 func (l Layout) PodLogDir(namespace, name string, uid types.UID) string {
 	before, after := namespace+"_", "_"+string(uid)
 	fits := max(MaxName-len(before)-len(after), 0)

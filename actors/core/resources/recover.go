@@ -70,13 +70,13 @@ func Stored(pod *v1.Pod, rec record.Sizes) Pod {
 	return p
 }
 
-// Reported recovers a pod's allocation, and the room that it holds, from its
+// Reported recovers a pod's allocation, and the requests reserved for it, from its
 // status in the API. It is the last resort for a pod that has no record, and
 // gives false if nothing shows that it was admitted: one that waits has a status too.
 //
 // Status has no allocated limits. While a resize waits they are taken to be the
 // ones in force; otherwise the spec is what was granted, or is about to be.
-func Reported(pod *v1.Pod) (allocated Pod, held Requests, ok bool) {
+func Reported(pod *v1.Pod) (allocated Pod, reserved Requests, ok bool) {
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	allocated, inForce := Of(pod), Of(pod)
 	for i, c := range allocated.Containers {

@@ -57,17 +57,17 @@ func blockIfUnmeasured(err error, limit int64) error {
 }
 
 func (j *job) sampleMemory(ctx context.Context, s op.SampleMemory) error {
-	w := usage.Watch{Limit: s.Limit, Unreclaimed: s.Unreclaimed, For: s.For, TrustPeak: s.TrustPeak}
+	w := usage.Request{Limit: s.Limit, Unreclaimed: s.Unreclaimed, For: s.For, TrustPeak: s.TrustPeak}
 	for _, probe := range s.Probes {
 		w.Probes = append(w.Probes, usage.Probe(probe))
 	}
 	g, err := j.cgroup(s.ID)
 	if errors.Is(err, cgroup.ErrGone) {
-		return blockIfUnmeasured(j.Usage.Watch(ctx, j.Usage.Runtime(j.Runtime, s.ID), w), s.Limit)
+		return blockIfUnmeasured(j.Usage.Verify(ctx, j.Usage.Runtime(j.Runtime, s.ID), w), s.Limit)
 	} else if err != nil {
 		return err
 	}
 	meter := g.Meter()
 	defer meter.Close()
-	return j.Usage.Watch(ctx, j.Usage.Cgroup(meter.Read), w)
+	return j.Usage.Verify(ctx, j.Usage.Cgroup(meter.Read), w)
 }

@@ -45,7 +45,7 @@ func (j *job) release(ctx context.Context) error {
 			return err
 		}
 	}
-	// An orphan's class is unknown, so its cgroup may be in any tier.
+	// An orphan's class is unknown, so its cgroup may be under any QoS cgroup.
 	var err error
 	for _, qos := range []v1.PodQOSClass{v1.PodQOSGuaranteed, v1.PodQOSBurstable, v1.PodQOSBestEffort} {
 		if qos == j.pod.Status.QOSClass || j.pod.CreationTimestamp.IsZero() {

@@ -47,7 +47,7 @@ func Quota(millicores, period int64) int64 {
 	return max(millicores*period/1000, minQuota)
 }
 
-// Weight converts shares to the cpu.weight of a pod or a tier. A container's
+// Weight converts shares to the cpu.weight of a pod or a QoS cgroup. A container's
 // weight is the runtime's business, and runtimes differ.
 func Weight(shares int64) int64 {
 	return 1 + (min(max(shares, MinShares), MaxShares)-MinShares)*9999/(MaxShares-MinShares)

@@ -8,9 +8,9 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-func TestTiersKeepTheOperatorsLimits(t *testing.T) {
+func TestQOSCgroupsKeepTheOperatorsLimits(t *testing.T) {
 	eachDriver(t, func(f fixture) {
-		top, burstable, bestEffort := f.tree.Kubepods(), f.tree.tier(v1.PodQOSBurstable), f.tree.tier(v1.PodQOSBestEffort)
+		top, burstable, bestEffort := f.tree.Kubepods(), f.tree.qosCgroup(v1.PodQOSBurstable), f.tree.qosCgroup(v1.PodQOSBestEffort)
 		for _, g := range []Cgroup{top, burstable, bestEffort} {
 			f.must(g.SetCPU(f.Context(), 1024, 25_000, 50_000))
 		}

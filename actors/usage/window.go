@@ -9,30 +9,30 @@ import (
 )
 
 const (
-	// A watch that has gone on for slowAfter samples once in slowInterval at most.
+	// Sampling that has gone on for slowAfter slows to once in slowInterval at most.
 	slowAfter    = time.Minute
 	slowInterval = 100 * time.Millisecond
-	// A sample that is later than this counts for no more. A watch that was kept
+	// A sample that is later than this counts for no more. A sampler that was kept
 	// waiting has not seen the peaks of that time.
 	lateSample = 90 * time.Millisecond
 )
 
-// Watch says what usage must stay under, and for how long.
-type Watch struct {
+// Request says what usage must stay under, and for how long.
+type Request struct {
 	Limit       int64
 	Unreclaimed int64 // as for Check
 	For         time.Duration
-	// Probes must each run once, from start to end, during the watch.
+	// Probes must each run once, from start to end, while usage is sampled.
 	Probes []Probe
-	// TrustPeak ends the watch at once if PeakFits.
+	// TrustPeak ends the sampling at once if PeakFits.
 	TrustPeak bool
 }
 
-// Watch finds out whether a program could live under a limit, so that it is not
+// Verify finds out whether a program could live under a limit, so that it is not
 // cut down between two of its peaks, or on its way up to one. It fails as Check
 // does at the first sample that does not fit, and returns nil after a window in
 // which usage did not close in on the limit.
-func (s *Sampler) Watch(ctx context.Context, source Source, w Watch) error {
+func (s *Sampler) Verify(ctx context.Context, source Source, w Request) error {
 	sample := func() (cgroup.Memory, error) {
 		m, err := source.Read(ctx)
 		if err == nil {

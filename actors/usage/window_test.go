@@ -30,9 +30,9 @@ func program(s *Sampler, usage func(at time.Duration) int64) Source {
 func steady(used int64) func(time.Duration) int64 { return func(time.Duration) int64 { return used } }
 
 // passesAfter returns how long a watch took to pass, or 0 if usage failed it.
-func passesAfter(t *testing.T, s *Sampler, source Source, w Watch) time.Duration {
+func passesAfter(t *testing.T, s *Sampler, source Source, w Request) time.Duration {
 	began := time.Now()
-	err := s.Watch(t.Context(), source, w)
+	err := s.Verify(t.Context(), source, w)
 	if _, inUse := errors.AsType[*cgroup.InUseError](err); inUse {
 		return 0
 	} else if err != nil {
@@ -63,7 +63,7 @@ func TestAWatchLastsUntilUsageIsSteady(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := NewSampler()
-				if got := passesAfter(t, s, program(s, c.usage), Watch{Limit: limit, For: window}); got != c.passes {
+				if got := passesAfter(t, s, program(s, c.usage), Request{Limit: limit, For: window}); got != c.passes {
 					t.Errorf("the watch passed after %s, want %s (0s is never)", got, c.passes)
 				}
 			})
@@ -86,7 +86,7 @@ func TestAWatchSeesOneWholeRunOfEachProbe(t *testing.T) {
 		} {
 			time.AfterFunc(run.ends, func() { s.Probed(run.probe, run.took) })
 		}
-		w := Watch{Limit: limit, For: time.Second, Probes: []Probe{liveness, readiness}}
+		w := Request{Limit: limit, For: time.Second, Probes: []Probe{liveness, readiness}}
 		if got := passesAfter(t, s, program(s, steady(mi)), w); got != 30*time.Second {
 			t.Errorf("the watch passed after %s, want 30s", got)
 		}
@@ -105,7 +105,7 @@ func TestThePeakEndsAWatchOnlyIfItIsTrustedAndFits(t *testing.T) {
 		}{{96 * mi, true, 0}, {97 * mi, true, time.Second}, {mi, false, time.Second}, {units.None, true, time.Second}} {
 			s, began := NewSampler(), time.Now()
 			source := s.Cgroup(func() (cgroup.Memory, error) { return cgroup.Memory{Peak: c.peak}, nil })
-			if err := s.Watch(t.Context(), source, Watch{Limit: limit, For: time.Second, TrustPeak: c.trusted}); err != nil || time.Since(began) != c.takes {
+			if err := s.Verify(t.Context(), source, Request{Limit: limit, For: time.Second, TrustPeak: c.trusted}); err != nil || time.Since(began) != c.takes {
 				t.Errorf("%+v: the watch took %s (%v)", c, time.Since(began), err)
 			}
 		}
@@ -145,7 +145,7 @@ func TestSamplingIsBounded(t *testing.T) {
 				s := NewSampler()
 				source := program(s, func(time.Duration) int64 { samples.Add(1); return 0 })
 				for range c.watches {
-					all.Go(func() { _ = s.Watch(ctx, source, Watch{Limit: limit, For: 24 * time.Hour}) })
+					all.Go(func() { _ = s.Verify(ctx, source, Request{Limit: limit, For: 24 * time.Hour}) })
 				}
 				time.Sleep(c.from)
 				samples.Store(0)
