@@ -35,7 +35,7 @@ func (a *Actor) evictForDisk(found *diskScan) {
 	if a.opts.StorageLimits {
 		for _, pod := range a.evictable(hard) {
 			if message, over := overLimit(pod.Pod, found.storage[pod.UID], separateImageFS); over {
-				a.evict(victim{pod: pod.Pod, message: message, grace: shortestGrace})
+				a.evict(victim{pod: pod.Pod, message: message, grace: shortestGrace, overLimit: true})
 			}
 		}
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
+	stored "github.com/resizelet/resizelet/store/record"
 )
 
 const (
@@ -64,7 +65,7 @@ type Options struct {
 	// again for the same pod only to shorten its grace period.
 	RemoveDeadContainers func(types.UID)
 	Contribute           func(node.Source, node.Contribution)
-	Terminate            func(uid types.UID, reason, message string, grace time.Duration)
+	Terminate            func(uid types.UID, t stored.Termination, grace time.Duration)
 	Recorder             record.EventRecorder
 	Log                  *slog.Logger
 }
@@ -259,7 +260,11 @@ func (a *Actor) evictOne(s shortage, candidates []candidate) {
 
 func (a *Actor) evict(v victim) {
 	a.evicted[v.pod.UID] = eviction{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
-	a.opts.Terminate(v.pod.UID, "Evicted", v.message, v.grace) // before the log, which may be on a slow disk
+	t := stored.Termination{Reason: "Evicted", Message: v.message}
+	if !v.overLimit { // a pod that passes its own limit has not been disrupted
+		t.Disruption = v.message
+	}
+	a.opts.Terminate(v.pod.UID, t, v.grace) // before the log, which may be on a slow disk
 	a.opts.Recorder.AnnotatedEventf(podutil.Reference(v.pod, ""), v.annotations, v1.EventTypeWarning, "Evicted", "%s", v.message)
 	a.opts.Log.Warn("Evicting a pod", "pod", podutil.Name(v.pod), "why", v.message)
 }

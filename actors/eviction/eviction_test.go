@@ -19,6 +19,7 @@ import (
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
+	stored "github.com/resizelet/resizelet/store/record"
 )
 
 type settings = map[string]string
@@ -52,7 +53,10 @@ func start(t *testing.T, hard, soft settings) *machine {
 		RemoveDeadContainers: m.removeDeadContainers,
 		ReclaimImages:        func(context.Context) { m.with(func() { m.images = 0 }) },
 		Contribute:           m.contribute,
-		Terminate: func(uid types.UID, _, _ string, grace time.Duration) {
+		Terminate: func(uid types.UID, termination stored.Termination, grace time.Duration) {
+			if pressed := len(thresholds) > 0; (termination.Disruption != "") != pressed {
+				t.Errorf("%s is evicted with %+v; only the node's pressure is a disruption", uid, termination)
+			}
 			m.with(func() { m.evictions = append(m.evictions, string(uid)+" "+grace.String()) })
 		},
 	})

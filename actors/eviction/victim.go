@@ -34,6 +34,7 @@ type victim struct {
 	message     string
 	annotations map[string]string
 	grace       time.Duration
+	overLimit   bool // its own, as opposed to the node being under pressure
 }
 
 // choose picks the pod to give way: first those that use more than they asked

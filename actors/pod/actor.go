@@ -71,8 +71,8 @@ func (a *Actor) serve(ctx context.Context) (err error) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
-		wake, retired := a.Sync(time.Now)
-		if retired {
+		wake, done := a.Sync(ctx, time.Now)
+		if done {
 			return nil
 		}
 		if timer.Stop(); !wake.IsZero() {

@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -45,7 +46,7 @@ type BeginStep func(pod *v1.Pod, step op.Step, probed func(op.ProbeReport), done
 func NewCore(opts *Options, inbox Mailbox, node plan.Node, origin plan.Origin) *Core {
 	pod := origin.Pod
 	opts.PodCache.Set(&podcache.Pod{Pod: pod})
-	return &Core{opts: opts, uid: pod.UID, log: opts.Log.With("pod", pod.Namespace+"/"+pod.Name), inbox: inbox, origin: origin, node: node}
+	return &Core{opts: opts, uid: pod.UID, log: opts.Log.With("pod", podutil.Name(pod)), inbox: inbox, origin: origin, node: node}
 }
 
 // Start makes a new planner, at first and after a panic. The steps of the one
@@ -58,9 +59,12 @@ func (c *Core) Start(now time.Time, begin BeginStep) {
 }
 
 // Sync is one pass of the loop: read the messages, plan, begin the work, report.
-// It returns when to call it again if no message comes first; zero if never.
-func (c *Core) Sync(now func() time.Time) (wake time.Time, retired bool) {
-	c.read(now)
+// It returns when to call it again if no message comes first; zero if never. It is
+// done once the pod has retired or ctx has ended.
+func (c *Core) Sync(ctx context.Context, now func() time.Time) (wake time.Time, done bool) {
+	if c.read(now); ctx.Err() != nil {
+		return time.Time{}, true // or steps that were only cancelled would be reported as failed
+	}
 	work := c.state.Next(now())
 	c.dispatch(work)
 	if work.Retire {
@@ -130,11 +134,7 @@ func (c *Core) publish(report plan.Report) {
 
 func (c *Core) emit(work plan.Work, now time.Time) {
 	for _, e := range work.Events {
-		ref := podutil.Reference(work.Pod, e.Container)
-		if e.Container == "" {
-			ref.FieldPath = ""
-		}
-		c.opts.Recorder.Event(ref, e.Type, e.Reason, e.Message)
+		c.opts.Recorder.Event(podutil.Reference(work.Pod, e.Container), e.Type, e.Reason, e.Message)
 		if e.Reason == resize.ReasonDrift && c.opts.Observer != nil {
 			c.opts.Observer.DriftRepaired()
 		}

@@ -83,9 +83,9 @@ func (c *Core) Resync() {
 
 // Terminate stops the pod for good and fails it. The first reason and the shortest
 // grace period count.
-func (c *Core) Terminate(reason, message string, grace time.Duration) {
-	c.inbox.Put(MessageKey{topic: terminateTopic, id: reason}, func(now time.Time) {
-		c.state.Evict(stored.Termination{Reason: reason, Message: message, Disruption: message}, grace, now)
+func (c *Core) Terminate(t stored.Termination, grace time.Duration) {
+	c.inbox.Put(MessageKey{topic: terminateTopic, id: t.Reason}, func(now time.Time) {
+		c.state.Evict(t, grace, now)
 	})
 }
 

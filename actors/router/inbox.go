@@ -8,6 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 // key says what a message is about. A newer message with the same key replaces an
@@ -53,10 +54,10 @@ func (r *Router) SetStatic(pods []*v1.Pod) {
 	r.inbox.Put(key{topic: staticTopic}, func() { r.table.SetStatic(pods) })
 }
 
-// Terminate stops a pod for good, and fails it with this reason and message. It is
+// Terminate stops a pod for good, and fails it with t's reason and message. It is
 // how any part of the node ends a pod. A later call can only shorten the grace period.
-func (r *Router) Terminate(uid types.UID, reason, message string, grace time.Duration) {
-	r.forward(key{terminateTopic, uid, reason}, func(a *pod.Actor) { a.Terminate(reason, message, grace) })
+func (r *Router) Terminate(uid types.UID, t record.Termination, grace time.Duration) {
+	r.forward(key{terminateTopic, uid, t.Reason}, func(a *pod.Actor) { a.Terminate(t, grace) })
 }
 
 // RemoveDeadContainers frees the disk space of the containers that a pod can do without.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 	"time"
@@ -72,7 +73,7 @@ func (a *actor) sync() {
 	// The core is about to read the newest spec, and the outcome of each job that has ended.
 	a.generation = max(a.generation, a.desired.Pod.Generation)
 	a.jobs = slices.DeleteFunc(a.jobs, func(j *job) bool { return j.ended })
-	wake, retired := a.Sync(func() time.Time { return a.now })
+	wake, retired := a.Sync(context.Background(), func() time.Time { return a.now })
 	if retired {
 		a.stop(func() {
 			a.log(a.pod, "router: the actor retires")

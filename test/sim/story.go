@@ -165,7 +165,7 @@ func (w *world) evict(p *pod) {
 	if a := w.actor(p); a != nil && !p.static() {
 		w.log(p, "USER evicts")
 		p.doomed = true
-		a.Terminate(lifecycle.ReasonEvicted, "pressure", time.Second)
+		a.Terminate(record.Termination{Reason: lifecycle.ReasonEvicted, Message: "pressure", Disruption: "pressure"}, time.Second)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
@@ -70,10 +71,10 @@ func (t *Table[A]) Resume(restored Restored) {
 func (t *Table[A]) adopt(pod *v1.Pod) ledger.Request {
 	rec := t.partial[pod.UID]
 	allocated, reserved, ok := recoverAllocation(pod, rec)
-	if !ok || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed || pod.Status.Reason == lifecycle.ReasonUnsupported {
+	if !ok || podutil.IsTerminal(pod.Status.Phase) || pod.Status.Reason == lifecycle.ReasonUnsupported {
 		return ledger.Request{}
 	}
-	if name := pod.Namespace + "/" + pod.Name; rec.Allocation != nil {
+	if name := podutil.Name(pod); rec.Allocation != nil {
 		t.opts.Log.Info("Adopting a pod that was admitted before", "pod", name)
 	} else {
 		t.opts.Log.Warn("Adopting a pod that has no stored allocation. Its requests come from the API and its limits from the kernel; "+
