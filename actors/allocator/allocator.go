@@ -1,5 +1,5 @@
-// Package allocator owns the node's room. It is a thin loop round the ledger:
-// claims come in, grants go to disk, and only then are answers given. It waits
+// Package allocator owns the node's allocatable resources. It is a thin loop round the ledger:
+// requests come in, grants go to disk, and only then are decisions given. It waits
 // for no pod and not for the apiserver.
 package allocator
 
@@ -19,10 +19,9 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// A commit that failed is made again after a pause that grows between these.
-const firstRetry, lastRetry = 50 * time.Millisecond, 2 * time.Second
+// CommitBackoff delays a commit after others have failed.
+var CommitBackoff = backoff.Exponential{First: 50 * time.Millisecond, Max: 2 * time.Second}
 
-// Options are what an Actor needs.
 type Options struct {
 	// Ledger has every stored allocation restored. From New on it is the actor's.
 	Ledger *ledger.Ledger
@@ -44,117 +43,116 @@ type Store interface {
 // Actor is the allocator. No method but Run blocks.
 type Actor struct {
 	opts        Options
-	claims      *mailbox.Keyed[types.UID, request]
+	requests    *mailbox.Keyed[types.UID, submission]
 	allocatable *mailbox.Latest[v1.ResourceList]
 	committed   chan error // holds the result of the one commit in flight
-	lookers     chan chan View
+	views       chan chan View
 
 	// Only the loop touches the rest.
 	replies   map[types.UID]func(ledger.Decision)
 	burstable int64
 	memory    int64
-	pause     time.Duration // after the last commit; 0 if it succeeded
+	failures  int // of commits, in a row
 }
 
-type request struct {
-	claim ledger.Request
-	reply func(ledger.Decision)
+type submission struct {
+	request ledger.Request
+	reply   func(ledger.Decision)
 }
 
 // New returns an Actor that has not begun.
 func New(opts Options) *Actor {
 	return &Actor{
 		opts:        opts,
-		claims:      mailbox.NewKeyed[types.UID, request](),
+		requests:    mailbox.NewKeyed[types.UID, submission](),
 		allocatable: mailbox.NewLatest[v1.ResourceList](),
 		committed:   make(chan error, 1),
-		lookers:     make(chan chan View),
+		views:       make(chan chan View),
 		replies:     map[types.UID]func(ledger.Decision){},
 		burstable:   -1,
 		memory:      -1,
 	}
 }
 
-// Submit replaces a pod's claim. Its answers go to reply, which must not block.
-func (a *Actor) Submit(uid types.UID, claim ledger.Request, reply func(ledger.Decision)) {
-	a.claims.Put(uid, request{claim, reply})
+// Submit replaces a pod's request. Its decisions go to reply, which must not block.
+func (a *Actor) Submit(uid types.UID, request ledger.Request, reply func(ledger.Decision)) {
+	a.requests.Put(uid, submission{request, reply})
 }
 
-// SetAllocatable changes the node's room.
 func (a *Actor) SetAllocatable(allocatable v1.ResourceList) { a.allocatable.Put(allocatable) }
 
-// Run serves claims until ctx ends.
+// Run serves requests until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
 	var commits sync.WaitGroup
 	defer commits.Wait()
-	book := a.opts.Ledger
-	alarm := time.NewTimer(0)
-	defer alarm.Stop()
+	l := a.opts.Ledger
+	timer := time.NewTimer(0)
+	defer timer.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-a.claims.Ready():
-		case <-alarm.C:
+		case <-a.requests.Ready():
+		case <-timer.C:
 		case allocatable := <-a.allocatable.C():
-			book.SetAllocatable(allocatable)
-		case looker := <-a.lookers:
-			looker <- a.view()
+			l.SetAllocatable(allocatable)
+		case reply := <-a.views:
+			reply <- a.view()
 			continue
 		case err := <-a.committed:
-			a.answer(err)
+			a.endCommit(err)
 		}
 		now := time.Now()
-		for _, item := range a.claims.Take() {
+		for _, item := range a.requests.Take() {
 			a.take(item.Key, item.Value, now)
 		}
-		if again := book.Decide(now); !again.IsZero() {
-			alarm.Reset(again.Sub(now))
+		if again := l.Decide(now); !again.IsZero() {
+			timer.Reset(again.Sub(now))
 		}
-		if _, held := book.Totals(); held[resources.Memory] != a.memory && a.opts.ReservedMemory != nil {
-			a.memory = held[resources.Memory]
+		if _, reserved := l.Totals(); reserved[resources.Memory] != a.memory && a.opts.ReservedMemory != nil {
+			a.memory = reserved[resources.Memory]
 			a.opts.ReservedMemory(a.memory)
 		}
-		if changes := book.Begin(); changes != nil {
-			pause := a.pause
-			commits.Go(func() { a.commit(ctx, changes, pause) })
+		if changes := l.Begin(); changes != nil {
+			delay := CommitBackoff.Delay(a.failures)
+			commits.Go(func() { a.commit(ctx, changes, delay) })
 		}
 	}
 }
 
-func (a *Actor) take(uid types.UID, r request, now time.Time) {
-	a.opts.Ledger.Submit(uid, r.claim, now)
-	if r.reply == nil || r.claim.Stage >= ledger.Finished {
+func (a *Actor) take(uid types.UID, r submission, now time.Time) {
+	a.opts.Ledger.Submit(uid, r.request, now)
+	if r.reply == nil || r.request.Stage >= ledger.Finished {
 		delete(a.replies, uid)
 	} else {
 		a.replies[uid] = r.reply
 	}
 }
 
-func (a *Actor) commit(ctx context.Context, changes []record.Change, pause time.Duration) {
-	backoff.Sleep(ctx, pause)
+func (a *Actor) commit(ctx context.Context, changes []record.Change, delay time.Duration) {
+	backoff.Sleep(ctx, delay)
 	a.committed <- a.opts.Store.Commit(changes...)
 }
 
-func (a *Actor) answer(err error) {
-	book := a.opts.Ledger
-	for _, notice := range book.End(err) {
+func (a *Actor) endCommit(err error) {
+	l := a.opts.Ledger
+	for _, notice := range l.End(err) {
 		if reply := a.replies[notice.UID]; reply != nil {
 			reply(notice.Decision)
 		}
 	}
 	if err != nil {
-		if a.pause == 0 {
+		if a.failures == 0 {
 			a.opts.Log.Error("Cannot store allocations; nothing is granted until they can be", "err", err)
 		}
-		a.pause = min(max(2*a.pause, firstRetry), lastRetry)
+		a.failures++
 		return
 	}
-	if a.pause != 0 {
+	if a.failures != 0 {
 		a.opts.Log.Info("Allocations can be stored again")
-		a.pause = 0
+		a.failures = 0
 	}
-	if millicores := book.BurstableCPU(); millicores != a.burstable {
+	if millicores := l.BurstableCPU(); millicores != a.burstable {
 		a.burstable = millicores
 		a.opts.Burstable(millicores)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
-// View is the node's room at one moment.
+// View is the ledger at one moment.
 type View struct {
 	Allocatable, Reserved resources.Requests
 	Queue                 []ledger.Waiting
@@ -16,10 +16,10 @@ type View struct {
 
 // Look waits for the loop, which itself waits for nothing.
 func (a *Actor) Look(ctx context.Context) (View, error) {
-	looker := make(chan View, 1)
+	reply := make(chan View, 1)
 	select {
-	case a.lookers <- looker:
-		return <-looker, nil
+	case a.views <- reply:
+		return <-reply, nil
 	case <-ctx.Done():
 		return View{}, fmt.Errorf("the allocator does not answer: %w", ctx.Err())
 	}

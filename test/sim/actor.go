@@ -96,7 +96,7 @@ func (a *actor) beginStep(spec *v1.Pod, step op.Step, probed func(op.ProbeReport
 }
 
 func (a *actor) Submit(uid types.UID, request ledger.Request, reply func(ledger.Decision)) {
-	a.log(a.pod, "submits %s", lazy(func() string { return showClaim(request) }))
+	a.log(a.pod, "submits %s", lazy(func() string { return showRequest(request) }))
 	a.request = request
 	a.allocator.Submit(uid, request, reply)
 }

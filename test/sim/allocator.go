@@ -1,11 +1,10 @@
 package sim
 
 import (
-	"time"
-
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	allocatoractor "github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
 )
@@ -13,26 +12,26 @@ import (
 // allocator is the allocator's loop round the real ledger.
 type allocator struct {
 	loop
-	inbox   inbox[string, func()]
-	book    *ledger.Ledger
-	replies map[*pod]func(ledger.Decision)
-	pause   time.Duration
+	inbox    inbox[string, func()]
+	ledger   *ledger.Ledger
+	replies  map[*pod]func(ledger.Decision)
+	failures int
 
 	// For the checks: the room as the ledger has heard of it, and what each pod
 	// held after the last turn.
-	room  resources.Requests
-	holds map[*pod]resources.Requests
+	room     resources.Requests
+	reserved map[*pod]resources.Requests
 }
 
 func newAllocator(d *daemon) *allocator {
-	a := &allocator{replies: map[*pod]func(ledger.Decision){}, room: d.allocatable, holds: map[*pod]resources.Requests{}}
+	a := &allocator{replies: map[*pod]func(ledger.Decision){}, room: d.allocatable, reserved: map[*pod]resources.Requests{}}
 	a.loop = loop{daemon: d, sync: a.sync}
 	a.inbox = newInbox[string, func()](&a.loop)
-	a.book = ledger.New(a.roomList(), critical)
+	a.ledger = ledger.New(a.allocatableList(), critical)
 	return a
 }
 
-func (a *allocator) roomList() v1.ResourceList {
+func (a *allocator) allocatableList() v1.ResourceList {
 	room := a.room
 	if a.sabotage == overcommits {
 		room = room.Plus(room)
@@ -45,28 +44,28 @@ func (a *allocator) roomList() v1.ResourceList {
 }
 
 func (w *world) setAllocatable(room resources.Requests) {
-	w.log(nil, "USER makes allocatable %s", lazy(func() string { return showRoom(room) }))
+	w.log(nil, "USER makes allocatable %s", lazy(func() string { return showRequests(room) }))
 	w.allocatable = room
 	if w.daemon != nil {
 		a := w.daemon.allocator
 		a.inbox.Put("allocatable", func() {
 			a.room = room
-			a.book.SetAllocatable(a.roomList())
+			a.ledger.SetAllocatable(a.allocatableList())
 		})
 	}
 }
 
-func (a *allocator) Submit(uid types.UID, claim ledger.Request, reply func(ledger.Decision)) {
+func (a *allocator) Submit(uid types.UID, request ledger.Request, reply func(ledger.Decision)) {
 	p := a.podByUID(uid)
 	if a.sabotage == releasesEarly {
-		claim.Actuated = resources.Requests{}
+		request.Actuated = resources.Requests{}
 	}
-	if a.sabotage == ignoresFreedRoom && claim.Stage >= ledger.Finished {
+	if a.sabotage == ignoresFinishedPods && request.Stage >= ledger.Finished {
 		return
 	}
 	a.inbox.Put(string(p.uid), func() {
-		a.book.Submit(p.uid, claim, a.now)
-		if a.replies[p] = reply; claim.Stage >= ledger.Finished {
+		a.ledger.Submit(p.uid, request, a.now)
+		if a.replies[p] = reply; request.Stage >= ledger.Finished {
 			delete(a.replies, p)
 		}
 	})
@@ -76,34 +75,34 @@ func (a *allocator) sync() {
 	for _, item := range a.inbox.Take() {
 		item.Value()
 	}
-	if again := a.book.Decide(a.now); !again.IsZero() {
+	if again := a.ledger.Decide(a.now); !again.IsZero() {
 		a.setTimer(again)
 	}
 	a.checkGrowth()
-	changes := a.book.Begin()
+	changes := a.ledger.Begin()
 	if changes == nil {
 		return
 	}
-	ended := func(err error) { a.inbox.Put("committed", func() { a.answer(err) }) }
+	ended := func(err error) { a.inbox.Put("committed", func() { a.decision(err) }) }
 	if a.sabotage == answersUnstored {
 		ended(nil)
 		ended = func(error) {}
 	}
-	a.after(a.pause, func() { a.commit(a.daemon, a.fault(), changes, ended) })
+	a.after(allocatoractor.CommitBackoff.Delay(a.failures), func() { a.commit(a.daemon, a.fault(), changes, ended) })
 }
 
-func (a *allocator) answer(err error) {
-	for _, notice := range a.book.End(err) {
+func (a *allocator) decision(err error) {
+	for _, notice := range a.ledger.End(err) {
 		p := a.podByUID(notice.UID)
-		a.log(p, "ledger: %s", lazy(func() string { return showAnswer(notice.Decision) }))
-		a.checkAnswer(p, notice.Decision)
+		a.log(p, "ledger: %s", lazy(func() string { return showDecision(notice.Decision) }))
+		a.checkDecision(p, notice.Decision)
 		if reply := a.replies[p]; reply != nil {
 			reply(notice.Decision)
 		}
 	}
 	if err == nil {
-		a.pause = 0
+		a.failures = 0
 	} else {
-		a.pause = min(max(2*a.pause, 50*time.Millisecond), 2*time.Second)
+		a.failures++
 	}
 }

@@ -59,7 +59,7 @@ func (w *world) deleteGracefully(p *pod) {
 		return
 	}
 	w.log(p, "USER deletes")
-	p.doomed = true
+	p.terminating = true
 	w.edit(p, func(pod *v1.Pod) {
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(w.now)), pod.Spec.TerminationGracePeriodSeconds
 	})
@@ -67,7 +67,7 @@ func (w *world) deleteGracefully(p *pod) {
 
 func (w *world) deleteByForce(p *pod) {
 	w.log(p, "USER deletes by force")
-	p.doomed = true
+	p.terminating = true
 	if p.static() {
 		w.setFile(p, nil)
 	}
@@ -147,8 +147,8 @@ func (w *world) apply(p *pod, write outbox.Write) (*v1.Pod, error) {
 	return &next, nil
 }
 
-// scribble is another writer who puts false sizes into the pod's status.
-func (w *world) scribble(p *pod) {
+// falsifyStatus is another writer who puts false sizes into the pod's status.
+func (w *world) falsifyStatus(p *pod) {
 	if len(p.api.Status.ContainerStatuses) == 0 || p.record.Allocation == nil {
 		return // they would be believed of a pod that has no record
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-func (j *job) makeGroup(s op.CreateCgroup) {
+func (j *job) createCgroup(s op.CreateCgroup) {
 	j.local(func() *op.Failure {
 		if j.pod.group == nil {
 			j.pod.group = &cgroup{}
@@ -24,7 +24,7 @@ func (j *job) makeGroup(s op.CreateCgroup) {
 // finishReading ends a step with a reading of its cgroup.
 func (j *job) finishReading(id string) func() {
 	return func() {
-		if j.readGroup(id); j.pod.cgroup(id) == nil {
+		if j.readCgroup(id); j.pod.cgroup(id) == nil {
 			j.end(gone)
 		}
 		j.succeed()
@@ -79,7 +79,7 @@ func (j *job) quotaRefused(id string, size resources.Size) bool {
 // prepareShrink runs the daemon's check before a memory limit is written, and then
 // the kernel's reclaim.
 func (j *job) prepareShrink(id string, g *cgroup, size resources.Size, verified bool) *op.Failure {
-	j.readGroup(id)
+	j.readCgroup(id)
 	limit := j.config.Kernel.Limits(size).Memory
 	if !usage.IsShrink(g.reading.Memory, limit, pageSize) {
 		return nil
@@ -93,7 +93,7 @@ func (j *job) prepareShrink(id string, g *cgroup, size resources.Size, verified 
 	if leavesHeadroom(g.peak, limit) {
 		return nil
 	}
-	j.checkCalm(j.pod, id, g, limit)
+	j.checkVerified(j.pod, id, g, limit)
 	if left := g.used + j.pod.unreclaimable; left > limit {
 		j.pod.reclaims++
 		j.outcome.Unreclaimed = j.pod.unreclaimable
@@ -150,12 +150,12 @@ func (j *job) update(s op.Update) {
 		}
 		j.lingers = true
 		j.behind = r.late
-		hurry := j.call(func() *op.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size)) }, func() {
-			j.readGroup(s.ID)
+		landNow := j.call(func() *op.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size)) }, func() {
+			j.readCgroup(s.ID)
 			j.succeed()
 		})
-		if hurry != nil {
-			r.late, r.lateFrom = hurry, j.daemon
+		if landNow != nil {
+			r.late, r.lateFrom = landNow, j.daemon
 		}
 	})
 }
@@ -218,7 +218,7 @@ func (j *job) watch(s op.SampleMemory) {
 		}
 		j.then(length, func() {
 			if s.For > 0 {
-				g.calm = calm{s.Limit, j.now}
+				g.verified = verified{s.Limit, j.now}
 			}
 			j.succeed()
 		})

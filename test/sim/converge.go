@@ -15,11 +15,11 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// patience is the longest that may pass between the last fault and convergence.
+// convergeTimeout is the longest that may pass between the last fault and convergence.
 // It has room for a new pod's wait of a minute, and for back-offs.
-const patience = 6 * time.Minute
+const convergeTimeout = 6 * time.Minute
 
-// settle waits until every pod but a cursed one has converged.
+// settle waits until every pod but a hung one has converged.
 func (w *world) settle(broken invariant) {
 	for began, step := w.now, 100*time.Millisecond; ; step = min(2*step, 20*time.Second) {
 		w.pass(step)
@@ -27,7 +27,7 @@ func (w *world) settle(broken invariant) {
 		if why == "" {
 			return
 		}
-		if w.now.Sub(began) > patience {
+		if w.now.Sub(began) > convergeTimeout {
 			w.violate(broken, "%s", why)
 		}
 		if d := w.daemon; d != nil && d.routes.Synced() {
@@ -62,7 +62,7 @@ func (w *world) unsettled() string {
 		return "the daemon is down"
 	}
 	for _, p := range w.pods {
-		if why := w.lacks(p); why != "" && !p.cursed {
+		if why := w.lacks(p); why != "" && !p.hung {
 			return fmt.Sprintf("%s: %s", p.uid, why)
 		}
 	}
@@ -70,10 +70,10 @@ func (w *world) unsettled() string {
 }
 
 func (w *world) lacks(p *pod) string {
-	hold := w.daemon.allocator.book.Reserved(p.uid)
+	reserved := w.daemon.allocator.ledger.Reserved(p.uid)
 	over := p.api == nil || final(p.api.Status.Phase)
 	switch {
-	case over && (len(p.alive()) > 0 || p.group != nil || hold != resources.Requests{} || p.record.Allocation != nil):
+	case over && (len(p.alive()) > 0 || p.group != nil || reserved != resources.Requests{} || p.record.Allocation != nil):
 		return "it is over, and keeps a sandbox, a cgroup or room"
 	case p.api == nil && (w.actor(p) != nil || p.record != record.Pod{} || slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return !s.removed })):
 		return "it is gone, and keeps an actor, a record or a sandbox"
@@ -81,8 +81,8 @@ func (w *world) lacks(p *pod) string {
 		return ""
 	case p.api.DeletionTimestamp != nil:
 		return "it is deleted, and still in the API"
-	case p.record.Allocation == nil && critical(p.api) && slices.ContainsFunc(w.pods, func(p *pod) bool { return p.cursed }):
-		return "" // it waits for as long as the pod that it displaces takes to stop
+	case p.record.Allocation == nil && critical(p.api) && slices.ContainsFunc(w.pods, func(p *pod) bool { return p.hung }):
+		return "" // it waits for as long as the pod that it preempts takes to stop
 	case w.actor(p) == nil || !w.actor(p).reported || w.daemon.outbox(p).busy || p.api.Status.ObservedGeneration != p.api.Generation:
 		return fmt.Sprintf("generation %d is not reported on", p.api.Generation)
 	case over && p.static() && len(p.grants) == 0:
@@ -97,7 +97,7 @@ func (w *world) lacks(p *pod) string {
 		return w.lacksAdmission(p)
 	}
 	allocated := p.grants[len(p.grants)-1]
-	if why := w.lacksGrant(p, allocated, hold); why != "" {
+	if why := w.lacksGrant(p, allocated, reserved); why != "" {
 		return why
 	}
 	if why := cmp.Or(p.lacksContainers(), p.lacksEphemeral()); why != "" {
@@ -106,33 +106,33 @@ func (w *world) lacks(p *pod) string {
 	if c := condition(&p.api.Status, v1.PodResizeInProgress); c != nil {
 		return p.lacksExcuse(c, allocated)
 	}
-	if total := allocated.Total(); hold != total.Requests() || p.group.reading != w.readingOf(total) {
-		return fmt.Sprintf("it holds %s in a cgroup of %+v, and is allocated %s", showRoom(hold), p.group.reading, total)
+	if total := allocated.Total(); reserved != total.Requests() || p.group.reading != w.readingOf(total) {
+		return fmt.Sprintf("it holds %s in a cgroup of %+v, and is allocated %s", showRequests(reserved), p.group.reading, total)
 	}
 	return w.lacksSizes(p, allocated)
 }
 
 // lacksGrant demands that desired = allocated, or that a true condition say why not.
-func (w *world) lacksGrant(p *pod, allocated resources.Pod, hold resources.Requests) string {
+func (w *world) lacksGrant(p *pod, allocated resources.Pod, reserved resources.Requests) string {
 	desired, pending := resources.Of(p.api), condition(&p.api.Status, v1.PodResizePending)
 	want := desired.Total().Requests()
-	_, held := w.daemon.allocator.book.Totals()
-	verdict := ""
+	_, held := w.daemon.allocator.ledger.Totals()
+	result := ""
 	for _, r := range resources.All {
 		switch {
-		case want[r] <= hold[r]:
+		case want[r] <= reserved[r]:
 		case want[r] > w.allocatable[r]:
-			verdict = v1.PodReasonInfeasible
-		case verdict == "" && held[r]-hold[r]+want[r] > w.allocatable[r]:
-			verdict = v1.PodReasonDeferred
+			result = v1.PodReasonInfeasible
+		case result == "" && held[r]-reserved[r]+want[r] > w.allocatable[r]:
+			result = v1.PodReasonDeferred
 		}
 	}
 	switch {
 	case sameSizes(desired, allocated) && pending == nil:
-	case sameSizes(desired, allocated) || verdict == "":
+	case sameSizes(desired, allocated) || result == "":
 		return "its resize fits, and is not granted or still shows as pending"
-	case pending == nil || pending.Reason != verdict || pending.ObservedGeneration != p.api.Generation:
-		return fmt.Sprintf("its resize is %s, and its condition is %v", verdict, pending)
+	case pending == nil || pending.Reason != result || pending.ObservedGeneration != p.api.Generation:
+		return fmt.Sprintf("its resize is %s, and its condition is %v", result, pending)
 	}
 	return ""
 }

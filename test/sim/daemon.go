@@ -69,14 +69,14 @@ func (w *world) boot() {
 			records[p.uid] = p.record
 		}
 	}
-	restored := routes.Restore(d.allocator.book, records, w.now)
-	if w.sabotage == condemnsUnlisted {
+	restored := routes.Restore(d.allocator.ledger, records, w.now)
+	if w.sabotage == killsUnlisted {
 		for i := range restored.Pods {
 			restored.Pods[i].Source = plan.Removed
 		}
 	}
 	d.routes.Resume(restored)
-	d.allocator.noteHolds()
+	d.allocator.noteReserved()
 	d.readFiles()
 	d.after(w.delay(w.fault()), d.list)
 	d.after(w.latency(), d.relist)

@@ -19,7 +19,7 @@ func (w *world) commit(d *daemon, f fault, changes []record.Change, done func(er
 			for _, c := range changes {
 				w.store(c)
 			}
-			w.checkStoredHolds()
+			w.checkStoredReserved()
 		}
 		d.after(w.latency(), func() { done(err) })
 	})

@@ -6,8 +6,8 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
-// weather is how badly the daemon's surroundings behave. Its zero value is fair.
-type weather struct {
+// faultConfig is how badly the daemon's surroundings behave. Its zero value is fair.
+type faultConfig struct {
 	faultRate   int // percent of calls
 	slow        bool
 	losesEvents bool
@@ -58,21 +58,21 @@ func (w *world) delay(f fault) time.Duration {
 type sabotage uint8
 
 const (
-	sound              sabotage = iota
-	releasesEarly               // claims give up room as soon as a shrink is granted
-	overcommits                 // the ledger believes in twice the room
-	answersUnstored             // grants are given out without a commit
-	trustsTheAPI                // the API's copy of container statuses is published
-	dropsUpdates                // a runtime update is taken for done and never sent
-	reordersStatus              // a status write that timed out may land after the next
-	believesOldSpecs            // a stale spec passes for a new one
-	startsAtDesired             // containers start at the size in the spec
-	skipsPodGroup               // the pod's cgroup is never raised
-	condemnsUnlisted            // stored pods count as deleted until they are listed
-	forgetsProgress             // the intent to restart is not stored
-	forgetsReadiness            // an adopted container is unready until probed
-	skipsTheWatch               // every memory shrink counts as calm
-	sleepsThroughRetry          // a pod's actor sets no timers
-	ignoresFreedRoom            // the allocator does not hear of pods that finish
-	sharesOneWorker             // a call that hangs holds up those of every pod
+	sound               sabotage = iota
+	releasesEarly                // requests give up room as soon as a shrink is granted
+	overcommits                  // the ledger believes in twice the room
+	answersUnstored              // grants are given out without a commit
+	trustsTheAPI                 // the API's copy of container statuses is published
+	dropsUpdates                 // a runtime update is taken for done and never sent
+	reordersStatus               // a status write that timed out may land after the next
+	believesOldSpecs             // a stale spec passes for a new one
+	startsAtDesired              // containers start at the size in the spec
+	skipsPodGroup                // the pod's cgroup is never raised
+	killsUnlisted                // stored pods count as deleted until they are listed
+	forgetsProgress              // the intent to restart is not stored
+	forgetsReadiness             // an adopted container is unready until probed
+	skipsTheWatch                // every memory shrink counts as verified
+	sleepsThroughRetry           // a pod's actor sets no timers
+	ignoresFinishedPods          // the allocator does not hear of pods that finish
+	sharesOneWorker              // a call that hangs holds up those of every pod
 )

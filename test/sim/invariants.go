@@ -16,7 +16,7 @@ import (
 type invariant uint8
 
 const (
-	holdsRoom invariant = iota + 1
+	reservesRequests invariant = iota + 1
 	tellsTruth
 	movesOn
 	startsAllocated
@@ -27,7 +27,7 @@ const (
 
 func (i invariant) String() string {
 	return [...]string{
-		holdsRoom: "room is held", tellsTruth: "status is true", movesOn: "nothing steps back", startsAllocated: "sizes are the allocated ones",
+		reservesRequests: "room is held", tellsTruth: "status is true", movesOn: "nothing steps back", startsAllocated: "sizes are the allocated ones",
 		killsNothing: "nothing is disturbed", converges: "all converges", isolated: "trouble stays with its pod",
 	}[i]
 }
@@ -40,11 +40,11 @@ type history struct {
 	writes      int
 	actors      int      // how many have served it
 	events      []string // their reasons
-	doomed      bool     // it has been deleted, evicted or displaced
-	refused     bool
+	terminating bool     // it has been deleted, evicted or preempted
+	rejected    bool
 	lostSandbox bool
 	tampered    bool // its cgroups have held what the daemon never wrote
-	cursed      bool // every call about it hangs
+	hung        bool // every call about it hangs
 
 	// unreclaimable looks like page cache in each of its cgroups, and outlasts a reclaim.
 	unreclaimable int64
@@ -52,8 +52,8 @@ type history struct {
 	memoryCap     resources.Amount // if present, the highest limit that its runtime writes
 }
 
-// inForce is the sum of the requests that the pod's running containers have.
-func (p *pod) inForce() (room resources.Requests) {
+// actuated is the sum of the requests that the pod's running containers have.
+func (p *pod) actuated() (room resources.Requests) {
 	for _, r := range p.runs {
 		if r.State != op.Running {
 			continue
@@ -71,22 +71,22 @@ func (p *pod) inForce() (room resources.Requests) {
 	return room
 }
 
-// checkHolds runs after every event.
-func (w *world) checkHolds() {
+// checkReserved runs after every event.
+func (w *world) checkReserved() {
 	for _, p := range w.pods {
 		if w.daemon == nil || p.tampered {
 			continue
 		}
-		if has, hold := p.inForce(), w.daemon.allocator.book.Reserved(p.uid); !has.Within(hold) {
-			w.violate(holdsRoom, "%s has %s in force and holds only %s", p.uid, showRoom(has), showRoom(hold))
+		if has, reserved := p.actuated(), w.daemon.allocator.ledger.Reserved(p.uid); !has.Within(reserved) {
+			w.violate(reservesRequests, "%s has %s in force and holds only %s", p.uid, showRequests(has), showRequests(reserved))
 		}
 	}
 }
 
-func (a *allocator) noteHolds() (sum resources.Requests) {
+func (a *allocator) noteReserved() (sum resources.Requests) {
 	for _, p := range a.pods {
-		a.holds[p] = a.book.Reserved(p.uid)
-		sum = sum.Plus(a.holds[p])
+		a.reserved[p] = a.ledger.Reserved(p.uid)
+		sum = sum.Plus(a.reserved[p])
 	}
 	return sum
 }
@@ -95,23 +95,23 @@ func (a *allocator) checkGrowth() {
 	var grown [len(resources.All)]bool
 	for _, p := range a.pods {
 		for _, r := range resources.All {
-			grown[r] = grown[r] || a.book.Reserved(p.uid)[r] > a.holds[p][r]
+			grown[r] = grown[r] || a.ledger.Reserved(p.uid)[r] > a.reserved[p][r]
 		}
 	}
-	sum := a.noteHolds()
+	sum := a.noteReserved()
 	for _, r := range resources.All {
 		if grown[r] && sum[r] > a.room[r] && !a.storeLost {
-			a.violate(holdsRoom, "a hold has grown, and all hold %s of %s", showRoom(sum), showRoom(a.room))
+			a.violate(reservesRequests, "a hold has grown, and all hold %s of %s", showRequests(sum), showRequests(a.room))
 		}
 	}
-	if _, held := a.book.Totals(); held != sum {
-		a.violate(holdsRoom, "the ledger's sum is %s and its holds come to %s", showRoom(held), showRoom(sum))
+	if _, held := a.ledger.Totals(); held != sum {
+		a.violate(reservesRequests, "the ledger's sum is %s and its holds come to %s", showRequests(held), showRequests(sum))
 	}
 }
 
-// checkStoredHolds makes sure that a daemon which started now would not find
+// checkStoredReserved makes sure that a daemon which started now would not find
 // room handed out twice.
-func (w *world) checkStoredHolds() {
+func (w *world) checkStoredReserved() {
 	var sum resources.Requests
 	for _, p := range w.pods {
 		if a := p.record.Allocation; a != nil {
@@ -119,7 +119,7 @@ func (w *world) checkStoredHolds() {
 		}
 	}
 	if !sum.Within(largestNode) && !w.storeLost {
-		w.violate(holdsRoom, "the holds on disk come to %s", showRoom(sum))
+		w.violate(reservesRequests, "the holds on disk come to %s", showRequests(sum))
 	}
 }
 
@@ -146,19 +146,19 @@ func sameSizes(a, b resources.Pod) bool {
 	return a.PodLevel.Same(b.PodLevel) && slices.EqualFunc(a.Containers, b.Containers, func(a, b resources.Container) bool { return a.Size.Same(b.Size) })
 }
 
-func (a *allocator) checkAnswer(p *pod, answer ledger.Decision) {
-	p.doomed = p.doomed || answer.Preempted
-	p.refused = p.refused || answer.Result == ledger.Rejected
-	grant := answer.Grant
+func (a *allocator) checkDecision(p *pod, decision ledger.Decision) {
+	p.terminating = p.terminating || decision.Preempted
+	p.rejected = p.rejected || decision.Result == ledger.Rejected
+	grant := decision.Grant
 	if grant == nil || a.storeLost { // an adopted pod has its grant before the disk does
 		return
 	}
 	if !slices.ContainsFunc(p.grants, func(stored resources.Pod) bool { return sameSizes(stored, grant.Sizes) }) {
-		a.violate(holdsRoom, "%s is told of a grant that is not on disk", p.uid)
+		a.violate(reservesRequests, "%s is told of a grant that is not on disk", p.uid)
 	}
-	if !p.doomed && (answer.Result == ledger.Deferred || answer.Result == ledger.Infeasible) {
-		if resources.Of(p.specs[answer.Generation-1]).Total().Requests().Within(grant.Sizes.Total().Requests()) {
-			a.violate(holdsRoom, "%s must wait, though generation %d raises no request", p.uid, answer.Generation)
+	if !p.terminating && (decision.Result == ledger.Deferred || decision.Result == ledger.Infeasible) {
+		if resources.Of(p.specs[decision.Generation-1]).Total().Requests().Within(grant.Sizes.Total().Requests()) {
+			a.violate(reservesRequests, "%s must wait, though generation %d raises no request", p.uid, decision.Generation)
 		}
 	}
 }
@@ -195,7 +195,7 @@ func (j *job) checkStart(s op.Start, index int) int {
 		}
 	}
 	if slices.ContainsFunc(p.runs, func(r *run) bool {
-		return r.index != index && r.State == op.Exited && j.now.Sub(r.Finished) < unheard
+		return r.index != index && r.State == op.Exited && j.now.Sub(r.Finished) < unnoticedExit
 	}) {
 		return grant // the daemon may not know yet that the sibling is out of the way
 	}
@@ -203,8 +203,8 @@ func (j *job) checkStart(s op.Start, index int) int {
 	return 0
 }
 
-// unheard is for how long an exit can go unnoticed while events are lost and calls hang.
-const unheard = time.Minute
+// unnoticedExit is for how long an exit can go unnoticed while events are lost and calls hang.
+const unnoticedExit = time.Minute
 
 // checkNesting runs after each change to a cgroup: the containers together never
 // have more than the pod.
@@ -246,9 +246,9 @@ func (w *world) checkMove(p *pod, id string, res resources.Resource, to resource
 	}
 }
 
-// checkCalm runs before a memory limit is lowered beneath an earlier peak.
-func (w *world) checkCalm(p *pod, id string, g *cgroup, limit int64) {
-	if w.node.ShrinkWatch > 0 && (g.calm.at.IsZero() || g.calm.limit > limit || w.now.Sub(g.calm.at) > 3*time.Second+2*callTimeout) {
+// checkVerified runs before a memory limit is lowered beneath an earlier peak.
+func (w *world) checkVerified(p *pod, id string, g *cgroup, limit int64) {
+	if w.node.ShrinkWatch > 0 && (g.verified.at.IsZero() || g.verified.limit > limit || w.now.Sub(g.verified.at) > 3*time.Second+2*callTimeout) {
 		w.violate(killsNothing, "the memory limit of %s %s is cut to %d, and no watch vouches for that", p.uid, id, limit)
 	}
 }

@@ -73,7 +73,7 @@ func (j *job) draw() (f fault) {
 	if f = j.fault(); j.script != nil {
 		f = j.script(j.pod, j.outcome.Step)
 	}
-	if j.pod.cursed || j.sabotage == sharesOneWorker && slices.ContainsFunc(j.pods, func(p *pod) bool { return p.cursed }) {
+	if j.pod.hung || j.sabotage == sharesOneWorker && slices.ContainsFunc(j.pods, func(p *pod) bool { return p.hung }) {
 		f = timesOut
 	}
 	if f != none {
@@ -89,8 +89,8 @@ func (j *job) local(apply func() *op.Failure, next func()) {
 	j.then(j.delay(f), func() {
 		failure := failed("input/output error")
 		if f != fails && f != timesOut {
-			if refused := apply(); refused != nil || f != appliesFails {
-				failure = refused
+			if rejected := apply(); rejected != nil || f != appliesFails {
+				failure = rejected
 			}
 		}
 		if failure != nil {
@@ -103,7 +103,7 @@ func (j *job) local(apply func() *op.Failure, next func()) {
 
 // call is a request to the runtime, which goes on whatever becomes of the daemon.
 // It returns a function that makes the request land at once, if it has yet to.
-func (j *job) call(apply func() *op.Failure, next func()) (hurry func()) {
+func (j *job) call(apply func() *op.Failure, next func()) (landNow func()) {
 	j.record(j.pod, "call", lazy(j.pod.show))
 	if j.runtimeDown {
 		j.then(j.latency(), func() { j.end(&op.Failure{Class: op.Unreachable, Message: "connection refused"}) })
@@ -120,8 +120,8 @@ func (j *job) call(apply func() *op.Failure, next func()) (hurry func()) {
 		}
 		failure := failed("the runtime has failed")
 		if f != fails {
-			if refused := apply(); refused != nil || f != appliesFails {
-				failure = refused
+			if rejected := apply(); rejected != nil || f != appliesFails {
+				failure = rejected
 			} else if j.chance(50) {
 				failure.Class = op.Unknown // the connection broke
 			}
@@ -149,7 +149,7 @@ func (j *job) call(apply func() *op.Failure, next func()) (hurry func()) {
 
 var gone = &op.Failure{Class: op.Gone, Message: "not found"}
 
-func (j *job) readGroup(id string) {
+func (j *job) readCgroup(id string) {
 	if g := j.pod.cgroup(id); g != nil && !j.ended {
 		if j.outcome.Cgroups == nil {
 			j.outcome.Cgroups = map[string]resources.CgroupValues{}
@@ -169,7 +169,7 @@ func (j *job) readRun(id string) *op.Failure {
 	seen := r.ContainerInstance
 	seen.Limits = new(j.config.Kernel.Limits(r.record))
 	j.outcome.Containers = append(j.outcome.Containers, seen)
-	j.readGroup(id)
+	j.readCgroup(id)
 	return nil
 }
 

@@ -73,7 +73,7 @@ func (j *job) checkSignal(r *run) {
 
 // checkStop runs when the daemon goes to stop a container.
 func (w *world) checkStop(p *pod, r *run) {
-	if r.State == op.Running && !p.doomed && !r.owesRestart(p) && !p.done() && !p.tampered {
+	if r.State == op.Running && !p.terminating && !r.owesRestart(p) && !p.done() && !p.tampered {
 		w.violate(killsNothing, "%s is stopped for no reason", r.ID)
 	}
 }
@@ -104,7 +104,7 @@ func (p *pod) over(i int) bool {
 		// One that was lost, or stopped for failing or by an eviction that was never stored, is as good as one that quit.
 		lost := r.removed && p.policy(i) == v1.RestartPolicyNever
 		stranded := p.policy(i) == v1.RestartPolicyNever && p.lostSandbox
-		return r.index == i && r.State == op.Exited && (r.quit || r.excuse != "" || p.doomed || stranded) && (p.isLast(r) || lost)
+		return r.index == i && r.State == op.Exited && (r.quit || r.excuse != "" || p.terminating || stranded) && (p.isLast(r) || lost)
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 func TestEvictionDoesNotWaitForASlowDisk(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")
-		s.spoil("Save", hangs)
+		s.inject("Save", hangs)
 		s.evict(p)
 		s.pass(400 * time.Millisecond)
 		s.expect(p.runs[0].signalled, "the container has not been told to stop")
@@ -60,7 +60,7 @@ func TestAStopOutlastsARuntimeThatHangs(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")
 		s.edit(p, func(pod *v1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(5)) })
-		p.cursed = true
+		p.hung = true
 		s.deleteGracefully(p)
 		s.pass(20 * time.Second)
 		var grace time.Duration
@@ -70,7 +70,7 @@ func TestAStopOutlastsARuntimeThatHangs(t *testing.T) {
 			}
 			return none
 		}
-		p.cursed = false
+		p.hung = false
 		s.settle(converges)
 		s.expect(grace == 5*time.Second, "the container got %s of its 5 s", grace)
 	})

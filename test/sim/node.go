@@ -63,11 +63,11 @@ type cgroup struct {
 	// used cannot be reclaimed. peak counts page cache too.
 	used, peak int64
 	watcher    func()
-	calm       calm
+	verified   verified
 }
 
-// calm is what the last watch that saw no peak has proved.
-type calm struct {
+// verified is what the last watch that saw no peak has proved.
+type verified struct {
 	limit int64
 	at    time.Time
 }

@@ -9,21 +9,21 @@ func TestChecksBite(t *testing.T) {
 		bug    sabotage
 		breaks invariant
 	}{
-		{"room is released before a shrink is in force", releasesEarly, holdsRoom},
-		{"more is granted than the node has", overcommits, holdsRoom},
-		{"a grant is given out before it is stored", answersUnstored, holdsRoom},
+		{"room is released before a shrink is in force", releasesEarly, reservesRequests},
+		{"more is granted than the node has", overcommits, reservesRequests},
+		{"a grant is given out before it is stored", answersUnstored, reservesRequests},
 		{"status repeats the API's copy", trustsTheAPI, tellsTruth},
 		{"the runtime is never told", dropsUpdates, tellsTruth},
 		{"status writes overtake each other", reordersStatus, movesOn},
 		{"a stale spec is believed", believesOldSpecs, movesOn},
 		{"containers start at the desired size", startsAtDesired, startsAllocated},
 		{"the pod's cgroup is not raised", skipsPodGroup, startsAllocated},
-		{"pods are condemned without a list", condemnsUnlisted, killsNothing},
+		{"pods are killed without a list", killsUnlisted, killsNothing},
 		{"the intent to restart is not stored", forgetsProgress, killsNothing},
 		{"readiness is lost with the daemon", forgetsReadiness, killsNothing},
 		{"memory is cut with no watch", skipsTheWatch, killsNothing},
 		{"nothing is retried", sleepsThroughRetry, converges},
-		{"a finished pod keeps its room", ignoresFreedRoom, converges},
+		{"a finished pod keeps its room", ignoresFinishedPods, converges},
 		{"one pod's hang holds up all", sharesOneWorker, isolated},
 	} {
 		t.Run(c.name, func(t *testing.T) {

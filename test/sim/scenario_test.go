@@ -62,7 +62,7 @@ func TestTwoResizesInFlightCarryTheirOwnGenerations(t *testing.T) {
 	play(t, func(s stage) {
 		s.run("a cpu=1 memory=64Mi")
 		p := s.run("a cpu=100m memory=64Mi")
-		s.spoil("Update", timesOut)
+		s.inject("Update", timesOut)
 		s.patch(p, "a cpu=500m")
 		s.pass(time.Second)
 		s.patch(p, "a cpu=1500m")
@@ -106,7 +106,7 @@ func TestAForcedDeleteLeavesNoRecord(t *testing.T) {
 func TestAPodThatWaitsForAdmissionIsNotAdopted(t *testing.T) {
 	play(t, func(s stage) {
 		leaving := s.run("a cpu=1500m memory=64Mi")
-		s.spoil("Stop", fails)
+		s.inject("Stop", fails)
 		s.deleteGracefully(leaving)
 		p := s.create(v1.RestartPolicyAlways, "a cpu=1 memory=64Mi")
 		s.until("it has a status", func() bool { return p.written != nil })
@@ -120,7 +120,7 @@ func TestADeletedPodIsNotAdoptedOnceItsRoomIsHandedOn(t *testing.T) {
 	play(t, func(s stage) {
 		leaving, p := s.run("a cpu=1500m memory=64Mi"), s.run("a cpu=100m memory=64Mi")
 		s.patch(p, "a cpu=1")
-		s.spoil("Release", fails)
+		s.inject("Release", fails)
 		s.deleteGracefully(leaving)
 		s.until("its room is free", func() bool { return leaving.record.Allocation == nil })
 		s.restartDaemon()
@@ -131,7 +131,7 @@ func TestADeletedPodIsNotAdoptedOnceItsRoomIsHandedOn(t *testing.T) {
 func TestARaiseWaitsForASiblingsWeight(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=1 memory=64Mi", "b cpu=100m memory=64Mi")
-		s.spoil("Update a", fails)
+		s.inject("Update a", fails)
 		s.patch(p, "a cpu=100m", "b cpu=1")
 		s.pass(time.Second)
 	})
@@ -154,7 +154,7 @@ func TestAContainerComesBackWithItsNewLimitBehindAHeldShrink(t *testing.T) {
 func TestAContainerWaitsForItsPodsCgroup(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi restart=memory")
-		s.spoil("Write pod memory", fails)
+		s.inject("Write pod memory", fails)
 		s.patch(p, "a memory=256Mi")
 		s.pass(5 * time.Second)
 	})
@@ -163,10 +163,10 @@ func TestAContainerWaitsForItsPodsCgroup(t *testing.T) {
 func TestAContainerDoesNotTakeBackWhatItHadGivenUp(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=500m memory=64Mi")
-		s.spoil("Update", timesOut)
+		s.inject("Update", timesOut)
 		s.patch(p, "a cpu=100m")
 		s.pass(time.Second)
-		s.spoil("Write pod cpu", fails)
+		s.inject("Write pod cpu", fails)
 		s.patch(p, "a cpu=500m")
 		s.pass(100 * time.Millisecond)
 		s.quit(p, p.running(0), 1)
@@ -177,7 +177,7 @@ func TestAContainerDoesNotTakeBackWhatItHadGivenUp(t *testing.T) {
 func TestPodLevelLimitsStayAboveContainersAfterARestart(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=1 memory=64Mi", "pod cpu=1 memory=64Mi")
-		s.spoil("Write a", fails)
+		s.inject("Write a", fails)
 		s.patch(p, "a cpu=100m", "pod cpu=100m")
 		s.pass(time.Second)
 		s.restartDaemon()
@@ -212,7 +212,7 @@ func TestAnUnstoredResizeStaysPendingAcrossARestart(t *testing.T) {
 		s.restartDaemon()
 		s.apiDown = true
 		s.pass(100 * time.Millisecond)
-		s.apiDown, s.daemon.allocator.pause = false, time.Second
+		s.apiDown, s.daemon.allocator.failures = false, 6
 		s.pass(3 * time.Second)
 	})
 }
@@ -226,7 +226,7 @@ func TestAPanicForgetsNeitherReadinessNorRoom(t *testing.T) {
 		s.panicIn(p)
 		s.pass(5 * time.Second)
 
-		s.spoil("Save", hangs)
+		s.inject("Save", hangs)
 		s.evict(p)
 		s.until("it is leaving", func() bool { return s.actor(p).request.Stage > 0 })
 		s.panicIn(p)
@@ -267,7 +267,7 @@ func TestAnOrphanKeepsItsLimitsWhileItStops(t *testing.T) {
 		s.kill9()
 		s.deleteByForce(p)
 		p.record, p.tampered = record.Pod{}, true // it holds no room
-		s.spoil("Stop", fails)
+		s.inject("Stop", fails)
 		s.boot()
 		s.pass(time.Second)
 		s.runsAt(p, 0, "cpu 100m:100m memory 64Mi:64Mi")

@@ -14,7 +14,7 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-func showRoom(r resources.Requests) string {
+func showRequests(r resources.Requests) string {
 	return fmt.Sprintf("%dm/%.1fMi", r[resources.CPU], float64(r[resources.Memory])/mebi)
 }
 
@@ -42,26 +42,26 @@ func showSpec(pod *v1.Pod) string {
 	return text
 }
 
-func showClaim(c ledger.Request) string {
-	text := fmt.Sprintf("%s, ask %d, in force %s", [...]string{"staying", "leaving", "finished", "gone"}[c.Stage], c.ID, showRoom(c.Actuated))
+func showRequest(c ledger.Request) string {
+	text := fmt.Sprintf("%s, request %d, in force %s", [...]string{"staying", "leaving", "finished", "gone"}[c.Stage], c.ID, showRequests(c.Actuated))
 	if c.Grant != nil {
 		text += fmt.Sprintf(" under generation %d", c.Grant.Generation)
 	}
 	return text
 }
 
-func showAnswer(a ledger.Decision) string {
-	verdict := [...]string{"unjudged", "granted", "deferred", "infeasible", "refused", "unstored"}[a.Result]
+func showDecision(a ledger.Decision) string {
+	result := [...]string{"unjudged", "granted", "deferred", "infeasible", "refused", "unstored"}[a.Result]
 	if a.Preempted {
-		verdict += " and displaced"
+		result += " and preempted"
 	}
-	return fmt.Sprintf("ask %d, generation %d, is %s", a.RequestID, a.Generation, verdict)
+	return fmt.Sprintf("request %d, generation %d, is %s", a.RequestID, a.Generation, result)
 }
 
 func showChange(c record.Change) string {
 	switch a := c.Allocation; {
 	case a != nil:
-		return fmt.Sprintf("allocation of generation %d, holding %s", a.Generation, showRoom(resources.Requests{a.ReservedCPU, a.ReservedMemory}))
+		return fmt.Sprintf("allocation of generation %d, holding %s", a.Generation, showRequests(resources.Requests{a.ReservedCPU, a.ReservedMemory}))
 	case c.Progress != nil:
 		return "progress" + showProgress(*c.Progress)
 	case c.Drop == record.DropAll:

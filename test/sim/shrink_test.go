@@ -172,7 +172,7 @@ func TestAStartDoesNotWaitForASiblingsWatch(t *testing.T) {
 func TestAStartDoesNotWaitForRoomThatItOnceHad(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=100Mi", "b cpu=100m memory=500Mi")
-		s.spoil("Start", fails)
+		s.inject("Start", fails)
 		s.quit(p, p.running(1), 1)
 		s.patch(p, "a memory=500Mi", "b memory=100Mi")
 		s.pass(time.Second)

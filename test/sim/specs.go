@@ -68,12 +68,12 @@ func (w *world) newSpec() *v1.Pod {
 	all := resources.Of(pod)
 	for i := range all.Containers {
 		for _, r := range resources.All {
-			all.Containers[i].Size[r] = w.newPair(pod, r, 6, w.chance(85))
+			all.Containers[i].Size[r] = w.newRequestLimit(pod, r, 6, w.chance(85))
 		}
 	}
 	if pod.Status.QOSClass == v1.PodQOSBurstable && w.chance(15) {
 		spec.Resources = &v1.ResourceRequirements{}
-		w.fitLevel(&all)
+		w.fitPodLevel(&all)
 	}
 	return all.Onto(pod)
 }
@@ -127,8 +127,8 @@ func (w *world) newContainer(name string, spec *v1.PodSpec, lasting bool) v1.Con
 	return c
 }
 
-// newPair draws a request from the n smallest amounts, and a limit to go with it.
-func (w *world) newPair(pod *v1.Pod, r resources.Resource, n int, limited bool) resources.RequestLimit {
+// newRequestLimit draws a request from the n smallest amounts, and a limit to go with it.
+func (w *world) newRequestLimit(pod *v1.Pod, r resources.Resource, n int, limited bool) resources.RequestLimit {
 	i := w.rand.IntN(n)
 	pair := resources.RequestLimit{Request: amounts[r][i]}
 	switch {
@@ -140,8 +140,8 @@ func (w *world) newPair(pod *v1.Pod, r resources.Resource, n int, limited bool) 
 	return pair
 }
 
-// fitLevel draws pod-level resources that hold the containers'.
-func (w *world) fitLevel(all *resources.Pod) {
+// fitPodLevel draws pod-level resources that hold the containers'.
+func (w *world) fitPodLevel(all *resources.Pod) {
 	bare := resources.Pod{Containers: all.Containers}
 	for _, r := range resources.All {
 		request := bare.Total()[r].Request.Value() + pick(w, 0, amounts[r][2].Value())
@@ -158,7 +158,7 @@ func (w *world) newSizes(pod *v1.Pod) resources.Pod {
 	all := resources.Of(pod)
 	for range pick(w, 1, 1, 2, 4) {
 		size, r := &all.Containers[w.rand.IntN(len(all.Containers))].Size, pick(w, resources.CPU, resources.Memory)
-		size[r] = w.newPair(pod, r, len(amounts[r])-pick(w, 0, 1, 1), size[r].Limit.Present() || w.chance(30))
+		size[r] = w.newRequestLimit(pod, r, len(amounts[r])-pick(w, 0, 1, 1), size[r].Limit.Present() || w.chance(30))
 	}
 	if n := len(all.Containers); n > 1 && w.chance(15) { // one takes what another gives
 		a, b := &all.Containers[n-1].Size, &all.Containers[n-2].Size
@@ -167,7 +167,7 @@ func (w *world) newSizes(pod *v1.Pod) resources.Pod {
 		}
 	}
 	if pod.Spec.Resources != nil {
-		w.fitLevel(&all)
+		w.fitPodLevel(&all)
 	}
 	return all
 }

@@ -118,8 +118,8 @@ func (s stage) shows(p *pod, want string) {
 	s.expect(got == want, "%s shows %q, want %q", p.uid, got, want)
 }
 
-// spoil gives a fault to each step whose line in the trace begins so.
-func (s stage) spoil(prefix string, f fault) {
+// inject gives a fault to each step whose line in the trace begins so.
+func (s stage) inject(prefix string, f fault) {
 	s.script = func(_ *pod, step op.Step) fault {
 		if strings.HasPrefix(showStep(step), prefix) {
 			return f

@@ -46,17 +46,17 @@ func (noMirrors) SetStatic(static.Pods) {}
 func (noMirrors) Seen(*v1.Pod)          {}
 func (noMirrors) Gone(types.UID)        {}
 
-// lacksAdmission lets a static pod wait only while the pods that it cannot displace
+// lacksAdmission lets a static pod wait only while the pods that it cannot preempt
 // leave it no room, and its status names what is short.
 func (w *world) lacksAdmission(p *pod) string {
-	book, want := w.daemon.allocator.book, p.shape.Total().Requests()
+	ledger, want := w.daemon.allocator.ledger, p.shape.Total().Requests()
 	firm := want
 	for _, other := range w.pods {
 		if critical(other.spec()) {
-			firm = firm.Plus(book.Reserved(other.uid))
+			firm = firm.Plus(ledger.Reserved(other.uid))
 		}
 	}
-	_, held := book.Totals()
+	_, held := ledger.Totals()
 	short := slices.IndexFunc(resources.All[:], func(r resources.Resource) bool { return want[r] > 0 && held[r]+want[r] > w.allocatable[r] })
 	if !p.static() || firm.Within(w.allocatable) || short < 0 || p.api.Status.Reason != "OutOf"+string(resources.All[short].Name()) {
 		return "it is neither admitted nor refused"

@@ -33,7 +33,7 @@ func (w *world) checkReport(p *pod, s *v1.PodStatus) {
 	if final(s.Phase) && len(p.live()) > 0 {
 		w.violate(tellsTruth, "%s is %s while a container runs", p.uid, s.Phase)
 	}
-	if final(s.Phase) && !p.doomed && !p.refused && !p.done() {
+	if final(s.Phase) && !p.terminating && !p.rejected && !p.done() {
 		w.violate(killsNothing, "%s is %s for no reason", p.uid, s.Phase)
 	}
 	if int(s.ObservedGeneration) > len(p.specs) {
@@ -78,7 +78,7 @@ func (w *world) checkSettled(p *pod, r *run, s v1.ContainerStatus, want resource
 		w.violate(tellsTruth, "%s is settled at %s, and the kernel has %s", r.ID, size, r.group.size)
 	case w.config.Kernel.Limits(r.record) != w.config.Kernel.Limits(size):
 		w.violate(tellsTruth, "%s is settled at %s, and the runtime has %s", r.ID, size, r.record)
-	case len(p.spec().Spec.Volumes) > 0 && !p.doomed && !p.done() && !p.volumes.Sizes.Containers[r.index].Size.Same(own):
+	case len(p.spec().Spec.Volumes) > 0 && !p.terminating && !p.done() && !p.volumes.Sizes.Containers[r.index].Size.Same(own):
 		w.violate(tellsTruth, "%s is settled at %s, and its files show %s", r.ID, own, p.volumes.Sizes.Containers[r.index].Size)
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 var largestNode = resources.Requests{resources.CPU: 3000, resources.Memory: 1536 * mebi}
 
-func (w *world) newRoom() resources.Requests {
+func (w *world) newAllocatable() resources.Requests {
 	return resources.Requests{resources.CPU: pick(w, 1200, 2000, largestNode[resources.CPU]), resources.Memory: pick(w, 768*mebi, 1024*mebi, largestNode[resources.Memory])}
 }
 
@@ -24,14 +24,14 @@ func (w *world) setUp(unified, direct bool, watch time.Duration, room resources.
 	w.config = plan.Config{Kernel: resources.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
 	w.node = plan.Node{Runtime: "sim", HostIPs: []string{"10.0.0.1"}, NetworkReady: true, ShrinkWatch: watch}
 	w.allocatable = room
-	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s, lost events %t", showRoom(room), unified, direct, watch, w.losesEvents)
+	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s, lost events %t", showRequests(room), unified, direct, watch, w.losesEvents)
 	w.boot()
 }
 
 // randomStory is the run of one seed.
 func randomStory(w *world) {
-	w.weather = weather{slow: w.chance(50), losesEvents: w.chance(30)}
-	w.setUp(w.chance(50), w.chance(75), pick(w, 0, time.Second, 5*time.Second), w.newRoom())
+	w.faultConfig = faultConfig{slow: w.chance(50), losesEvents: w.chance(30)}
+	w.setUp(w.chance(50), w.chance(75), pick(w, 0, time.Second, 5*time.Second), w.newAllocatable())
 	for range pick(w, 1, 1, 2, 3) {
 		w.add(w.newSpec())
 	}
@@ -61,18 +61,18 @@ func randomStory(w *world) {
 // or memory still held, if the run has had that, and then with nothing in the way.
 func (w *world) heal() {
 	w.log(nil, "HEALS")
-	w.faultRate, w.fuse, w.diskFull, w.apiDown = 0, 0, false, false
+	w.faultRate, w.crashIn, w.diskFull, w.apiDown = 0, 0, false, false
 	w.setRuntime(true)
 	w.pause(false)
 	w.pass(callTimeout + time.Second) // for what lands late
-	if slices.ContainsFunc(w.pods, func(p *pod) bool { return p.cursed }) {
+	if slices.ContainsFunc(w.pods, func(p *pod) bool { return p.hung }) {
 		w.settle(isolated)
 	} else if w.chance(30) {
 		w.settle(converges)
 	}
 	w.log(nil, "HEALS the rest")
 	for _, p := range w.pods {
-		p.cursed = false
+		p.hung = false
 		for _, r := range p.live() {
 			w.use(p, r, idle)
 		}
@@ -92,13 +92,15 @@ var inputs = []input{
 		}
 	},
 	func(w *world, p *pod) { pick(w, w.deleteGracefully, w.deleteByForce, w.evict)(p) },
-	func(w *world, _ *pod) { w.setAllocatable(w.newRoom()) },
+	func(w *world, _ *pod) { w.setAllocatable(w.newAllocatable()) },
 	func(w *world, _ *pod) { w.pause(!w.node.Paused) },
-	func(w *world, p *pod) { pick(w, w.scribble, w.echoOldSpec, w.changeImage, w.resync, w.removeDead)(p) },
+	func(w *world, p *pod) {
+		pick(w, w.falsifyStatus, w.echoOldSpec, w.changeImage, w.resync, w.removeDead)(p)
+	},
 	func(w *world, p *pod) {
 		pick(w, w.killSandbox, w.loseTrack, w.failProbe, w.failProbe, w.tamperWith, w.prune)(p)
 	},
-	func(w *world, p *pod) { pick(w, w.panicIn, w.panicIn, w.curse)(p) },
+	func(w *world, p *pod) { pick(w, w.panicIn, w.panicIn, w.hangAll)(p) },
 	outage, losesStore,
 }
 
@@ -117,7 +119,7 @@ func reverts(w *world, p *pod) {
 
 // crashes kills the daemon a few events into a resize, or into whatever it is doing.
 func crashes(w *world, p *pod) {
-	if w.fuse = 1 + w.rand.IntN(pick(w, 10, 40)); w.chance(60) {
+	if w.crashIn = 1 + w.rand.IntN(pick(w, 10, 40)); w.chance(60) {
 		pick(w, resizes, reverts)(w, p)
 	}
 }
@@ -164,7 +166,7 @@ func (w *world) pause(paused bool) {
 func (w *world) evict(p *pod) {
 	if a := w.actor(p); a != nil && !p.static() {
 		w.log(p, "USER evicts")
-		p.doomed = true
+		p.terminating = true
 		a.Terminate(record.Termination{Reason: lifecycle.ReasonEvicted, Message: "pressure", Disruption: "pressure"}, time.Second)
 	}
 }
@@ -232,7 +234,7 @@ func (w *world) failProbe(p *pod) {
 }
 
 func (w *world) tamperWith(p *pod) {
-	// What is read back after a write is the yardstick, whoever wrote it.
+	// What is read back after a write is taken as right, whoever wrote it.
 	if a := w.actor(p); a != nil && slices.ContainsFunc(a.jobs, func(j *job) bool { _, idle := j.outcome.Step.(op.Probe); return !idle }) {
 		return
 	}
@@ -245,9 +247,9 @@ func (w *world) panicIn(p *pod) {
 	}
 }
 
-func (w *world) curse(p *pod) {
+func (w *world) hangAll(p *pod) {
 	w.log(p, "FAULT every call hangs from now on")
-	p.cursed = true
+	p.hung = true
 }
 
 // losesStore restarts the daemon with an empty store. What it recovers from the

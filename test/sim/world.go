@@ -1,5 +1,5 @@
-// Package sim drives the real planner, ledger and status outbox against a fake
-// runtime, kernel, disk and API. One goroutine runs a queue of events on a clock
+// Package sim drives the real routes, pod core, planner, ledger and status outbox against
+// a fake runtime, kernel, disk and API. One goroutine runs a queue of events on a clock
 // of its own, and a seed decides everything, so any failure can be replayed.
 //
 // A run feeds in random inputs and faults while it checks the invariants after
@@ -35,11 +35,11 @@ type world struct {
 	serial      int // of the last ID or resource version
 	daemon      *daemon
 
-	weather
+	faultConfig
 	sabotage  sabotage
 	storeLost bool
-	// fuse is how many more events the daemon lives, if positive.
-	fuse int
+	// crashIn is how many more events the daemon lives, if positive.
+	crashIn int
 }
 
 type event struct {
@@ -77,8 +77,8 @@ func (w *world) pass(d time.Duration) {
 		e := w.events[len(w.events)-1]
 		w.events, w.now = w.events[:len(w.events)-1], e.at
 		e.do()
-		w.checkHolds()
-		if w.fuse--; w.fuse == 0 {
+		w.checkReserved()
+		if w.crashIn--; w.crashIn == 0 {
 			w.crash()
 		}
 	}

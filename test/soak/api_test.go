@@ -116,16 +116,16 @@ func (a *api) announce() {
 	}
 }
 
-const patience = 3 * time.Minute
+const timeout = 3 * time.Minute
 
-func (a *api) waitFor(name string, holds func(*v1.Pod) bool) (*v1.Pod, bool) {
-	deadline := time.NewTimer(patience)
+func (a *api) waitFor(name string, condition func(*v1.Pod) bool) (*v1.Pod, bool) {
+	deadline := time.NewTimer(timeout)
 	defer deadline.Stop()
 	for {
 		a.mu.Lock()
 		pod := a.pods[name]
 		a.mu.Unlock()
-		if holds(pod) {
+		if condition(pod) {
 			return pod, true
 		}
 		select {

@@ -15,15 +15,15 @@ func BenchmarkResize(b *testing.B) {
 		b.Run(fmt.Sprintf("pods=%d/waiting=%d", c.pods, c.waiting), func(b *testing.B) {
 			n := startNode(b, unlimitedAPI(), nil)
 			names := n.run(c.pods)
-			subject, waiting := names[0], names[1:][:c.waiting]
+			resized, waiting := names[0], names[1:][:c.waiting]
 			n.resize(nodeCPU, waiting...)
 			n.await(pending, waiting...)
 
 			b.ReportAllocs()
 			began, resizes := cpuTime(b), 0
 			for ; b.Loop(); resizes++ {
-				n.resize(int64(200-resizes%2*100), subject)
-				n.await(settled, subject)
+				n.resize(int64(200-resizes%2*100), resized)
+				n.await(settled, resized)
 			}
 			b.ReportMetric(float64((cpuTime(b)-began).Microseconds())/float64(resizes), "cpu-µs/op")
 		})

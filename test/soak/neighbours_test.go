@@ -64,12 +64,12 @@ type tripwire struct {
 	tripped atomic.Int64
 }
 
-func (w *tripwire) Resized(p *v1.Pod, news record.ResizeEvent) {
+func (w *tripwire) Resized(p *v1.Pod, event record.ResizeEvent) {
 	if victim := w.victim.Load(); victim != nil && *victim == p.Name {
 		w.tripped.Add(1)
 		panic("tripped")
 	}
-	w.Observer.Resized(p, news)
+	w.Observer.Resized(p, event)
 }
 
 func TestAPanicStaysWithItsPod(t *testing.T) {
@@ -91,7 +91,7 @@ func TestAPanicStaysWithItsPod(t *testing.T) {
 		if wire.tripped.Load() < 5 {
 			t.Errorf("it panicked only %d times", wire.tripped.Load())
 		}
-		if starts, stops := n.effects.starts.Load(), n.effects.stops.Load(); starts != 2 || stops != 0 {
+		if starts, stops := n.executor.starts.Load(), n.executor.stops.Load(); starts != 2 || stops != 0 {
 			t.Errorf("there were %d starts and %d stops", starts, stops)
 		}
 	})

@@ -1,5 +1,5 @@
 // Package soak runs the real router, pod actors, allocator, store, status actor
-// and metrics at a scale that no real runtime would allow. Only the effects and
+// and metrics at a scale that no real runtime would allow. Only the executor and
 // the API are fakes.
 package soak
 
@@ -38,8 +38,8 @@ import (
 type node struct {
 	*api
 	tb        testing.TB
-	effects   *effects
-	roster    podcache.Cache
+	executor  *executor
+	podCache  podcache.Cache
 	store     *store.Store
 	storePath string
 	metrics   *metrics.Metrics
@@ -57,17 +57,17 @@ func startNode(tb testing.TB, server *api, adjust func(*pod.Options)) *node {
 	if n.store, err = store.Open(n.storePath); err != nil {
 		tb.Fatal(err)
 	}
-	n.effects = &effects{store: n.store, pods: map[types.UID]*presence{}}
+	n.executor = &executor{store: n.store, pods: map[types.UID]*runtimePod{}}
 	n.metrics = metrics.New(log)
-	observer := admin.New(admin.Options{Health: health.New(n.metrics), Pause: pause.Load(tb.TempDir()), PodCache: &n.roster, Metrics: n.metrics, Level: &slog.LevelVar{}, Log: log})
-	book := ledger.New(v1.ResourceList{
+	observer := admin.New(admin.Options{Health: health.New(n.metrics), Pause: pause.Load(tb.TempDir()), PodCache: &n.podCache, Metrics: n.metrics, Level: &slog.LevelVar{}, Log: log})
+	l := ledger.New(v1.ResourceList{
 		v1.ResourceCPU: millicores(nodeCPU), v1.ResourceMemory: resource.MustParse("1Ti"), v1.ResourcePods: resource.MustParse("5000"),
 	}, podutil.IsCritical)
-	room := allocator.New(allocator.Options{Ledger: book, Store: n.store, Burstable: func(int64) {}, Log: log})
+	allocations := allocator.New(allocator.Options{Ledger: l, Store: n.store, Burstable: func(int64) {}, Log: log})
 	writer := status.New(status.Options{Pods: server, Spare: server.spare, Log: log})
 	pods := &pod.Options{
 		Config:   plan.Config{Kernel: kernel, DirectWrites: true, MaxBackOff: time.Minute},
-		Executor: n.effects, Allocator: room, Status: writer, Objects: absent{}, PodCache: &n.roster, Recorder: &record.FakeRecorder{}, Observer: observer, Log: log,
+		Executor: n.executor, Allocator: allocations, Status: writer, Objects: absent{}, PodCache: &n.podCache, Recorder: &record.FakeRecorder{}, Observer: observer, Log: log,
 	}
 	if adjust != nil {
 		adjust(pods)
@@ -76,12 +76,12 @@ func startNode(tb testing.TB, server *api, adjust func(*pod.Options)) *node {
 		Pods: pods, Node: plan.Node{Runtime: "fake", NetworkReady: true}, Runtime: absent{}, Status: writer, Log: log,
 	})
 	observer.Attach(admin.Parts{
-		Allocator: room, Router: server.watch, Usage: absent{}, Expiries: func() (_, _ time.Time) { return },
+		Allocator: allocations, Router: server.watch, Usage: absent{}, Expiries: func() (_, _ time.Time) { return },
 	})
 
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	for _, run := range []func(context.Context){room.Run, writer.Run, server.watch.Run} {
+	for _, run := range []func(context.Context){allocations.Run, writer.Run, server.watch.Run} {
 		running.Go(func() { run(ctx) })
 	}
 	tb.Cleanup(func() {
@@ -136,10 +136,10 @@ func (n *node) resize(cpu int64, names ...string) {
 	}
 }
 
-func (n *node) await(holds func(*v1.Pod) bool, names ...string) {
+func (n *node) await(condition func(*v1.Pod) bool, names ...string) {
 	n.tb.Helper()
 	for _, name := range names {
-		if last, ok := n.waitFor(name, holds); !ok {
+		if last, ok := n.waitFor(name, condition); !ok {
 			n.tb.Fatalf("gave up waiting for %s: %v", name, last)
 		}
 	}

@@ -17,11 +17,11 @@ func TestOnlyAdmissionFixesACostProbe(t *testing.T) {
 	fresh := func() *ledger.Ledger {
 		return ledger.New(v1.ResourceList{v1.ResourcePods: resource.MustParse("9")}, func(*v1.Pod) bool { return false })
 	}
-	ask := func(l *ledger.Ledger, claim ledger.Request, probe, want string) (next ledger.Request, restarted *ledger.Ledger) {
+	submit := func(l *ledger.Ledger, request ledger.Request, probe, want string) (next ledger.Request, restarted *ledger.Ledger) {
 		t.Helper()
-		claim.Spec = &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "pod", Annotations: map[string]string{costapi.Probe: probe}}}
-		claim.ID, claim.Desired = claim.ID+1, resources.Of(claim.Spec)
-		l.Submit("pod", claim, time.Time{})
+		request.Spec = &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "pod", Annotations: map[string]string{costapi.Probe: probe}}}
+		request.ID, request.Desired = request.ID+1, resources.Of(request.Spec)
+		l.Submit("pod", request, time.Time{})
 		l.Decide(time.Time{})
 		stored := l.Begin()[0]
 		if got := l.End(nil)[0].Decision.Grant.CostProbe; got != want {
@@ -31,10 +31,10 @@ func TestOnlyAdmissionFixesACostProbe(t *testing.T) {
 		return restarted.Restore(stored.Spec, *stored.Allocation), restarted
 	}
 	for _, first := range []string{"first", ""} {
-		claim, l := ask(fresh(), ledger.Request{}, first, first)
-		claim, l = ask(l, claim, "second", first)
-		ask(l, claim, "third", first)
+		request, l := submit(fresh(), ledger.Request{}, first, first)
+		request, l = submit(l, request, "second", first)
+		submit(l, request, "third", first)
 	}
 	// Anyone may have annotated a pod before it was adopted.
-	ask(fresh(), ledger.Request{Grant: &ledger.Grant{}}, "unknown", "")
+	submit(fresh(), ledger.Request{Grant: &ledger.Grant{}}, "unknown", "")
 }

@@ -11,26 +11,26 @@ import (
 type part uint8
 
 const (
-	// holdPart is a hold that has dropped. It can wait for the next commit,
-	// which is the first that could hand the room to another pod.
-	holdPart part = 1 << iota
+	// reservationPart is a reservation that has dropped. It can wait for the next commit,
+	// which is the first that could hand the capacity to another pod.
+	reservationPart part = 1 << iota
 	specPart
-	answerPart
+	decisionPart
 )
 
-// journal keeps the order "persist, then tell". One commit is open at a time,
+// journal keeps the order "persist, then answer". One commit is open at a time,
 // and all that is decided meanwhile shares the next.
 type journal struct {
 	changed []*entry
 	due     bool
-	open    []sealed
+	open    []snapshot
 }
 
-// sealed is an entry as it stood when its commit began.
-type sealed struct {
-	entry  *entry
-	parts  part
-	answer Decision
+// snapshot is an entry as it stood when its commit began.
+type snapshot struct {
+	entry    *entry
+	parts    part
+	decision Decision
 }
 
 func (j *journal) note(e *entry, p part) {
@@ -38,10 +38,10 @@ func (j *journal) note(e *entry, p part) {
 		j.changed = append(j.changed, e)
 	}
 	e.unwritten |= p
-	j.due = j.due || p&answerPart != 0
+	j.due = j.due || p&decisionPart != 0
 }
 
-// Notice is an answer on its way to a pod's actor.
+// Notice is a decision on its way to a pod's actor.
 type Notice struct {
 	UID      types.UID
 	Decision Decision
@@ -57,7 +57,7 @@ func (l *Ledger) Begin() []record.Change {
 	changes := make([]record.Change, len(j.changed))
 	for i, e := range j.changed {
 		changes[i] = e.change()
-		j.open = append(j.open, sealed{e, e.unwritten, e.answer})
+		j.open = append(j.open, snapshot{e, e.unwritten, e.decision})
 		e.unwritten = 0
 	}
 	j.changed, j.due = nil, false
@@ -67,52 +67,52 @@ func (l *Ledger) Begin() []record.Change {
 func (e *entry) change() record.Change {
 	c := record.Change{UID: e.uid}
 	switch {
-	case e.claim.Stage == Gone:
+	case e.request.Stage == Gone:
 		c.Drop = record.DropAll
 		return c
 	case e.admitted():
-		grant := e.answer.Grant
+		grant := e.decision.Grant
 		c.Allocation = &record.Allocation{
 			Generation: grant.Generation, Sizes: grant.Sizes.Record(), CostProbe: grant.CostProbe,
-			ReservedCPU: e.hold[resources.CPU], ReservedMemory: e.hold[resources.Memory], DeferredSince: e.since,
+			ReservedCPU: e.reserved[resources.CPU], ReservedMemory: e.reserved[resources.Memory], DeferredSince: e.since,
 		}
 	default:
 		c.Drop = record.DropAllocation
 	}
 	if e.unwritten&specPart != 0 {
-		c.Spec = e.claim.Spec
+		c.Spec = e.request.Spec
 	}
 	return c
 }
 
-// End closes the open commit and returns the answers that may now be given. If
-// it failed, its changes are due again and its new grants are held back.
+// End closes the open commit and returns the decisions that may now be given. If
+// it failed, its changes are due again and its new grants are not given out.
 func (l *Ledger) End(err error) (notices []Notice) {
 	j := &l.journal
 	for _, s := range j.open {
-		e, answer := s.entry, s.answer
+		e, decision := s.entry, s.decision
 		if err != nil {
 			j.note(e, s.parts)
-			answer = unstored(answer, e.told, err)
+			decision = unstored(decision, e.delivered, err)
 		}
-		if answer != e.told && e.claim.Stage < Finished {
-			e.told = answer
-			notices = append(notices, Notice{e.uid, answer})
+		if decision != e.delivered && e.request.Stage < Finished {
+			e.delivered = decision
+			notices = append(notices, Notice{e.uid, decision})
 		}
 	}
 	j.open = nil
 	return notices
 }
 
-// unstored is what a pod may be told of an answer that is not on disk.
-func unstored(answer, told Decision, err error) Decision {
-	if answer.Grant == told.Grant {
-		return answer
+// unstored is what a pod may be told of a decision that is not on disk.
+func unstored(decision, delivered Decision, err error) Decision {
+	if decision.Grant == delivered.Grant {
+		return decision
 	}
-	same := told.Grant != nil && told.Grant.Sizes.Equal(answer.Grant.Sizes)
-	if answer.Result == Granted && !same {
-		answer.Result, answer.Message = Unstored, "The node cannot store the allocation: "+err.Error()
+	same := delivered.Grant != nil && delivered.Grant.Sizes.Equal(decision.Grant.Sizes)
+	if decision.Result == Granted && !same {
+		decision.Result, decision.Message = Unstored, "The node cannot store the allocation: "+err.Error()
 	}
-	answer.Grant = told.Grant
-	return answer
+	decision.Grant = delivered.Grant
+	return decision
 }

@@ -1,8 +1,8 @@
-// Package ledger decides who gets the node's room. It is pure: claims and the
-// time go in; changes to store and, once those are stored, answers come out.
+// Package ledger decides which pods get the node's resources. It is pure: requests and the
+// time go in; changes to store and, once those are stored, decisions come out.
 //
-// Each pod holds the larger of its allocated requests and those still in force.
-// A hold grows only if all holds together then fit the node.
+// Each pod reserves the larger of its allocated and actuated requests. A reservation
+// grows only if all reservations together then fit the node.
 package ledger
 
 import (
@@ -15,36 +15,36 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// Ledger is the account of one node. It is not safe for concurrent use.
+// Ledger is the allocations of one node. It is not safe for concurrent use.
 type Ledger struct {
 	critical func(*v1.Pod) bool
 
-	room     resources.Requests // allocatable
-	capacity fixed              // allocatable of what no resize changes
-	entries  map[types.UID]*entry
+	allocatable resources.Requests
+	capacity    fixed // allocatable of what no resize changes
+	entries     map[types.UID]*entry
 
 	// Running sums over the admitted entries, so that a resize costs the same
 	// on a full node as on an empty one.
-	held      resources.Requests
-	taken     fixed
+	reserved  resources.Requests
+	fixedUsed fixed
 	burstable int64 // allocated millicores
 
 	queue   queue
 	journal journal
 }
 
-// entry is one pod's account.
+// entry is one pod's allocation.
 type entry struct {
-	uid   types.UID
-	claim Request
+	uid     types.UID
+	request Request
 
-	answer Decision           // as decided
-	told   Decision           // as last stored, and so as the pod may know it
-	hold   resources.Requests // zero unless admitted
-	fixed  fixed              // nil unless admitted
-	qos    v1.PodQOSClass
+	decision  Decision           // as decided
+	delivered Decision           // as last stored, and so as the pod may know it
+	reserved  resources.Requests // zero unless admitted
+	fixed     fixed              // nil unless admitted
+	qos       v1.PodQOSClass
 
-	want  resources.Requests // the requests of claim.Desired
+	want  resources.Requests // the requests of request.Desired
 	since time.Time          // when it began to wait; zero if it does not
 
 	unwritten part
@@ -52,84 +52,84 @@ type entry struct {
 
 func (e *entry) admitted() bool { return e.fixed != nil }
 
-func (e *entry) allocated() resources.Requests { return e.answer.Grant.Sizes.Total().Requests() }
+func (e *entry) allocated() resources.Requests { return e.decision.Grant.Sizes.Total().Requests() }
 
 // New returns the ledger of a node with the given allocatable resources.
-// Critical pods may displace others.
+// Critical pods may preempt others.
 func New(allocatable v1.ResourceList, critical func(*v1.Pod) bool) *Ledger {
-	l := &Ledger{critical: critical, entries: map[types.UID]*entry{}, taken: fixed{}}
+	l := &Ledger{critical: critical, entries: map[types.UID]*entry{}, fixedUsed: fixed{}}
 	l.SetAllocatable(allocatable)
 	return l
 }
 
-// SetAllocatable changes the node's room. Less of it evicts nobody.
+// SetAllocatable changes what the node has. Less of it evicts no pod.
 func (l *Ledger) SetAllocatable(allocatable v1.ResourceList) {
-	l.room, l.capacity = resources.RequestsOf(allocatable), fixedOf(allocatable)
-	l.queue.stirred, l.queue.relief = true, record.RetryOnAllocatable
+	l.allocatable, l.capacity = resources.RequestsOf(allocatable), fixedOf(allocatable)
+	l.queue.dirty, l.queue.retryTrigger = true, record.RetryOnAllocatable
 }
 
-// Restore takes back a stored allocation, unchecked, and returns the claim with
-// which the pod's actor begins. Restore every record before the first claim.
+// Restore takes back a stored allocation, unchecked, and returns the request with
+// which the pod's actor begins. Restore every record before the first request.
 func (l *Ledger) Restore(spec *v1.Pod, stored record.Allocation) Request {
-	claim := Request{
+	request := Request{
 		Spec:     spec,
 		Grant:    &Grant{Generation: stored.Generation, Sizes: resources.Stored(spec, stored.Sizes), CostProbe: stored.CostProbe},
 		Actuated: resources.Requests{resources.CPU: stored.ReservedCPU, resources.Memory: stored.ReservedMemory},
 	}
-	e := l.open(spec.UID, claim)
+	e := l.open(spec.UID, request)
 	e.since, e.unwritten = stored.DeferredSince, 0
 	if !e.since.IsZero() {
 		l.queue.expect(e)
 	}
-	return claim
+	return request
 }
 
-func (l *Ledger) open(uid types.UID, claim Request) *entry {
-	e := &entry{uid: uid, claim: Request{Spec: claim.Spec}}
+func (l *Ledger) open(uid types.UID, request Request) *entry {
+	e := &entry{uid: uid, request: Request{Spec: request.Spec}}
 	l.entries[uid] = e
-	if claim.Grant != nil && claim.Stage < Finished {
-		l.allocate(e, claim.Grant)
-		l.setHold(e, e.hold.Max(claim.Actuated))
-		e.told = e.answer
+	if request.Grant != nil && request.Stage < Finished {
+		l.allocate(e, request.Grant)
+		l.setReserved(e, e.reserved.Max(request.Actuated))
+		e.delivered = e.decision
 	}
 	return e
 }
 
-// Submit takes in a pod's newest claim. Call Judge after a batch of them.
-func (l *Ledger) Submit(uid types.UID, claim Request, now time.Time) {
+// Submit takes in a pod's newest request. Call Decide after a batch of them.
+func (l *Ledger) Submit(uid types.UID, request Request, now time.Time) {
 	e := l.entries[uid]
 	if e == nil {
-		e = l.open(uid, claim)
+		e = l.open(uid, request)
 	}
-	before := e.claim
-	e.claim = claim
-	if claim.Spec == nil {
-		e.claim.Spec = before.Spec
+	before := e.request
+	e.request = request
+	if request.Spec == nil {
+		e.request.Spec = before.Spec
 	}
 
-	if claim.Stage >= Finished {
-		if claim.Stage != before.Stage {
-			l.vacate(e)
+	if request.Stage >= Finished {
+		if request.Stage != before.Stage {
+			l.release(e)
 		}
 		return
 	}
-	if claim.Stage != before.Stage {
+	if request.Stage != before.Stage {
 		l.queue.reconsider(e)
 	}
 	// What is in force was worked out for the grant that the actor knew. If
 	// there is a newer one, the actor may yet act on any grant in between.
-	if e.admitted() && claim.Grant != nil && claim.Grant.RequestID == e.answer.Grant.RequestID {
-		if hold := e.hold.Min(claim.Actuated).Max(e.allocated()); hold != e.hold {
-			l.setHold(e, hold)
-			l.journal.note(e, holdPart)
+	if e.admitted() && request.Grant != nil && request.Grant.RequestID == e.decision.Grant.RequestID {
+		if reserved := e.reserved.Min(request.Actuated).Max(e.allocated()); reserved != e.reserved {
+			l.setReserved(e, reserved)
+			l.journal.note(e, reservationPart)
 			l.queue.reconsider(e)
-			l.queue.relief = record.RetryOnShrink
+			l.queue.retryTrigger = record.RetryOnShrink
 		}
 	}
-	if claim.ID > before.ID {
-		e.want = claim.Desired.Total().Requests()
+	if request.ID > before.ID {
+		e.want = request.Desired.Total().Requests()
 		l.journal.note(e, specPart)
-		l.ask(e, now)
+		l.enqueue(e, now)
 	}
 }
 
@@ -138,12 +138,12 @@ func (l *Ledger) allocate(e *entry, grant *Grant) {
 	if e.admitted() {
 		l.countBurstable(e, -1)
 	} else {
-		e.fixed, e.qos = fixedRequests(e.claim.Spec), resources.QOS(e.claim.Spec)
-		l.taken.add(e.fixed, +1)
+		e.fixed, e.qos = fixedRequests(e.request.Spec), resources.QOS(e.request.Spec)
+		l.fixedUsed.add(e.fixed, +1)
 	}
-	e.answer.Grant = grant
+	e.decision.Grant = grant
 	l.countBurstable(e, +1)
-	l.setHold(e, e.hold.Max(e.allocated()))
+	l.setReserved(e, e.reserved.Max(e.allocated()))
 }
 
 func (l *Ledger) countBurstable(e *entry, sign int64) {
@@ -152,33 +152,35 @@ func (l *Ledger) countBurstable(e *entry, sign int64) {
 	}
 }
 
-func (l *Ledger) setHold(e *entry, hold resources.Requests) {
-	l.held = l.held.Minus(e.hold).Plus(hold)
-	e.hold = hold
+func (l *Ledger) setReserved(e *entry, reserved resources.Requests) {
+	l.reserved = l.reserved.Minus(e.reserved).Plus(reserved)
+	e.reserved = reserved
 }
 
-func (l *Ledger) vacate(e *entry) {
+func (l *Ledger) release(e *entry) {
 	if e.admitted() {
 		l.countBurstable(e, -1)
-		l.taken.add(e.fixed, -1)
-		l.setHold(e, resources.Requests{})
+		l.fixedUsed.add(e.fixed, -1)
+		l.setReserved(e, resources.Requests{})
 		e.fixed = nil
 	}
 	l.queue.remove(e)
-	l.queue.relief = record.RetryOnExit
-	l.journal.note(e, answerPart)
-	if e.claim.Stage == Gone {
+	l.queue.retryTrigger = record.RetryOnExit
+	l.journal.note(e, decisionPart)
+	if e.request.Stage == Gone {
 		delete(l.entries, e.uid)
 	}
 }
 
-// Totals returns the node's allocatable CPU and memory, and how much is held.
-func (l *Ledger) Totals() (allocatable, held resources.Requests) { return l.room, l.held }
+// Totals returns the node's allocatable CPU and memory, and how much is reserved.
+func (l *Ledger) Totals() (allocatable, reserved resources.Requests) {
+	return l.allocatable, l.reserved
+}
 
-// Reserved returns the room that one pod holds.
+// Reserved returns what is reserved for one pod.
 func (l *Ledger) Reserved(uid types.UID) resources.Requests {
 	if e := l.entries[uid]; e != nil {
-		return e.hold
+		return e.reserved
 	}
 	return resources.Requests{}
 }

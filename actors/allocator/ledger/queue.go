@@ -15,18 +15,18 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// reassembly bounds how long, after a restart, growth waits for the pods whose
+// restoreGrace bounds how long, after a restart, growth waits for the pods whose
 // resizes were in the queue to ask again. Without the wait, the first actor to
 // wake would jump the stored order.
-const reassembly = 2 * time.Second
+const restoreGrace = 2 * time.Second
 
-// queue holds the asks that need more room than their pods hold.
+// queue holds the requests for more than their pods have reserved.
 type queue struct {
-	arrivals []*entry            // new pods, oldest first
-	resizes  []*entry            // in the order in which they are tried
-	fresh    []*entry            // the resizes that have not been judged at their newest ask
-	stirred  bool                // every resize is to be tried again
-	relief   record.RetryTrigger // the last thing that freed room
+	arrivals     []*entry            // new pods, oldest first
+	resizes      []*entry            // in the order in which they are tried
+	fresh        []*entry            // the resizes that have not been decided at their newest request
+	dirty        bool                // every resize is to be tried again
+	retryTrigger record.RetryTrigger // the last thing that freed capacity
 
 	// least is the smallest growth in each resource that a resize is deferred for.
 	// Until that much is free, a shrink costs no walk through the queue.
@@ -38,8 +38,8 @@ type queue struct {
 
 func (q *queue) expect(e *entry) { q.expected = append(q.expected, e) }
 
-// reconsider is for an entry whose own stage or hold has changed.
-func (q *queue) reconsider(e *entry) { q.stirred = q.stirred || !e.since.IsZero() }
+// reconsider is for an entry whose own stage or reservation has changed.
+func (q *queue) reconsider(e *entry) { q.dirty = q.dirty || !e.since.IsZero() }
 
 func (q *queue) remove(e *entry) {
 	if e.since.IsZero() {
@@ -60,7 +60,7 @@ func insert(list []*entry, e *entry) []*entry {
 // precedence puts higher priority first, then Guaranteed, then longest waiting.
 func precedence(a, b *entry) int {
 	return cmp.Or(
-		cmp.Compare(priority(b.claim.Spec), priority(a.claim.Spec)),
+		cmp.Compare(priority(b.request.Spec), priority(a.request.Spec)),
 		cmp.Compare(qosRank(b.qos), qosRank(a.qos)),
 		a.since.Compare(b.since),
 		cmp.Compare(a.uid, b.uid),
@@ -78,9 +78,9 @@ func qosRank(qos v1.PodQOSClass) int {
 	return slices.Index([]v1.PodQOSClass{v1.PodQOSBestEffort, v1.PodQOSBurstable, v1.PodQOSGuaranteed}, qos)
 }
 
-// ask grants what raises no request, and queues the rest for Judge. A pod that
+// enqueue grants what raises no request, and queues the rest for Decide. A pod that
 // asks again while it waits keeps its place.
-func (l *Ledger) ask(e *entry, now time.Time) {
+func (l *Ledger) enqueue(e *entry, now time.Time) {
 	q := &l.queue
 	q.remove(e)
 	if e.admitted() && e.want.Within(e.allocated()) {
@@ -101,14 +101,14 @@ func (l *Ledger) ask(e *entry, now time.Time) {
 // Decide tries what is waiting, and returns when it should be called again even
 // if nothing else happens; zero if never.
 //
-// New pods go before resizes: a refusal is final, and a resize can wait.
+// New pods go before resizes: a rejection is final, and a resize can wait.
 func (l *Ledger) Decide(now time.Time) (again time.Time) {
 	q := &l.queue
-	again = l.judgeArrivals(now)
+	again = l.decideArrivals(now)
 
 	if len(q.expected) > 0 && len(q.resizes) > 0 {
 		if q.expectUntil.IsZero() {
-			q.expectUntil = now.Add(reassembly)
+			q.expectUntil = now.Add(restoreGrace)
 		}
 		if now.Before(q.expectUntil) {
 			return backoff.Earlier(again, q.expectUntil)
@@ -116,35 +116,37 @@ func (l *Ledger) Decide(now time.Time) (again time.Time) {
 		q.expected = nil
 	}
 	tried := q.fresh
-	free := l.room.Minus(l.held)
-	if q.stirred || free[resources.CPU] >= q.least[resources.CPU] || free[resources.Memory] >= q.least[resources.Memory] {
+	free := l.allocatable.Minus(l.reserved)
+	if q.dirty || free[resources.CPU] >= q.least[resources.CPU] || free[resources.Memory] >= q.least[resources.Memory] {
 		tried, q.least = slices.Clone(q.resizes), resources.Requests{math.MaxInt64, math.MaxInt64}
 	}
-	q.fresh, q.stirred = nil, false
+	q.fresh, q.dirty = nil, false
 	for _, e := range tried {
-		l.judgeResize(e)
+		l.decideResize(e)
 	}
 	return again
 }
 
-func (l *Ledger) judgeResize(e *entry) {
+func (l *Ledger) decideResize(e *entry) {
 	for _, r := range []resources.Resource{resources.Memory, resources.CPU} {
-		if e.want[r] > e.hold[r] && e.want[r] > l.room[r] {
+		if e.want[r] > e.reserved[r] && e.want[r] > l.allocatable[r] {
 			l.postpone(e, Infeasible, func() string {
-				return fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", r, e.want[r], l.room[r])
+				return fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", r, e.want[r], l.allocatable[r])
 			})
 			return
 		}
 	}
-	if e.claim.Stage == Leaving {
+	if e.request.Stage == Leaving {
 		l.postpone(e, Deferred, func() string { return "The pod is terminating, so it is granted no more than it has" })
 		return
 	}
 	lacks := l.lacks(e)
 	for _, r := range resources.All {
 		if lacks[r] > 0 {
-			l.queue.least[r] = min(l.queue.least[r], e.want[r]-e.hold[r])
-			l.postpone(e, Deferred, func() string { return shortage{r.Name(), e.want[r], l.held[r] - e.hold[r], l.room[r]}.String() })
+			l.queue.least[r] = min(l.queue.least[r], e.want[r]-e.reserved[r])
+			l.postpone(e, Deferred, func() string {
+				return shortage{r.Name(), e.want[r], l.reserved[r] - e.reserved[r], l.allocatable[r]}.String()
+			})
 			return
 		}
 	}
@@ -152,12 +154,12 @@ func (l *Ledger) judgeResize(e *entry) {
 	l.grant(e)
 }
 
-// lacks is how much more free room the entry's ask needs. A resource that it
-// holds enough of already needs none, even on a node that is overfull.
+// lacks is how much more must be free for the entry's request. A resource that it
+// has reserved enough of already needs none, even on a node that is overfull.
 func (l *Ledger) lacks(e *entry) (lacks resources.Requests) {
 	for _, r := range resources.All {
-		if growth := e.want[r] - e.hold[r]; growth > 0 {
-			lacks[r] = max(0, l.held[r]+growth-l.room[r])
+		if growth := e.want[r] - e.reserved[r]; growth > 0 {
+			lacks[r] = max(0, l.reserved[r]+growth-l.allocatable[r])
 		}
 	}
 	return lacks
@@ -165,42 +167,42 @@ func (l *Ledger) lacks(e *entry) (lacks resources.Requests) {
 
 func (l *Ledger) grant(e *entry) {
 	e.since = time.Time{}
-	switch a := &e.answer; {
+	switch a := &e.decision; {
 	case a.Result != Deferred:
 		a.RetryTrigger = ""
-	case a.RequestID != e.claim.ID:
+	case a.RequestID != e.request.ID:
 		a.RetryTrigger = record.RetryOnPatch
 	default:
-		a.RetryTrigger = l.queue.relief
+		a.RetryTrigger = l.queue.retryTrigger
 	}
-	probe := e.claim.Spec.Annotations[costapi.Probe]
-	if e.answer.Grant != nil {
-		probe = e.answer.Grant.CostProbe
+	probe := e.request.Spec.Annotations[costapi.Probe]
+	if e.decision.Grant != nil {
+		probe = e.decision.Grant.CostProbe
 	}
-	l.allocate(e, &Grant{RequestID: e.claim.ID, Generation: e.claim.Spec.Generation, Sizes: e.claim.Desired, CostProbe: probe})
+	l.allocate(e, &Grant{RequestID: e.request.ID, Generation: e.request.Spec.Generation, Sizes: e.request.Desired, CostProbe: probe})
 	l.decide(e, Granted, "", "")
 }
 
-// postpone leaves a standing answer as it is: its figures move with every
+// postpone leaves a standing decision as it is: its figures move with every
 // neighbour's resize, and each new message would cost a write to the API.
-func (l *Ledger) postpone(e *entry, verdict AdmitResult, message func() string) {
-	if e.answer.RequestID != e.claim.ID || e.answer.Result != verdict {
-		l.decide(e, verdict, "", message())
+func (l *Ledger) postpone(e *entry, result AdmitResult, message func() string) {
+	if e.decision.RequestID != e.request.ID || e.decision.Result != result {
+		l.decide(e, result, "", message())
 	}
 }
 
-func (l *Ledger) decide(e *entry, verdict AdmitResult, reason, message string) {
-	a := &e.answer
-	a.RequestID, a.Generation = e.claim.ID, e.claim.Spec.Generation
-	a.Result, a.Reason, a.Message = verdict, reason, message
-	l.journal.note(e, answerPart)
+func (l *Ledger) decide(e *entry, result AdmitResult, reason, message string) {
+	a := &e.decision
+	a.RequestID, a.Generation = e.request.ID, e.request.Spec.Generation
+	a.Result, a.Reason, a.Message = result, reason, message
+	l.journal.note(e, decisionPart)
 }
 
 // Queue lists the waiting resizes in the order in which they are tried.
 func (l *Ledger) Queue() []Waiting {
 	waiting := make([]Waiting, len(l.queue.resizes))
 	for i, e := range l.queue.resizes {
-		waiting[i] = Waiting{Pod: e.claim.Spec, Since: e.since, Result: e.answer.Result, Lacks: l.lacks(e)}
+		waiting[i] = Waiting{Pod: e.request.Spec, Since: e.since, Result: e.decision.Result, Lacks: l.lacks(e)}
 	}
 	return waiting
 }

@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	// hearing is how long any new pod that does not fit waits. The scheduler
+	// admitGrace is how long any new pod that does not fit waits. The scheduler
 	// may know of a delete or a shrink whose actor has not told the ledger yet.
-	hearing = 500 * time.Millisecond
-	// patience is how long it waits for room that is on its way back: longer
+	admitGrace = 500 * time.Millisecond
+	// admitTimeout is how long it waits for capacity that is on its way back: longer
 	// than the default grace period, and than the watch before a shrink.
-	patience = time.Minute
+	admitTimeout = time.Minute
 )
 
 // fixed is an amount of the resources that no resize changes.
@@ -52,19 +52,19 @@ func (f fixed) add(g fixed, sign int64) {
 
 // usage is what a set of pods takes of everything that admission counts.
 type usage struct {
-	room  resources.Requests
-	fixed fixed
-	of    func(*entry) resources.Requests // what each pod is counted at
+	allocatable resources.Requests
+	fixed       fixed
+	of          func(*entry) resources.Requests // what each pod is counted at
 }
 
 func (u usage) with(e *entry) usage {
-	u.room, u.fixed = u.room.Plus(u.of(e)), maps.Clone(u.fixed)
+	u.allocatable, u.fixed = u.allocatable.Plus(u.of(e)), maps.Clone(u.fixed)
 	u.fixed.add(e.fixed, +1)
 	return u
 }
 
 func (u usage) without(e *entry) usage {
-	u.room, u.fixed = u.room.Minus(u.of(e)), maps.Clone(u.fixed)
+	u.allocatable, u.fixed = u.allocatable.Minus(u.of(e)), maps.Clone(u.fixed)
 	u.fixed.add(e.fixed, -1)
 	return u
 }
@@ -83,7 +83,7 @@ func (s shortage) String() string {
 func (l *Ledger) shortages(e *entry, need fixed, u usage) []shortage {
 	all := []shortage{{v1.ResourcePods, 1, u.fixed[v1.ResourcePods], l.capacity[v1.ResourcePods]}}
 	for _, r := range resources.All {
-		all = append(all, shortage{r.Name(), e.want[r], u.room[r], l.room[r]})
+		all = append(all, shortage{r.Name(), e.want[r], u.allocatable[r], l.allocatable[r]})
 	}
 	for _, name := range slices.Sorted(maps.Keys(need)) {
 		capacity, known := l.capacity[name]
@@ -95,42 +95,42 @@ func (l *Ledger) shortages(e *entry, need fixed, u usage) []shortage {
 	return slices.DeleteFunc(all, func(s shortage) bool { return s.requested == 0 || s.used+s.requested <= s.capacity })
 }
 
-func (l *Ledger) judgeArrivals(now time.Time) (again time.Time) {
+func (l *Ledger) decideArrivals(now time.Time) (again time.Time) {
 	for _, e := range slices.Clone(l.queue.arrivals) {
-		again = backoff.Earlier(again, l.judgeArrival(e, now))
+		again = backoff.Earlier(again, l.decideArrival(e, now))
 	}
 	return again
 }
 
-// judgeArrival admits or refuses a new pod, or says until when it waits.
-func (l *Ledger) judgeArrival(e *entry, now time.Time) (until time.Time) {
-	need := fixedRequests(e.claim.Spec)
-	short := l.shortages(e, need, usage{room: l.held, fixed: l.taken})
-	clashes := l.portClashes(e)
-	if len(short) == 0 && len(clashes) == 0 {
+// decideArrival admits or rejects a new pod, or says until when it waits.
+func (l *Ledger) decideArrival(e *entry, now time.Time) (until time.Time) {
+	need := fixedRequests(e.request.Spec)
+	short := l.shortages(e, need, usage{allocatable: l.reserved, fixed: l.fixedUsed})
+	conflicts := l.portConflicts(e)
+	if len(short) == 0 && len(conflicts) == 0 {
 		l.queue.remove(e)
 		l.grant(e)
 		return time.Time{}
 	}
 
-	until = e.since.Add(hearing)
-	if !slices.ContainsFunc(clashes, (*entry).staying) {
-		// A shrink that has not ended within the pod's patience may never end.
-		patient, of := now.Before(e.since.Add(patience)), (*entry).allocated
-		if !patient {
-			of = func(e *entry) resources.Requests { return e.hold }
+	until = e.since.Add(admitGrace)
+	if !slices.ContainsFunc(conflicts, (*entry).staying) {
+		// A shrink that has not ended within admitTimeout may never end.
+		inTime, of := now.Before(e.since.Add(admitTimeout)), (*entry).allocated
+		if !inTime {
+			of = func(e *entry) resources.Requests { return e.reserved }
 		}
 		soon := l.usageSoon(of)
 		fits := len(l.shortages(e, need, soon)) == 0
-		critical := l.critical(e.claim.Spec)
+		critical := l.critical(e.request.Spec)
 		if !fits && critical && !now.Before(until) {
-			fits = l.displace(e, need, soon)
+			fits = l.preempt(e, need, soon)
 		}
-		if fits && critical && !patient {
+		if fits && critical && !inTime {
 			return time.Time{} // for as long as the pods that leave take to stop
 		}
 		if fits {
-			until = e.since.Add(patience)
+			until = e.since.Add(admitTimeout)
 		}
 	}
 	if now.Before(until) {
@@ -145,29 +145,29 @@ func (l *Ledger) judgeArrival(e *entry, now time.Time) (until time.Time) {
 	return time.Time{}
 }
 
-func (e *entry) staying() bool { return e.claim.Stage == Staying && !e.answer.Preempted }
+func (e *entry) staying() bool { return e.request.Stage == Staying && !e.decision.Preempted }
 
 // usageSoon is what will be taken once the terminations that are under way have ended.
 func (l *Ledger) usageSoon(of func(*entry) resources.Requests) usage {
 	u := usage{fixed: fixed{}, of: of}
 	for _, e := range l.entries {
 		if e.admitted() && e.staying() {
-			u.room = u.room.Plus(of(e))
+			u.allocatable = u.allocatable.Plus(of(e))
 			u.fixed.add(e.fixed, +1)
 		}
 	}
 	return u
 }
 
-// displace picks the pods that make room for a critical one, and reports false,
+// preempt picks the pods that make room for a critical one, and reports false,
 // picking none, if no choice would be enough. It spares every pod that it can:
 // Guaranteed before Burstable before BestEffort, then the more important, then
 // the larger.
-func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
+func (l *Ledger) preempt(critical *entry, need fixed, u usage) bool {
 	var candidates []*entry
 	for _, e := range l.entries {
-		spec := e.claim.Spec
-		if e.admitted() && e.staying() && (!l.critical(spec) || priority(spec) < priority(critical.claim.Spec) && !podutil.IsStatic(spec)) {
+		spec := e.request.Spec
+		if e.admitted() && e.staying() && (!l.critical(spec) || priority(spec) < priority(critical.request.Spec) && !podutil.IsStatic(spec)) {
 			candidates = append(candidates, e)
 			u = u.without(e)
 		}
@@ -178,9 +178,9 @@ func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
 	slices.SortFunc(candidates, func(a, b *entry) int {
 		return cmp.Or(
 			cmp.Compare(qosRank(b.qos), qosRank(a.qos)),
-			cmp.Compare(priority(b.claim.Spec), priority(a.claim.Spec)),
-			cmp.Compare(b.hold[resources.Memory], a.hold[resources.Memory]),
-			cmp.Compare(b.hold[resources.CPU], a.hold[resources.CPU]),
+			cmp.Compare(priority(b.request.Spec), priority(a.request.Spec)),
+			cmp.Compare(b.reserved[resources.Memory], a.reserved[resources.Memory]),
+			cmp.Compare(b.reserved[resources.CPU], a.reserved[resources.CPU]),
 			cmp.Compare(a.uid, b.uid),
 		)
 	})
@@ -189,46 +189,8 @@ func (l *Ledger) displace(critical *entry, need fixed, u usage) bool {
 			u = spared
 			continue
 		}
-		e.answer.Preempted = true
-		l.journal.note(e, answerPart)
+		e.decision.Preempted = true
+		l.journal.note(e, decisionPart)
 	}
 	return true
-}
-
-// portClashes lists the admitted pods that have a host port which e wants.
-func (l *Ledger) portClashes(e *entry) (clashes []*entry) {
-	wanted := hostPorts(e.claim.Spec)
-	if len(wanted) == 0 {
-		return nil
-	}
-	for _, other := range l.entries {
-		if other.admitted() && slices.ContainsFunc(hostPorts(other.claim.Spec), func(p v1.ContainerPort) bool {
-			return slices.ContainsFunc(wanted, func(q v1.ContainerPort) bool { return clash(p, q) })
-		}) {
-			clashes = append(clashes, other)
-		}
-	}
-	return clashes
-}
-
-func hostPorts(pod *v1.Pod) (ports []v1.ContainerPort) {
-	for i := range len(pod.Spec.InitContainers) + len(pod.Spec.Containers) {
-		c := resources.Spec(pod, i)
-		if i < len(pod.Spec.InitContainers) && (c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways) {
-			continue
-		}
-		for _, port := range c.Ports {
-			if port.HostPort > 0 {
-				ports = append(ports, port)
-			}
-		}
-	}
-	return ports
-}
-
-func clash(p, q v1.ContainerPort) bool {
-	everywhere := func(ip string) bool { return ip == "" || ip == "0.0.0.0" }
-	return p.HostPort == q.HostPort &&
-		cmp.Or(p.Protocol, v1.ProtocolTCP) == cmp.Or(q.Protocol, v1.ProtocolTCP) &&
-		(p.HostIP == q.HostIP || everywhere(p.HostIP) || everywhere(q.HostIP))
 }

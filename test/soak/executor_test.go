@@ -18,22 +18,22 @@ import (
 
 var kernel = resources.Kernel{Period: 100_000, PageSize: 4096}
 
-// effects is a runtime and a kernel that answer at once, for pods of one container.
-type effects struct {
+// executor is a runtime and a kernel that answer at once, for pods of one container.
+type executor struct {
 	store         *store.Store
 	starts, stops atomic.Int64
 
 	mu   sync.Mutex
-	pods map[types.UID]*presence
+	pods map[types.UID]*runtimePod
 }
 
-type presence struct {
+type runtimePod struct {
 	sandboxes []op.Sandbox
 	runs      []op.ContainerInstance
 	groups    map[string]resources.Size
 }
 
-func (e *effects) Do(_ context.Context, pod *v1.Pod, step op.Step, _ func(op.ProbeReport)) op.Outcome {
+func (e *executor) Do(_ context.Context, pod *v1.Pod, step op.Step, _ func(op.ProbeReport)) op.Outcome {
 	o := op.Outcome{Step: step, Prepared: op.Prepared{Ready: true}, Image: op.Image{Ref: "image"}}
 	if save, ok := step.(op.Save); ok {
 		if err := e.store.Commit(record.Change{UID: pod.UID, Pod: record.Pod{Progress: &save.Progress}}); err != nil {
@@ -45,7 +45,7 @@ func (e *effects) Do(_ context.Context, pod *v1.Pod, step op.Step, _ func(op.Pro
 	defer e.mu.Unlock()
 	p := e.pods[pod.UID]
 	if p == nil {
-		p = &presence{groups: map[string]resources.Size{}}
+		p = &runtimePod{groups: map[string]resources.Size{}}
 	}
 	switch s := step.(type) {
 	case op.CreateCgroup:

@@ -15,12 +15,12 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// do mirrors package effect.
+// do mirrors package executor.
 func (j *job) do(step op.Step) {
 	p := j.pod
 	switch s := step.(type) {
 	case op.Relist:
-		j.survey()
+		j.relistPod()
 	case op.Inspect:
 		look := j.readRun
 		if s.Sandbox {
@@ -37,7 +37,7 @@ func (j *job) do(step op.Step) {
 			j.succeed()
 		})
 	case op.CreateCgroup:
-		j.makeGroup(s)
+		j.createCgroup(s)
 	case op.Prepare:
 		j.simply(j.local, func() { p.volumes, j.outcome.Prepared.Ready = &s.VolumeSizes, true })
 	case op.ResizeVolumes:
@@ -79,7 +79,7 @@ func (j *job) do(step op.Step) {
 	case op.ReadCgroups:
 		j.simply(j.local, func() {
 			for _, id := range s.IDs {
-				j.readGroup(id)
+				j.readCgroup(id)
 			}
 		})
 	case op.Release:
@@ -96,8 +96,8 @@ func (j *job) simply(where func(func() *op.Failure, func()), apply func()) {
 	where(func() *op.Failure { apply(); return nil }, j.succeed)
 }
 
-// survey reads sandboxes first and containers a moment later, as the real one does.
-func (j *job) survey() {
+// relistPod reads sandboxes first and containers a moment later, as the real one does.
+func (j *job) relistPod() {
 	j.read(func() *op.Failure {
 		for _, s := range j.pod.sandboxes {
 			j.readSandbox(s.ID)
@@ -109,7 +109,7 @@ func (j *job) survey() {
 				j.readRun(r.ID)
 			}
 		}
-		j.readGroup("")
+		j.readCgroup("")
 		j.then(j.latency(), j.succeed)
 	})
 }

@@ -9,16 +9,16 @@ import (
 	"github.com/resizelet/resizelet/store/record"
 )
 
-// Serial numbers one pod's questions to the ledger, from 1, within one run of
+// Serial numbers one pod's requests to the ledger, from 1, within one run of
 // the daemon. Generations will not do: static pods have none.
 type Serial uint64
 
-// Request is all that a pod's actor has to tell the ledger. Each claim replaces
-// the one before, so claims can travel in a latest-wins mailbox.
+// Request is all that a pod's actor has to tell the ledger. Each request replaces
+// the one before, so requests can travel in a latest-wins mailbox.
 type Request struct {
 	Stage Stage
 
-	// ID rises whenever Spec is to be judged and stored anew; 0 asks nothing.
+	// ID rises whenever Spec is to be decided and stored anew; 0 requests nothing.
 	ID      Serial
 	Spec    *v1.Pod
 	Desired resources.Pod
@@ -27,22 +27,21 @@ type Request struct {
 	// never heard of the pod, it is adopted unchecked.
 	Grant *Grant
 	// Actuated is the most that the pod's requests can be while its actor works
-	// towards Grant. Room above it is free to hand out.
+	// towards Grant. Anything above it is free to hand out.
 	Actuated resources.Requests
 }
 
-// Stage is where a pod stands in its life, as far as room is concerned.
+// Stage is where a pod stands in its life, as far as the ledger is concerned.
 type Stage uint8
 
-// The stages of a claim.
 const (
 	Staying  Stage = iota
-	Leaving        // terminating: its room is on its way back
-	Finished       // holds nothing
-	Gone           // holds nothing, and its record can go
+	Leaving        // terminating: its reservation will soon be free
+	Finished       // reserves nothing
+	Gone           // reserves nothing, and its record can go
 )
 
-// Grant is an allocation. One that was restored or adopted has Ask 0.
+// Grant is an allocation. One that was restored or adopted has RequestID 0.
 type Grant struct {
 	RequestID  Serial
 	Generation int64
@@ -52,17 +51,17 @@ type Grant struct {
 	CostProbe string
 }
 
-// Decision is all that the ledger has to tell a pod's actor. Each answer replaces
+// Decision is all that the ledger has to tell a pod's actor. Each decision replaces
 // the one before.
 type Decision struct {
 	// Grant is nil until the pod is admitted. It is on disk.
 	Grant *Grant
 
-	// The newest ask that has been judged, and what came of it.
+	// The newest request that has been decided, and what came of it.
 	RequestID    Serial
 	Generation   int64
 	Result       AdmitResult
-	Reason       string // of a refusal
+	Reason       string // of a rejection
 	Message      string
 	RetryTrigger record.RetryTrigger // of a grant that had been deferred
 
@@ -70,13 +69,12 @@ type Decision struct {
 	Preempted bool
 }
 
-// AdmitResult is the ledger's judgement of one ask, as a whole.
+// AdmitResult is the ledger's decision on one request, as a whole.
 type AdmitResult uint8
 
-// The verdicts.
 const (
 	Undecided  AdmitResult = iota
-	Granted                // the ask is now the pod's Grant
+	Granted                // the request is now the pod's Grant
 	Deferred               // the resize fits the node, but not now
 	Infeasible             // the resize can never fit
 	Rejected               // the new pod does not fit
@@ -88,6 +86,6 @@ type Waiting struct {
 	Pod    *v1.Pod
 	Since  time.Time
 	Result AdmitResult
-	// Lacks is how much more free room would let it through.
+	// Lacks is how much more must be free to let it through.
 	Lacks resources.Requests
 }
