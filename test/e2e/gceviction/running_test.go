@@ -180,7 +180,9 @@ func storageIsLimited(t *testing.T, e *cluster.Env) {
 		greedy[why] = e.Create(pod)
 	}
 	for why, pod := range greedy {
-		waitEvicted(t, e, pod, why)
+		if got := cluster.Condition(waitEvicted(t, e, pod, why), v1.DisruptionTarget); got.Status == v1.ConditionTrue {
+			t.Errorf("%s passed its own limit, and has the condition %+v", pod.Name, got)
+		}
 		e.WaitEvent(pod, "Evicted")
 		waitAbsent(e, podDir(pod)+"/volumes/kubernetes.io~empty-dir/scratch")
 	}
