@@ -39,7 +39,6 @@ type Sampler struct {
 	waiting map[*pending]struct{}
 }
 
-// NewSampler returns a Sampler.
 func NewSampler() *Sampler {
 	return &Sampler{
 		cgroups: rate.NewLimiter(cgroupRate, cgroupRate/5), runtime: rate.NewLimiter(runtimeRate, runtimeRate/5),

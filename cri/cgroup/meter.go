@@ -29,7 +29,6 @@ func (g Cgroup) Meter() *Meter {
 	return &Meter{group: g, peak: fd, cache: -1}
 }
 
-// Close releases the Meter's file.
 func (m *Meter) Close() {
 	if m.peak >= 0 {
 		_ = unix.Close(m.peak)

@@ -34,7 +34,6 @@ const (
 	Systemd  Driver = "systemd"
 )
 
-// Options configure a Tree.
 type Options struct {
 	Driver   Driver
 	Root     string // the kubelet's cgroupRoot; "/" if empty

@@ -23,7 +23,6 @@ func (l Layout) Own() string { return filepath.Join(l.Root, "resizelet") }
 // Pods holds one directory per pod, named by its UID.
 func (l Layout) Pods() string { return filepath.Join(l.Root, "pods") }
 
-// Pod is a pod's own directory.
 func (l Layout) Pod(uid types.UID) string { return filepath.Join(l.Pods(), string(uid)) }
 
 // MaxName is the most bytes that the name of a file can have.

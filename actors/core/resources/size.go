@@ -19,7 +19,6 @@ const (
 	Memory
 )
 
-// All lists every Resource.
 var All = [...]Resource{CPU, Memory}
 
 // Name is the resource's name in the API.
@@ -212,10 +211,8 @@ func RequestsOf(list v1.ResourceList) Requests {
 	return SizeOf(v1.ResourceRequirements{Requests: list}).Requests()
 }
 
-// Plus adds each resource.
 func (a Requests) Plus(b Requests) Requests { return Requests{a[CPU] + b[CPU], a[Memory] + b[Memory]} }
 
-// Minus subtracts each resource.
 func (a Requests) Minus(b Requests) Requests { return Requests{a[CPU] - b[CPU], a[Memory] - b[Memory]} }
 
 // Max takes the larger of each resource.

@@ -18,7 +18,6 @@ const (
 	dirMode = 0o750
 )
 
-// podDir is a pod's own directory.
 type podDir string
 
 func (d podDir) join(parts ...string) string {
