@@ -33,7 +33,7 @@ linters:
     - wastedassign
   settings:
     depguard:
-      # Imports run cmd → actors → cri, store, metrics, systemd, and never back.
+      # docs/architecture.md describes the layers that these rules hold.
       rules:
         everywhere:
           deny:
@@ -51,17 +51,80 @@ linters:
             - pkg: k8s.io/client-go/kubernetes$
               desc: the full clientset links in every API group; use a typed client
         actors:
-          files: ["${base-path}/actors/**"]
+          files:
+            - "${base-path}/actors/**"
           deny:
             - pkg: github.com/resizelet/resizelet/cmd
               desc: cmd imports actors, never the reverse
         foundations:
-          files: ["${base-path}/cri/**", "${base-path}/store/**", "${base-path}/metrics/**", "${base-path}/systemd/**"]
+          list-mode: lax
+          files:
+            - "${base-path}/cri/**"
+            - "${base-path}/store/**"
+            - "${base-path}/metrics/**"
+            - "${base-path}/systemd/**"
+            - "${base-path}/actors/core/**"
+          allow:
+            - github.com/resizelet/resizelet/actors/core
           deny:
             - pkg: github.com/resizelet/resizelet/cmd
               desc: cmd imports this package, never the reverse
             - pkg: github.com/resizelet/resizelet/actors
-              desc: actors import this package, never the reverse
+              desc: of actors, only actors/core lies beneath this package
+        pure:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${base-path}/actors/pod/plan/**"
+            - "${base-path}/actors/allocator/ledger/**"
+            - "${base-path}/actors/status/outbox/**"
+            - "${base-path}/actors/router/routes/**"
+            - "${base-path}/actors/core/resources/**"
+            - "${base-path}/actors/core/podutil/**"
+            - "${base-path}/store/record/**"
+          deny:
+            - pkg: context
+              desc: a pure core has no goroutine and no I/O
+            - pkg: net
+              desc: a pure core has no goroutine and no I/O
+            - pkg: os
+              desc: a pure core has no goroutine and no I/O
+            - pkg: sync
+              desc: a pure core has no goroutine and no I/O
+            - pkg: syscall
+              desc: a pure core has no goroutine and no I/O
+            - pkg: k8s.io/client-go
+              desc: a pure core has no goroutine and no I/O
+            - pkg: github.com/resizelet/resizelet/cri$
+              desc: a pure core has no goroutine and no I/O
+            - pkg: github.com/resizelet/resizelet/cri/cgroup$
+              desc: a pure core has no goroutine and no I/O
+            - pkg: github.com/resizelet/resizelet/store$
+              desc: a pure core has no goroutine and no I/O
+            - pkg: github.com/resizelet/resizelet/actors/pod/executor
+              desc: a pure core has no goroutine and no I/O
+        lifecycle:
+          files:
+            - "${base-path}/actors/pod/plan/lifecycle/**"
+          deny:
+            - pkg: github.com/resizelet/resizelet/actors/pod/plan/resize
+              desc: the lifecycle knows sizes only through its Resizer
+        executor:
+          files:
+            - "!$test"
+            - "${base-path}/actors/pod/executor/**"
+          deny:
+            - pkg: github.com/resizelet/resizelet/actors/pod/plan$
+              desc: the executor decides nothing, and knows only plan/op
+            - pkg: github.com/resizelet/resizelet/actors/pod/plan/lifecycle
+              desc: the executor decides nothing, and knows only plan/op
+            - pkg: k8s.io/client-go/tools/record
+              desc: the pod's actor records every event
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: exported
+          disabled: true # a comment that only repeats a name says nothing
     exhaustive:
       default-signifies-exhaustive: true
       # Kubernetes' and CRI's enumerations grow, and few switches concern all of one.
