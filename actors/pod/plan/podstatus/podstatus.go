@@ -101,6 +101,9 @@ func (v View) phase() v1.PodPhase {
 		return v.Desired.Pod.Status.Phase
 	case v.stopped():
 		return v.Life.FinalPhase()
+	// A restarted daemon may come to the same end again, if the store never had it.
+	case v.Life.Termination != nil && v.Published.Phase == v.Life.Termination.Phase && !v.Life.AnyRunning():
+		return v.Published.Phase
 	case v.Published.Phase != v1.PodRunning &&
 		slices.ContainsFunc(v.Life.Containers, func(c *lifecycle.Container) bool { return c.Role == resources.Regular && v.shownInstance(c) == nil }):
 		return v1.PodPending
