@@ -198,8 +198,8 @@ func (n *node) do(step op.Step) op.Outcome {
 	case op.Stop:
 		n.exit(id, 0)
 	case op.Write:
-		if o.Failure = n.checkShrink(id, s.Size, s.Verified); o.Failure == nil {
-			n.cgroups[id] = s.Size
+		if o.Failure = n.checkShrink(s); o.Failure == nil {
+			n.cgroups[id] = n.cgroups[id].With(s.Resource, s.Size[s.Resource])
 		}
 	case op.SampleMemory:
 		if n.usage > s.Limit {
@@ -226,8 +226,12 @@ func (n *node) do(step op.Step) op.Outcome {
 }
 
 // checkShrink takes every cgroup's peak to have been at its limit.
-func (n *node) checkShrink(id string, to resources.Size, verified bool) *op.Failure {
-	if to[resources.Memory].Bound() < n.cgroups[id][resources.Memory].Bound() && !verified {
+func (n *node) checkShrink(s op.Write) *op.Failure {
+	switch limit := s.Size[resources.Memory].Bound(); {
+	case s.Resource != resources.Memory || limit >= n.cgroups[s.ID][resources.Memory].Bound():
+	case n.usage > limit:
+		return &op.Failure{Class: op.InUse, Usage: n.usage}
+	case !s.Verified:
 		return &op.Failure{Class: op.Unverified}
 	}
 	return nil

@@ -33,6 +33,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts in testdata")
 //	delete, remove            a graceful delete, and the pod's removal from the API
 //	evict                     for node pressure, with 1 s of grace
 //	exit NAME CODE            a container ends by itself
+//	sandbox dies
 //	use BYTES                 the memory that every cgroup uses
 //	hang STEP, finish STEP    steps whose line starts so stay in flight, and then end
 //	runtime down, runtime up
@@ -106,8 +107,13 @@ func (n *node) play(command string) []string {
 	case "runtime":
 		n.runtimeDown = rest == "down"
 	case "node":
-		n.full = rest == "full"
-		n.decide()
+		if n.full = rest == "full"; !n.full {
+			n.decide()
+		}
+	case "sandbox":
+		s := &n.sandboxes[len(n.sandboxes)-1]
+		s.Ready = false
+		n.plan.Hint(s.ID)
 	case "restart":
 		n.inFlight = nil
 		n.start(plan.Origin{Progress: &n.saved, Request: ledger.Request{Grant: &ledger.Grant{Generation: n.grant.Generation, Sizes: n.grant.Sizes}, Actuated: n.request.Actuated}})

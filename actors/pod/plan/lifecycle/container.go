@@ -33,6 +33,8 @@ type Container struct {
 	image     image
 	crashes   int       // in a row
 	startAt   time.Time // when its back-off ends
+	// sandboxKnownAt is when its sandbox, if it was killed along with that, will have shown as dead.
+	sandboxKnownAt time.Time
 }
 
 // Instance is a container in the runtime, or the memory of one.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -20,6 +21,10 @@ const (
 	firstBackOff  = 10 * time.Second
 	// An instance that lasts this long resets the back-off.
 	backOffReset = 10 * time.Minute
+	// When the first process of a shared PID namespace dies, the kernel kills the
+	// containers, and the sandbox's own exit comes after theirs. A restart meanwhile
+	// would fail, and count as one more crash.
+	sandboxExitLag = time.Second
 )
 
 // noteExits takes in each instance that has exited, and sets the back-off of the next.
@@ -38,6 +43,9 @@ func (p *Pod) noteExits() {
 		if i != nil && i.State == op.Exited && !i.counted {
 			i.counted = true
 			p.backOff(c, i)
+			if ptr.Deref(p.in.Spec.Spec.ShareProcessNamespace, false) && i.ExitCode == ExitKilled && c.Restart == record.NoRestart {
+				c.sandboxKnownAt = p.ops.Now.Add(sandboxExitLag)
+			}
 		}
 	}
 }

@@ -26,6 +26,7 @@ func (p *Pod) start(c *Container) {
 		p.warnUnsupported()
 	case !p.ops.Passed(c.startAt):
 		p.showBackOff(c)
+	case !p.ops.Passed(c.sandboxKnownAt):
 	case c.image.ref == "":
 		p.ensureImage(c)
 	case len(p.in.Desired.UnsupportedEphemeral[c.Spec.Name]) > 0:

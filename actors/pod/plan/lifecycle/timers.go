@@ -27,6 +27,7 @@ func (p *Pod) SetTimers() {
 		switch {
 		case c.Running == nil && p.Phase == Admitted:
 			wake(c.startAt)
+			wake(c.sandboxKnownAt)
 			wake(c.image.failedAt.Add(pullErrorShown))
 		case c.Running != nil && c.Running.Stopping():
 			wake(c.Running.stop.deadline)
