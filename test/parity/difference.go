@@ -109,5 +109,6 @@ func (v view) followsJournal(name string) bool {
 	case v.alive(name):
 		return state == "running" && latest
 	}
-	return state != "" && state != "running" && (runs == 0 || latest)
+	notBegun := (state == "waiting ContainerCreating" || state == "waiting PodInitializing") && v.of(name, "lastState") == ""
+	return state != "" && state != "running" && (runs == 0 || latest && !notBegun)
 }

@@ -18,9 +18,11 @@ type rule struct {
 var rules = []rule{
 	{name: "a pod is deleted during a `postStart` hook", explains: deletedDuringPostStart, parts: true},
 	{name: "a pod is deleted while a container stops for a restart", explains: deletedDuringRestart, parts: true},
+	{name: "a container is stopped for its failed `postStart` hook", explains: laterContainersWait, parts: true},
 	{name: "the agent or containerd restarts during a `postStart` hook", explains: postStartCutOff, parts: true},
 	{name: "an init container ends `OOMKilled` with code 0", explains: initOOMKilled, parts: true},
 	{name: "the sandbox of a `Never` pod dies, and its init container exits with 0", explains: sandboxLostDuringInit, parts: true},
+	{name: "the sandbox of a `Never` pod dies, and a container's own policy is to restart", explains: restartedInNewSandbox, parts: true},
 	{name: "an `OnFailure` pod runs its init containers again", explains: statusRefused, parts: true},
 
 	{name: "a hook runs or a container stops", explains: statusStandsStill},
@@ -30,9 +32,17 @@ var rules = []rule{
 	{name: "an init container with its own `restartPolicy` runs again in a new sandbox", explains: initStaysTerminated},
 	{name: "the pod's IP once its sandbox has stopped", explains: ipForgotten},
 	{name: "`lastState` once the runtime no longer has that run", explains: lastStateForgotten},
+	{name: "a pod is being evicted, or is past its deadline", explains: func(d difference) bool {
+		return (d.did(actDeadline) || d.evicted()) && d.kubelet.anyBlocked() && d.ofReadiness() && d.values("True", "False PodFailed")
+	}},
 	{name: "an evicted pod's containers exit with 0", explains: evictedPodSucceeds},
 	{name: "an evicted pod's exit codes", explains: evictedExitsLost},
 	{name: "a pod ends before all its containers have started", explains: failedWithoutSaying},
+	{name: "a pod ends with no container left to stop", explains: finalStatusOutdated},
+	{name: "a static pod stops", explains: func(d difference) bool {
+		return d.scenario.Owner == ownerFile && d.did(actDelete) && d.is("condition PodResizeInProgress") && d.values("True", "")
+	}},
+	{name: "a container ends just before the node hears why", explains: actedOnEndedContainer},
 	{name: "a refused pod is deleted", explains: refusedPodFilledIn},
 	{name: "a pod's name is too long for its log folder", explains: nameTooLong},
 	{name: "a resize is infeasible", explains: func(d difference) bool {
@@ -74,6 +84,12 @@ func deletedDuringRestart(d difference) bool {
 		!d.anyContainer(func(name string) bool { return d.tested.count(name, callStart) > before.count(name, callStart) })
 }
 
+func laterContainersWait(d difference) bool {
+	stopping := d.kubelet.of("main", "blocked") != "" && d.kubelet.count("main", callStart) == 1 && d.kubelet.of("main", "journal") == d.tested.of("main", "journal")
+	return d.scenario.container("main").Handlers[callPostStart].Reply == fails && stopping &&
+		d.kubelet.count("second", callStart) == 0 && d.tested.count("second", callStart) > 0
+}
+
 func postStartCutOff(d difference) bool {
 	during := d.step().During
 	return (during == agentAway || during == containerdAway) && d.anyContainer(func(name string) bool {
@@ -82,10 +98,42 @@ func postStartCutOff(d difference) bool {
 }
 
 func initOOMKilled(d difference) bool {
-	return d.tested["pod phase"] == "Failed" && d.anyContainer(func(name string) bool {
+	return d.anyContainer(func(name string) bool {
 		const state = "terminated 0 OOMKilled"
-		return d.scenario.container(name).Role == roleInit && d.kubelet.of(name, "state") == state && d.tested.of(name, "state") == state
+		failed := d.tested["pod phase"] == "Failed" && d.tested.of(name, "state") == state
+		rerun := d.kubelet.alive(name) && d.tested.followsJournal(name) && d.tested.of(name, "lastState") == state
+		return d.scenario.container(name).Role == roleInit && d.kubelet.of(name, "state") == state && (failed || rerun)
 	})
+}
+
+func restartedInNewSandbox(d difference) bool {
+	return d.scenario.Policy == "Never" && d.did(actKillSandbox) && !d.anyContainer(d.kubelet.alive) &&
+		(d.anyContainer(d.tested.alive) || d.phases("Running", "Succeeded") || d.phases("Running", "Failed")) &&
+		slices.ContainsFunc(d.scenario.Containers, func(c container) bool { return c.Role != roleSidecar && d.scenario.restarts(c, 1) })
+}
+
+// finalStatusOutdated lets the kubelet's last status be from before the sandbox stopped.
+func finalStatusOutdated(d difference) bool {
+	const sandbox = "condition PodReadyToStartContainers"
+	neverStarted := func(name string) bool {
+		return strings.HasPrefix(d.kubelet.of(name, "state"), "waiting") && d.tested.of(name, "state") == lostState && d.tested.count(name, callStart) == 0
+	}
+	return (d.phases("Failed", "Failed") || d.phases("Succeeded", "Succeeded")) && d.kubelet[sandbox] == "True" && d.tested[sandbox] == "False" &&
+		(d.is(sandbox) || d.ofContainer("state") && neverStarted(d.subject) || d.is("column Status") && d.anyContainer(neverStarted))
+}
+
+// actedOnEndedContainer is for two races: the containers of a shared PID namespace
+// die an instant before or after their sandbox, and an exec probe dies with its container.
+func actedOnEndedContainer(d difference) bool {
+	sandboxRace := d.scenario.SharedPID && d.did(actKillSandbox)
+	if d.subject == "warning" {
+		return sandboxRace && d.values("", "seen") && strings.HasPrefix(d.aspect, "FailedPreStopHook ")
+	}
+	withoutLateHooks := func(v view) string {
+		return strings.ReplaceAll(v[d.field], journalEnd+" "+string(callPreStop), journalEnd)
+	}
+	return d.ofContainer("journal") && (sandboxRace || d.scenario.container(d.subject).Handlers[callLiveness].Exec) &&
+		withoutLateHooks(d.kubelet) == withoutLateHooks(d.tested)
 }
 
 func sandboxLostDuringInit(d difference) bool {
@@ -110,10 +158,15 @@ func statusStandsStill(d difference) bool {
 	switch {
 	case !d.kubelet.anyBlocked():
 		return false
+	case d.ofContainer("size") && d.did(actResize) && d.kubelet.of(d.subject, "blocked") != "":
+		inForce := func(v view) string { size, _, _ := strings.Cut(v[d.field], " allocated="); return size }
+		return inForce(d.kubelet) == inForce(d.tested) || outdated(d.subject)
 	case d.ofContainerStatus():
 		return outdated(d.subject)
 	case d.is("condition PodReadyToStartContainers"):
-		return d.values("False", "True") && d.anyContainer(outdated)
+		return d.values("False", "True") && d.anyContainer(outdated) || d.values("True", "False") && d.did(actKillSandbox)
+	case d.is("condition PodResizeInProgress"):
+		return d.values("", "True") && d.did(actResize)
 	case d.is("pod hasIP"):
 		return d.values("false", "true") && d.anyContainer(outdated)
 	case d.is("pod phase"):
@@ -186,13 +239,15 @@ func evictedExitsLost(d difference) bool {
 			d.tested.followsJournal(name) && d.tested.of(name, "state") != lostState
 	}
 	if d.ofContainer("state", "lastState", "restarts") {
-		return d.evicted() && lost(d.subject)
+		countLost := d.aspect == "restarts" && d.tested.followsJournal(d.subject) && !d.tested.alive(d.subject)
+		return d.evicted() && (lost(d.subject) || countLost)
 	}
-	return d.evicted() && d.is("column Status", "job result") && d.anyContainer(lost)
+	return d.evicted() && d.is("column Status", "condition Initialized", "job result") && d.anyContainer(lost)
 }
 
 func failedWithoutSaying(d difference) bool {
-	return d.ofReadiness() && d.phases("Failed", "Failed") && d.values("False ContainersNotReady", "False PodFailed")
+	lacking := d.ofContainer("state") && d.scenario.container(d.subject).Lacks != "" && d.values("waiting PodInitializing", "waiting")
+	return d.phases("Failed", "Failed") && (lacking || d.ofReadiness() && d.values("False ContainersNotReady", "False PodFailed"))
 }
 
 func refusedPodFilledIn(d difference) bool {

@@ -31,11 +31,12 @@ const (
 type run struct {
 	*cluster.Env
 	*node
-	scenario   scenario
-	name, dir  string
-	programs   *programs
-	steps      []step
-	sandboxPID int
+	scenario          scenario
+	name, dir         string
+	programs          *programs
+	steps             []step
+	sandboxPID        int
+	endedWhileBlocked bool
 }
 
 // play runs a task. The barrier is for the step that has an outage.
@@ -89,12 +90,15 @@ func (r *run) take(next step, outage *barrier) error {
 	if next.During != noOutage {
 		defer outage.enter()()
 	}
+	if s := r.state(); !s.ending() {
+		r.endedWhileBlocked = s.anyBlocked()
+	}
 	r.steps = append(r.steps, next)
 	return r.perform(next)
 }
 
 func (r *run) state() state {
-	s := state{scenario: r.scenario, steps: r.steps, programs: map[string]program{}}
+	s := state{scenario: r.scenario, steps: r.steps, endedWhileBlocked: r.endedWhileBlocked, programs: map[string]program{}}
 	s.pod, s.job, s.warnings = r.objects.of(r.name)
 	if s.pod != nil {
 		_, err := os.Stat(scratchDir(s.pod))
@@ -129,55 +133,75 @@ func (r *run) observe(sofar transcript, reference *transcript) entry {
 			continue
 		}
 		if e.View == nil {
-			e.View = r.withColumns(s, last)
+			var current bool
+			if e.View, current = r.withColumns(s, last); !current && !overdue {
+				e.View, changed = nil, time.Now()
+				continue
+			}
 		}
 		e.Warnings, e.Note = s.warningCount(), ""
 		if err := s.settled(); err != nil {
 			e.Note = "not settled: " + err.Error()
 		}
 		settled := e.Note == ""
-		if overdue || settled && (reference == nil || quiet > cluster.Patience()/3) {
-			return e
-		}
-		if reference != nil {
-			c := compare(*reference, transcript{Entries: append(slices.Clip(sofar.Entries), e)})
-			if len(c.unexplained) == 0 && (settled || c.parted || reference.Entries[len(sofar.Entries)].Note != "") {
+		if reference == nil {
+			if settled || overdue {
 				return e
 			}
+			continue
+		}
+		c := compare(*reference, transcript{Entries: append(slices.Clip(sofar.Entries), e)})
+		switch {
+		case len(c.unexplained) == 0:
+			if settled || overdue || c.parted || reference.Entries[len(sofar.Entries)].Note != "" {
+				return e
+			}
+		case settled && awaitsOnlyWarnings(c, e.View): // they queue behind the events of all pods
+			if quiet > 3*patience {
+				return e
+			}
+		case overdue, settled && quiet > cluster.Patience()/3:
+			return e
 		}
 	}
+}
+
+func awaitsOnlyWarnings(c comparison, v view) bool {
+	return !slices.ContainsFunc(c.unexplained, func(at position) bool {
+		subject, _ := at.field.split()
+		return subject != "warning" || v[at.field] != ""
+	})
 }
 
 // observeBackOff looks at a pod between a container's exit and its restart. The
 // kubelet shows the back-off only at its next sync, which an annotation brings about.
 func (r *run) observeBackOff(e entry) entry {
-	name, began := e.Step.Container, time.Now()
-	for {
+	name := e.Step.Container
+	for began := time.Now(); ; time.Sleep(10 * pollPeriod) {
 		s := r.state()
-		v := s.view()
-		shown := v[fieldOf(name, "state")] == "waiting CrashLoopBackOff"
-		warned := v[fieldOf("warning", "BackOff "+name)] != "" || s.warningCount() >= kubeletEventBurst
-		if shown && warned || s.pod == nil || s.programs[name].alive() || time.Since(began) > cluster.Patience() {
-			e.View, e.Warnings = r.withColumns(s, v), s.warningCount()
+		v, current := r.withColumns(s, s.view())
+		shown := v.of(name, "state") == "waiting CrashLoopBackOff"
+		if shown && current || s.pod == nil || s.programs[name].alive() || time.Since(began) > cluster.Patience() {
+			e.View, e.Warnings = v, s.warningCount()
 			return e
 		}
 		if !shown {
 			r.Must(r.patch(s.pod, fmt.Sprintf(`{"metadata": {"annotations": {"resizelet.test/sync": "%s"}}}`, time.Since(began))))
 		}
-		time.Sleep(10 * pollPeriod)
 	}
 }
 
-// withColumns adds what kubectl get pods prints.
-func (r *run) withColumns(s state, v view) view {
+// withColumns adds what kubectl get pods prints. It also reports whether that is
+// of the version which the watch has shown.
+func (r *run) withColumns(s state, v view) (_ view, current bool) {
 	v = maps.Clone(v)
 	if s.pod == nil {
-		return v
+		return v, true
 	}
 	text, err := r.Admin.CoreV1().RESTClient().Get().Namespace(r.Namespace).Resource("pods").Name(s.pod.Name).
 		SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").DoRaw(r.Ctx)
 	if apierrors.IsNotFound(err) {
-		return v
+		return v, false
 	}
 	r.Must(err)
 	var table metav1.Table
@@ -187,7 +211,7 @@ func (r *run) withColumns(s state, v view) view {
 			v.set("column", column.Name, eitherPullReason.Replace(fmt.Sprint(table.Rows[0].Cells[i])))
 		}
 	}
-	return v
+	return v, table.ResourceVersion == s.pod.ResourceVersion
 }
 
 // remove takes away whatever the scenario has left.

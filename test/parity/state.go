@@ -21,6 +21,8 @@ type state struct {
 	warnings []*v1.Event
 	// hasVolumes is cleared by the last thing that an agent does before a pod's final status.
 	hasVolumes bool
+	// endedWhileBlocked is set if the kubelet had a hook or a stop to finish before it could stop the pod.
+	endedWhileBlocked bool
 }
 
 func (s state) took(match func(step) bool) bool { return slices.ContainsFunc(s.steps, match) }
@@ -113,6 +115,24 @@ func (s state) settledWhileBlocked() error {
 	}
 	if s.ending() && !s.anyProgram(func(p program) bool { return p.blocked() && p.blockedIn[0] != callPostStart }) && !s.deleted() && !s.did(actDeadline) {
 		return errors.New("the eviction has not begun")
+	}
+	if s.steps[len(s.steps)-1].Action == actKillSandbox || s.ending() && !s.endedWhileBlocked {
+		return s.settledWhileStopping()
+	}
+	return nil
+}
+
+// settledWhileStopping demands that each program is blocked or gone, or is a sidecar that awaits its turn.
+func (s state) settledWhileStopping() error {
+	for i, c := range s.containers() {
+		p := s.programs[c.Name]
+		if !p.alive() || p.blocked() {
+			continue
+		}
+		hooked := !c.has(callPreStop) || p.journal[len(p.journal)-1] == string(callPreStop)
+		if c.Role != roleSidecar || !hooked || !slices.ContainsFunc(s.scenario.Containers[i+1:], func(later container) bool { return s.programs[later.Name].alive() }) {
+			return fmt.Errorf("%s has not been stopped", c.Name)
+		}
 	}
 	return nil
 }
