@@ -56,6 +56,23 @@ func TestBackOffAfterFailedProbes(t *testing.T) {
 	})
 }
 
+func TestAStoredSpecThatIsOutOfDateStopsAndLosesNothing(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.diskFull = true
+		s.changeImage(p)
+		s.debug(p, 0)
+		s.until("both run", func() bool { return len(p.runs) == 2 && p.running(0) == p.runs[1] && len(p.alive()) == 3 })
+		s.pass(time.Second)
+		s.apiDown = true
+		s.restartDaemon()
+		s.pass(5 * time.Second)
+		s.apiDown = false
+		s.pass(5 * time.Second)
+		s.expect(len(p.runs) == 2 && len(p.alive()) == 3, "what runs is %v", p.alive())
+	})
+}
+
 func TestAStopOutlastsARuntimeThatHangs(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")

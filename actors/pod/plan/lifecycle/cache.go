@@ -15,6 +15,9 @@ type runtimeCache struct {
 	invalid   bool
 	relistDue bool     // though nothing need wait for it
 	hints     []string // IDs to inspect
+	// unmatched instances are of no container in the spec. A stored spec may lack the
+	// newest ephemeral containers. Any other goes with its sandbox.
+	unmatched []op.ContainerInstance
 
 	// These are about the Relist in flight.
 	validating bool     // it began after the cache became invalid
@@ -176,7 +179,8 @@ func (p *Pod) mergeInstance(seen op.ContainerInstance, o op.Outcome) {
 	switch {
 	case i == nil:
 		if c = p.Named(seen.Container); c == nil {
-			return // not of this spec: it goes with its sandbox
+			p.cache.unmatched = append(slices.DeleteFunc(p.cache.unmatched, func(i op.ContainerInstance) bool { return i.ID == seen.ID }), seen)
+			return
 		}
 		i = c.add(seen)
 	case seen.State > i.State:
@@ -194,6 +198,16 @@ func (p *Pod) mergeInstance(seen op.ContainerInstance, o op.Outcome) {
 	}
 	if p.noteOOMKills(i); c.Running == nil {
 		p.adoptInstance(c, i, o)
+	}
+}
+
+// adoptUnmatched gives a container that is new in the spec the instances that it has.
+func (p *Pod) adoptUnmatched(c *Container) {
+	for _, seen := range p.cache.unmatched {
+		if seen.Container == c.Spec.Name {
+			p.mergeInstance(seen, op.Outcome{})
+			p.Hint(seen.ID)
+		}
 	}
 }
 

@@ -88,6 +88,7 @@ func (p *Pod) SpecChanged() {
 		if c == nil {
 			c = &Container{Index: len(p.Containers), Role: resources.Ephemeral, Spec: spec, image: image{hash: podspec.Hash(spec)}}
 			p.Containers = append(p.Containers, c)
+			p.adoptUnmatched(c)
 		}
 		before := c.Spec
 		if c.Spec = spec; before.Image != spec.Image {

@@ -146,7 +146,7 @@ func (p *Pod) decideRestarts() {
 		case c.Running == nil || c.Running.Stopping() || c.Restart == record.RestartUnhealthy:
 		case p.in.Desired.Source == input.Stored && !p.prepared(), len(p.in.Desired.Unsupported) > 0:
 			c.Restart = record.NoRestart // it might not start again
-		case c.outdated():
+		case c.outdated() && p.in.Desired.Source != input.Stored: // on a full disk the stored spec may be the older
 			c.Restart = record.RestartToUpdate
 		case p.resizer.NeedsRestart(c):
 			c.Restart = record.RestartToResize
