@@ -15,6 +15,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
@@ -52,7 +53,7 @@ func (m *Meter) Run(ctx context.Context) {
 		seen = map[types.UID]string{}
 		for _, pod := range m.opts.PodCache.All() {
 			written := pod.Annotations[costapi.Probe]
-			if pod.Stage != podcache.Active || pod.CostProbe == "" && !costapi.HasProbe(pod.Annotations, &pod.Spec) {
+			if pod.Phase != lifecycle.Admitted || pod.CostProbe == "" && !costapi.HasProbe(pod.Annotations, &pod.Spec) {
 				continue
 			}
 			seen[pod.UID] = written
@@ -89,7 +90,7 @@ type publisher struct {
 func (p *publisher) run(ctx context.Context) {
 	for pause := time.Duration(0); backoff.Sleep(ctx, pause); {
 		pod, ok := p.opts.PodCache.ByUID(p.uid)
-		if !ok || pod.Stage > podcache.Active {
+		if !ok || pod.Phase > lifecycle.Admitted {
 			return
 		}
 		pause = p.step(ctx, pod)

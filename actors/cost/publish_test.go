@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
@@ -66,7 +67,7 @@ func newNode(pods int) (*node, *Meter) {
 	for i := range pods {
 		name := fmt.Sprint("pod", i)
 		n.podCache.Set(&podcache.Pod{
-			Stage: podcache.Active, Containers: map[string]podcache.Container{"main": {Current: podcache.ContainerInstance{ID: name, Running: true}}},
+			Phase: lifecycle.Admitted, Containers: map[string]podcache.Container{"main": {Current: podcache.ContainerInstance{ID: name, Running: true}}},
 			Pod: &v1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), ResourceVersion: "1"},
 				Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "main", Env: []v1.EnvVar{{Name: costapi.ProbeVariable, Value: text}}}}},

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
@@ -61,7 +62,7 @@ func (s *diskScan) covers(now shortage) bool {
 // containers cannot be removed yet. It will be freed without an eviction.
 func (s *diskScan) usedByEnded() (used int64) {
 	for uid, storage := range s.storage {
-		if pod, known := s.PodCache.ByUID(uid); !known || pod.Stage == podcache.Finished {
+		if pod, known := s.PodCache.ByUID(uid); !known || pod.Phase >= lifecycle.Released {
 			used += onDisk(nil, s.short.signal, storage, s.separateImageFS).used
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 )
@@ -21,8 +22,8 @@ func startWithIdlePods(t *testing.T) *machine {
 }
 
 // post gives a pod one container with these runs.
-func (m *machine) post(uid types.UID, stage podcache.Stage, c podcache.Container) {
-	m.podCache.Set(&podcache.Pod{Pod: newPod(string(uid), 0, nil), Stage: stage, Containers: map[string]podcache.Container{"main": c}})
+func (m *machine) post(uid types.UID, phase lifecycle.Phase, c podcache.Container) {
+	m.podCache.Set(&podcache.Pod{Pod: newPod(string(uid), 0, nil), Phase: phase, Containers: map[string]podcache.Container{"main": c}})
 }
 
 // removeDeadContainers takes all of the pod's disk use to be in them. It fails for the pod "stuck".
@@ -32,10 +33,10 @@ func (m *machine) removeDeadContainers(uid types.UID) {
 	}
 	pod, _ := m.podCache.ByUID(uid)
 	var left podcache.Container
-	if pod.Stage != podcache.Finished {
+	if pod.Phase < lifecycle.Released {
 		left.Current = pod.Containers["main"].Current
 	}
-	m.post(uid, pod.Stage, left)
+	m.post(uid, pod.Phase, left)
 	m.with(func() { time.AfterFunc(m.deletion, func() { m.with(func() { m.disk[uid] = 0 }) }) })
 }
 
@@ -47,10 +48,10 @@ func (m *machine) report(uid types.UID, bytes int64, freshness stats.Freshness) 
 func TestDeadContainersGoBeforePods(t *testing.T) {
 	for name, post := range map[string]func(*machine){
 		"of a finished pod": func(m *machine) {
-			m.post("writer", podcache.Finished, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
+			m.post("writer", lifecycle.Released, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
 		},
 		"a previous run": func(m *machine) {
-			m.post("writer", podcache.Active, podcache.Container{Current: podcache.ContainerInstance{ID: "b", Running: true}, Previous: podcache.ContainerInstance{ID: "a"}})
+			m.post("writer", lifecycle.Admitted, podcache.Container{Current: podcache.ContainerInstance{ID: "b", Running: true}, Previous: podcache.ContainerInstance{ID: "a"}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -70,7 +71,7 @@ func TestAWriterThatEndsDuringTheDiskScanCostsNoOtherPod(t *testing.T) {
 		m := startWithIdlePods(t)
 		m.run(newPod("writer", 0, nil), 0, 900)
 		m.after(t, monitorPeriod+layerPeriod/2, lowDisk)
-		m.post("writer", podcache.Finished, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
+		m.post("writer", lifecycle.Released, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
 		m.after(t, 10*time.Minute, noPressure)
 	})
 }
@@ -79,7 +80,7 @@ func TestDeadContainersThatStayCostNoOtherPod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := startWithIdlePods(t)
 		m.with(func() { m.disk["stuck"] = 500 })
-		m.post("stuck", podcache.Finished, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
+		m.post("stuck", lifecycle.Released, podcache.Container{Current: podcache.ContainerInstance{ID: "a"}})
 		m.run(newPod("writer", 0, nil), 0, 400)
 		m.after(t, 10*time.Minute, lowDisk)
 		m.run(newPod("writer", 0, nil), 0, 900) // now it is too much by itself

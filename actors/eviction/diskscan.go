@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 )
@@ -57,7 +58,7 @@ func (s *diskScan) run(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
 	defer cancel()
 	unmeasured := func(pod *podcache.Pod) bool {
-		return (pod.Stage != podcache.Finished || len(deadContainers(pod)) > 0) && s.freshness(pod.UID) != stats.Fresh
+		return (pod.Phase < lifecycle.Released || len(deadContainers(pod)) > 0) && s.freshness(pod.UID) != stats.Fresh
 	}
 	for {
 		s.measure(ctx, s.began, unmeasured)
@@ -96,7 +97,7 @@ func deadContainers(pod *podcache.Pod) (ids []string) {
 		if c.Previous.ID != "" && !c.Previous.Running {
 			ids = append(ids, c.Previous.ID)
 		}
-		if c.Current.ID != "" && pod.Stage == podcache.Finished {
+		if c.Current.ID != "" && pod.Phase >= lifecycle.Released {
 			ids = append(ids, c.Current.ID)
 		}
 	}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 	stored "github.com/resizelet/resizelet/store/record"
@@ -151,7 +152,7 @@ func (a *Actor) Run(ctx context.Context) {
 func (a *Actor) observe() (short []shortage, separateImageFS bool) {
 	// Before the reading, so that it counts what the finished pods have freed.
 	for uid, o := range a.evicted {
-		if pod, known := a.opts.PodCache.ByUID(uid); known && pod.Stage != podcache.Finished {
+		if pod, known := a.opts.PodCache.ByUID(uid); known && pod.Phase < lifecycle.Released {
 			o.left = a.opts.Stats.Consumption(pod)
 			if !o.deadline.IsZero() && !time.Now().Before(o.deadline) {
 				a.opts.Log.Warn("An evicted pod has not stopped in time, and is no longer waited for", "pod", podutil.Name(pod.Pod))
@@ -226,7 +227,7 @@ func (a *Actor) victimsMayEnd(s shortage) bool {
 }
 
 func mayEvict(pod *podcache.Pod) bool {
-	return pod.Stage != podcache.Arriving && pod.Stage != podcache.Finished && !podutil.IsCritical(pod.Pod)
+	return pod.Phase >= lifecycle.Admitted && pod.Phase < lifecycle.Released && !podutil.IsCritical(pod.Pod)
 }
 
 // evictable lists the pods that an eviction at this threshold would stop sooner.

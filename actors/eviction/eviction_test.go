@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 	stored "github.com/resizelet/resizelet/store/record"
@@ -130,14 +131,14 @@ func newPod(name string, priority int32, requests v1.ResourceList) *v1.Pod {
 }
 
 func (m *machine) run(pod *v1.Pod, memory, disk int64) {
-	m.podCache.Set(&podcache.Pod{Pod: pod, Stage: podcache.Active})
+	m.podCache.Set(&podcache.Pod{Pod: pod, Phase: lifecycle.Admitted})
 	m.with(func() { m.memory[pod.UID], m.disk[pod.UID] = memory, disk })
 }
 
 func (m *machine) finish(uid types.UID) {
 	m.with(func() { m.memory[uid], m.disk[uid] = 0, 0 })
 	pod, _ := m.podCache.ByUID(uid)
-	m.podCache.Set(&podcache.Pod{Pod: pod.Pod, Stage: podcache.Finished})
+	m.podCache.Set(&podcache.Pod{Pod: pod.Pod, Phase: lifecycle.Released})
 }
 
 // after lets time pass, and checks the pressure and the orders given meanwhile.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/node"
-	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 )
 
 // collector removes the images that nothing needs.
@@ -111,7 +111,7 @@ func (c *collector) review(ctx context.Context) ([]imageRecord, error) {
 func (c *collector) namedByPods() references {
 	named := references{}
 	for _, pod := range c.PodCache.All() {
-		if pod.Stage != podcache.Finished {
+		if pod.Phase < lifecycle.Released {
 			for container := range podutil.Containers(pod.Pod) {
 				named.add(container.Image)
 			}

@@ -10,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 )
 
 // Pod is a snapshot of one pod. Nothing in it may be changed once it is in the cache.
@@ -22,9 +24,8 @@ type Pod struct {
 	Containers map[string]Container
 	// CostProbe is the cost probe that the pod was admitted with, if any.
 	CostProbe string
-	// Stage says how far the pod is from being gone.
-	Stage  Stage
-	Sizing Sizing
+	Phase     lifecycle.Phase
+	Sizing    Sizing
 }
 
 // IsRunning reports whether these are exactly the pod's sandbox and running containers.
@@ -39,17 +40,6 @@ func (p *Pod) IsRunning(ids []string) bool {
 	}
 	return believed == len(ids) && slices.Contains(ids, p.SandboxID)
 }
-
-// Stage is a coarse view of a pod's life.
-type Stage uint8
-
-// The stages, in the order that a pod passes through them.
-const (
-	Arriving Stage = iota // not admitted yet
-	Active                // admitted, and meant to run
-	Stopping              // its containers are being stopped for good
-	Finished              // nothing runs, and its volumes and cgroup are released
-)
 
 // Container names the instances of a container that the runtime still has.
 type Container struct {
@@ -162,5 +152,5 @@ func (p *Pod) supersedes(other *Pod) bool {
 	if !p.CreationTimestamp.Equal(&other.CreationTimestamp) {
 		return other.CreationTimestamp.Before(&p.CreationTimestamp)
 	}
-	return p.Stage < other.Stage // creation times have whole seconds only
+	return p.Phase < other.Phase // creation times have whole seconds only
 }

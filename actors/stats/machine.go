@@ -12,6 +12,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
@@ -33,7 +34,7 @@ func (r *Reader) Cgroups(ctx context.Context) (groups []metrics.Cgroup) {
 		groups = append(groups, r.present(r.opts.Cgroups.Kubepods(), pods, 0))
 	}
 	for _, pod := range r.opts.PodCache.All() {
-		if pod.Stage != podcache.Finished {
+		if pod.Phase < lifecycle.Released {
 			groups = append(groups, r.cgroupsOf(ctx, pod)...)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
 
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
@@ -82,7 +83,7 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 
 // pods reads the CPU and memory of every pod that has a cgroup, and lets more add to each.
 func (r *Reader) pods(ctx context.Context, more func(*podcache.Pod, *statsapi.PodStats)) []statsapi.PodStats {
-	pods := slices.DeleteFunc(r.opts.PodCache.All(), func(pod *podcache.Pod) bool { return pod.Stage == podcache.Finished })
+	pods := slices.DeleteFunc(r.opts.PodCache.All(), func(pod *podcache.Pod) bool { return pod.Phase >= lifecycle.Released })
 	slices.SortFunc(pods, func(a, b *podcache.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})

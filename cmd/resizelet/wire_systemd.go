@@ -8,6 +8,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/node"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/systemd"
 )
@@ -42,7 +43,7 @@ func (d *daemon) awaitAdoption(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, adoptionTimeout)
 	defer cancel()
 	unfound := func(p *podcache.Pod) bool {
-		return p.Containers == nil || p.Stage == podcache.Active && p.SandboxID == ""
+		return p.Containers == nil || p.Phase == lifecycle.Admitted && p.SandboxID == ""
 	}
 	for !d.synced() || slices.ContainsFunc(d.podCache.All(), unfound) {
 		if !backoff.Sleep(ctx, 20*time.Millisecond) {

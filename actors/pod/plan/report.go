@@ -100,16 +100,11 @@ func (p *Pod) changing() bool {
 		p.ops.AnyBusy(op.AdmitKind, op.SetUpKind, op.PrepareKind, op.SandboxKind, op.PullKind, op.StartKind)
 }
 
-var stages = [...]podcache.Stage{
-	lifecycle.Checking: podcache.Arriving, lifecycle.Allocating: podcache.Arriving, lifecycle.Admitted: podcache.Active,
-	lifecycle.Terminating: podcache.Stopping, lifecycle.Stopped: podcache.Stopping, lifecycle.Released: podcache.Finished, lifecycle.Purged: podcache.Finished,
-}
-
 func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
 	pod := *p.in.Spec
 	pod.Status = status
 	snapshot := &podcache.Pod{
-		Pod: &pod, Stage: stages[p.life.Phase], SandboxID: p.life.SandboxID(), Sizing: p.sizes.Sizing(),
+		Pod: &pod, Phase: p.life.Phase, SandboxID: p.life.SandboxID(), Sizing: p.sizes.Sizing(),
 		Containers: make(map[string]podcache.Container, len(p.life.Containers)),
 	}
 	if p.in.Grant != nil {
@@ -129,6 +124,6 @@ func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
 
 // sameSnapshot compares all but the specs.
 func sameSnapshot(a, b *podcache.Pod) bool {
-	return a.Stage == b.Stage && a.SandboxID == b.SandboxID && maps.Equal(a.Containers, b.Containers) &&
+	return a.Phase == b.Phase && a.SandboxID == b.SandboxID && maps.Equal(a.Containers, b.Containers) &&
 		reflect.DeepEqual(a.Sizing, b.Sizing) && reflect.DeepEqual(a.Status, b.Status)
 }

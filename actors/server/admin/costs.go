@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
-	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 )
 
 // getCosts runs the cost probe of every pod that has one.
@@ -19,7 +19,7 @@ func (a *Admin) getCosts(r *http.Request) ([]costapi.Reading, error) {
 	}
 	var names []types.NamespacedName
 	for _, pod := range a.opts.PodCache.All() {
-		if pod.Stage == podcache.Active && (pod.CostProbe != "" || costapi.HasProbe(pod.Annotations, &pod.Spec)) {
+		if pod.Phase == lifecycle.Admitted && (pod.CostProbe != "" || costapi.HasProbe(pod.Annotations, &pod.Spec)) {
 			names = append(names, types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -116,7 +117,7 @@ func (a *explainer) largestUsers(r resources.Resource) {
 	var named []string
 	for _, p := range others[:min(few, len(others))] {
 		text := fmt.Sprintf("%s holds %s", nameOf(p.Pod), only(p.Sizing.Reserved[r]))
-		if leaving := p.Sizing.Reserved[r] - p.Sizing.Allocated[r].Request.Value(); p.Stage == podcache.Stopping {
+		if leaving := p.Sizing.Reserved[r] - p.Sizing.Allocated[r].Request.Value(); p.Phase > lifecycle.Admitted && p.Phase < lifecycle.Released {
 			text += " and is stopping"
 		} else if leaving > 0 {
 			text += fmt.Sprintf(" and gives back %s once its shrink is in force", only(leaving))

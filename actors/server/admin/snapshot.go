@@ -15,6 +15,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/api/report"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/metrics"
@@ -90,7 +91,7 @@ func (s snapshot) read(ctx context.Context, pods []*podcache.Pod) []stats.PodCou
 	defer cancel()
 	all := make([]stats.PodCounters, len(pods))
 	for i, pod := range pods {
-		if pod.Stage != podcache.Finished {
+		if pod.Phase < lifecycle.Released {
 			all[i], _ = s.parts.Usage.Counters(ctx, pod)
 		}
 	}
