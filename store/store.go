@@ -3,7 +3,7 @@
 //	meta/
 //	    version        the schema version, in decimal
 //	    inherited      which of the kubelet's files the records were last made from
-//	specs/UID          the pod as last admitted, without status; protobuf
+//	specs/UID          the pod as last sent to the allocator, without status; protobuf
 //	allocations/UID    record.Allocation; JSON
 //	progress/UID       record.Progress; JSON
 //

@@ -28,17 +28,17 @@ func limitedOnDisk(v v1.Volume) bool {
 func overLimit(pod *v1.Pod, storage stats.Storage, separateImageFS bool) (message string, over bool) {
 	for _, v := range pod.Spec.Volumes {
 		if limitedOnDisk(v) && exceeds(storage.Volumes[v.Name].Bytes, v.EmptyDir.SizeLimit) {
-			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. ", v.Name, spell(v.EmptyDir.SizeLimit)), true
+			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. ", v.Name, format(v.EmptyDir.SizeLimit)), true
 		}
 	}
 	limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
 	if limit := limits.StorageEphemeral(); exceeds(storage.Ephemeral().Bytes, limit) {
-		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s. ", spell(limit)), true
+		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s. ", format(limit)), true
 	}
 	onNodeFS := onDisk(pod, nodeFSBytes, storage, separateImageFS).usedBy
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		if limit := c.Resources.Limits.StorageEphemeral(); exceeds(onNodeFS[c.Name], limit) {
-			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. ", c.Name, spell(limit)), true
+			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. ", c.Name, format(limit)), true
 		}
 	}
 	return "", false
@@ -50,8 +50,8 @@ func exceeds(used int64, limit *resource.Quantity) bool {
 	return positive(limit) && used > limit.Value()
 }
 
-// spell prints a copy, since String caches its result in the shared snapshot.
-func spell(q *resource.Quantity) string {
+// format prints a copy, since String caches its result in the shared snapshot.
+func format(q *resource.Quantity) string {
 	own := q.DeepCopy()
 	return own.String()
 }

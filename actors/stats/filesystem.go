@@ -46,13 +46,13 @@ func (f filesystem) share(used DiskUsage) *statsapi.FsStats {
 	}
 	return &statsapi.FsStats{
 		Time:           metav1.NewTime(f.at),
-		AvailableBytes: figure(f.bytes.Available),
-		CapacityBytes:  figure(f.bytes.Capacity),
-		UsedBytes:      figure(used.Bytes),
-		InodesFree:     figure(f.inodes.Available),
-		Inodes:         figure(f.inodes.Capacity),
-		InodesUsed:     figure(used.Inodes),
+		AvailableBytes: statPointer(f.bytes.Available),
+		CapacityBytes:  statPointer(f.bytes.Capacity),
+		UsedBytes:      statPointer(used.Bytes),
+		InodesFree:     statPointer(f.inodes.Available),
+		Inodes:         statPointer(f.inodes.Capacity),
+		InodesUsed:     statPointer(used.Inodes),
 	}
 }
 
-func figure(n int64) *uint64 { return new(uint64(max(n, 0))) }
+func statPointer(n int64) *uint64 { return new(uint64(max(n, 0))) }

@@ -69,7 +69,7 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 	}
 	s.MemoryLimit, s.Swap = uint64(availableMemory(s, host.memory).Capacity), uint64(host.swap.Capacity-host.swap.Available)
 	whole := r.describe("", Counters{Stats: s, ID: "/", At: time.Now()}, host.booted)
-	whole.Swap.SwapAvailableBytes = figure(host.swap.Available)
+	whole.Swap.SwapAvailableBytes = statPointer(host.swap.Available)
 	node := statsapi.NodeStats{NodeName: r.opts.NodeName, StartTime: whole.StartTime, CPU: whole.CPU, Memory: whole.Memory, Swap: whole.Swap}
 
 	if own, err := readSelf(); err == nil {
@@ -133,7 +133,7 @@ func (r *Reader) describe(name string, c Counters, started time.Time) statsapi.C
 	at := metav1.NewTime(c.At)
 	s := statsapi.ContainerStats{
 		Name: name, StartTime: metav1.NewTime(started),
-		CPU: &statsapi.CPUStats{Time: at, UsageCoreNanoSeconds: figure(int64(c.CPU)), UsageNanoCores: new(r.rates.nanoCores(c, started))},
+		CPU: &statsapi.CPUStats{Time: at, UsageCoreNanoSeconds: statPointer(int64(c.CPU)), UsageNanoCores: new(r.rates.nanoCores(c, started))},
 		Memory: &statsapi.MemoryStats{
 			Time: at, UsageBytes: &c.Usage, WorkingSetBytes: &c.WorkingSet, RSSBytes: &c.RSS,
 			PageFaults: &c.PageFaults, MajorPageFaults: &c.MajorFaults,
@@ -141,7 +141,7 @@ func (r *Reader) describe(name string, c Counters, started time.Time) statsapi.C
 		Swap: &statsapi.SwapStats{Time: at, SwapUsageBytes: &c.Swap},
 	}
 	if c.MemoryLimit > 0 {
-		s.Memory.AvailableBytes = figure(int64(c.MemoryLimit) - int64(c.WorkingSet))
+		s.Memory.AvailableBytes = statPointer(int64(c.MemoryLimit) - int64(c.WorkingSet))
 	}
 	return s
 }

@@ -55,15 +55,15 @@ func (w *walker) visit(ctx context.Context, parent int, name string, depth int) 
 	} else if device != w.device || st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
 		return
 	}
-	isFolder := st.Mode&unix.S_IFMT == unix.S_IFDIR
-	if !isFolder && st.Nlink > 1 {
+	isDir := st.Mode&unix.S_IFMT == unix.S_IFDIR
+	if !isDir && st.Nlink > 1 {
 		if _, counted := w.linked[st.Ino]; counted {
 			return
 		}
 		w.linked[st.Ino] = struct{}{}
 	}
 	w.total = w.total.plus(DiskUsage{Bytes: int64(st.Blocks) * 512, Inodes: 1})
-	if isFolder {
+	if isDir {
 		w.fail(w.enter(ctx, parent, name, depth))
 	}
 }

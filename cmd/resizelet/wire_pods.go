@@ -44,9 +44,9 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		return fmt.Errorf("prepare %s for volumes: %w", cfg.Layout.Root, err)
 	}
 
-	book := ledger.New(view.Allocatable, podutil.IsCritical)
-	restored := routes.Restore(book, d.records, time.Now())
-	d.allocator = allocator.New(allocator.Options{Ledger: book, Store: d, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
+	allocations := ledger.New(view.Allocatable, podutil.IsCritical)
+	restored := routes.Restore(allocations, d.records, time.Now())
+	d.allocator = allocator.New(allocator.Options{Ledger: allocations, Store: d, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
 	known, err := d.knownStatic(ctx)
@@ -54,7 +54,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		return err
 	}
 	d.mirrors = static.NewMirrors(static.MirrorOptions{Pods: d.api.core, NodeName: name, Log: d.log})
-	folder := static.NewDir(static.DirOptions{
+	manifests := static.NewDir(static.DirOptions{
 		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: known, DryRun: static.DryRun(d.api.core), Log: d.log,
 		OnChange: func(pods []*v1.Pod) { d.router.SetStatic(pods) },
 	})
@@ -74,7 +74,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	d.add(writer.Run)
 	d.first.add(d.router.Run)
 	d.add(d.mirrors.Run)
-	d.add(folder.Run)
+	d.add(manifests.Run)
 	d.add(func(ctx context.Context) { apiserver.Pods(ctx, d.api.core, name, d.router, d.log) })
 	d.add(func(ctx context.Context) { d.runtime.Watch(ctx, d.router.Event) })
 	return nil

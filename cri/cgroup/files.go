@@ -103,10 +103,10 @@ func (g Cgroup) readNumber(name string) (int64, error) { return readAs(g, name, 
 
 func (g Cgroup) write(name, value string) error { return g.orGone(writeFile(g.file(name), value)) }
 
-func (g Cgroup) writeNumber(name string, n int64) error { return g.write(name, g.spell(name, n)) }
+func (g Cgroup) writeNumber(name string, n int64) error { return g.write(name, g.format(name, n)) }
 
-// spell writes a number, or "no limit", the way that a file wants it.
-func (g Cgroup) spell(name string, n int64) string {
+// format writes a number, or "no limit", the way that a file wants it.
+func (g Cgroup) format(name string, n int64) string {
 	if n == units.None && (g.tree.unified || name == "pids.max") {
 		return "max"
 	}
@@ -131,7 +131,7 @@ func (g Cgroup) writeReclaiming(ctx context.Context, name string, n int64) error
 			}
 		}
 	})()
-	return g.orGone(writeOnce(g.file(name), g.spell(name, n)))
+	return g.orGone(writeOnce(g.file(name), g.format(name, n)))
 }
 
 func readFile(path string) (string, error) {

@@ -135,7 +135,7 @@ func (g Cgroup) writeBandwidth(ctx context.Context, want bandwidth) error {
 		return err
 	}
 	if g.tree.unified {
-		return g.write("cpu.max", fmt.Sprintf("%s %d", g.spell("cpu.max", want.quota), want.period))
+		return g.write("cpu.max", fmt.Sprintf("%s %d", g.format("cpu.max", want.quota), want.period))
 	}
 	if now.period != want.period {
 		// The old quota over the new period might be more than the parent allows.

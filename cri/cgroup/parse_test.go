@@ -71,7 +71,7 @@ func FuzzParseBandwidth(f *testing.F) {
 		if err != nil {
 			return
 		}
-		again, err := parseBandwidth(fmt.Sprintf("%s %d", v2.spell("cpu.max", b.quota), b.period))
+		again, err := parseBandwidth(fmt.Sprintf("%s %d", v2.format("cpu.max", b.quota), b.period))
 		if b.period <= 0 || b.quota < units.None || again != b || err != nil {
 			t.Errorf("%q gave %+v, which reads back as %+v (%v)", text, b, again, err)
 		}

@@ -138,7 +138,7 @@ func (s Sources) whole(source v1.EnvFromSource) (map[string]string, error) {
 func (s Sources) configMap(name string, optional *bool) (map[string]string, error) {
 	object, err := s.ConfigMap(name)
 	if err != nil {
-		return nil, unlessExcused(err, optional)
+		return nil, unlessOptional(err, optional)
 	}
 	return object.Data, nil
 }
@@ -146,7 +146,7 @@ func (s Sources) configMap(name string, optional *bool) (map[string]string, erro
 func (s Sources) secret(name string, optional *bool) (map[string]string, error) {
 	object, err := s.Secret(name)
 	if err != nil {
-		return nil, unlessExcused(err, optional)
+		return nil, unlessOptional(err, optional)
 	}
 	data := make(map[string]string, len(object.Data))
 	for key, value := range object.Data {
@@ -155,8 +155,8 @@ func (s Sources) secret(name string, optional *bool) (map[string]string, error) 
 	return data, nil
 }
 
-// unlessExcused lets an optional object be absent, but not out of reach.
-func unlessExcused(err error, optional *bool) error {
+// unlessOptional lets an optional object be absent, but not out of reach.
+func unlessOptional(err error, optional *bool) error {
 	if ptr.Deref(optional, false) && apierrors.IsNotFound(err) {
 		return nil
 	}

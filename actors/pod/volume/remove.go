@@ -84,7 +84,7 @@ func (r *remover) remove(ctx context.Context, parent *os.File, name string, dept
 		case full:
 			var fd int
 			if fd, err = openDir(at, name); err == nil {
-				if err := r.thin(ctx, os.NewFile(uintptr(fd), path), depth); err != nil {
+				if err := r.removeBatch(ctx, os.NewFile(uintptr(fd), path), depth); err != nil {
 					return err
 				}
 			}
@@ -96,8 +96,8 @@ func (r *remover) remove(ctx context.Context, parent *os.File, name string, dept
 	return ctx.Err()
 }
 
-// thin removes one batch of dir's entries, and closes it.
-func (r *remover) thin(ctx context.Context, dir *os.File, depth int) error {
+// removeBatch removes one batch of dir's entries, and closes it.
+func (r *remover) removeBatch(ctx context.Context, dir *os.File, depth int) error {
 	defer func() { _ = dir.Close() }()
 	if depth == 0 {
 		r.top = dir

@@ -209,5 +209,5 @@ func exactlyOne[T v1.ProbeHandler | v1.LifecycleHandler | v1.EnvVarSource | v1.V
 			set++
 		}
 	}
-	c.forbid(set != 1, at, "it needs exactly one "+members)
+	c.forbid(set != 1, at, "needs exactly one "+members)
 }

@@ -26,7 +26,7 @@ func (c *checker) initContainer(at *field.Path, container *v1.Container) {
 func (c *checker) container(at *field.Path, container *v1.Container, bound map[v1.ContainerPort]bool) {
 	c.name(at, container.Name, c.containers)
 	c.require(container.Image != "", at.Child("image"))
-	c.forbid(strings.TrimSpace(container.Image) != container.Image, at.Child("image"), "it cannot begin or end with white space")
+	c.forbid(strings.TrimSpace(container.Image) != container.Image, at.Child("image"), "cannot begin or end with white space")
 	oneOf(c, at.Child("imagePullPolicy"), container.ImagePullPolicy, v1.PullAlways, v1.PullIfNotPresent, v1.PullNever)
 	oneOf(c, at.Child("terminationMessagePolicy"), container.TerminationMessagePolicy, v1.TerminationMessageReadFile, v1.TerminationMessageFallbackToLogsOnError)
 	oneOfIfSet(c, at.Child("restartPolicy"), container.RestartPolicy,
@@ -103,7 +103,7 @@ func (c *checker) ports(at *field.Path, ports []v1.ContainerPort, bound map[v1.C
 func (c *checker) killingProbe(at *field.Path, p *v1.Probe) {
 	if p != nil {
 		c.probe(at, p)
-		c.forbid(p.SuccessThreshold > 1, at.Child("successThreshold"), "it must be 1")
+		c.forbid(p.SuccessThreshold > 1, at.Child("successThreshold"), "must be 1")
 		within(c, at.Child("terminationGracePeriodSeconds"), p.TerminationGracePeriodSeconds, 1, math.MaxInt64)
 	}
 }

@@ -24,12 +24,12 @@ func (c *checker) podResources(at *field.Path) {
 	for _, name := range sortedNames(pod.Requests) {
 		request, at := pod.Requests[name], at.Child("requests").Key(string(name))
 		c.forbid(!resourcehelper.IsSupportedPodLevelResource(name), at, "only a container can have it")
-		c.forbid(request.Cmp(sums[name]) < 0, at, "it cannot be less than the containers request together")
+		c.forbid(request.Cmp(sums[name]) < 0, at, "cannot be less than the containers request together")
 	}
 	for _, name := range sortedNames(pod.Limits) {
 		limit := pod.Limits[name]
 		exceeds := func(container v1.Container) bool { return limit.Cmp(container.Resources.Limits[name]) < 0 }
-		c.forbid(slices.ContainsFunc(c.spec.Containers, exceeds), at.Child("limits").Key(string(name)), "it cannot be less than a container's limit")
+		c.forbid(slices.ContainsFunc(c.spec.Containers, exceeds), at.Child("limits").Key(string(name)), "cannot be less than a container's limit")
 	}
 }
 
@@ -40,7 +40,7 @@ func (c *checker) containerResources(at *field.Path, container *v1.Container) {
 	_, memory := r.Requests[v1.ResourceMemory]
 	for _, name := range sortedNames(r.Requests) {
 		request, at := r.Requests[name], at.Child("resources", "requests").Key(string(name))
-		c.forbid((hugePages(name) || extended(name)) && !request.Equal(r.Limits[name]), at, "it needs an equal limit")
+		c.forbid((hugePages(name) || extended(name)) && !request.Equal(r.Limits[name]), at, "needs an equal limit")
 		c.forbid(hugePages(name) && !cpu && !memory, at, "huge pages need a request for cpu or memory too")
 	}
 
@@ -61,21 +61,21 @@ func (c *checker) resources(at *field.Path, r *v1.ResourceRequirements) {
 	c.resourceList(at.Child("requests"), r.Requests)
 	for _, name := range sortedNames(r.Requests) {
 		limit, limited := r.Limits[name]
-		c.forbid(limited && limit.Cmp(r.Requests[name]) < 0, at.Child("requests").Key(string(name)), "it cannot exceed the limit")
+		c.forbid(limited && limit.Cmp(r.Requests[name]) < 0, at.Child("requests").Key(string(name)), "cannot exceed the limit")
 	}
 }
 
 func (c *checker) resourceList(at *field.Path, list v1.ResourceList) {
 	for _, name := range sortedNames(list) {
 		amount, at := list[name], at.Key(string(name))
-		c.forbid(amount.Sign() < 0, at, "it cannot be negative")
+		c.forbid(amount.Sign() < 0, at, "cannot be negative")
 		switch {
 		case hugePages(name):
 			size, ok := podspec.HugePageSize(name)
-			c.forbid(!ok || size <= 0 || amount.Value()%size != 0, at, "it must be a whole number of pages of a valid size")
+			c.forbid(!ok || size <= 0 || amount.Value()%size != 0, at, "must be a whole number of pages of a valid size")
 		case strings.Contains(string(name), "/"):
 			c.add(metavalidation.ValidateLabelName(string(name), at)...)
-			c.forbid(extended(name) && amount.MilliValue()%1000 != 0, at, "it must be a whole number")
+			c.forbid(extended(name) && amount.MilliValue()%1000 != 0, at, "must be a whole number")
 		default:
 			oneOf(c, at, name, v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage)
 		}
@@ -91,7 +91,7 @@ func (c *checker) resourceFieldRef(at *field.Path, ref *v1.ResourceFieldSelector
 	if name := v1.ResourceName(name); !hugePages(name) {
 		oneOf(c, at.Child("resource"), name, v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage)
 	}
-	c.forbid(ref.Divisor.Sign() < 0, at.Child("divisor"), "it cannot be negative")
+	c.forbid(ref.Divisor.Sign() < 0, at.Child("divisor"), "cannot be negative")
 }
 
 func hugePages(name v1.ResourceName) bool {

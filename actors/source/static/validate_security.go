@@ -50,7 +50,7 @@ func (c *checker) containerSecurity(at *field.Path, container *v1.Container) {
 	c.forbid(ptr.Deref(s.ProcMount, "") == v1.UnmaskedProcMount && ptr.Deref(c.spec.HostUsers, true), at.Child("procMount"), "Unmasked needs hostUsers: false")
 	escalates := privileged(container) || s.Capabilities != nil && slices.Contains(s.Capabilities.Add, "CAP_SYS_ADMIN")
 	c.forbid(escalates && !ptr.Deref(s.AllowPrivilegeEscalation, true),
-		at.Child("allowPrivilegeEscalation"), "it cannot be false with privileged or CAP_SYS_ADMIN")
+		at.Child("allowPrivilegeEscalation"), "cannot be false with privileged or CAP_SYS_ADMIN")
 }
 
 func privileged(c *v1.Container) bool {

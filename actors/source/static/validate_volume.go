@@ -26,11 +26,11 @@ func (c *checker) volume(at *field.Path, v *v1.VolumeSource) {
 	case v.DownwardAPI != nil:
 		c.mode(at.Child("downwardAPI", "defaultMode"), v.DownwardAPI.DefaultMode)
 	case v.EmptyDir != nil:
-		c.forbid(v.EmptyDir.SizeLimit != nil && v.EmptyDir.SizeLimit.Sign() < 0, at.Child("emptyDir", "sizeLimit"), "it cannot be negative")
+		c.forbid(v.EmptyDir.SizeLimit != nil && v.EmptyDir.SizeLimit.Sign() < 0, at.Child("emptyDir", "sizeLimit"), "cannot be negative")
 	case v.HostPath != nil:
 		at := at.Child("hostPath")
 		c.require(v.HostPath.Path != "", at.Child("path"))
-		c.forbid(slices.Contains(strings.Split(v.HostPath.Path, "/"), ".."), at.Child("path"), "it cannot contain ..")
+		c.forbid(slices.Contains(strings.Split(v.HostPath.Path, "/"), ".."), at.Child("path"), "cannot contain ..")
 		oneOfIfSet(c, at.Child("type"), v.HostPath.Type, v1.HostPathUnset, v1.HostPathDirectory, v1.HostPathDirectoryOrCreate,
 			v1.HostPathFile, v1.HostPathFileOrCreate, v1.HostPathSocket, v1.HostPathCharDev, v1.HostPathBlockDev)
 	}
@@ -44,7 +44,7 @@ func (c *checker) downwardItem(at *field.Path, item v1.DownwardAPIVolumeFile) {
 	c.beneath(at.Child("path"), item.Path)
 	c.forbid(strings.HasPrefix(item.Path, ".."), at.Child("path"), "names that start with .. are the volume's own")
 	c.mode(at.Child("mode"), item.Mode)
-	c.forbid((item.FieldRef == nil) == (item.ResourceFieldRef == nil), at, "it needs exactly one of fieldRef and resourceFieldRef")
+	c.forbid((item.FieldRef == nil) == (item.ResourceFieldRef == nil), at, "needs exactly one of fieldRef and resourceFieldRef")
 	c.fieldRef(at.Child("fieldRef"), item.FieldRef, "metadata.labels", "metadata.annotations")
 	c.resourceFieldRef(at.Child("resourceFieldRef"), item.ResourceFieldRef)
 	c.require(item.ResourceFieldRef == nil || item.ResourceFieldRef.ContainerName != "", at.Child("resourceFieldRef", "containerName"))
@@ -72,6 +72,6 @@ func (c *checker) mounts(at *field.Path, container *v1.Container) {
 		recursive := ptr.Deref(mount.RecursiveReadOnly, v1.RecursiveReadOnlyDisabled)
 		oneOf(c, at.Child("recursiveReadOnly"), recursive, v1.RecursiveReadOnlyDisabled, v1.RecursiveReadOnlyIfPossible, v1.RecursiveReadOnlyEnabled)
 		c.forbid(recursive != v1.RecursiveReadOnlyDisabled && (!mount.ReadOnly || propagation != v1.MountPropagationNone),
-			at.Child("recursiveReadOnly"), "it needs readOnly, and no mountPropagation")
+			at.Child("recursiveReadOnly"), "needs readOnly, and no mountPropagation")
 	}
 }
