@@ -30,15 +30,21 @@ const (
 // offset and walks the tree in a goroutine of its own, so a garbled page ends the
 // process past any recover. A child that cannot run, or is killed, proves no damage.
 func checkInChild(store io.Reader) error {
+	contents, err := io.ReadAll(store) // first, or the child would take a failed read for a short file
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
 	defer cancel()
 	child := exec.CommandContext(ctx, "/proc/self/exe") // still there when an upgrade has replaced the binary
-	child.Args, child.Env, child.Stdin = []string{checkerName}, []string{"GORACE=atexit_sleep_ms=0"}, store
+	child.Args, child.Env, child.Stdin = []string{checkerName}, []string{"GORACE=atexit_sleep_ms=0"}, bytes.NewReader(contents)
 	output, err := child.CombinedOutput()
 	reason, _, _ := strings.Cut(string(output), "\n")
 	switch {
 	case err == nil:
 		return nil
+	// Go ends with the same status on a node that has run out of process IDs.
+	case strings.Contains(string(output), "failed to create new OS thread"), strings.Contains(string(output), "pthread_create failed"):
 	case child.ProcessState.ExitCode() == exitDamaged:
 		return fmt.Errorf("%w: %.300s", ErrDamaged, reason)
 	}

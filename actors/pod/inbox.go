@@ -121,7 +121,7 @@ func (c *Core) probed(id string, report op.ProbeReport) {
 // done posts the outcome of a step, for the planner that began it and no other.
 func (c *Core) done(began *plan.Pod, o op.Outcome) {
 	if c.log.Enabled(context.Background(), slog.LevelDebug) {
-		c.log.Debug("Step ended", "step", fmt.Sprintf("%T", o.Step), "of", o.Step.Key().Of, "failure", o.Failure)
+		c.log.Debug("Step ended", "step", fmt.Sprintf("%T", o.Step), "of", o.Step.Key().Of, "failure", o.Loggable())
 	}
 	c.inbox.Put(MessageKey{topic: outcomeTopic, step: o.Step.Key()}, func(now time.Time) {
 		if c.state != began {

@@ -84,7 +84,7 @@ func (e *Executor) Do(ctx context.Context, pod *v1.Pod, step op.Step, probed fun
 	if err := j.do(ctx, step, probed); err != nil {
 		f := classify(err)
 		if j.outcome.Failure = f; ctx.Err() == nil && (f.Class == op.Failed || f.Class == op.Unknown) {
-			e.Log.Warn("A step failed", "pod", podutil.Name(pod), "step", fmt.Sprintf("%T", step), "err", err)
+			e.Log.Warn("A step failed", "pod", podutil.Name(pod), "step", fmt.Sprintf("%T", step), "err", j.outcome.Loggable())
 		}
 	}
 	return j.outcome

@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -75,7 +76,7 @@ func TestFailedPostStartHookRestartsTheContainer(t *testing.T) {
 func TestPreStopHookCannotKeepAPod(t *testing.T) {
 	s := parallelScene(t)
 	failing, hanging := container("failing", "serve failing"), container("hanging", "serve hanging")
-	failing.Lifecycle = &v1.Lifecycle{PreStop: hook("exit 1")}
+	failing.Lifecycle = &v1.Lifecycle{PreStop: hook("PASSWORD=hunter2; exit 1")}
 	hanging.Lifecycle = &v1.Lifecycle{PreStop: hook("sleep 2147483647")}
 	fails, hangs := s.Create(s.pod("fails", v1.RestartPolicyAlways, failing)), s.Create(s.pod("hangs", v1.RestartPolicyAlways, hanging))
 	s.WaitReady(fails)
@@ -89,4 +90,7 @@ func TestPreStopHookCannotKeepAPod(t *testing.T) {
 		t.Errorf("no SIGTERM followed the failed hook: %q", s.journal())
 	}
 	s.WaitGone(hangs)
+	if cluster.DefaultAgent() == cluster.Resizelet && strings.Contains(s.AgentLog(), "hunter2") {
+		t.Error("the hook's command is in the node's log")
+	}
 }

@@ -93,6 +93,19 @@ const (
 	InUse                    // too much memory is in use; nothing changed
 )
 
+// Loggable is the failure's message as the node's log may have it; empty if there is
+// none. A hook's quotes its command or URL, which may hold a password.
+func (o Outcome) Loggable() string {
+	if o.Failure == nil {
+		return ""
+	}
+	switch o.Step.(type) {
+	case PostStart, PreStop:
+		return "the hook failed; the pod's events say why"
+	}
+	return o.Failure.Message
+}
+
 // Is reports whether the step has failed with this class.
 func (o Outcome) Is(class Class) bool { return o.Failure != nil && o.Failure.Class == class }
 
