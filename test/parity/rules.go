@@ -179,7 +179,10 @@ func nameTooLong(d difference) bool {
 
 // warnedOfOutage lets either agent warn of a call that happened to meet the outage.
 func warnedOfOutage(d difference) bool {
-	reason, _, _ := strings.Cut(d.aspect, " ")
+	reason, name, _ := strings.Cut(d.aspect, " ")
+	if (reason == "Failed" || reason == "BackOff") && d.values("seen", "") && d.kubelet.of("warning", "InspectFailed "+name) != "" {
+		reason = "InspectFailed" // the kubelet takes that for a failed start
+	}
 	return d.subject == "warning" && d.had(containerdAway) && d.before(func(s step) bool { return s.During == containerdAway })[d.field] == "" &&
 		slices.Contains([]string{"FailedKillPod", "InspectFailed", "FailedCreatePodSandBox"}, reason)
 }
