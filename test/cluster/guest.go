@@ -63,7 +63,8 @@ func (c *Cluster) resetSharedGuest(ctx context.Context) error {
 	}
 	if _, err := c.Guest.Run(ctx, `own=/sys/fs/cgroup$(cut -d: -f3- /proc/self/cgroup)
 		for unit in "${own%/*}"/guest-shell@*; do [ "$unit" = "$own" ] || echo 1 >"$unit/cgroup.kill" || true; done
-		systemctl stop 'kubepods*.slice'
+		# Stopping a slice unloads those beneath it, which fails their own stop. Then none is left to match.
+		systemctl stop 'kubepods*.slice' || systemctl stop 'kubepods*.slice'
 		awk '$2 ~ "^/(run/(containerd|netns)|var/lib/kubelet)/" { print $2 }' /proc/mounts | tac | xargs --no-run-if-empty umount --lazy
 		rm -rf /run/containerd /var/lib/{cni,containerd,kubelet} /var/log/{containers,pods} `+logDir); err != nil {
 		return err
