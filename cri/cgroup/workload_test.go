@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -233,6 +234,6 @@ func lowerWithoutSync(o order) {
 	g := Cgroup{tree: orDie(Open(o.Options)), path: o.Path, level: containerLevel}
 	_, err := g.LowerMemory(ctx, o.Size)
 	if _, inUse := errors.AsType[*InUseError](err); !inUse && !errors.Is(err, context.DeadlineExceeded) {
-		log.Fatalf("the shrink ended with %v, want dirty pages to hold it up", err)
+		die(fmt.Errorf("want dirty pages to hold the shrink up: %w", cmp.Or(err, errors.New("the limit was written"))))
 	}
 }

@@ -92,7 +92,7 @@ func (d *Dir) Run(ctx context.Context) {
 			if d.concerns(event.Name) {
 				due.Reset(min(settleTime, time.Until(deadline)))
 			}
-		case <-lost: //nolint:errcheck // whatever it says, events were lost
+		case <-lost: // whatever it says, events were lost
 			due.Reset(min(settleTime, time.Until(deadline)))
 		case <-due.C:
 			if watcher != nil {

@@ -140,7 +140,7 @@ func (w *watcher) await(ctx context.Context, signals <-chan os.Signal, polling b
 			return
 		case <-due:
 			return
-		case <-errs: //nolint:errcheck // whatever it says, events were lost
+		case <-errs: // whatever it says, events were lost
 			due = time.After(settle)
 		case e := <-events:
 			if name := filepath.Clean(e.Name); w.names[name] || w.whole[filepath.Dir(name)] {
