@@ -6,6 +6,7 @@ package status
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -236,7 +237,19 @@ func (a *Actor) send(ctx context.Context, w outbox.Write) (*v1.Pod, error) {
 		return nil, pods.Delete(ctx, w.To.Name, options)
 	}
 	options := metav1.PatchOptions{FieldValidation: metav1.FieldValidationIgnore}
-	return pods.Patch(ctx, w.To.Name, types.StrategicMergePatchType, w.Patch(), options, "status")
+	echo, err := pods.Patch(ctx, w.To.Name, types.StrategicMergePatchType, w.Patch(), options, "status")
+	if metNamesake(err) {
+		return nil, apierrors.NewNotFound(v1.Resource("pods"), w.To.Name)
+	}
+	return echo, err
+}
+
+// metNamesake reports whether a patch was refused for its UID. The pod has then gone,
+// and another has its name.
+func metNamesake(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && status.ErrStatus.Details != nil &&
+		slices.ContainsFunc(status.ErrStatus.Details.Causes, func(c metav1.StatusCause) bool { return c.Field == "metadata.uid" })
 }
 
 func (a *Actor) ended(r result) {
