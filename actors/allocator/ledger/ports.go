@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
@@ -28,7 +29,7 @@ func (l *Ledger) portConflicts(e *entry) (conflicts []*entry) {
 func hostPorts(pod *v1.Pod) (ports []v1.ContainerPort) {
 	for i := range len(pod.Spec.InitContainers) + len(pod.Spec.Containers) {
 		c := resources.Spec(pod, i)
-		if i < len(pod.Spec.InitContainers) && (c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways) {
+		if i < len(pod.Spec.InitContainers) && !podutil.IsSidecar(c) {
 			continue
 		}
 		for _, port := range c.Ports {

@@ -8,12 +8,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
 )
 
 func (c *checker) initContainer(at *field.Path, container *v1.Container) {
 	c.container(at, container, map[v1.ContainerPort]bool{}) // they run one at a time
-	if ptr.Deref(container.RestartPolicy, "") != v1.ContainerRestartPolicyAlways {
+	if !podutil.IsSidecar(container) {
 		const reason = "of init containers, only one with restartPolicy: Always can have it"
 		c.forbid(container.Lifecycle != nil, at.Child("lifecycle"), reason)
 		c.forbid(container.StartupProbe != nil, at.Child("startupProbe"), reason)
