@@ -110,7 +110,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 	d.parts = append(d.parts, d.store.Guard)
 	d.viewChanged(d.node.Current())
 	d.records = nil
-	log.Info("Started", "version", config.Version, "node", cfg.Node.Name)
+	log.Info("Started", "version", cfg.Release.Reported(), "node", cfg.Node.Name)
 	return runInOrder(ctx, d.first, d.flushStatus, d.parts)
 }
 

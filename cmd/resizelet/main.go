@@ -30,7 +30,7 @@ func run(args []string) error {
 		fmt.Print(config.Usage())
 		return nil
 	case config.ShowVersion:
-		fmt.Println("resizelet", config.Version)
+		fmt.Println("resizelet", command.Release().Reported())
 		return nil
 	case config.Thaw:
 		return cgroup.Recover(command.StateDir())

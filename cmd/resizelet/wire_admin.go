@@ -10,7 +10,6 @@ import (
 	"github.com/resizelet/resizelet/actors/pause"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/server/admin"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/metrics"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -23,7 +22,7 @@ func (d *daemon) serveAdmin(level *slog.LevelVar) (stop func(), err error) {
 		d.log.Warn("Resizes are paused until `resizectl resume`", "since", d.pause.Since())
 	}
 	d.admin = admin.New(admin.Options{
-		NodeName: d.cfg.Node.Name, Version: config.Version, Health: d.health, Pause: d.pause,
+		NodeName: d.cfg.Node.Name, Version: d.cfg.Release.Reported(), Health: d.health, Pause: d.pause,
 		PodCache: &d.podCache, Metrics: d.metrics, Level: level, Log: d.log,
 	})
 	address, plain := d.cfg.Agent.MetricsAddress, d.metrics.NodeHandler()

@@ -26,7 +26,6 @@ import (
 	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/actors/status"
 	"github.com/resizelet/resizelet/actors/usage"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
@@ -107,7 +106,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 			image.PullSecrets{Secret: cache.Secret},
 			image.DockerConfig{RootDir: cfg.Layout.Root, Log: d.log},
 		),
-		Prober: probe.New(probe.Options{Runtime: d.runtime, Version: config.Kubernetes, Observe: probed}),
+		Prober: probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed}),
 		Node: executor.WithMachine(podspec.Node{
 			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain,
 			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),

@@ -141,10 +141,10 @@ func (c *checker) node(ctx context.Context) (corev1.CoreV1Interface, *v1.Node) {
 		c.add(Stop, "node", "cannot read the Node %s: %v", c.cfg.Node.Name, err)
 		return nil, nil
 	}
-	if version := node.Status.NodeInfo.KubeletVersion; within(version, config.Kubernetes) {
+	if version := node.Status.NodeInfo.KubeletVersion; within(version, c.cfg.Release.String()) {
 		c.add(OK, "node", "%s runs %s", node.Name, version)
 	} else {
-		c.add(Force, "node", "a swap with the kubelet %s is untested: resizelet stands in for %s", version, config.Kubernetes)
+		c.add(Force, "node", "a swap with the kubelet %s is untested: resizelet stands in for %s", version, c.cfg.Release)
 	}
 	return core, node
 }

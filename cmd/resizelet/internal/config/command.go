@@ -41,7 +41,8 @@ type Command struct {
 	settingsFile                    string
 	agentFlags                      []func(*AgentConfig) error
 
-	version string // to report, if not the daemon's own
+	version string  // to report, if not the daemon's own
+	release Release // zero until --version or Follow sets it
 	// ofKubelet is true for the command line of a kubelet, some of whose defaults differ.
 	ofKubelet bool
 
@@ -162,7 +163,7 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.BoolFunc("check", "say whether this node can be taken over, change nothing, and exit with 0 (yes), 3 (only by force) or 1 (no); "+
 		"without --kubeconfig it takes the running kubelet's flags", c.choose(Check))
 	c.addRescueFlags(f)
-	f.BoolFunc("version", "print the version and exit; with a value such as v"+Kubernetes+".3-example.1, run and report that as the Node's", c.setVersion)
+	f.BoolFunc("version", "print the version and exit; with a value such as v1.35.3-example.1, stand in for that release and report that as the Node's", c.setVersion)
 	f.BoolFuncP("help", "h", "print this text and exit", c.choose(ShowHelp))
 
 	f.BoolVar(&c.allocatableIgnoresEviction, "experimental-allocatable-ignore-eviction", false, "")

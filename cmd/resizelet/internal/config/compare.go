@@ -56,6 +56,11 @@ func (c *Config) honoured() map[string]string {
 		values["--node-labels "+key] = key + "=" + value
 	}
 
+	gates := settings{KubeletConfiguration: c.Kubelet, release: c.Release}
+	for name := range switchedGates {
+		values["featureGates."+name] = fmt.Sprint(gates.gate(name))
+	}
+
 	k := c.Kubelet.DeepCopy()
 	k.FeatureGates, k.MergeDefaultEvictionSettings = nil, nil // the latter shows in evictionHard
 	for _, path := range slices.Concat(slices.Collect(maps.Keys(harmless)), slices.Collect(maps.Keys(unhonoured))) {

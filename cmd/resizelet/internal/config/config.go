@@ -40,6 +40,8 @@ func DeclaredFeatures() []string {
 type Config struct {
 	// Version is what the Node reports as its kubelet's.
 	Version string
+	// Release is the one whose defaults and feature gates apply.
+	Release Release
 
 	Node    node.Settings
 	Layout  paths.Layout

@@ -259,7 +259,7 @@ func TestBadFlags(t *testing.T) {
 		"--kubeconfig=":                              "--kubeconfig is required",
 		"--cpu-manager-policy=static":                "--cpu-manager-policy: cpuManagerPolicy: pinning",
 		"--image-credential-provider-config=/a":      "plugins are not supported",
-		"--max-pod 30":                               `"--max-pod" is not a flag of resizelet or of the 1.34 kubelet; the nearest is --max-pods`,
+		"--max-pod 30":                               `"--max-pod" is not a flag of resizelet or of the kubelet; the nearest is --max-pods`,
 		"--version=v1.33.1":                          "not a version of Kubernetes 1.34",
 		"--version=maybe":                            "neither true nor false",
 		"--max-pods=many":                            `"many" for "--max-pods"`,
@@ -313,7 +313,7 @@ func TestManualListsEverySettingInItsPlace(t *testing.T) {
 	for gate := range podGates {
 		put(gate, "Not honoured")
 	}
-	for _, r := range refusals(defaults()) {
+	for _, r := range refusals(defaults(Oldest)) {
 		put(r.path, "Refused")
 	}
 	for path, title := range place {

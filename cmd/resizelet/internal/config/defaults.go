@@ -11,27 +11,33 @@ import (
 //go:embed defaults.yaml
 var defaultsFile []byte
 
-func defaults() *kubeletconfig.KubeletConfiguration {
+func defaults(release Release) *kubeletconfig.KubeletConfiguration {
 	config := &kubeletconfig.KubeletConfiguration{}
 	if err := yaml.UnmarshalStrict(defaultsFile, config); err != nil {
 		panic(err) // the file is compiled in
 	}
+	if release >= 35 {
+		config.FailCgroupV1 = new(true)
+	}
+	if release >= 37 {
+		config.MemoryThrottlingFactor = nil
+	}
 	return config
 }
 
-func fillDefaults(config *kubeletconfig.KubeletConfiguration) {
+func fillDefaults(config *kubeletconfig.KubeletConfiguration, release Release) {
 	if config.NodeStatusReportFrequency.Duration == 0 {
 		config.NodeStatusReportFrequency = config.NodeStatusUpdateFrequency
 	}
-	fillZero(reflect.ValueOf(config).Elem(), reflect.ValueOf(defaults()).Elem())
+	fillZero(reflect.ValueOf(config).Elem(), reflect.ValueOf(defaults(release)).Elem())
 }
 
 // fillReportFrequency comes before the drop-ins, whose nodeStatusUpdateFrequency the
 // kubelet does not take for the default of nodeStatusReportFrequency.
 func fillReportFrequency(main object) {
 	var config kubeletconfig.KubeletConfiguration
-	_, _ = decode(main, &config) // what does not decode has been reported and left out
-	fillDefaults(&config)
+	_, _ = decode(main, &config)  // what does not decode has been reported and left out
+	fillDefaults(&config, Oldest) // this default is the same in every release
 	main["nodeStatusReportFrequency"] = config.NodeStatusReportFrequency.Duration.String()
 }
 

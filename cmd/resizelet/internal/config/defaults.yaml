@@ -1,5 +1,5 @@
-# What the kubelet takes for a setting that is absent or zero. The defaults that
-# depend on other settings are in defaults.go.
+# What the 1.34 kubelet takes for a setting that is absent or zero. The defaults that
+# depend on other settings or on the release are in defaults.go.
 address: 0.0.0.0
 authentication:
   anonymous: {enabled: false}

@@ -39,6 +39,22 @@ var podGates = map[string]bool{
 	"SupplementalGroupsPolicy":                       true,
 }
 
+// switchedGates has the gates that resizelet can turn on and off, each with the first
+// release in which it is on by default. Read them with gate.
+var switchedGates = map[string]Release{
+	"GracefulNodeShutdown":                   Oldest,
+	"GracefulNodeShutdownBasedOnPodPriority": Oldest,
+}
+
+// gate reports whether one of switchedGates is on.
+func (s *settings) gate(name string) bool {
+	if on, set := s.FeatureGates[name]; set {
+		return on
+	}
+	since, known := switchedGates[name]
+	return known && s.release >= since
+}
+
 // allBeta sets gates of both values above, so neither of its own matches resizelet.
 const allBeta = "AllBeta"
 
@@ -48,6 +64,7 @@ func (s *settings) checkGates() {
 		switch fixed, matters := podGates[gate]; {
 		case gate == allBeta:
 			s.cannotHonour(path, "resizelet's features cannot be switched")
+		case switchedGates[gate] != 0:
 		case !matters || fixed == s.FeatureGates[gate]:
 			s.ignore(path, "")
 		case fixed:

@@ -65,7 +65,7 @@ func (c *Command) refuseUnknown(f *pflag.FlagSet, args []string) {
 		if !long || name == "" || f.Lookup(name) != nil {
 			continue
 		}
-		c.errs = append(c.errs, fmt.Errorf("%.60q is not a flag of resizelet or of the %s kubelet; the nearest is --%s", "--"+name, Kubernetes, nearest(name, known)))
+		c.errs = append(c.errs, fmt.Errorf("%.60q is not a flag of resizelet or of the kubelet; the nearest is --%s", "--"+name, nearest(name, known)))
 		f.String(name, "", "")
 		next := slices.Concat(args[i+1:], []string{"--"})[0]
 		if joined || strings.HasPrefix(next, "--") || strings.HasPrefix(next, "-v") || next == "-h" {

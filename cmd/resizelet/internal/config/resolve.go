@@ -30,7 +30,8 @@ func (s *settings) resolve(c *Command) *Config {
 	s.checkServer()
 	paths := paths.Layout{Root: c.rootDir, PodLogs: filepath.Clean(s.PodLogsDir), ContainerLogs: "/var/log/containers"}
 	config := &Config{
-		Version: cmp.Or(c.version, Version),
+		Version: cmp.Or(c.version, s.release.Reported()),
+		Release: s.release,
 		Node:    s.node(c),
 		Layout:  paths,
 		Client: identity.ClientOptions{

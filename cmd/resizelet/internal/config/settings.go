@@ -16,6 +16,7 @@ import (
 // came from, and gathers every error so that one start shows them all.
 type settings struct {
 	*kubeletconfig.KubeletConfiguration
+	release             Release
 	origins             map[string]string // by dotted name: "file:line" or "--flag"
 	ignored, unhonoured []string
 	errs                []error
@@ -23,7 +24,7 @@ type settings struct {
 
 // readFiles reads as much as it can. Its error is about files that it can make nothing of.
 func (c *Command) readFiles() (*settings, error) {
-	s := &settings{KubeletConfiguration: &kubeletconfig.KubeletConfiguration{}, origins: map[string]string{}}
+	s := &settings{KubeletConfiguration: &kubeletconfig.KubeletConfiguration{}, release: c.Release(), origins: map[string]string{}}
 	all := object{}
 	var errs []error
 	switch {
@@ -47,7 +48,7 @@ func (c *Command) readFiles() (*settings, error) {
 		})
 	}
 	_, err := decode(all, s.KubeletConfiguration)
-	fillDefaults(s.KubeletConfiguration)
+	fillDefaults(s.KubeletConfiguration, s.release)
 	return s, errors.Join(append(errs, err)...)
 }
 

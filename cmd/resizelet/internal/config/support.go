@@ -97,7 +97,7 @@ func (s *settings) checkSupport() {
 			s.check(r.path, fmt.Errorf("%s is not supported, and pods would not get what this asks for: remove it, or run the kubelet here", r.feature))
 		}
 	}
-	usual := defaults()
+	usual := defaults(s.release)
 	for _, path := range slices.Sorted(maps.Keys(harmless)) {
 		if differs(setting(s.KubeletConfiguration, path), setting(usual, path)) {
 			s.ignore(path, harmless[path])
