@@ -43,6 +43,8 @@ type Image struct {
 	// Programs maps paths in the image to main packages of this module, such as
 	// ./test/e2e/shrink/hog, which are built without cgo.
 	Programs map[string]string
+	// Tools are static programs that package tools can fetch. They go in /bin.
+	Tools []string
 	// Packages are Debian's, unpacked with their dependencies but not configured.
 	// They need the network, so they work in Options.Images only.
 	Packages []string
@@ -140,6 +142,15 @@ func (i Image) layers(cache *tools.Cache, busybox, scratch string) ([][]byte, er
 			return nil, err
 		}
 		if files[path], err = os.ReadFile(scratch); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range i.Tools {
+		path, err := cache.Find(name)
+		if err != nil {
+			return nil, err
+		}
+		if files["/bin/"+name], err = os.ReadFile(path); err != nil {
 			return nil, err
 		}
 	}

@@ -85,6 +85,9 @@ func (c *Cache) install(name string) (string, error) {
 	case "mke2fs":
 		return c.launcher("e2fsprogs", name, name)
 	}
+	if wanted, ok := storagePrograms[name]; ok {
+		return c.withOurLibraries(name, wanted)
+	}
 	return "", errors.New("no source is known for it")
 }
 

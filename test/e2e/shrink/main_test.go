@@ -26,7 +26,7 @@ const (
 func TestMain(m *testing.M) {
 	var options cluster.Options
 	if flag.Parse(); !testing.Short() {
-		options.Images = []cluster.Image{postgresImage}
+		options.Images = []cluster.Image{cluster.Postgres}
 	}
 	cluster.Main(m, options)
 }

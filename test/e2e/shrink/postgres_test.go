@@ -8,18 +8,9 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
-var postgresImage = cluster.Image{
-	Name:     "resizelet.test/postgres:1",
-	Packages: []string{"postgresql"},
-	Config:   cluster.ImageConfig{User: "999", Env: []string{"PGDATA=/tmp/data", "PGHOST=/tmp", "PGDATABASE=postgres"}},
-	Files:    map[string][]byte{"/etc/passwd": []byte("postgres:x:999:0::/tmp:/bin/sh\n")},
-}
-
-const postgresPath = "set -e; PATH=$(echo /usr/lib/postgresql/*/bin):$PATH\n"
-
 // The table outgrows the 64MB of shared buffers, so they fill up, and with its
 // log it leaves about 150Mi in the page cache.
-const serve = postgresPath + `initdb --no-sync --locale=C --auth=trust
+const serve = cluster.PostgresShell + `initdb --no-sync --locale=C --auth=trust
 	pg_ctl start --wait --timeout=600 -o "-c shared_buffers=64MB -c listen_addresses= -k /tmp"
 	pgbench --initialize --quiet --scale=5
 	psql -c "create extension pg_prewarm" -c "select pg_prewarm('pgbench_accounts')"
@@ -37,7 +28,7 @@ func TestPostgreSQLUnderLoad(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	pod := idlePod("postgres", "cpu=100m:1 memory=128Mi:384Mi")
-	pod.Spec.Containers[0].Image, pod.Spec.Containers[0].Command = postgresImage.Name, []string{"/bin/sh", "-c", serve}
+	pod.Spec.Containers[0].Image, pod.Spec.Containers[0].Command = cluster.Postgres.Name, []string{"/bin/sh", "-c", serve}
 	pod = r.Run(pod)
 	r.WaitLog(pod, "main", "loaded\n")
 	rounds := func() [][]string { return benchRound.FindAllStringSubmatch(r.Logs(pod, "main"), -1) }
