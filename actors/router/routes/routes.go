@@ -138,8 +138,15 @@ func (t *Table[A]) route(uid types.UID, fresh bool) {
 	case t.api[uid] != nil && !t.listed: // Listed starts these, in their order
 	case t.api[uid] == nil && t.nameTaken(pod):
 	default:
-		t.start(plan.Origin{Desired: desired(pod, plan.Live, reported), Request: t.adopt(pod), Progress: t.partial[uid].Progress, Fresh: fresh})
+		origin := t.origin(pod, reported)
+		origin.Fresh = fresh
+		t.start(origin)
 	}
+}
+
+// origin is what the actor of a pod with no stored spec starts from. It adopts the pod.
+func (t *Table[A]) origin(pod, reported *v1.Pod) plan.Origin {
+	return plan.Origin{Desired: desired(pod, plan.Live, reported), Request: t.adopt(pod), Progress: t.partial[pod.UID].Progress}
 }
 
 func (t *Table[A]) start(origin plan.Origin) {

@@ -45,7 +45,7 @@ func (t *Table[A]) Listed() {
 		return
 	}
 	t.listed = true
-	// Pods that are running reserve their requests first, and new ones in their order.
+	// Pods that have run go first, and new ones in their order.
 	pods := slices.SortedFunc(maps.Values(t.api), func(a, b *v1.Pod) int {
 		return cmp.Or(
 			cmp.Compare(len(b.Status.ContainerStatuses), len(a.Status.ContainerStatuses)),
@@ -53,11 +53,19 @@ func (t *Table[A]) Listed() {
 			cmp.Compare(a.UID, b.UID),
 		)
 	})
+	// Every pod is adopted before any actor hears of the list. Otherwise one could be
+	// granted what a pod further down the list already uses.
+	var origins []plan.Origin
 	for _, pod := range pods {
-		t.route(pod.UID, false)
+		if t.routes[pod.UID] == nil {
+			origins = append(origins, t.origin(pod, pod))
+		}
 	}
 	for _, uid := range sortedUIDs(t.routes) {
 		t.route(uid, false)
+	}
+	for _, origin := range origins {
+		t.start(origin)
 	}
 	t.finishSync()
 }

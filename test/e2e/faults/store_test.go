@@ -42,6 +42,7 @@ func (r *rig) takeKept() int {
 // The waiter's spec asks for more than it was granted, so it must not be believed.
 func TestStoreIsLost(t *testing.T) {
 	r := newRig(t)
+	t.Cleanup(func() { r.takeKept() }) // after a failure, so that the next test starts with none
 	big := r.cpuShare(60)
 	holder, waiter := idlePod("holder", small), idlePod("waiter", small)
 	job := obedientPod("job", small, v1.RestartPolicyOnFailure)
