@@ -38,7 +38,11 @@ func (v Volumes) EditContainer(c Container, config *runtimeapi.ContainerConfig) 
 	security := config.Linux.SecurityContext
 	security.SupplementalGroups = slices.Concat(security.SupplementalGroups, v.Manager.SupplementalGroups(c.Pod))
 	mounts, err := v.Manager.Mounts(c.Pod, c.Spec, c.Env.Lookup, c.RecursiveReadOnly)
-	config.Mounts = append(config.Mounts, mounts...)
+	if err != nil {
+		return err
+	}
+	devices, err := v.Manager.Devices(c.Pod, c.Spec)
+	config.Mounts, config.Devices = append(config.Mounts, mounts...), append(config.Devices, devices...)
 	return err
 }
 

@@ -36,9 +36,6 @@ func Check(pod *v1.Pod) error {
 }
 
 func checkContainer(c *v1.Container) error {
-	if len(c.VolumeDevices) > 0 {
-		return &UnsupportedError{fmt.Sprintf("volumeDevices of container %q", c.Name)}
-	}
 	for _, mount := range c.VolumeMounts {
 		if len(mount.BindMountOptions) > 0 {
 			return &UnsupportedError{fmt.Sprintf("volumeMounts[%s].bindMountOptions of container %q", mount.Name, c.Name)}

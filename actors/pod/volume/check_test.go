@@ -8,12 +8,9 @@ import (
 )
 
 func TestCheckNamesTheField(t *testing.T) {
-	device := newPod("p", claimVolume)
-	device.Spec.Containers[0].VolumeDevices = []v1.VolumeDevice{{Name: "v"}}
 	for want, pod := range map[string]*v1.Pod{
-		"spec.volumes[v].csi":                                     newPod("p", "name: v, csi: {driver: d}"),
-		"spec.volumes[v].image":                                   newPod("p", "name: v, image: {}"),
-		`volumeDevices of container "c"`:                          device,
+		"spec.volumes[v].csi":   newPod("p", "name: v, csi: {driver: d}"),
+		"spec.volumes[v].image": newPod("p", "name: v, image: {}"),
 		"spec.volumes[v].projected.sources[1].clusterTrustBundle": newPod("p", "name: v, projected: {sources: [{secret: {}}, {clusterTrustBundle: {}}]}"),
 	} {
 		if err, ok := errors.AsType[*UnsupportedError](Check(pod)); !ok || err.Field != want {

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/storage/ephemeral"
+	"k8s.io/utils/ptr"
 )
 
 // bindingsPlugin holds the one thing that the kubelet's directories do not say: which
@@ -36,6 +37,7 @@ type binding struct {
 	Source       v1.PersistentVolumeSource `json:"source"`
 	MountOptions []string                  `json:"mountOptions,omitempty"`
 	GID          *int64                    `json:"gid,omitempty"`
+	Block        bool                      `json:"block,omitempty"`
 }
 
 func claimName(pod *v1.Pod, vol *v1.Volume) string {
@@ -59,6 +61,9 @@ func (c claim) open(b binding) (instance, error) {
 	d, ok := driverFor(chosen(b.Source))
 	if !ok {
 		return nil, &UnsupportedError{fmt.Sprintf("spec.%s of PersistentVolume %q", chosen(b.Source), b.Name)}
+	}
+	if b.Block && deviceTearDowns[d.Plugin] == nil {
+		return nil, &UnsupportedError{fmt.Sprintf("spec.volumeMode Block of PersistentVolume %q", b.Name)}
 	}
 	s := c.spec
 	s.pv, s.name, s.plugin = &b, b.Name, d.Plugin
@@ -168,8 +173,9 @@ func (c claim) resolve(ctx context.Context) (binding, error) {
 	if pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != pvc.UID {
 		return binding{}, fmt.Errorf("PersistentVolume %q is not bound to claim %q", pv.Name, pvc.Name)
 	}
-	if mode := pv.Spec.VolumeMode; mode != nil && *mode != v1.PersistentVolumeFilesystem {
-		return binding{}, &UnsupportedError{fmt.Sprintf("spec.volumeMode %s of PersistentVolume %q", *mode, pv.Name)}
+	mode := ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
+	if mode != v1.PersistentVolumeFilesystem && mode != v1.PersistentVolumeBlock {
+		return binding{}, &UnsupportedError{fmt.Sprintf("spec.volumeMode %s of PersistentVolume %q", mode, pv.Name)}
 	}
 	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.opts.NodeName, Labels: c.opts.NodeLabels()}}
@@ -181,5 +187,8 @@ func (c claim) resolve(ctx context.Context) (binding, error) {
 			return binding{}, fmt.Errorf("the node affinity of PersistentVolume %q excludes this node", pv.Name)
 		}
 	}
-	return binding{pv.Name, pv.Spec.PersistentVolumeSource, pv.Spec.MountOptions, gidOf(pv)}, nil
+	return binding{
+		Name: pv.Name, Source: pv.Spec.PersistentVolumeSource, MountOptions: pv.Spec.MountOptions, GID: gidOf(pv),
+		Block: mode == v1.PersistentVolumeBlock,
+	}, nil
 }

@@ -12,7 +12,7 @@ const (
 	volumesDir    = "volumes"         // PLUGIN/VOLUME: the contents
 	pluginsDir    = "plugins"         // PLUGIN/VOLUME: records of set-up
 	subPathsDir   = "volume-subpaths" // VOLUME/CONTAINER/INDEX: bind mounts
-	devicesDir    = "volumeDevices"   // PLUGIN/VOLUME: only ever the kubelet's
+	devicesDir    = "volumeDevices"   // PLUGIN/VOLUME: links to raw block devices
 	containersDir = "containers"      // there once a container has been made
 
 	dirMode = 0o750

@@ -72,6 +72,7 @@ type location struct {
 	path     string
 	name     string // under subPathsDir
 	readOnly bool   // whatever the mount asks for
+	block    bool   // path is a link to a raw block device
 }
 
 // Medium is what holds a volume's data, which decides how its usage is counted.
@@ -110,6 +111,20 @@ func (m *Manager) open(pod *v1.Pod, vol *v1.Volume) (instance, error) {
 	}
 	d, _ := driverFor(sourceOf(vol)) // checkVolume has found it
 	return d.open(spec{opts: m.opts, pod: pod, dir: dir, vol: vol, name: vol.Name, plugin: d.Plugin})
+}
+
+// find locates the pod's volume with this name.
+func (m *Manager) find(pod *v1.Pod, name string) (instance, location, error) {
+	at := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == name })
+	if at < 0 {
+		return nil, location{}, errors.New("the pod has no such volume")
+	}
+	d, err := m.open(pod, &pod.Spec.Volumes[at])
+	if err != nil {
+		return nil, location{}, err
+	}
+	s, err := d.locate()
+	return d, s, err
 }
 
 func (m *Manager) locate(pod *v1.Pod, vol *v1.Volume) (location, error) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -56,17 +55,12 @@ func (m *Manager) Mounts(pod *v1.Pod, c *v1.Container, env func(string) (string,
 // projection, that is returned too.
 func (m *Manager) mount(pod *v1.Pod, c *v1.Container, index int, env func(string) (string, bool), recursiveReadOnly bool) (*runtimeapi.Mount, *projection, error) {
 	asked := &c.VolumeMounts[index]
-	at := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == asked.Name })
-	if at < 0 {
-		return nil, nil, errors.New("the pod has no such volume")
-	}
-	d, err := m.open(pod, &pod.Spec.Volumes[at])
+	d, s, err := m.find(pod, asked.Name)
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err := d.locate()
-	if err != nil {
-		return nil, nil, err
+	if s.block {
+		return nil, nil, errors.New("it is in volumeMounts, but its volumeMode is Block")
 	}
 	mount, err := describe(asked, s, recursiveReadOnly)
 	if err != nil {

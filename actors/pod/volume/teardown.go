@@ -28,10 +28,11 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 	if err != nil {
 		return err
 	}
-	foreign, err := descendants(dir.join(devicesDir), 2)
+	devices, err := descendants(dir.join(devicesDir), 2)
 	if err != nil {
 		return err
 	}
+	foreign := slices.DeleteFunc(slices.Clone(devices), func(link string) bool { return deviceTearDowns[pluginAt(link)] != nil })
 	for _, path := range volumes {
 		if _, ok := driverAt(path); !ok {
 			foreign = append(foreign, path)
@@ -41,6 +42,11 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 	for _, path := range volumes {
 		if d, ok := driverAt(path); ok {
 			err = join(err, d.tearDown(ctx, path))
+		}
+	}
+	for _, link := range devices {
+		if tearDown := deviceTearDowns[pluginAt(link)]; tearDown != nil {
+			err = join(err, tearDown(ctx, m.opts, uid, link))
 		}
 	}
 	if err != nil {
@@ -68,8 +74,7 @@ func (m *Manager) RemovePodDir(ctx context.Context, uid types.UID) error {
 func refuse(string) error { return fmt.Errorf("a mount point: %w", ErrForeign) }
 
 func driverAt(volume string) (Driver, bool) {
-	plugin := filepath.Base(filepath.Dir(volume))
-	return findDriver(func(d Driver) bool { return d.Plugin == plugin })
+	return findDriver(func(d Driver) bool { return d.Plugin == pluginAt(volume) })
 }
 
 func unpinSubPaths(dir podDir, foreign []string) error {

@@ -119,6 +119,7 @@ type Volume struct {
 	Medium                Medium
 	Path                  string // on the host
 	PersistentVolumeClaim string // the name of its PersistentVolumeClaim, if it has one
+	Block                 bool   // Path is a link to a raw block device
 }
 
 // List returns those of the pod's volumes that are set up.
@@ -126,7 +127,7 @@ func (m *Manager) List(pod *v1.Pod) []Volume {
 	var list []Volume
 	for _, vol := range used(pod) {
 		if s, err := m.locate(pod, vol); err == nil {
-			list = append(list, Volume{vol.Name, s.medium, s.path, claimName(pod, vol)})
+			list = append(list, Volume{Name: vol.Name, Medium: s.medium, Path: s.path, PersistentVolumeClaim: claimName(pod, vol), Block: s.block})
 		}
 	}
 	return list
