@@ -23,7 +23,7 @@ const (
 type Report struct {
 	// Generation is that of the spec which the needs were worked out from. The controller
 	// acts only while the pod has it, and makes that and the UID a precondition of its
-	// patch. The node reports again for each new generation.
+	// patch. The node works out a need again for each new generation.
 	Generation int64                      `json:"generation"`
 	Containers map[string]ContainerReport `json:"containers"`
 }

@@ -36,9 +36,6 @@ type ContainerSettings struct {
 	ByResource[Bounds]
 	// StartupCPU applies from each start until the container is ready; zero if none does.
 	StartupCPU int64 `json:"startupCPU,omitempty"`
-	// Unboosted is the CPU size to return to, if admission has put StartupCPU in the
-	// spec. The controller carries it over when it rewrites the annotation.
-	Unboosted Size `json:"unboosted,omitzero"`
 }
 
 // Bounds holds for the request and the limit. A resource with no Max is left alone.
@@ -63,7 +60,7 @@ func ParseSettings(text string) (Settings, error) {
 		return Settings{}, fmt.Errorf("the mode is %q; want %s or %s", s.Mode, Auto, Recommend)
 	}
 	for name, c := range s.Containers {
-		if err := checkAmounts(name, c.CPU.Min, c.CPU.Max, c.Memory.Min, c.Memory.Max, c.StartupCPU, c.Unboosted.Request, c.Unboosted.Limit); err != nil {
+		if err := checkAmounts(name, c.CPU.Min, c.CPU.Max, c.Memory.Min, c.Memory.Max, c.StartupCPU); err != nil {
 			return Settings{}, err
 		}
 		for _, r := range resources.All {
