@@ -12,7 +12,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
+	"github.com/resizelet/resizelet/actors/pod/admit"
 )
 
 // recordNode comes before the first write to the Node. A full disk is no reason to keep a node down.
@@ -43,7 +43,7 @@ func unlabelNode() error {
 	if err != nil {
 		return fmt.Errorf("make the Node's client: %w", err)
 	}
-	if err := node.Unlabel(context.Background(), core.Nodes(), record.NodeName, config.DeclaredFeatures()); err != nil {
+	if err := node.Unlabel(context.Background(), core.Nodes(), record.NodeName, admit.DeclaredFeatures()); err != nil {
 		return fmt.Errorf("remove resizelet's label and declared features from the Node %s: %w", record.NodeName, err)
 	}
 	return identity.RemoveRecord()

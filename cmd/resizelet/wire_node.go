@@ -14,11 +14,11 @@ import (
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/actors/node/qos"
+	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/server/nodeapi"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/actors/status"
-	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 )
@@ -53,7 +53,7 @@ func (d *daemon) apiConfig() *rest.Config {
 
 func (d *daemon) connectNode(context.Context) (err error) {
 	d.node, err = node.New(node.Options{
-		Settings: d.cfg.Node, Version: d.cfg.Version, DeclaredFeatures: config.DeclaredFeatures(),
+		Settings: d.cfg.Node, Version: d.cfg.Version, DeclaredFeatures: admit.DeclaredFeatures(),
 		API: d.apiConfig(), Reconnect: d.identity.Reconnect, Runtime: d.runtime,
 		Recorder: d.recorder, Log: d.log, OnChange: d.viewChanged,
 	})

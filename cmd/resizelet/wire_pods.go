@@ -98,7 +98,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 	volumes := executor.Volumes{Manager: d.volumes, Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable }}
 	return &executor.Executor{
 		Checks: []admit.Check{
-			admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedUnsafeSysctls, AppArmor: executor.AppArmorEnabled()}.Check,
+			admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedSysctls, AppArmor: executor.AppArmorEnabled()}.Check,
 			admit.Pressure(func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) }),
 		},
 		Preparers: []executor.Preparer{volumes},
@@ -108,7 +108,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 		),
 		Prober: probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed}),
 		Node: executor.WithMachine(podspec.Node{
-			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain,
+			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain, DefaultSysctls: cfg.Pods.DefaultSysctls,
 			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),
 			SeccompDefault: cfg.Pods.SeccompDefault, SingleProcessOOMKill: cfg.Pods.SingleProcessOOMKill,
 		}),

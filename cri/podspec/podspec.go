@@ -15,6 +15,7 @@ type Node struct {
 	// From the node's configuration.
 	ClusterDNS           []string
 	ClusterDomain        string
+	DefaultSysctls       map[string]string
 	NoCPUQuota           bool  // cpuCFSQuota is false
 	CPUPeriod            int64 // microseconds; zero for the kernel's
 	SeccompDefault       bool

@@ -5,7 +5,6 @@ import (
 	"maps"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/node/util/sysctl"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
@@ -18,10 +17,6 @@ func (n Node) Sandbox(pod *v1.Pod, attempt uint32, cgroupParent string) (*runtim
 	if err != nil {
 		return nil, err
 	}
-	sysctls := map[string]string{}
-	for _, s := range podSecurity(pod).Sysctls {
-		sysctls[sysctl.NormalizeName(s.Name)] = s.Value
-	}
 	total, overhead := n.sandboxResources(pod)
 	return &runtimeapi.PodSandboxConfig{
 		Metadata:     &runtimeapi.PodSandboxMetadata{Name: pod.Name, Namespace: pod.Namespace, Uid: string(pod.UID), Attempt: attempt},
@@ -33,7 +28,7 @@ func (n Node) Sandbox(pod *v1.Pod, attempt uint32, cgroupParent string) (*runtim
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
 			CgroupParent:    cgroupParent,
 			SecurityContext: sandboxSecurity(pod),
-			Sysctls:         sysctls,
+			Sysctls:         n.sysctls(pod),
 			Resources:       total,
 			Overhead:        overhead,
 		},

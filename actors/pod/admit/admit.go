@@ -131,10 +131,12 @@ func (p Policy) sysctls(pod *v1.Pod) string {
 			why = "would apply to the whole node"
 		case !slices.Contains(safeSysctls, name) && !slices.ContainsFunc(p.AllowedUnsafeSysctls, covers):
 			why = "is not in the node's allowedUnsafeSysctls"
-		case namespace == sysctl.NetNamespace && pod.Spec.HostNetwork:
+		case (namespace == sysctl.NetNamespace || namespace == sysctl.UTSNamespace) && pod.Spec.HostNetwork:
 			why = "is not allowed with hostNetwork"
 		case namespace == sysctl.IPCNamespace && pod.Spec.HostIPC:
 			why = "is not allowed with hostIPC"
+		case namespace == sysctl.UserNamespace && ptr.Deref(pod.Spec.HostUsers, true):
+			why = "needs hostUsers: false"
 		default:
 			continue
 		}

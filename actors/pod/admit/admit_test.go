@@ -20,7 +20,7 @@ func parse[T v1.Pod | v1.Node](t *testing.T, text string) *T {
 
 func TestRefuse(t *testing.T) {
 	node := parse[v1.Node](t, "{metadata: {name: lab, labels: {disk: fast}}, spec: {taints: [{key: busy, effect: NoSchedule}]}}")
-	policy := Policy{AllowedUnsafeSysctls: []string{"kernel/msg*", "net.core.somaxconn", "vm.*"}}
+	policy := Policy{AllowedUnsafeSysctls: []string{"kernel/msg*", "net.core.somaxconn", "vm.*", "user.*", "kernel.domainname"}}
 	sysctl := func(name, more string) string {
 		return "spec: {securityContext: {sysctls: [{name: " + name + "}]}, " + more + "}"
 	}
@@ -43,6 +43,9 @@ func TestRefuse(t *testing.T) {
 		{sysctl("net.core.somaxconn2", ""), "SysctlForbidden", "allowedUnsafeSysctls"},
 		{sysctl("net.ipv4.tcp_syncookies", "hostNetwork: true"), "SysctlForbidden", "hostNetwork"},
 		{sysctl("kernel.msgmax", "hostIPC: true"), "SysctlForbidden", "hostIPC"},
+		{sysctl("kernel.domainname", "hostNetwork: true"), "SysctlForbidden", "hostNetwork"},
+		{sysctl("user.max_inotify_watches", ""), "SysctlForbidden", "hostUsers"},
+		{sysctl("user.max_inotify_watches", "hostUsers: false"), "", ""},
 		{sysctl("vm.swappiness", ""), "SysctlForbidden", "whole node"},
 	} {
 		reason, message, rejected := check(parse[v1.Pod](t, c.pod), node, policy)

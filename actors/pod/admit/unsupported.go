@@ -31,6 +31,9 @@ func Unsupported(pod *v1.Pod) (fields []string) {
 			fields = append(fields, path+"."+field)
 		}
 	}
+	for _, feature := range Undeclared(pod) {
+		fields = append(fields, "the node feature "+feature)
+	}
 	return fields
 }
 

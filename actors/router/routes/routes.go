@@ -168,7 +168,7 @@ func desired(pod *v1.Pod, source plan.Source, reported *v1.Pod) plan.Desired {
 	checked := *pod
 	checked.Spec.EphemeralContainers = nil // each of those is checked as it starts
 	d := plan.Desired{Pod: pod, Source: source, Unsupported: admit.Unsupported(&checked), SizedVolumes: volume.FollowsSize(pod)}
-	d.UnsupportedEphemeral = admit.UnsupportedEphemeral(pod)
+	d.Undeclared, d.UnsupportedEphemeral = admit.Undeclared(&checked), admit.UnsupportedEphemeral(pod)
 	if reported != nil {
 		d.Reported = &reported.Status
 	}

@@ -57,6 +57,8 @@ type Desired struct {
 	Reported *v1.PodStatus
 	// Unsupported names the fields that the node cannot honour.
 	Unsupported []string
+	// Undeclared names the features that the pod needs and the Node does not declare.
+	Undeclared []string
 	// UnsupportedEphemeral has those of each ephemeral container, which hold up only that one.
 	UnsupportedEphemeral map[string][]string
 	// SizedVolumes is true if a volume follows the pod's size.

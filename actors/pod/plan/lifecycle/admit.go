@@ -34,6 +34,8 @@ type Rejection struct {
 // admit runs the node's own checks on a new pod. The allocator is asked after.
 func (p *Pod) admit() {
 	switch {
+	case len(p.in.Desired.Undeclared) > 0 && p.in.Desired.Source == input.Live:
+		p.Reject("PodFeatureUnsupported", "Pod requires node features that are not available: "+strings.Join(p.in.Desired.Undeclared, ", "))
 	case len(p.in.Desired.Unsupported) > 0:
 		p.warnUnsupported()
 	case p.in.Desired.Source == input.Live && p.Phase == Checking && p.ops.Passed(p.Rejection.retryAt):

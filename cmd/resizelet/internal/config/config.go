@@ -25,16 +25,6 @@ import (
 	"github.com/resizelet/resizelet/cri/cgroup"
 )
 
-// DeclaredFeatures is the kinds of resize that an apiserver accepts only for a
-// node that lists them.
-func DeclaredFeatures() []string {
-	return []string{
-		"InPlacePodLevelResourcesVerticalScaling",
-		"InPlacePodVerticalScalingInitContainers",
-		"InPlacePodVerticalScalingMemoryBackedVolumes",
-	}
-}
-
 // Config is every setting, checked and with its default filled in. Where a field
 // is another package's Options, only the settings in it are set.
 type Config struct {
@@ -84,8 +74,10 @@ type Pods struct {
 	PIDsLimit            int64
 	SingleProcessOOMKill bool
 
-	SeccompDefault       bool
-	AllowedUnsafeSysctls []string
+	SeccompDefault bool
+	// AllowedSysctls are those that a pod may set, besides the ones that are safe in every release.
+	AllowedSysctls []string
+	DefaultSysctls map[string]string
 	// MaxRestartDelay is the longest back-off before a container is restarted.
 	MaxRestartDelay time.Duration
 }

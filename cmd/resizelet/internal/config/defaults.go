@@ -19,6 +19,9 @@ func defaults(release Release) *kubeletconfig.KubeletConfiguration {
 	if release >= 35 {
 		config.FailCgroupV1 = new(true)
 	}
+	if release >= 36 {
+		config.MemoryReservationPolicy = kubeletconfig.NoneMemoryReservationPolicy
+	}
 	if release >= 37 {
 		config.MemoryThrottlingFactor = nil
 	}

@@ -174,7 +174,8 @@ func (s *settings) pods() Pods {
 		PIDsLimit:            *s.PodPidsLimit,
 		SingleProcessOOMKill: ptr.Deref(s.SingleProcessOOMKill, false),
 		SeccompDefault:       *s.SeccompDefault,
-		AllowedUnsafeSysctls: s.AllowedUnsafeSysctls,
+		AllowedSysctls:       s.allowedSysctls(),
+		DefaultSysctls:       s.defaultSysctls(),
 		MaxRestartDelay:      between(s, "crashLoopBackOff.maxContainerRestartPeriod", delay.Duration, time.Second, longestDelay),
 	}
 	for _, text := range s.ClusterDNS {

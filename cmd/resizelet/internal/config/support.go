@@ -83,7 +83,6 @@ func refusals(k *kubeletconfig.KubeletConfiguration) []refusal {
 		{"qosReserved", len(k.QOSReserved) > 0, "reserving memory for higher QoS classes"},
 		{"cgroupsPerQOS", !*k.CgroupsPerQOS, "running pods without a cgroup of their own"},
 		{"memorySwap.swapBehavior", k.MemorySwap.SwapBehavior != "" && k.MemorySwap.SwapBehavior != "NoSwap", "giving pods swap"},
-		{"defaultPodSysctls", len(k.DefaultPodSysctls) > 0, "setting sysctls for all pods"},
 		{"staticPodURL", k.StaticPodURL != "", "reading static pods from a URL"},
 		{"runOnce", k.RunOnce, "running static pods once"},
 		{"imagePullCredentialsVerificationPolicy", verification != "" && verification != kubeletconfig.NeverVerify,
