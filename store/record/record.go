@@ -89,6 +89,7 @@ const (
 	RestartToResize  Restart = "resize"
 	RestartToUpdate  Restart = "update"
 	RestartUnhealthy Restart = "unhealthy"
+	RestartWithPod   Restart = "pod" // for the action RestartAllContainers
 )
 
 // Termination is the node's decision that a pod is over.

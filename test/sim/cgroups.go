@@ -155,7 +155,7 @@ func (j *job) update(s op.Update) {
 			j.succeed()
 		})
 		if landNow != nil {
-			r.late, r.lateFrom = landNow, j.daemon
+			r.late, r.lateFrom = landNow, j.pod.actors
 		}
 	})
 }

@@ -100,7 +100,7 @@ func (w *world) lacks(p *pod) string {
 	if why := w.lacksGrant(p, allocated, reserved); why != "" {
 		return why
 	}
-	if why := cmp.Or(p.lacksContainers(), p.lacksEphemeral()); why != "" {
+	if why := cmp.Or(p.lacksContainers(), p.lacksEphemeral(), p.lacksRestartAll()); why != "" {
 		return why
 	}
 	if c := condition(&p.api.Status, v1.PodResizeInProgress); c != nil {

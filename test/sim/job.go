@@ -163,7 +163,7 @@ func (j *job) readRun(id string) *op.Failure {
 	if r == nil || r.removed {
 		return gone
 	}
-	if r.late != nil && r.lateFrom != j.daemon && j.daemon == j.world.daemon {
+	if r.late != nil && r.lateFrom != j.pod.actors && j.daemon == j.world.daemon {
 		r.late()
 	}
 	seen := r.ContainerInstance

@@ -36,6 +36,7 @@ func (w *world) checkStarting(p *pod, r *run) {
 	}) {
 		w.violate(killsNothing, "the ephemeral container %s runs twice", r.Container)
 	}
+	w.checkStartsOver(p, r)
 	if r.ephemeral() || p.shape.Containers[r.index].Role != resources.Regular {
 		return
 	}
@@ -56,7 +57,9 @@ func (p *pod) policy(i int) v1.RestartPolicy {
 
 // isLast reports whether a container's restart policy and rules let an exit stand.
 func (p *pod) isLast(r *run) bool {
-	ruled := resources.Spec(p.spec(), r.index).RestartPolicyRules != nil && r.ExitCode == ruledExit
+	ruled := slices.ContainsFunc(resources.Spec(p.spec(), r.index).RestartPolicyRules, func(rule v1.ContainerRestartRule) bool {
+		return slices.Contains(rule.ExitCodes.Values, r.ExitCode)
+	})
 	return !ruled && letsStand(p.policy(r.index), r.ExitCode)
 }
 
@@ -66,7 +69,7 @@ func letsStand(policy v1.RestartPolicy, code int32) bool {
 
 // checkSignal runs as a container is signalled.
 func (j *job) checkSignal(r *run) {
-	if hooks := podutil.FindContainer(j.spec, r.Container).Lifecycle; hooks != nil && hooks.PreStop != nil && !r.preStopped {
+	if hooks := podutil.FindContainer(j.spec, r.Container).Lifecycle; hooks != nil && hooks.PreStop != nil && !r.preStopped && !j.pod.restartsWithPod(r) {
 		j.violate(killsNothing, "%s is signalled before its preStop hook has run", r.ID)
 	}
 }
@@ -80,7 +83,7 @@ func (w *world) checkStop(p *pod, r *run) {
 
 // owesRestart reports whether the daemon has had cause to replace the run.
 func (r *run) owesRestart(p *pod) bool {
-	if box := p.sandbox(r.SandboxID); r.excuse != "" || box == nil || !box.Ready {
+	if box := p.sandbox(r.SandboxID); r.excuse != "" || box == nil || !box.Ready || p.restartsWithPod(r) {
 		return true
 	}
 	if r.ephemeral() {

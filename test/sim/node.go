@@ -48,10 +48,10 @@ type run struct {
 	group   cgroup
 	removed bool
 	// late is an update that timed out. The runtime holds a lock for each
-	// container, so it lands before the next one, and before the next daemon has
-	// read the container.
+	// container, so it lands before the next one, and before the next actor, of
+	// this daemon or another, has read the container.
 	late     func()
-	lateFrom *daemon
+	lateFrom int // the pod's count of actors
 
 	runHistory
 }

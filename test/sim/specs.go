@@ -50,6 +50,9 @@ func (w *world) newSpec() *v1.Pod {
 		w.ownPolicy(&c, v1.ContainerRestartPolicyOnFailure, v1.ContainerRestartPolicyAlways)
 		spec.Containers = append(spec.Containers, c)
 	}
+	if w.chance(15) {
+		addRestartAllRule(pod, w.rand.IntN(len(spec.InitContainers)+len(spec.Containers)))
+	}
 	if w.chance(10) {
 		spec.Overhead = v1.ResourceList{v1.ResourceCPU: resource.MustParse("10m"), v1.ResourceMemory: resource.MustParse("8Mi")}
 	}

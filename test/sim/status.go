@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
@@ -127,6 +128,9 @@ func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {
 // takenForLast is the apiserver's rule. For an init container, 1.34 goes by the
 // pod's policy and later releases by the container's.
 func (p *pod) takenForLast(i int, code int32) bool {
+	if podutil.MayRestartAll(p.spec()) {
+		return false
+	}
 	return p.isLast(&run{index: i, ContainerInstance: op.ContainerInstance{ExitCode: code}}) ||
 		p.shape.Containers[i].Role == resources.Init && letsStand(p.spec().Spec.RestartPolicy, code)
 }

@@ -131,6 +131,10 @@ func (w *world) anyRun(p *pod, do func(*run)) {
 }
 
 func exits(w *world, p *pod) {
+	if r := p.ableToRestartAll(); r != nil && w.chance(60) {
+		w.quit(p, r, restartAllExit)
+		return
+	}
 	w.anyRun(p, func(r *run) {
 		code := pick[int32](w, 0, 0, 1, 1, 137)
 		r.oom = code == 137 // and the runtime has missed it

@@ -195,7 +195,7 @@ func describeStatus(s *v1.PodStatus) string {
 		parts = append(parts, c.Name+" "+state)
 	}
 	for _, c := range s.Conditions {
-		shown := c.Type == v1.PodReady || c.Type == v1.DisruptionTarget || strings.HasPrefix(string(c.Type), "PodResize")
+		shown := c.Type == v1.PodReady || c.Type == v1.DisruptionTarget || c.Type == v1.AllContainersRestarting || strings.HasPrefix(string(c.Type), "PodResize")
 		if shown && c.Status == v1.ConditionTrue {
 			parts = append(parts, strings.TrimSpace(string(c.Type)+" "+c.Reason))
 		}

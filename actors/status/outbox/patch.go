@@ -15,7 +15,7 @@ import (
 
 // The conditions that only the node writes. The passing ones are True or absent.
 var (
-	lasting = []v1.PodConditionType{v1.PodReadyToStartContainers, v1.PodInitialized, v1.PodReady, v1.ContainersReady, v1.PodScheduled}
+	lasting = []v1.PodConditionType{v1.PodReadyToStartContainers, v1.PodInitialized, v1.PodReady, v1.ContainersReady, v1.PodScheduled, v1.AllContainersRestarting}
 	passing = []v1.PodConditionType{v1.PodResizePending, v1.PodResizeInProgress}
 )
 

@@ -19,9 +19,9 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
-// The cluster's apiserver refuses three kinds of resize that later ones accept.
-// Such a patch is put in an annotation instead, and a proxy applies it to each
-// pod on its way to the daemon.
+// The cluster's apiserver refuses three kinds of resize, and a restart rule, that later
+// ones accept. Such a patch is put in an annotation instead, and a proxy applies it
+// to each pod on its way to the daemon.
 const patchAnnotation = "resizelet.test/patch"
 
 func applyAnnotated(pod *v1.Pod) error {
@@ -136,6 +136,8 @@ func TestResizesOfLaterAPIServers(t *testing.T) {
 		checkKernel(t, e, pod)
 		checkRestarts(t, pod, map[string]int32{"init": 0})
 	})
+
+	t.Run("RestartAllContainers", func(t *testing.T) { restartAllContainers(t, e.With(t)) })
 
 	t.Run("sizeLimit", func(t *testing.T) {
 		e := e.With(t)

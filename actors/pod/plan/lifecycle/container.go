@@ -152,10 +152,11 @@ func (c *Container) Succeeded() bool {
 	return i.ExitCode == 0 && i.Reason != reasonOOMKilled && c.Restart == record.NoRestart
 }
 
-// ranIn reports whether the newest instance belongs to the sandbox.
+// ranIn reports whether the newest instance belongs to the sandbox, and the pod has
+// not started over since.
 func (c *Container) ranIn(s *sandbox) bool {
 	i := c.Newest()
-	return i != nil && s != nil && i.SandboxID == s.ID
+	return i != nil && s != nil && i.SandboxID == s.ID && !c.RestartsWithPod()
 }
 
 // The exit of a container whose real one is unknown, as the kubelet shows it.

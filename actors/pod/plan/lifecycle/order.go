@@ -67,9 +67,9 @@ func (c *Container) initialised(s *sandbox) bool {
 	return c.ranIn(s) && c.Running == nil && c.Succeeded()
 }
 
-// pastInit reports whether the pod has ever got past its init containers.
+// pastInit reports whether the pod has got past its init containers, since it last started over.
 func (p *Pod) pastInit() bool {
-	return slices.ContainsFunc(p.Containers, func(c *Container) bool { return c.Role == resources.Regular && c.HasRun() })
+	return slices.ContainsFunc(p.Containers, func(c *Container) bool { return c.Role == resources.Regular && c.HasRun() && !c.RestartsWithPod() })
 }
 
 // Uninitialised lists the init containers and sidecars that have not done their part.

@@ -56,7 +56,7 @@ func (p *Pod) Probed(id string, result op.ProbeResult) {
 	case op.Ready, op.NotReady:
 		c.Running.Ready = result == op.Ready
 	case op.Unhealthy:
-		if p.Phase == Admitted && !c.Running.Stopping() {
+		if p.Phase == Admitted && !c.Running.Stopping() && !c.RestartsWithPod() {
 			c.Restart = record.RestartUnhealthy
 		}
 	}

@@ -3,13 +3,13 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/input"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
@@ -58,7 +58,8 @@ func (p *Pod) backOff(c *Container, exited *Instance) {
 	// After a failed probe the kubelet counts from the exit before, so a program
 	// that has lived longer than its back-off starts again at once.
 	switch before := c.Previous(); {
-	case c.Restart == record.RestartToResize, c.Restart == record.RestartToUpdate, c.Role == resources.Init && c.Succeeded():
+	case c.RestartsWithPod(): // only the container whose exit caused that backs off
+	case c.Restart == record.RestartToResize, c.Restart == record.RestartToUpdate, c.Role == resources.Init && c.Succeeded() && !c.triggersRestartAll():
 		c.resetBackOff()
 	case c.Restart != record.RestartUnhealthy, before != nil && p.ops.Now.Sub(before.Finished) < wait:
 		c.startAt = p.ops.Now.Add(wait)
@@ -104,7 +105,7 @@ func (p *Pod) WillRestart(c *Container) bool {
 	switch {
 	case c.Role == resources.Ephemeral:
 		return false
-	case c.Role == resources.Sidecar, c.Restart == record.RestartToResize, c.Restart == record.RestartToUpdate:
+	case c.Role == resources.Sidecar, c.Restart == record.RestartToResize, c.Restart == record.RestartToUpdate, c.RestartsWithPod():
 		return true
 	case c.Role == resources.Init && c.Succeeded():
 		return false
@@ -116,13 +117,8 @@ func (p *Pod) WillRestart(c *Container) bool {
 // RestartsAfter reports whether the container's rules and policy ask for a restart
 // after this exit code.
 func (p *Pod) RestartsAfter(c *Container, code int32) bool {
-	for _, rule := range c.Spec.RestartPolicyRules {
-		if codes := rule.ExitCodes; rule.Action == v1.ContainerRestartRuleActionRestart && codes != nil &&
-			slices.Contains(codes.Values, code) == (codes.Operator == v1.ContainerRestartRuleOnExitCodesOpIn) {
-			return true
-		}
-	}
-	return PolicyRestarts(p.restartPolicy(c), code)
+	action := podutil.RestartAction(c.Spec, code)
+	return action == v1.ContainerRestartRuleActionRestart || action == v1.ContainerRestartRuleActionRestartAllContainers || PolicyRestarts(p.restartPolicy(c), code)
 }
 
 // PolicyRestarts reports whether the policy asks for a restart after this exit code.
@@ -141,9 +137,10 @@ func (p *Pod) restartPolicy(c *Container) v1.RestartPolicy {
 // be taken back until the stop begins, so a resize that is reverted in time restarts
 // nothing.
 func (p *Pod) decideRestarts() {
+	p.decideRestartAll()
 	for _, c := range p.Sized() {
 		switch {
-		case c.Running == nil || c.Running.Stopping() || c.Restart == record.RestartUnhealthy:
+		case c.Running == nil || c.Running.Stopping() || c.Restart == record.RestartUnhealthy || c.RestartsWithPod():
 		case p.in.Desired.Source == input.Stored && !p.prepared(), len(p.in.Desired.Unsupported) > 0:
 			c.Restart = record.NoRestart // it might not start again
 		case c.outdated() && p.in.Desired.Source != input.Stored: // on a full disk the stored spec may be the older
@@ -159,6 +156,10 @@ func (p *Pod) decideRestarts() {
 // stopToRestart stops a running container once its mark is in the store, so that a
 // daemon killed after the stop knows to start it.
 func (p *Pod) stopToRestart(c *Container, turn bool) {
+	if c.RestartsWithPod() {
+		p.stopToRestartAll(c)
+		return
+	}
 	if !c.Running.Stopping() {
 		if !p.restartSaved(c) && !p.mayStopUnsaved(c) {
 			return

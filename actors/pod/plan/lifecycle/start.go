@@ -21,7 +21,7 @@ func (p *Pod) start(c *Container) {
 	step := op.Start{Container: c.Spec.Name, Sandbox: p.sandbox().Sandbox, ImageRef: c.image.ref, Attempt: c.nextAttempt()}
 	sized := c.Role != resources.Ephemeral
 	switch {
-	case p.ops.Busy(step.Key()) || !p.ShouldStart(c) || !p.turnToStart(c):
+	case p.ops.Busy(step.Key()) || !p.ShouldStart(c) || !p.turnToStart(c) || sized && p.RestartingAll():
 	case len(p.in.Desired.Unsupported) > 0:
 		p.warnUnsupported()
 	case !p.ops.Passed(c.startAt):

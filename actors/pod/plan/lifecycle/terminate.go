@@ -87,10 +87,13 @@ func (p *Pod) considerTermination() {
 
 // completed reports whether the pod has done all that it ever will.
 func (p *Pod) completed() bool {
+	if p.find((*Container).triggersRestartAll) != nil {
+		return false
+	}
 	all, ranOnce := true, false
 	for _, c := range p.Sized() {
 		over := c.Running == nil && c.HasRun() && !p.WillRestart(c)
-		if c.Role == resources.Init && over && !c.Succeeded() && !p.pastInit() {
+		if p.failedInit(c) {
 			return true
 		}
 		all = all && (c.Role != resources.Regular || over)
@@ -100,13 +103,20 @@ func (p *Pod) completed() bool {
 	return all || ranOnce && p.in.Spec.Spec.RestartPolicy == v1.RestartPolicyNever && !p.SandboxReady() && !p.AnyRunning()
 }
 
+// failedInit reports whether the container is an init container that has failed for
+// good, and so holds up the rest: at first, or in a later sandbox.
+func (p *Pod) failedInit(c *Container) bool {
+	return c.Role == resources.Init && c.Running == nil && c.HasRun() && !c.Succeeded() && !p.WillRestart(c) &&
+		(!p.pastInit() || p.lastStarted() == c.Index)
+}
+
 // FinalPhase is the API's phase for a pod that has stopped.
 func (p *Pod) FinalPhase() v1.PodPhase {
 	if p.Termination != nil {
 		return p.Termination.Phase
 	}
 	for _, c := range p.Sized() {
-		if c.Role == resources.Regular && (!c.HasRun() || c.Newest().ExitCode != 0) {
+		if p.failedInit(c) || c.Role == resources.Regular && (!c.HasRun() || c.RestartsWithPod() || c.Newest().ExitCode != 0) {
 			return v1.PodFailed
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/resources"
 )
 
-const reasonCompleted = "PodCompleted"
+const reasonCompleted, reasonFailed = "PodCompleted", "PodFailed"
 
 // conditions are the node's own. Other controllers' are not its to write.
 func (v View) conditions(s *v1.PodStatus) []v1.PodCondition {
@@ -28,6 +28,7 @@ func (v View) conditions(s *v1.PodStatus) []v1.PodCondition {
 			Type: v1.DisruptionTarget, Status: v1.ConditionTrue, Reason: v1.PodReasonTerminationByKubelet, Message: t.Disruption,
 		})
 	}
+	all = append(all, v.restartAllConditions(s.Phase)...)
 	for i := range all {
 		all[i].ObservedGeneration = s.ObservedGeneration
 	}
@@ -123,7 +124,7 @@ func (v View) containersReady(phase v1.PodPhase) v1.PodCondition {
 	case v1.PodSucceeded:
 		return newCondition(v1.ContainersReady, false, reasonCompleted, "")
 	case v1.PodFailed:
-		return newCondition(v1.ContainersReady, false, "PodFailed", "")
+		return newCondition(v1.ContainersReady, false, reasonFailed, "")
 	}
 	var names []string
 	for _, c := range v.Life.Sized() {

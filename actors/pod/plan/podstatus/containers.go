@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
@@ -85,7 +86,11 @@ func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 // finalExit reports whether the apiserver takes an exit with this code for the
 // container's last, and then refuses every status in which it is not terminated.
 // For an init container, 1.34 goes by the pod's policy and later releases by its own.
+// No exit is final in a pod that can start over.
 func (v View) finalExit(c *lifecycle.Container, code int32) bool {
+	if c.Role != resources.Ephemeral && podutil.MayRestartAll(v.Spec) {
+		return false
+	}
 	return c.Role == resources.Ephemeral || !v.Life.RestartsAfter(c, code) ||
 		c.Role == resources.Init && !lifecycle.PolicyRestarts(v.Spec.Spec.RestartPolicy, code)
 }
@@ -106,7 +111,7 @@ func (v View) mustStayTerminated(c *lifecycle.Container) bool {
 func (v View) waiting(c *lifecycle.Container, shown *lifecycle.Instance) *v1.ContainerStateWaiting {
 	if shown != nil && shown == c.Newest() {
 		// An exit that the apiserver would take for the last never shows if a restart follows.
-		hidden := c.Running == nil && v.finalExit(c, shown.ExitCode) && v.Life.WillRestart(c)
+		hidden := c.Running == nil && (v.finalExit(c, shown.ExitCode) || c.RestartsWithPod()) && v.Life.WillRestart(c)
 		ending := v.stopped() || v.Life.Phase > lifecycle.Admitted && !hidden // until then a start may yet take effect
 		if c.Running != nil || c.Waiting == nil && !hidden || ending || !v.Life.ShouldStart(c) {
 			return nil
@@ -121,6 +126,8 @@ func (v View) waiting(c *lifecycle.Container, shown *lifecycle.Instance) *v1.Con
 		return c.Waiting
 	case len(v.Desired.Unsupported) > 0:
 		return &v1.ContainerStateWaiting{Reason: lifecycle.ReasonUnsupported, Message: v.Life.UnsupportedMessage()}
+	case c.RestartsWithPod():
+		return &v1.ContainerStateWaiting{Reason: lifecycle.ReasonRestartingAll}
 	case len(v.Spec.Spec.InitContainers) > 0:
 		return &v1.ContainerStateWaiting{Reason: "PodInitializing"}
 	}
