@@ -15,6 +15,7 @@ func DeclaredFeatures() []string {
 		"InPlacePodLevelResourcesVerticalScaling",
 		"InPlacePodVerticalScalingInitContainers",
 		"InPlacePodVerticalScalingMemoryBackedVolumes",
+		"RestartAllContainersOnContainerExits",
 	}
 }
 
