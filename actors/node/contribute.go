@@ -15,6 +15,8 @@ type Contribution struct {
 	// Conditions are of types that no other source has. The actor sets their times.
 	// One that is left out later stays on the Node, so end it by its status.
 	Conditions []v1.NodeCondition
+	// NotReady, if set, is why the Node is not Ready.
+	NotReady string
 }
 
 // Contribute replaces what the source gave before. It never blocks, and what is
@@ -34,4 +36,13 @@ func (f *facts) ownConditions() (kinds []v1.NodeConditionType) {
 		kinds = append(kinds, c.Type)
 	}
 	return append(kinds, v1.NodeReady)
+}
+
+func (f *facts) contributedNotReady() string {
+	for _, source := range slices.Sorted(maps.Keys(f.contributions)) {
+		if why := f.contributions[source].NotReady; why != "" {
+			return why
+		}
+	}
+	return ""
 }

@@ -99,12 +99,14 @@ type Actor struct {
 	watched       *mailbox.Latest[*v1.Node] // nil: the Node was deleted
 	written       *mailbox.Latest[outcome]
 	pings         mailbox.Wakeup
+	flushes       chan chan struct{}
 	podCIDRs      *mailbox.Latest[string] // read by the runtime's goroutine
 
 	// Only the loop touches the rest.
-	facts  facts
-	seen   *v1.Node // as last seen, even if deleted since; nil before any answer
-	writer writer
+	facts    facts
+	seen     *v1.Node // as last seen, even if deleted since; nil before any answer
+	writer   writer
+	flushing []chan struct{}
 }
 
 // New reads the machine's facts and makes the first View. It calls neither the
@@ -132,6 +134,7 @@ func New(opts Options) (*Actor, error) {
 		watched:       mailbox.NewLatest[*v1.Node](),
 		written:       mailbox.NewLatest[outcome](),
 		pings:         make(mailbox.Wakeup),
+		flushes:       make(chan chan struct{}),
 		podCIDRs:      mailbox.NewLatest[string](),
 		facts:         facts{Settings: opts.Settings, version: opts.Version, features: opts.DeclaredFeatures, machine: m, contributions: map[Source]Contribution{}},
 	}
@@ -180,6 +183,8 @@ func (a *Actor) Run(ctx context.Context) {
 			a.observe(node)
 		case out := <-a.written.C():
 			a.finishWrite(out, time.Now())
+		case done := <-a.flushes:
+			a.flushing = append(a.flushing, done)
 		case <-a.pings:
 			continue
 		case <-due.C:
@@ -194,6 +199,7 @@ func (a *Actor) Run(ctx context.Context) {
 		} else if at, ok := a.writer.nextCheck(now); ok {
 			due.Reset(time.Until(at))
 		}
+		a.finishFlushes(now)
 	}
 }
 

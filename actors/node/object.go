@@ -146,6 +146,8 @@ func (f *facts) ready(base *v1.Node, now time.Time) v1.NodeCondition {
 	r := f.runtime
 	ready := v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, Reason: "KubeletNotReady"}
 	switch was := condition(base, v1.NodeReady); {
+	case f.contributedNotReady() != "":
+		ready.Message = f.contributedNotReady()
 	case was.Status == v1.ConditionTrue && now.Sub(r.SilentSince) < runtimeGrace:
 		ready = was
 	case !r.Health.Ready:

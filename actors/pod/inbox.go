@@ -42,6 +42,7 @@ const (
 	resyncTopic
 	objectsTopic
 	terminateTopic
+	suspendTopic
 	deadContainersTopic
 	startupTopic
 	readinessTopic
@@ -87,6 +88,16 @@ func (c *Core) Terminate(t stored.Termination, grace time.Duration) {
 	c.inbox.Put(MessageKey{topic: terminateTopic, id: t.Reason}, func(now time.Time) {
 		c.state.Evict(t, grace, now)
 	})
+}
+
+// Suspend stops the pod without ending it, until Resume or the daemon's next start.
+func (c *Core) Suspend(grace time.Duration) {
+	c.inbox.Put(MessageKey{topic: suspendTopic}, func(now time.Time) { c.state.Suspend(grace, now) })
+}
+
+// Resume undoes Suspend.
+func (c *Core) Resume() {
+	c.inbox.Put(MessageKey{topic: suspendTopic}, func(time.Time) { c.state.Resume() })
 }
 
 // RemoveDeadContainers frees the disk of the containers that the pod can do without.

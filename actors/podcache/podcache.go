@@ -41,6 +41,16 @@ func (p *Pod) IsRunning(ids []string) bool {
 	return believed == len(ids) && slices.Contains(ids, p.SandboxID)
 }
 
+// AnyRunning reports whether any of the pod's containers runs.
+func (p *Pod) AnyRunning() bool {
+	for _, c := range p.Containers {
+		if c.Current.Running {
+			return true
+		}
+	}
+	return false
+}
+
 // Container names the instances of a container that the runtime still has.
 type Container struct {
 	Current  ContainerInstance // the newest instance; zero before the first

@@ -27,6 +27,7 @@ const (
 	staticTopic
 	nodeTopic
 	terminateTopic
+	suspendTopic
 	deadContainersTopic
 	resyncTopic
 	retiredTopic
@@ -58,6 +59,16 @@ func (r *Router) SetStatic(pods []*v1.Pod) {
 // how any part of the node ends a pod. A later call can only shorten the grace period.
 func (r *Router) Terminate(uid types.UID, t record.Termination, grace time.Duration) {
 	r.forward(key{terminateTopic, uid, t.Reason}, func(a *pod.Actor) { a.Terminate(t, grace) })
+}
+
+// Suspend stops a pod without ending it, until Resume or the daemon's next start.
+func (r *Router) Suspend(uid types.UID, grace time.Duration) {
+	r.forward(key{topic: suspendTopic, uid: uid}, func(a *pod.Actor) { a.Suspend(grace) })
+}
+
+// Resume undoes Suspend.
+func (r *Router) Resume(uid types.UID) {
+	r.forward(key{topic: suspendTopic, uid: uid}, (*pod.Actor).Resume)
 }
 
 // RemoveDeadContainers frees the disk space of the containers that a pod can do without.

@@ -21,6 +21,7 @@ import (
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/router"
 	"github.com/resizelet/resizelet/actors/server/admin"
+	"github.com/resizelet/resizelet/actors/shutdown"
 	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/actors/stats"
 	"github.com/resizelet/resizelet/actors/status"
@@ -59,6 +60,7 @@ type daemon struct {
 	mirrors   *static.Mirrors
 	volumes   *volume.Manager
 	eviction  *eviction.Actor
+	shutdown  *shutdown.Actor // nil unless it is configured
 	costs     *cost.Meter
 	usage     *stats.Reader
 	metrics   *metrics.Metrics
@@ -95,6 +97,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 
 	for _, connect := range []func(context.Context) error{
 		d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectObservers, d.connectAdmin, d.connectReload,
+		d.connectShutdown,
 	} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {

@@ -98,6 +98,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 	volumes := executor.Volumes{Manager: d.volumes, Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable }}
 	return &executor.Executor{
 		Checks: []admit.Check{
+			d.admitUnlessShuttingDown,
 			admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedSysctls, AppArmor: executor.AppArmorEnabled()}.Check,
 			admit.Pressure(func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) }),
 		},

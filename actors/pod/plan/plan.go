@@ -161,6 +161,15 @@ func (p *Pod) Evict(termination record.Termination, grace time.Duration, now tim
 	p.life.Evict(termination, grace)
 }
 
+// Suspend stops the pod without ending it, until Resume or the daemon's next start.
+func (p *Pod) Suspend(grace time.Duration, now time.Time) {
+	p.ops.Now = now
+	p.life.Suspend(grace)
+}
+
+// Resume undoes Suspend.
+func (p *Pod) Resume() { p.life.Resume() }
+
 // Resync asks for everything to be read again, and every failed step retried.
 func (p *Pod) Resync() {
 	p.life.Relist()

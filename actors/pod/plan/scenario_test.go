@@ -32,6 +32,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts in testdata")
 //	create SPEC, patch SPEC   the pod's spec as YAML; a patch is a strategic merge
 //	delete, remove            a graceful delete, and the pod's removal from the API
 //	evict                     for node pressure, with 1 s of grace
+//	suspend, resume           as for a shutdown, with 5 s of grace
 //	exit NAME CODE            a container ends by itself
 //	sandbox dies
 //	use BYTES                 the memory that every cgroup uses
@@ -95,6 +96,10 @@ func (n *node) play(command string) []string {
 		n.plan.Want(plan.Desired{Pod: n.pod, Source: plan.Removed})
 	case "evict":
 		n.plan.Evict(record.Termination{Reason: "Evicted", Disruption: "pressure"}, time.Second, n.now)
+	case "suspend":
+		n.plan.Suspend(5*time.Second, n.now)
+	case "resume":
+		n.plan.Resume()
 	case "exit":
 		name, code, _ := strings.Cut(rest, " ")
 		n.plan.Hint(n.exit(name, int32(n.number(code))))

@@ -80,7 +80,7 @@ func (c *Cache) install(name string) (string, error) {
 		return c.launcher("iptables", "xtables-legacy-multi", name)
 	case "qemu-system-x86_64":
 		return c.launcher("qemu-system-x86", name, name)
-	case "debootstrap":
+	case "debootstrap", "dbus-daemon":
 		return c.launcher(name, name, name)
 	case "mke2fs":
 		return c.launcher("e2fsprogs", name, name)

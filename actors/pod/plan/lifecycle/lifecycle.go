@@ -34,6 +34,7 @@ type Pod struct {
 	preparations []*preparation
 	oom          oomKills
 	stopping     stopping
+	suspension   *time.Duration // the grace period, while the pod is suspended
 	warned       warned
 }
 
@@ -133,7 +134,7 @@ func (p *Pod) Sync() {
 // run keeps an admitted pod running.
 func (p *Pod) run() {
 	p.prepare()
-	if !p.SandboxReady() {
+	if !p.SandboxReady() || p.suspended() {
 		p.recreateSandbox()
 		return
 	}

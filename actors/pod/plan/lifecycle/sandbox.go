@@ -65,6 +65,7 @@ func (p *Pod) recreateSandbox() {
 		return
 	}
 	switch {
+	case p.suspended():
 	case len(p.in.Desired.Unsupported) > 0:
 		p.warnUnsupported()
 	case p.in.Desired.Source != input.Live: // it may have been deleted, or run elsewhere, since

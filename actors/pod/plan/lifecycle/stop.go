@@ -67,7 +67,7 @@ func (c *Container) failedProbe() (*v1.Probe, string) {
 
 // beginStop decides to stop a running container, or shortens its grace period.
 func (p *Pod) beginStop(c *Container, grace time.Duration) *stop {
-	grace = max(grace, leastGrace)
+	grace = max(p.withinSuspension(grace), leastGrace)
 	r := c.Running
 	switch {
 	case r.stop == nil:

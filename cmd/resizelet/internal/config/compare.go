@@ -63,7 +63,7 @@ func (c *Config) honoured() map[string]string {
 
 	k := c.Kubelet.DeepCopy()
 	k.FeatureGates, k.MergeDefaultEvictionSettings = nil, nil // the latter shows in evictionHard
-	for _, path := range slices.Concat(slices.Collect(maps.Keys(harmless)), slices.Collect(maps.Keys(unhonoured))) {
+	for path := range harmless {
 		setting(k, path).SetZero()
 	}
 	for _, r := range refusals(k) {

@@ -21,6 +21,7 @@ import (
 	"github.com/resizelet/resizelet/actors/gc"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
+	"github.com/resizelet/resizelet/actors/shutdown"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
 )
@@ -41,6 +42,7 @@ type Config struct {
 	// Cgroups has the driver to use if the runtime cannot name its own.
 	Cgroups  cgroup.Options
 	Eviction eviction.Options
+	Shutdown []shutdown.Period
 	Images   gc.ImagePolicy
 	Logs     gc.LogPolicy
 	// VolumePeriod is how long a measurement of a volume's size is reused.

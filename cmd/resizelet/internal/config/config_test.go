@@ -307,9 +307,6 @@ func TestManualListsEverySettingInItsPlace(t *testing.T) {
 	for path := range harmless {
 		put(path, "Ignored")
 	}
-	for path := range unhonoured {
-		put(path, "Not honoured")
-	}
 	for gate := range podGates {
 		put(gate, "Not honoured")
 	}

@@ -52,6 +52,7 @@ func (s *settings) resolve(c *Command) *Config {
 			StateDir: c.StateDir(),
 		},
 		Eviction: s.eviction(c.nodeName),
+		Shutdown: s.shutdown(),
 		Images:   s.images(),
 		Logs:     s.logs(),
 		Pods:     s.pods(),

@@ -53,16 +53,6 @@ var harmless = map[string]string{
 	"volumePluginDir":                      "",
 }
 
-// unhonoured has the settings that have no effect although pods would notice. The daemon
-// runs with them, and a takeover needs force.
-var unhonoured = map[string]string{
-	"shutdownGracePeriod":              noGracefulShutdown,
-	"shutdownGracePeriodByPodPriority": noGracefulShutdown,
-	"shutdownGracePeriodCriticalPods":  noGracefulShutdown,
-}
-
-const noGracefulShutdown = "pods are not stopped before a shutdown, so drain the node first"
-
 // refusal is a setting that would change what pods get, in a way that resizelet
 // cannot.
 type refusal struct {
@@ -100,11 +90,6 @@ func (s *settings) checkSupport() {
 	for _, path := range slices.Sorted(maps.Keys(harmless)) {
 		if differs(setting(s.KubeletConfiguration, path), setting(usual, path)) {
 			s.ignore(path, harmless[path])
-		}
-	}
-	for _, path := range slices.Sorted(maps.Keys(unhonoured)) {
-		if differs(setting(s.KubeletConfiguration, path), setting(usual, path)) {
-			s.cannotHonour(path, unhonoured[path])
 		}
 	}
 	s.checkGates()

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/actors/shutdown"
+)
+
+func (d *daemon) connectShutdown(context.Context) error {
+	if len(d.cfg.Shutdown) == 0 {
+		return nil
+	}
+	d.shutdown = shutdown.New(shutdown.Options{
+		NodeName: d.cfg.Node.Name, Periods: d.cfg.Shutdown,
+		PodCache: &d.podCache, Router: d.router, Node: d.node, FlushStatus: d.status.Flush,
+		IsDriver:      func(*v1.Pod) bool { return false },
+		AwaitUnstaged: func(context.Context, []types.UID) error { return nil },
+		Recorder:      d.recorder, Log: d.log,
+	})
+	d.add(d.shutdown.Run)
+	return nil
+}
+
+func (d *daemon) admitUnlessShuttingDown(pod *v1.Pod, node *v1.Node) *op.Rejection {
+	if d.shutdown == nil {
+		return nil
+	}
+	return d.shutdown.Admit(pod, node)
+}
