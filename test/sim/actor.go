@@ -130,7 +130,12 @@ func (a *actor) stop(then func()) {
 func (a *actor) panics() {
 	if a.running {
 		a.log(a.pod, "ACTOR panics")
-		a.stop(func() { a.after(100*time.Millisecond, a.serve) })
+		a.stop(func() {
+			a.after(100*time.Millisecond, func() {
+				a.pod.forgetUnstoredRequests()
+				a.serve()
+			})
+		})
 	}
 }
 

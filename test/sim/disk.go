@@ -47,8 +47,8 @@ func (w *world) store(c record.Change) {
 	}
 }
 
-// forgetUnstoredRequests runs as a daemon starts. Neither the kernel nor the runtime
-// has a memory request, so one that never reached the disk died with the last daemon.
+// forgetUnstoredRequests runs as a planner starts over. Neither the kernel nor the runtime
+// has a memory request, so one that never reached the disk died with the last planner.
 func (p *pod) forgetUnstoredRequests() {
 	if p.record.Allocation == nil || p.record.Progress == nil {
 		return
@@ -61,4 +61,13 @@ func (p *pod) forgetUnstoredRequests() {
 			has.Request = actuated.Max(granted).Request
 		}
 	}
+}
+
+// storedMemoryRequest is all that a planner which has started over knows of a run's
+// memory request, even if the one before had lowered it.
+func (p *pod) storedMemoryRequest(r *run) int64 {
+	if p.actors == 1 || p.record.Progress == nil || p.record.Progress.Containers[r.Container].ID != r.ID {
+		return 0
+	}
+	return resources.StoredSize(p.record.Progress.Containers[r.Container].Actuated)[resources.Memory].Request.Value()
 }

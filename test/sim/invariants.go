@@ -189,7 +189,8 @@ func (j *job) checkStart(s op.Start, index int) int {
 	for _, sibling := range p.live() {
 		for _, r := range resources.All {
 			target := allocated.Effective(sibling.index)[r]
-			if sibling.index != index && (!sibling.group.size[r].Within(target) || !sibling.record[r].Within(target)) {
+			if sibling.index != index && (!sibling.group.size[r].Within(target) || !sibling.record[r].Within(target) ||
+				r == resources.Memory && p.storedMemoryRequest(sibling) > target.Request.Value()) {
 				return grant
 			}
 		}

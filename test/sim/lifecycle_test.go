@@ -92,3 +92,20 @@ func TestAStopOutlastsARuntimeThatHangs(t *testing.T) {
 		s.expect(grace == 5*time.Second, "the container got %s of its 5 s", grace)
 	})
 }
+
+func TestAnInitContainerThatLeftNoTraceIsShownAsDone(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.add(&v1.Pod{Spec: v1.PodSpec{
+			RestartPolicy: v1.RestartPolicyOnFailure, TerminationGracePeriodSeconds: new(int64(2)),
+			InitContainers: []v1.Container{{Name: "init", Image: "image"}}, Containers: []v1.Container{{Name: "a", Image: "image"}},
+		}})
+		s.until("the pod has a sandbox", func() bool { return len(p.sandboxes) > 0 })
+		s.apiDown = true
+		s.until("a runs", func() bool { return p.running(1) != nil })
+		s.kill9()
+		p.runs[0].removed, p.runs[0].unseen, s.apiDown = true, true, false
+		s.boot()
+		s.settle(converges)
+		s.killSandbox(p) // the apiserver would refuse to show it running again
+	})
+}

@@ -29,6 +29,12 @@ func (p *Pod) lastStarted() int {
 	return -1
 }
 
+// RanUnseen reports whether an init container must have succeeded, though neither the
+// runtime nor the API has a trace of it.
+func (p *Pod) RanUnseen(c *Container) bool {
+	return c.Role == resources.Init && !c.HasRun() && slices.ContainsFunc(p.Sized()[c.Index:], (*Container).HasRun)
+}
+
 // turnToStart reports whether the containers before this one let it start.
 func (p *Pod) turnToStart(c *Container) bool {
 	s := p.sandbox()

@@ -50,6 +50,8 @@ func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 		s.RestartCount, s.Image = int32(min(c.RestartCount(i), math.MaxInt32)), cmp.Or(i.Image, s.Image)
 	}
 	switch waiting := v.waiting(c, i); {
+	case v.Life.RanUnseen(c):
+		s.State.Terminated, s.Ready = unseenExit(), true
 	case waiting != nil:
 		s.State.Waiting, before = waiting, i
 	case i == nil:
@@ -66,8 +68,9 @@ func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 	if before != nil && before.State == op.Exited {
 		s.LastTerminationState.Terminated = v.terminated(before)
 	}
-	if s.State.Terminated == nil && s.LastTerminationState.Terminated != nil && v.mustStayTerminated(c) {
-		s.State, s.LastTerminationState, s.Started = s.LastTerminationState, v1.ContainerState{}, new(false)
+	if s.State.Terminated == nil && v.mustStayTerminated(c) {
+		s.State = v1.ContainerState{Terminated: cmp.Or(s.LastTerminationState.Terminated, unseenExit())}
+		s.LastTerminationState, s.Started = v1.ContainerState{}, new(false)
 	}
 
 	s.Resources = c.Spec.Resources.DeepCopy()
@@ -81,6 +84,11 @@ func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 		}
 	}
 	return s
+}
+
+// unseenExit stands for that of an init container of which no trace is left.
+func unseenExit() *v1.ContainerStateTerminated {
+	return &v1.ContainerStateTerminated{Reason: "Completed", Message: "The runtime no longer has the container. A later one has started, so it had succeeded"}
 }
 
 // finalExit reports whether the apiserver takes an exit with this code for the
