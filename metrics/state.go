@@ -51,6 +51,7 @@ var (
 	cpuThrottled     = counter("resizelet_container_cpu_throttled_seconds_total", "Time for which a container's CPU limit has held it back.", containerLabels...)
 	periods          = counter("resizelet_container_cpu_periods_total", "Quota periods in which a container has run.", containerLabels...)
 	throttledPeriods = counter("resizelet_container_cpu_throttled_periods_total", "Quota periods in which a container has hit its CPU limit.", containerLabels...)
+	oomKills         = counter("resizelet_container_oom_kills_total", "OOM kills in all the runs of a container, of child processes too.", containerLabels...)
 	workingSet       = gauge("resizelet_container_memory_working_set_bytes", "Memory that a container uses, less inactive page cache.", containerLabels...)
 )
 
@@ -128,10 +129,15 @@ func (out sink) totals(pods []report.Pod) {
 }
 
 func (out sink) pod(pod report.Pod, now time.Time) {
+	namespace, name := pod.Namespace, pod.Pod
+	for _, c := range pod.Containers {
+		if pod.State != report.Ended || c.OOMKills > 0 { // a kill may be what has ended the pod
+			out.put(oomKills, float64(c.OOMKills), namespace, name, c.Name)
+		}
+	}
 	if pod.State == report.Ended {
 		return
 	}
-	namespace, name := pod.Namespace, pod.Pod
 	if len(pod.Unsupported) > 0 {
 		out.put(unsupported, 1, namespace, name)
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 // Pod is a snapshot of one pod. Nothing in it may be changed once it is in the cache.
@@ -55,6 +56,8 @@ func (p *Pod) AnyRunning() bool {
 type Container struct {
 	Current  ContainerInstance // the newest instance; zero before the first
 	Previous ContainerInstance // the one before it, if any
+	// OOMKills covers all its instances, and their child processes.
+	OOMKills record.OOMKills
 }
 
 // ContainerInstance is one container in the runtime.

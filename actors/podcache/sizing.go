@@ -76,4 +76,7 @@ const (
 	Pulling           TaskKind = "pull"
 	Starting          TaskKind = "start"
 	Volumes           TaskKind = "volumes"
+	RunningHook       TaskKind = "hook"
+	CheckingStart     TaskKind = "check"
+	Draining          TaskKind = "drain"
 )

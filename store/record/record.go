@@ -61,6 +61,11 @@ type Progress struct {
 	PostStart map[string]uint32 `json:"postStart,omitempty"`
 	// OOMKills is how many OOM kills in the pod's cgroup have been accounted for.
 	OOMKills uint64 `json:"oomKills,omitempty"`
+	// OOM has the OOM kills of each container that has had one.
+	OOM map[string]OOMKills `json:"oom,omitempty"`
+	// ResizeHooks has, by container ID, the generation of the last allocation that was
+	// both in force and told to its resize hook.
+	ResizeHooks map[string]int64 `json:"resizeHooks,omitempty"`
 	// BlockedSince is when a memory shrink was first blocked by usage.
 	BlockedSince time.Time `json:"heldSince,omitzero"`
 	// Bursts is how often usage has risen during a blocked shrink, by container ID.

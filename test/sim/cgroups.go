@@ -33,6 +33,7 @@ func (j *job) finishReading(id string) func() {
 
 func (j *job) write(s op.Write) {
 	p, to := j.pod, s.Size[s.Resource]
+	j.checkMadeWay(s.ID, s.Was, s.Size)
 	j.local(func() *op.Failure {
 		g := p.cgroup(s.ID)
 		switch {
@@ -132,6 +133,7 @@ func rescored(g *cgroup, was, to resources.Size) resources.Size {
 
 func (j *job) update(s op.Update) {
 	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[resources.Memory].Limit.Value()
+	j.checkMadeWay(s.ID, s.Was, s.Size)
 	j.then(j.latency(), func() {
 		if g := p.cgroup(s.ID); g != nil {
 			if f := j.prepareShrink(s.ID, g, s.Size, s.Verified); f != nil {

@@ -104,12 +104,12 @@ func (w *world) lacks(p *pod) string {
 		return why
 	}
 	if c := condition(&p.api.Status, v1.PodResizeInProgress); c != nil {
-		return p.lacksExcuse(c, allocated)
+		return cmp.Or(p.lacksExcuse(c, allocated), p.lacksHooks(allocated, false))
 	}
 	if total := allocated.Total(); reserved != total.Requests() || p.group.reading != w.readingOf(total) {
 		return fmt.Sprintf("it holds %s in a cgroup of %+v, and is allocated %s", showRequests(reserved), p.group.reading, total)
 	}
-	return w.lacksSizes(p, allocated)
+	return cmp.Or(w.lacksSizes(p, allocated), p.lacksHooks(allocated, true))
 }
 
 // lacksGrant demands that desired = allocated, or that a true condition say why not.

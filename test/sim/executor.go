@@ -60,6 +60,10 @@ func (j *job) do(step op.Step) {
 		j.simply(j.remote, func() { p.images, j.outcome.Image.Ref = append(p.images, s.Image), s.Image })
 	case op.Start:
 		j.startContainer(s)
+	case op.CheckStart:
+		j.simply(j.remote, func() { j.outcome.InService = j.chance(50) })
+	case op.ResizeHook:
+		j.resizeHook(s)
 	case op.PostStart:
 		j.postStart(s)
 	case op.PreStop:
@@ -213,6 +217,7 @@ func (j *job) postStart(s op.PostStart) {
 func (j *job) preStop(s op.PreStop) {
 	r := j.pod.run(s.ID)
 	j.checkStop(j.pod, r)
+	j.checkDrained(r)
 	j.last = func() {
 		r.preStopped = r.preStopped || j.outcome.Failure == nil || j.outcome.Failure.Class != op.Unreachable
 	}

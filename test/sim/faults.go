@@ -15,6 +15,7 @@ type faultConfig struct {
 	apiDown     bool
 	diskFull    bool
 	diskTrouble bool // a commit has failed or been slow
+	apiTrouble  bool // the API has been down, or calls to it have had faults
 	// script, if set, chooses the fault of each step.
 	script func(*pod, op.Step) fault
 }
@@ -72,6 +73,7 @@ const (
 	forgetsProgress              // the intent to restart is not stored
 	forgetsReadiness             // an adopted container is unready until probed
 	skipsTheWatch                // every memory shrink counts as verified
+	losesHooks                   // only the first run of a resize hook reaches the program
 	sleepsThroughRetry           // a pod's actor sets no timers
 	ignoresFinishedPods          // the allocator does not hear of pods that finish
 	sharesOneWorker              // a call that hangs holds up those of every pod

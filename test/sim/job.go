@@ -155,6 +155,12 @@ func (j *job) readCgroup(id string) {
 			j.outcome.Cgroups = map[string]resources.CgroupValues{}
 		}
 		j.outcome.Cgroups[id] = g.reading
+		if r := j.pod.run(id); r != nil && r.childKills > 0 {
+			if j.outcome.OOM == nil {
+				j.outcome.OOM = map[string]op.OOMCounter{}
+			}
+			j.outcome.OOM[id] = op.OOMCounter{Kills: r.childKills}
+		}
 	}
 }
 
@@ -187,12 +193,12 @@ func (j *job) read(look func() *op.Failure, next func()) {
 	var seen op.Outcome
 	j.call(func() *op.Failure {
 		before := j.outcome
-		j.outcome.Cgroups = nil
+		j.outcome.Cgroups, j.outcome.OOM = nil, nil
 		f := look()
 		seen, j.outcome = j.outcome, before
 		return f
 	}, func() {
-		j.outcome.Containers, j.outcome.Sandboxes, j.outcome.Cgroups = seen.Containers, seen.Sandboxes, seen.Cgroups
+		j.outcome.Containers, j.outcome.Sandboxes, j.outcome.Cgroups, j.outcome.OOM = seen.Containers, seen.Sandboxes, seen.Cgroups, seen.OOM
 		next()
 	})
 }

@@ -2,12 +2,14 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 // runHistory is what the checks remember of a run.
@@ -18,7 +20,11 @@ type runHistory struct {
 	quit      bool // it exited of its own accord
 	unseen    bool // the daemon may never have heard how its start, or the run, ended
 
-	oom bool // the kernel has killed it
+	oom          bool   // the kernel has killed it
+	childKills   uint64 // that it has survived
+	startedAt    resources.Size
+	hook         hookHistory
+	shownUnready time.Time // when its pod was last written to the API as unready
 	// postStarted and preStopped are true once the hook has run, or a fault has spoiled it.
 	postStarted, preStopped bool
 
@@ -69,8 +75,24 @@ func letsStand(policy v1.RestartPolicy, code int32) bool {
 
 // checkSignal runs as a container is signalled.
 func (j *job) checkSignal(r *run) {
+	j.checkDrained(r)
 	if hooks := podutil.FindContainer(j.spec, r.Container).Lifecycle; hooks != nil && hooks.PreStop != nil && !r.preStopped && !j.pod.restartsWithPod(r) {
 		j.violate(killsNothing, "%s is signalled before its preStop hook has run", r.ID)
+	}
+}
+
+// checkDrained demands that the API show a pod as unready before a resize stops its
+// container. Only trouble with the API is an excuse.
+func (j *job) checkDrained(r *run) {
+	p := j.pod
+	stored := p.record.Progress
+	if stored == nil || stored.Containers[r.Container].ID != r.ID || stored.Containers[r.Container].Restart != record.RestartToResize ||
+		p.api == nil || p.terminating || p.done() || p.lostSandbox || j.apiTrouble || r.State != op.Running {
+		return
+	}
+	// An older status, which showed it so for another reason, may be all that the daemon has seen.
+	if ready := condition(&p.api.Status, v1.PodReady); ready != nil && ready.Status == v1.ConditionTrue && j.now.Sub(r.shownUnready) > time.Second {
+		j.violate(killsNothing, "%s is stopped for a resize while its pod shows as ready", r.ID)
 	}
 }
 
@@ -90,9 +112,12 @@ func (r *run) owesRestart(p *pod) bool {
 		return false
 	}
 	spec := resources.Spec(p.spec(), r.index)
-	if r.Image != spec.Image {
-		return true
-	}
+	return r.Image != spec.Image || r.owesResize(p)
+}
+
+// owesResize reports whether the run has been granted a size that it takes by restarting.
+func (r *run) owesResize(p *pod) bool {
+	spec := resources.Spec(p.spec(), r.index)
 	for _, res := range resources.All {
 		if restartsOn(spec, res) && slices.ContainsFunc(p.grants[r.grant:], func(g resources.Pod) bool { return !g.Effective(r.index)[res].Same(r.record[res]) }) {
 			return true

@@ -259,7 +259,7 @@ func (w *world) start(p *pod, r *run) *op.Failure {
 		return failed("the container or its sandbox is gone")
 	}
 	w.checkStarting(p, r)
-	r.State, r.Started = op.Running, w.now
+	r.State, r.Started, r.startedAt = op.Running, w.now, r.record
 	w.setAll(&r.group, r.record)
 	if r.ephemeral() {
 		w.log(p, "runtime: %s runs", r.ID)

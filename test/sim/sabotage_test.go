@@ -22,6 +22,8 @@ func TestChecksBite(t *testing.T) {
 		{"the intent to restart is not stored", forgetsProgress, killsNothing},
 		{"readiness is lost with the daemon", forgetsReadiness, killsNothing},
 		{"memory is cut with no watch", skipsTheWatch, killsNothing},
+		{"a program shrinks without being told", losesHooks, killsNothing},
+		{"a hook's last run has an old size", losesHooks, converges},
 		{"nothing is retried", sleepsThroughRetry, converges},
 		{"a finished pod keeps its room", ignoresFinishedPods, converges},
 		{"one pod's hang holds up all", sharesOneWorker, isolated},

@@ -93,6 +93,8 @@ func showStep(step op.Step) string {
 		detail += fmt.Sprintf(" %s of %s", s.Resource, s.Size)
 	case op.Update:
 		detail += " to " + s.Size.String()
+	case op.ResizeHook:
+		detail += " with " + s.Size.String()
 	case op.CreateCgroup:
 		detail = s.Size.String()
 	case op.SampleMemory:

@@ -124,6 +124,9 @@ func (w *world) newContainer(name string, spec *v1.PodSpec, lasting bool) v1.Con
 			c.StartupProbe = &v1.Probe{}
 		}
 	}
+	if w.chance(25) {
+		c.Env = append(c.Env, resizeHook)
+	}
 	if w.chance(15) {
 		c.Lifecycle = pick(w, &v1.Lifecycle{PreStop: &v1.LifecycleHandler{}}, &v1.Lifecycle{PostStart: &v1.LifecycleHandler{}})
 	}

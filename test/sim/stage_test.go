@@ -59,7 +59,7 @@ func sized(pod *v1.Pod, lines []string) resources.Pod {
 	return all
 }
 
-// create adds a pod. Besides sizes a line may say "restart=memory" or "probed".
+// create adds a pod. Besides sizes a line may say "restart=memory", "probed" or "hooked".
 func (s stage) create(policy v1.RestartPolicy, lines ...string) *pod {
 	spec := &v1.Pod{
 		Spec:   v1.PodSpec{RestartPolicy: policy, TerminationGracePeriodSeconds: new(int64(2))},
@@ -77,6 +77,8 @@ func (s stage) create(policy v1.RestartPolicy, lines ...string) *pod {
 				c.ResizePolicy = append(c.ResizePolicy, v1.ContainerResizePolicy{ResourceName: v1.ResourceName(name), RestartPolicy: v1.RestartContainer})
 			} else if word == "probed" {
 				c.ReadinessProbe = &v1.Probe{}
+			} else if word == "hooked" {
+				c.Env = append(c.Env, resizeHook)
 			}
 		}
 		spec.Spec.Containers = append(spec.Spec.Containers, c)

@@ -39,6 +39,7 @@ func randomStory(w *world) {
 		w.pass(2 * time.Second)
 	}
 	w.faultRate = pick(w, 0, 3, 10, 25)
+	w.apiTrouble = w.faultRate > 0
 
 	// Each run leaves out half the kinds of input, which takes the others further.
 	menu := []input{resizes, resizes, resizes, reverts}
@@ -98,7 +99,7 @@ var inputs = []input{
 		pick(w, w.falsifyStatus, w.echoOldSpec, w.changeImage, w.resync, w.removeDead)(p)
 	},
 	func(w *world, p *pod) {
-		pick(w, w.killSandbox, w.loseTrack, w.failProbe, w.failProbe, w.tamperWith, w.prune)(p)
+		pick(w, w.killChild, w.killSandbox, w.loseTrack, w.failProbe, w.failProbe, w.tamperWith, w.prune)(p)
 	},
 	func(w *world, p *pod) { pick(w, w.panicIn, w.panicIn, w.hangAll)(p) },
 	outage, losesStore,
@@ -139,6 +140,15 @@ func exits(w *world, p *pod) {
 		code := pick[int32](w, 0, 0, 1, 1, 137)
 		r.oom = code == 137 // and the runtime has missed it
 		w.quit(p, r, code)
+	})
+}
+
+// killChild is an OOM kill that a container survives.
+func (w *world) killChild(p *pod) {
+	w.anyRun(p, func(r *run) {
+		w.log(p, "USER has a child of %s run out of memory", r.ID)
+		r.childKills++
+		w.announce(p, r.ID)
 	})
 }
 
@@ -285,7 +295,7 @@ func outage(w *world, _ *pod) {
 		w.after(length, func() { w.setRuntime(true) })
 	case "api":
 		w.log(nil, "FAULT the API is down for %s", length)
-		w.apiDown = true
+		w.apiDown, w.apiTrouble = true, true
 		if d := w.daemon; d != nil && d.watching {
 			d.watching = false
 			d.after(0, d.list)

@@ -131,6 +131,8 @@ func (j *job) do(ctx context.Context, step op.Step, probed func(op.ProbeReport))
 		return j.pull(ctx, s)
 	case op.Start:
 		return j.start(ctx, s)
+	case op.CheckStart:
+		return j.checkStart(ctx, s)
 	case op.PostStart:
 		return j.hook(ctx, s.Target, j.hooks(s.Container).PostStart)
 	case op.PreStop:
@@ -151,6 +153,8 @@ func (j *job) do(ctx context.Context, step op.Step, probed func(op.ProbeReport))
 		return j.update(ctx, s)
 	case op.SampleMemory:
 		return j.sampleMemory(ctx, s)
+	case op.ResizeHook:
+		return j.resizeHook(ctx, s)
 	case op.ReadCgroups:
 		return j.readCgroups(s)
 	}

@@ -108,6 +108,7 @@ func (j *job) readContainer(ctx context.Context, id, sandboxID string) error {
 		if kills, err := j.podCgroup().OOMKillsOfExited(id); err == nil { // else the runtime's reason stands
 			r.OOMKills = &kills
 		}
+		r.PodPeak = j.podCgroup().MemoryPeak()
 		if cutOff(status) { // its process may live on, unknown to CRI
 			if err := j.Runtime.RemoveTask(ctx, id); err != nil {
 				return err

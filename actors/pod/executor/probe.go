@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/cri"
@@ -54,4 +55,9 @@ func (j *job) preStop(ctx context.Context, s op.PreStop) error {
 		return errors.New(err.Error()) // the hook ran out of time; the runtime did not drop it
 	}
 	return err
+}
+
+func (j *job) resizeHook(ctx context.Context, s op.ResizeHook) error {
+	handler := s.Hook.At(s.Size, resources.RequestsOf(j.View().Allocatable))
+	return j.Prober.ResizeHook(ctx, j.target(s.Target), handler, op.Seconds(int64(s.Hook.TimeoutSeconds)))
 }

@@ -39,10 +39,24 @@ func (j *job) readCgroup(id string) error {
 	if err == nil {
 		err = j.read(id, g)
 	}
+	if err == nil && id != "" {
+		j.readOOM(id, g)
+	}
 	if errors.Is(err, cgroup.ErrGone) {
 		return nil
 	}
 	return err
+}
+
+// readOOM adds a container's OOM kills to the outcome. A count that cannot be read
+// fails no step: the next reading has those kills too.
+func (j *job) readOOM(id string, g cgroup.Cgroup) {
+	if kills, err := g.OOMKills(); err == nil && kills > 0 {
+		if j.outcome.OOM == nil {
+			j.outcome.OOM = map[string]op.OOMCounter{}
+		}
+		j.outcome.OOM[id] = op.OOMCounter{Kills: kills, Peak: g.MemoryPeak()}
+	}
 }
 
 func (j *job) read(id string, g cgroup.Cgroup) error {

@@ -79,22 +79,29 @@ func (j *job) create(ctx context.Context, s starting) (id string, err error) {
 	return id, nil
 }
 
-func (j *job) configure(ctx context.Context, s starting) (*runtimeapi.ContainerConfig, error) {
-	image, err := j.Runtime.ImageStatus(ctx, &runtimeapi.ImageSpec{Image: s.ImageRef})
-	if err != nil {
-		return nil, err
+var errImageRemoved = errors.New("has been removed from the node")
+
+// containerConfig is the part of a configuration that mounts and makes nothing.
+func (j *job) containerConfig(ctx context.Context, s starting) (_ *runtimeapi.ContainerConfig, run podspec.Run, err error) {
+	run = podspec.Run{Attempt: s.Attempt, ImageRef: s.ImageRef}
+	if run.Image, err = j.Runtime.ImageStatus(ctx, &runtimeapi.ImageSpec{Image: s.ImageRef}); err != nil {
+		return nil, run, err
 	}
-	if image == nil {
-		return nil, fmt.Errorf("image %q has been removed from the node", s.container.Image)
+	if run.Image == nil {
+		return nil, run, fmt.Errorf("image %q %w", s.container.Image, errImageRemoved)
 	}
-	run := podspec.Run{Attempt: s.Attempt, ImageRef: s.ImageRef, Image: image}
 	if run.Env, err = j.env(ctx, s); err != nil {
-		return nil, err
+		return nil, run, err
 	}
 	if run.TargetID, err = j.targetID(ctx, s); err != nil {
-		return nil, err
+		return nil, run, err
 	}
 	config, err := j.Node().Container(s.pod, s.container, run)
+	return config, run, err
+}
+
+func (j *job) configure(ctx context.Context, s starting) (*runtimeapi.ContainerConfig, error) {
+	config, run, err := j.containerConfig(ctx, s)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
+	"github.com/resizelet/resizelet/actors/pod/plan/oom"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -26,11 +27,15 @@ type node struct {
 	pod        *v1.Pod
 	now, wake  time.Time
 	transcript []string
+	published  *v1.PodStatus
 	status     string // the last line about one
 
 	inFlight    []op.Step
 	hanging     map[string]bool
+	failing     map[string]bool
 	runtimeDown bool
+	apiDown     bool
+	kills       uint64 // in each cgroup
 	full        bool
 	usage       int64
 
@@ -43,7 +48,7 @@ type node struct {
 }
 
 func newNode(t *testing.T) *node {
-	return &node{t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), hanging: map[string]bool{}, cgroups: map[string]resources.Size{}}
+	return &node{t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), hanging: map[string]bool{}, failing: map[string]bool{}, cgroups: map[string]resources.Size{}}
 }
 
 func (n *node) must(err error) {
@@ -98,12 +103,17 @@ func (n *node) turn() (again bool) {
 	}
 	n.inFlight = append(n.inFlight, work.Steps...)
 	for _, e := range work.Events {
+		if e.Reason == oom.Reason {
+			e.Container = e.Message
+		}
 		n.log("event: %s", strings.TrimSpace(e.Reason+" "+e.Container))
 	}
 	report := n.plan.Report()
 	if n.wake = backoff.Earlier(work.Wake, report.Wake); report.Status != nil {
-		n.pod = new(*n.pod)
-		n.pod.Status = *report.Status
+		if n.published = report.Status; !n.apiDown {
+			n.echo()
+			again = true
+		}
 		if line := describeStatus(report.Status); line != n.status {
 			n.status = line
 			n.log("%s", line)
@@ -132,6 +142,13 @@ func (n *node) turn() (again bool) {
 		n.log("the actor retires")
 	}
 	return again
+}
+
+// echo shows the planner its last status, as the API's watch would.
+func (n *node) echo() {
+	n.pod = new(*n.pod)
+	n.pod.Status = *n.published
+	n.plan.Want(plan.Desired{Pod: n.pod, Source: plan.Live, Reported: &n.pod.Status})
 }
 
 func (n *node) decide() {
@@ -178,8 +195,16 @@ func (n *node) do(step op.Step) op.Outcome {
 			return o
 		}
 	}
+	for prefix := range n.failing {
+		if strings.HasPrefix(describeStep(step), prefix) {
+			o.Failure = &op.Failure{Message: "it has failed"}
+			return o
+		}
+	}
 	id := step.Key().Of
 	switch s := step.(type) {
+	case op.CheckStart:
+		o.InService = true
 	case op.Save:
 		n.saved = s.Progress
 	case op.Prepare:
@@ -217,8 +242,9 @@ func (n *node) do(step op.Step) op.Outcome {
 			o.Containers = append(o.Containers, c)
 		}
 	}
-	o.Cgroups = map[string]resources.CgroupValues{}
+	o.Cgroups, o.OOM = map[string]resources.CgroupValues{}, map[string]op.OOMCounter{}
 	for id, size := range n.cgroups {
+		o.OOM[id] = op.OOMCounter{Kills: n.kills}
 		l := kernel.Limits(size)
 		o.Cgroups[id] = resources.CgroupValues{Weight: l.Shares, Quota: l.Quota, Period: l.Period, Memory: l.Memory}
 	}

@@ -10,6 +10,7 @@
 //	op         the steps, and which of them are in flight
 //	lifecycle  the pod's phase, its sandbox and its containers
 //	resize     the sizes of its cgroups
+//	oom        the OOM kills in its containers
 //	podstatus  its status in the API
 //
 // This package composes them, and deals with the allocator and the store.
@@ -26,6 +27,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/input"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
+	"github.com/resizelet/resizelet/actors/pod/plan/oom"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/pod/plan/resize"
 	"github.com/resizelet/resizelet/store/record"
@@ -63,6 +65,7 @@ type Pod struct {
 	ops       *op.Tracker
 	life      *lifecycle.Pod
 	sizes     *resize.Pod
+	oom       *oom.Pod
 	publisher publisher
 }
 
@@ -78,6 +81,7 @@ func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 		}
 	}
 	p.sizes, p.life = resize.New(&p.in, p.ops, origin.Fresh)
+	p.oom = oom.New(&p.in, p.ops, p.life, p.sizes.Resizes)
 	if origin.Published != nil {
 		p.life.TerminateAs(origin.Published)
 	}
@@ -193,6 +197,7 @@ func (p *Pod) Done(o op.Outcome, now time.Time) {
 	listed := p.life.Listed()
 	p.life.Done(o)
 	p.sizes.Done(o)
+	p.oom.Done(o)
 	if !listed && p.life.Listed() {
 		p.adopt(o)
 	}
@@ -228,6 +233,7 @@ func (p *Pod) Next(now time.Time) Work {
 	retire := false
 	if p.life.Listed() {
 		p.restore()
+		p.oom.Evaluate()
 		p.life.Evaluate()
 		if p.resizing() {
 			p.sizes.Actuate()

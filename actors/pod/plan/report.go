@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -96,6 +97,9 @@ func (p *Pod) changing() bool {
 	if phase := p.life.Phase; phase >= lifecycle.Stopped {
 		return p.in.Deleted() && phase != lifecycle.Purged
 	}
+	if slices.ContainsFunc(p.life.Containers, func(c *lifecycle.Container) bool { return !c.Running.DrainingSince().IsZero() }) {
+		return false // the next change waits for this one to be seen
+	}
 	return p.in.Decision.RequestID != p.in.Request.ID || p.sizes.Busy() || p.life.Phase == lifecycle.Terminating && !p.life.AnyRunning() ||
 		p.ops.AnyBusy(op.AdmitKind, op.SetUpKind, op.PrepareKind, op.SandboxKind, op.PullKind, op.StartKind)
 }
@@ -117,7 +121,7 @@ func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
 		return podcache.ContainerInstance{ID: i.ID, LogPath: i.LogPath, Running: i.State == op.Running}
 	}
 	for _, c := range p.life.Containers {
-		snapshot.Containers[c.Spec.Name] = podcache.Container{Current: instance(c.Newest()), Previous: instance(c.Previous())}
+		snapshot.Containers[c.Spec.Name] = podcache.Container{Current: instance(c.Newest()), Previous: instance(c.Previous()), OOMKills: p.oom.Kills[c.Spec.Name]}
 	}
 	return snapshot
 }

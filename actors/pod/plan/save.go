@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
@@ -27,7 +28,8 @@ func (p *Pod) save() {
 // instance that has exited, does no harm and is not worth a commit.
 func (p *Pod) unsaved() bool {
 	saved := &p.in.Saved
-	if saved.Termination == nil && p.life.Termination != nil || saved.OOMKills != p.life.OOMKills() || p.sizes.Unsaved() {
+	if saved.Termination == nil && p.life.Termination != nil || saved.OOMKills != p.life.OOMKills() ||
+		!maps.Equal(saved.OOM, p.oom.Kills) || p.sizes.Unsaved() {
 		return true
 	}
 	return slices.ContainsFunc(p.life.Sized(), func(c *lifecycle.Container) bool {
@@ -52,7 +54,7 @@ func passedStartup(c *lifecycle.Container) bool {
 func (p *Pod) progress() record.Progress {
 	progress := record.Progress{
 		Containers: map[string]record.Container{}, PostStart: map[string]uint32{},
-		OOMKills: p.life.OOMKills(), Termination: p.life.Termination,
+		OOMKills: p.life.OOMKills(), OOM: p.oom.Kills, Termination: p.life.Termination,
 	}
 	p.sizes.Save(&progress)
 	for _, c := range p.life.Sized() {

@@ -37,7 +37,10 @@ var update = flag.Bool("update", false, "rewrite the transcripts in testdata")
 //	sandbox dies
 //	use BYTES                 the memory that every cgroup uses
 //	hang STEP, finish STEP    steps whose line starts so stay in flight, and then end
+//	fail STEP, mend STEP      such steps fail, and then succeed again
+//	oom ID                    a child process is killed, which is counted only after the event
 //	runtime down, runtime up
+//	api down, api up          statuses do not reach the API, and then the last one does
 //	node full, node free      the allocator defers, or grants
 //	restart                   the daemon, with what it has stored
 //	wait DURATION
@@ -109,6 +112,18 @@ func (n *node) play(command string) []string {
 		n.hanging[rest] = true
 	case "finish":
 		delete(n.hanging, rest)
+	case "fail":
+		n.failing[rest] = true
+	case "mend":
+		delete(n.failing, rest)
+	case "oom":
+		n.plan.Hint(rest)
+		n.settle()
+		n.kills++
+	case "api":
+		if n.apiDown = rest == "down"; !n.apiDown {
+			n.echo()
+		}
 	case "runtime":
 		n.runtimeDown = rest == "down"
 	case "node":
@@ -168,6 +183,8 @@ func describeStep(step op.Step) string {
 		}
 		text += fmt.Sprintf(": %s limit %s", s.Resource, new(s.Resource.Quantity(s.Size[s.Resource].Limit)))
 	case op.Update:
+		text += fmt.Sprintf(": %s", s.Size)
+	case op.ResizeHook:
 		text += fmt.Sprintf(": %s", s.Size)
 	case op.SampleMemory:
 		text += fmt.Sprintf(": for %s", s.For)

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -48,6 +49,9 @@ func (a *explainer) explain() []string {
 			a.applying(z.Active)
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(a.pod.Containers)) {
+		a.oomKills(name, a.pod.Containers[name].OOMKills)
+	}
 	if len(z.Unsupported) > 0 {
 		a.say("This node does not support %s, so it starts none of the pod's containers. Run the pod on a node with the kubelet.", strings.Join(z.Unsupported, ", "))
 	}
@@ -55,6 +59,20 @@ func (a *explainer) explain() []string {
 		a.say("The apiserver cannot be reached (%s). Until it can, no newer patch arrives and the pod's status there may be out of date.", api.Error)
 	}
 	return a.sentences
+}
+
+func (a *explainer) oomKills(container string, kills record.OOMKills) {
+	if kills.Count == 0 {
+		return
+	}
+	count, effect := "an OOM kill. It", "was of a child process"
+	if kills.Count > 1 {
+		count = fmt.Sprintf("%d OOM kills. The last", kills.Count)
+	}
+	if kills.Last.Fatal {
+		effect = "ended the container"
+	}
+	a.say("Container %q has had %s was %s ago, and %s. %s", container, count, a.since(kills.Last.At), effect, report.OOMKill(kills.Last).Circumstances())
 }
 
 func (a *explainer) unadmitted() {
@@ -177,6 +195,9 @@ var doing = map[podcache.TaskKind]string{
 	podcache.Pulling:           "fetching the image of %s",
 	podcache.Starting:          "starting %s",
 	podcache.Volumes:           "updating the volumes of %s",
+	podcache.RunningHook:       "running the resize hook of %s",
+	podcache.CheckingStart:     "checking that %s could start again",
+	podcache.Draining:          "waiting for Services to stop sending requests to %s",
 }
 
 func owner(container string) string {

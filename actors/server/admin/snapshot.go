@@ -148,6 +148,9 @@ func describe(pod *podcache.Pod) report.Pod {
 		if p.State != report.NotAdmitted && p.State != report.Ended {
 			p.Containers[i].Allocated = new(size(c.Allocated))
 		}
+		if kills := pod.Containers[c.Name].OOMKills; kills.Count > 0 {
+			p.Containers[i].OOMKills, p.Containers[i].LastOOMKill = kills.Count, new(report.OOMKill(kills.Last))
+		}
 		if c.Running {
 			p.Containers[i].Actuated = new(size(c.Actuated))
 		}

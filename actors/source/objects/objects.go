@@ -179,7 +179,7 @@ func lookUp[T metav1.Object](ctx context.Context, c *Cache, r ref, get getter[T]
 	return found[0], nil
 }
 
-// Services returns the names, cluster IPs and ports of the Services of all
+// Services returns the names, cluster IPs, ports and selectors of the Services of all
 // namespaces, in no particular order.
 func (c *Cache) Services(ctx context.Context) ([]*v1.Service, error) {
 	found, err := read[*v1.Service](ctx, c.services)

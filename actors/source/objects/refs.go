@@ -119,7 +119,7 @@ func trim(object metav1.Object) (kept metav1.Object, immutable bool) {
 	case *v1.Secret:
 		return &v1.Secret{ObjectMeta: meta, Type: o.Type, Data: o.Data}, o.Immutable != nil && *o.Immutable
 	case *v1.Service:
-		return &v1.Service{ObjectMeta: meta, Spec: v1.ServiceSpec{ClusterIP: o.Spec.ClusterIP, Ports: o.Spec.Ports}}, false
+		return &v1.Service{ObjectMeta: meta, Spec: v1.ServiceSpec{ClusterIP: o.Spec.ClusterIP, Ports: o.Spec.Ports, Selector: o.Spec.Selector}}, false
 	}
 	return object, false
 }

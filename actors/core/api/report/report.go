@@ -101,6 +101,9 @@ type Container struct {
 	Allocated *Size  `json:"allocated,omitempty"`
 	Actuated  *Size  `json:"actuated,omitempty"`
 	Usage     *Usage `json:"usage,omitempty"`
+	// OOMKills covers all of the container's runs, and their child processes.
+	OOMKills    uint64   `json:"oomKills,omitempty"`
+	LastOOMKill *OOMKill `json:"lastOOMKill,omitempty"`
 }
 
 // Usage is what a container uses. The counters run from its start.

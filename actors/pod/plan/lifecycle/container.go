@@ -52,8 +52,9 @@ type Running struct {
 	Started, Ready bool // as its probes say
 
 	postStart    hookState
-	stop         *stop     // nil until it is being stopped
-	unknownSince time.Time // since when the runtime is known to have lost track of it
+	check        *startCheck // nil unless a resize would restart it
+	stop         *stop       // nil until it is being stopped
+	unknownSince time.Time   // since when the runtime is known to have lost track of it
 }
 
 type hookState uint8
@@ -171,7 +172,8 @@ func (i *Instance) lose(now time.Time) {
 	i.ExitCode, i.Reason, i.Message = ExitKilled, ReasonStatusUnknown, "The runtime no longer has the container, so how it ended is unknown"
 }
 
-func (p *Pod) target(c *Container) op.Target {
+// Target is what a step needs to know of a running container.
+func (p *Pod) Target(c *Container) op.Target {
 	t := op.Target{Container: c.Spec.Name, ID: c.Running.ID}
 	if ips := p.IPs(); len(ips) > 0 {
 		t.PodIP = ips[0]

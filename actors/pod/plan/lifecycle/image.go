@@ -54,7 +54,7 @@ func (p *Pod) ensureImage(c *Container) {
 	name, always := c.Spec.Name, c.Spec.ImagePullPolicy == v1.PullAlways
 	find := op.FindImage{Container: name, Image: c.Spec.Image}
 	// A resize must not hang on a registry. Any other image needs the pod's own credentials.
-	if i := c.Newest(); always && c.Restart == record.RestartToResize && i.Hash == c.image.hash {
+	if i := c.Newest(); always && (c.Running != nil || c.Restart == record.RestartToResize) && i.Hash == c.image.hash {
 		find.ID = i.ImageID
 	}
 	if !p.ops.CanBegin(find.Key()) {

@@ -53,7 +53,9 @@ type Resizer interface {
 	ReadyToStart(*Container) bool
 	// StartSize returns that size, and false while it has yet to be stored.
 	StartSize(*Container) (resources.Size, bool)
-	// NeedsRestart reports whether a running container should restart for its size now.
+	// WantsRestart reports whether a running container has a size to take by restarting,
+	// and NeedsRestart whether it should do so now.
+	WantsRestart(*Container) bool
 	NeedsRestart(*Container) bool
 
 	// Started is told of an instance that this daemon has started at the given size,
@@ -147,7 +149,7 @@ func (p *Pod) run() {
 		case c.Running.stop != nil:
 			p.stop(c, true)
 		case c.Running.postStart == hookDue:
-			p.ops.Begin(op.PostStart{Target: p.target(c)})
+			p.ops.Begin(op.PostStart{Target: p.Target(c)})
 		}
 	}
 }
@@ -178,6 +180,8 @@ func (p *Pod) Done(o op.Outcome) {
 		p.pulled(s, o)
 	case op.Start:
 		p.started(s, o)
+	case op.CheckStart:
+		p.startChecked(s, o)
 	case op.PostStart:
 		p.postStartDone(s, o)
 	case op.PreStop:

@@ -15,6 +15,9 @@ type oomKills struct {
 	roseAt time.Time // when that was seen to rise
 }
 
+// OOMKilled reports whether the instance has exited, and had an OOM kill in its life.
+func (i *Instance) OOMKilled() bool { return i.State == op.Exited && i.Reason == reasonOOMKilled }
+
 // OOMKills is how many of the kernel's OOM kills have been accounted for.
 func (p *Pod) OOMKills() uint64 { return p.oom.count }
 

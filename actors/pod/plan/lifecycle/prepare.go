@@ -50,6 +50,9 @@ func (p *Pod) ObjectsChanged() {
 	p.PrepareAgain()
 	for _, c := range p.Containers {
 		p.ops.RetryNow(op.Start{Container: c.Spec.Name}.Key())
+		if c.Running != nil {
+			p.ops.RetryNow(op.CheckStart{ID: c.Running.ID}.Key())
+		}
 	}
 }
 

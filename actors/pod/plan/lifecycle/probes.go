@@ -10,7 +10,7 @@ func (p *Pod) probe() {
 	for _, c := range p.Containers {
 		r := c.Running
 		if r != nil && r.postStart == hookDone && c.hasProbe() && p.ops.CanBegin(op.Key{Kind: op.ProbeKind, Of: r.ID}) {
-			p.ops.Begin(op.Probe{Target: p.target(c), Since: c.Newest().Started, Started: r.Started, Ready: r.Ready})
+			p.ops.Begin(op.Probe{Target: p.Target(c), Since: c.Newest().Started, Started: r.Started, Ready: r.Ready})
 		}
 	}
 }

@@ -139,13 +139,18 @@ func (p *Pod) restartPolicy(c *Container) v1.RestartPolicy {
 func (p *Pod) decideRestarts() {
 	p.decideRestartAll()
 	for _, c := range p.Sized() {
+		if c.Running != nil && !c.Running.Stopping() {
+			p.checkStart(c, !c.outdated() && p.resizer.WantsRestart(c))
+		}
+	}
+	for _, c := range p.Sized() {
 		switch {
 		case c.Running == nil || c.Running.Stopping() || c.Restart == record.RestartUnhealthy || c.RestartsWithPod():
 		case p.in.Desired.Source == input.Stored && !p.prepared(), len(p.in.Desired.Unsupported) > 0:
 			c.Restart = record.NoRestart // it might not start again
 		case c.outdated() && p.in.Desired.Source != input.Stored: // on a full disk the stored spec may be the older
 			c.Restart = record.RestartToUpdate
-		case p.resizer.NeedsRestart(c):
+		case p.CanStartAgain(c) && p.resizer.NeedsRestart(c):
 			c.Restart = record.RestartToResize
 		default:
 			c.Restart = record.NoRestart

@@ -26,6 +26,7 @@ type stop struct {
 	grace    time.Duration
 	left     time.Duration // while the count is paused
 	deadline time.Time     // zero while the count is paused
+	drain    *drain        // nil unless it is for a resize
 	preStop  hookState
 	message  string // of the Killing event
 }
@@ -75,7 +76,11 @@ func (p *Pod) beginStop(c *Container, grace time.Duration) *stop {
 		if c.Spec.Lifecycle == nil || c.Spec.Lifecycle.PreStop == nil {
 			r.stop.preStop = hookDone
 		}
+		if c.Restart == record.RestartToResize {
+			r.stop.drain = p.newDrain(r)
+		}
 		p.ops.Cancel(op.Key{Kind: op.HookKind, Of: r.ID})
+		p.ops.Cancel(op.CheckStart{ID: r.ID}.Key())
 	case grace < r.stop.grace && grace < r.stop.remaining(p.ops.Now):
 		r.stop.grace, r.stop.left, r.stop.deadline = grace, grace, time.Time{}
 		p.ops.Cancel(op.Key{Kind: op.StopKind, Of: r.ID})
@@ -101,8 +106,9 @@ func (c *Container) killingMessage() string {
 // stop takes a container one step towards its exit. Its hook runs at once, and its
 // signal waits for its turn, but not past the deadline.
 func (p *Pod) stop(c *Container, turn bool) {
-	s, target := c.Running.stop, p.target(c)
+	s, target := c.Running.stop, p.Target(c)
 	switch left := s.remaining(p.ops.Now); {
+	case !p.drained(s.drain):
 	case s.deadline.IsZero():
 		p.ops.Begin(op.Inspect{ID: target.ID}) // its answer resumes the count
 	case s.preStop == hookDue && left > 0:
@@ -119,7 +125,7 @@ func (p *Pod) stop(c *Container, turn bool) {
 func (p *Pod) noteRuntime(id string, o op.Outcome) {
 	for _, c := range p.Containers {
 		switch r := c.Running; {
-		case r == nil || r.stop == nil || o.Is(op.Unknown):
+		case r == nil || r.stop == nil || o.Is(op.Unknown) || !r.DrainingSince().IsZero():
 		case o.Is(op.Unreachable):
 			r.stop.pause(p.ops.Now)
 		case r.ID == id:

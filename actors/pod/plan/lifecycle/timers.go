@@ -31,6 +31,12 @@ func (p *Pod) SetTimers() {
 			wake(c.image.failedAt.Add(pullErrorShown))
 		case c.Running != nil && c.Running.Stopping():
 			wake(c.Running.stop.deadline)
+			if !c.Running.DrainingSince().IsZero() {
+				wake(c.Running.stop.drain.until)
+			}
+		case c.Running != nil && c.Running.check != nil:
+			wake(c.Running.check.passedAt.Add(recheckStart))
+			wake(c.image.failedAt.Add(pullErrorShown))
 		}
 	}
 }

@@ -38,6 +38,8 @@ type ContainerInstance struct {
 	// OOMKills is, for one that has exited, the kernel's count of OOM kills in the
 	// pod less those in containers that still run; nil if the kernel keeps none.
 	OOMKills *uint64
+	// PodPeak is, for one that has exited, the most memory that its pod had used; 0 if unknown.
+	PodPeak int64
 }
 
 // Sandbox is one sandbox in the runtime.

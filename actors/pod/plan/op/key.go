@@ -33,6 +33,8 @@ const (
 	UpdateKind
 	SampleKind
 	ReadCgroupsKind
+	ResizeHookKind
+	CheckStartKind
 	kinds // how many there are
 )
 
@@ -61,6 +63,8 @@ func (s FindImage) Key() Key { return Key{PullKind, s.Container} }
 func (s Pull) Key() Key { return Key{PullKind, s.Container} }
 
 func (s Start) Key() Key { return Key{StartKind, s.Container} }
+
+func (s CheckStart) Key() Key { return Key{CheckStartKind, s.ID} }
 
 func (s PostStart) Key() Key { return Key{HookKind, s.ID} }
 
@@ -91,3 +95,5 @@ func (s Update) Key() Key { return Key{UpdateKind, s.ID} }
 func (s SampleMemory) Key() Key { return Key{SampleKind, s.ID} }
 
 func (ReadCgroups) Key() Key { return Key{Kind: ReadCgroupsKind} }
+
+func (s ResizeHook) Key() Key { return Key{ResizeHookKind, s.ID} }

@@ -16,6 +16,8 @@ type Outcome struct {
 	Sandboxes  []Sandbox
 	// Cgroups has the cgroups that were read, by ID; the pod's under "".
 	Cgroups map[string]resources.CgroupValues
+	// OOM has the counters of the running containers that were read, by ID.
+	OOM map[string]OOMCounter
 	// Unreclaimed is the part of a Failure's Usage that a reclaim was expected to free.
 	Unreclaimed int64
 
@@ -27,6 +29,14 @@ type Outcome struct {
 	Prepared  Prepared   // from Prepare
 	Image     Image      // from FindImage and Pull
 	Reached   StartStage // from Start
+	InService bool       // from CheckStart: a Service selects the pod, or may
+}
+
+// OOMCounter is how often the kernel has killed in a cgroup, and the most memory that
+// it has used; 0 if there is no record.
+type OOMCounter struct {
+	Kills uint64
+	Peak  int64
 }
 
 // Warning is something that only the executor could notice.
@@ -100,7 +110,7 @@ func (o Outcome) Loggable() string {
 		return ""
 	}
 	switch o.Step.(type) {
-	case PostStart, PreStop:
+	case PostStart, PreStop, ResizeHook:
 		return "the hook failed; the pod's events say why"
 	}
 	return o.Failure.Message

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // Write puts one resource of a size into a cgroup: a container's, or the pod's
@@ -52,3 +53,10 @@ type ExecProbe struct {
 
 // ReadCgroups reads the cgroups with these IDs, the empty one being the pod's.
 type ReadCgroups struct{ IDs []string }
+
+// ResizeHook tells a container's program a size, through its hook.
+type ResizeHook struct {
+	Target
+	Hook *podspec.ResizeHook
+	Size resources.Size
+}

@@ -77,6 +77,13 @@ type Start struct {
 	Sandbox             Sandbox
 }
 
+// CheckStart finds out whether a Start would get as far as the runtime, while the instance
+// with this ID still runs. It fails as Gone if the image is.
+type CheckStart struct {
+	ID    string
+	Start Start
+}
+
 // Target is the running container that a step is about.
 type Target struct {
 	Container, ID, PodIP string

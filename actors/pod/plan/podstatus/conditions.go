@@ -128,7 +128,7 @@ func (v View) containersReady(phase v1.PodPhase) v1.PodCondition {
 	}
 	var names []string
 	for _, c := range v.Life.Sized() {
-		if c.Role != resources.Init && (c.Running == nil || !c.Running.Ready) {
+		if c.Role != resources.Init && (c.Running == nil || !c.Running.Serving()) {
 			names = append(names, c.Spec.Name)
 		}
 	}

@@ -60,7 +60,7 @@ func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 		}
 	case c.Running != nil:
 		s.State.Running = &v1.ContainerStateRunning{StartedAt: timestamp(i.Started)}
-		s.Started, s.Ready = new(c.Running.Started), c.Running.Ready && (c.Role == resources.Regular || c.Role == resources.Sidecar)
+		s.Started, s.Ready = new(c.Running.Started), c.Running.Serving() && (c.Role == resources.Regular || c.Role == resources.Sidecar)
 	default:
 		s.State.Terminated = v.terminated(i)
 		s.Ready = c.Role == resources.Init && c.Succeeded()

@@ -39,6 +39,12 @@ func (p *Pod) Actuate() {
 			p.syncRuntime(c)
 		}
 	}
+	for _, c := range p.containers {
+		if c.cgroup != nil {
+			p.updateHook(c) // the runtime's copy may have caught up without a call
+			p.runHook(c)
+		}
+	}
 	p.readCgroups()
 }
 
@@ -99,10 +105,11 @@ func (p *Pod) resizeContainer(c *container) {
 	g.direct = g.direct && !p.anyOverridden(c)
 	copyFormat(&g.written, c.target)
 	copyFormat(&g.runtime, c.target)
+	p.updateHook(c)
 	next := g.written
 	for _, r := range resources.All {
 		if p.inPlace(c, r) {
-			next[r] = p.reachable(c, r)
+			next[r] = p.guardHook(c, r, p.reachable(c, r))
 		}
 	}
 	var verified bool

@@ -88,6 +88,7 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 		recorded = p.in.Config.Kernel.Recorded(*i.Limits, candidates...)
 	}
 	p.setRunning(c, i.ID, recorded, o)
+	p.hookAdopted(c)
 	g, kernel := c.cgroup, recorded
 	if g.wasRead {
 		kernel = p.in.Config.Kernel.Read(g.lastRead, slices.Concat([]resources.Size{recorded}, candidates)...)

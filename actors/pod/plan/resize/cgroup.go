@@ -57,6 +57,7 @@ type containerCgroup struct {
 	actuated resources.Size
 	// startedAt is when the container was first seen to have passed its startup probe.
 	startedAt time.Time
+	hook      *hook // nil if the container has none
 }
 
 // updateState says whether the runtime's copy of a size can be believed.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
@@ -21,6 +22,14 @@ type drift struct {
 
 // CheckDriftNow brings the next check forward.
 func (p *Pod) CheckDriftNow() { p.drift.dueAt = p.ops.Now }
+
+// inspected brings the next check forward if a container was hinted at and runs on. That
+// is an OOM event, which cgroup v1 sends before the kernel has counted the kill.
+func (p *Pod) inspected(s op.Inspect, o op.Outcome) {
+	if c := p.runningAs(s.ID); c != nil && o.Failure == nil && c.Newest().State == op.Running && !c.Running.Stopping() {
+		p.drift.dueAt = backoff.Earlier(p.drift.dueAt, p.ops.Now.Add(time.Second))
+	}
+}
 
 func (p *Pod) readCgroups() {
 	if p.drift.dueAt.IsZero() {

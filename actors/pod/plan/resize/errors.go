@@ -1,9 +1,12 @@
 package resize
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/store/record"
@@ -63,6 +66,20 @@ func (p *Pod) failures() (messages []string) {
 	}) {
 		if message, ok := p.lastingFailure(op.Save{}.Key()); ok {
 			messages = append(messages, "cannot store the intent to restart: "+message)
+		}
+	}
+	return append(messages, p.restartErrors()...)
+}
+
+// restartErrors names the containers that are left running because they could not start again.
+func (p *Pod) restartErrors() (messages []string) {
+	for _, c := range p.containers {
+		if c.cgroup == nil || p.life.Phase != lifecycle.Admitted {
+			continue
+		}
+		failure, _ := p.lastingFailure(c.cgroup.key(op.CheckStartKind))
+		if cause := cmp.Or(p.life.StartObstacle(c.Container), failure); cause != "" {
+			messages = append(messages, fmt.Sprintf("container %q is not restarted, since it could not start again: %s", c.Spec.Name, cause))
 		}
 	}
 	return messages

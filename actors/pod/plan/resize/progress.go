@@ -194,7 +194,7 @@ func (p *Pod) updateActive(match match, err string) {
 	}
 	restarting := slices.ContainsFunc(p.containers, func(c *container) bool { return c.Restart == record.RestartToResize && c.Waiting == nil })
 	z.active.Restarted = z.active.Restarted || restarting
-	if match == confirmed && err == "" && (p.in.Deleted() || p.life.Termination != nil || !restarting && !p.VolumesBehind()) {
+	if match == confirmed && err == "" && (p.in.Deleted() || p.life.Termination != nil || !restarting && !p.VolumesBehind() && !p.awaitsHooks()) {
 		p.ops.Normal("", ReasonCompleted, eventMessage("completed", p.in.Spec, z.active.Generation, ""))
 		p.finish(&z.active, record.Completed)
 		z.warnedBlocked = false
@@ -208,6 +208,14 @@ func (p *Pod) InProgress() (generation int64, err string, ok bool) {
 		return z.active.Generation, z.err, true
 	}
 	return 0, "", false
+}
+
+// Resizes returns the last resizes and the one in progress, oldest first.
+func (p *Pod) Resizes() []record.Resize {
+	if z := p.progress.active; z != nil {
+		return append(slices.Clip(p.progress.history), *z)
+	}
+	return p.progress.history
 }
 
 // Busy reports whether a size is about to change.

@@ -10,6 +10,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/plan/input"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 // StatusDelay is how long a resize may take and still cost only one write to the
@@ -43,6 +44,9 @@ type container struct {
 	// short means that it is to start at that size, which is not its allocation.
 	short  bool
 	cgroup *containerCgroup // nil unless it runs
+
+	hook     *podspec.ResizeHook // nil if it has none that is valid
+	hookRead bool
 }
 
 // New returns the sizes of a pod, and the lifecycle that starts its containers at
@@ -81,6 +85,10 @@ func (p *Pod) Done(o op.Outcome) {
 		p.updated(s, o)
 	case op.SampleMemory:
 		p.sampled(s, o)
+	case op.ResizeHook:
+		p.hookDone(s, o)
+	case op.Inspect:
+		p.inspected(s, o)
 	case op.ReadCgroups:
 		p.checkDrift(s, o)
 	case op.Prepare:

@@ -11,12 +11,12 @@ import (
 func (p *Pod) Unsaved() bool {
 	saved, z := &p.in.Saved, &p.progress
 	return !saved.BlockedSince.Equal(z.blockedSince) || !sameHistory(saved.History, z.history) || !maps.Equal(saved.Bursts, p.bursts()) ||
-		slices.ContainsFunc(p.containers, func(c *container) bool { return !p.shortSaved(c) })
+		p.hooksUnsaved() || slices.ContainsFunc(p.containers, func(c *container) bool { return !p.shortSaved(c) })
 }
 
 // Save adds to the pod's progress what is not about one running container.
 func (p *Pod) Save(progress *record.Progress) {
-	progress.History, progress.Bursts = p.progress.history, p.bursts()
+	progress.History, progress.Bursts, progress.ResizeHooks = p.progress.history, p.bursts(), p.heardHooks()
 	if since := p.progress.blockedSince; !since.IsZero() {
 		progress.BlockedSince = since.UTC()
 	}

@@ -83,7 +83,7 @@ func (p *Pod) state() report.State {
 var taskKinds = map[op.Kind]podcache.TaskKind{
 	op.SaveKind: podcache.Storing, op.CPUKind: podcache.Writing, op.MemoryKind: podcache.Writing, op.UpdateKind: podcache.Updating,
 	op.SampleKind: podcache.SamplingMemory, op.StopKind: podcache.StoppingContainer, op.PullKind: podcache.Pulling,
-	op.StartKind: podcache.Starting, op.PrepareKind: podcache.Volumes,
+	op.StartKind: podcache.Starting, op.PrepareKind: podcache.Volumes, op.ResizeHookKind: podcache.RunningHook, op.CheckStartKind: podcache.CheckingStart,
 }
 
 func (p *Pod) tasks() (tasks []podcache.Task) {
@@ -100,6 +100,11 @@ func (p *Pod) tasks() (tasks []podcache.Task) {
 			task.Since, task.Failure = o.FailingSince, o.Failure.Message
 		}
 		tasks = append(tasks, task)
+	}
+	for _, c := range p.containers {
+		if since := c.Running.DrainingSince(); !since.IsZero() {
+			tasks = append(tasks, podcache.Task{Kind: podcache.Draining, Container: c.Spec.Name, Since: since})
+		}
 	}
 	slices.SortFunc(tasks, func(a, b podcache.Task) int {
 		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Failure, b.Failure))

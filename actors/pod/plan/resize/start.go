@@ -60,6 +60,7 @@ func (p *Pod) Started(of *lifecycle.Container, size resources.Size, o op.Outcome
 	c := p.containers[of.Index]
 	if c.short = false; c.Running != nil {
 		p.setRunning(c, c.Running.ID, size, o)
+		p.hookStarted(c)
 	}
 }
 
@@ -67,6 +68,9 @@ func (p *Pod) setRunning(c *container, id string, size resources.Size, o op.Outc
 	g := &containerCgroup{cgroup: cgroup{id: id}, runtime: size, actuated: size}
 	for _, r := range resources.All {
 		g.assume(r, size[r], clean)
+	}
+	if p.readHook(c); c.hook != nil {
+		g.hook = &hook{ResizeHook: c.hook, told: size}
 	}
 	p.noteWeight(g, size)
 	g.readBack(o)
@@ -94,16 +98,21 @@ func (c *container) restarts() bool {
 	return c.restartsFor(resources.CPU) || c.restartsFor(resources.Memory)
 }
 
+// WantsRestart implements lifecycle.Resizer.
+func (p *Pod) WantsRestart(of *lifecycle.Container) bool {
+	return p.containers[of.Index].restarts() && !p.in.Node.Paused
+}
+
 // NeedsRestart implements lifecycle.Resizer. A container whose new size needs room
-// from a sibling that is shrinking in place is better left running until then.
+// from a sibling that is shrinking in place, or cannot restart, is better left running until then.
 func (p *Pod) NeedsRestart(of *lifecycle.Container) bool {
 	c := p.containers[of.Index]
-	if !c.restarts() || p.in.Node.Paused {
+	if !p.WantsRestart(of) {
 		return false
 	}
 	for _, r := range resources.All {
 		total := p.in.Allocated.TotalWith(r, func(i int) resources.RequestLimit {
-			if other := p.containers[i]; other.cgroup != nil && !other.restarts() {
+			if other := p.containers[i]; other.cgroup != nil && (!other.restarts() || !p.life.CanStartAgain(other.Container)) {
 				return other.ceiling(r)
 			}
 			return p.containers[i].target[r]

@@ -24,6 +24,11 @@ func (p *Pod) SetTimers() {
 	for _, g := range p.cgroups() {
 		wake(g.shrink.sampleAt)
 	}
+	for _, c := range p.containers {
+		if c.listens() {
+			wake(c.cgroup.hook.deadline)
+		}
+	}
 	for _, o := range p.ops.All() {
 		if o.Failure != nil {
 			wake(shownAt(*o))
