@@ -52,6 +52,10 @@ var rules = []rule{
 	{name: "a resize is infeasible", explains: func(d difference) bool {
 		return d.is("warning ResizeInfeasible pod") && d.values("", "seen") && d.did(actResizeTooFar)
 	}},
+	{name: "a container stops for a resize", explains: drainedForResize},
+	{name: "the kernel kills a process for lack of memory", explains: func(d difference) bool {
+		return d.subject == "warning" && strings.HasPrefix(d.aspect, "OOMKilled ") && d.values("", "seen") && d.did(actOOM, actChildOOM)
+	}},
 	{name: "calls fail while containerd is away", explains: warnedOfOutage},
 	{name: "more than 25 warnings about one pod", explains: func(d difference) bool {
 		return d.subject == "warning" && d.values("", "seen") && d.history[len(d.history)-1].Warnings >= kubeletEventBurst
@@ -92,6 +96,19 @@ func statusStandsStill(d difference) bool {
 		return d.values("", "True Infeasible") && d.had(agentAway)
 	}
 	return (d.subject == "column" || d.ofReadiness()) && d.anyContainer(outdated)
+}
+
+// drainedForResize lets a container be unready while it is held in its stop for a resize.
+func drainedForResize(d difference) bool {
+	stopping := func(name string) bool {
+		resized := slices.ContainsFunc(d.history, func(e entry) bool { return e.Step.Action == actResize && e.Step.Container == name })
+		return resized && d.scenario.container(name).ResizeRestarts && d.tested.of(name, "ready") == "false" &&
+			(d.tested.blockedIn(name, callPreStop) || d.tested.blockedIn(name, callSIGTERM))
+	}
+	if d.ofContainer("ready") {
+		return stopping(d.subject)
+	}
+	return (d.ofReadiness() || d.subject == "column") && d.anyContainer(stopping)
 }
 
 // preStopRepeated lets the kubelet run a preStop hook again that had run to its end.

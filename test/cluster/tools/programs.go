@@ -43,7 +43,7 @@ func (c *Cache) Find(name string) (string, error) {
 
 func (c *Cache) install(name string) (string, error) {
 	switch name {
-	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet", "runc":
+	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet", "kube-proxy", "runc":
 		if hasMicromamba() {
 			return c.fromCondaForge(name, "kubernetes-"+kubernetesVersion, "runc="+runcVersion,
 				"kubernetes-server="+kubernetesVersion, "kubernetes-node="+kubernetesVersion, "kubernetes-client="+kubernetesVersion)
@@ -76,7 +76,7 @@ func (c *Cache) install(name string) (string, error) {
 		return c.fromDebian(name, name) // a package of its own from Debian 13
 	case "docker-registry", "prometheus":
 		return c.fromDebian(name, name)
-	case "iptables", "ip6tables":
+	case "iptables", "ip6tables", "iptables-save", "iptables-restore":
 		return c.launcher("iptables", "xtables-legacy-multi", name)
 	case "qemu-system-x86_64":
 		return c.launcher("qemu-system-x86", name, name)

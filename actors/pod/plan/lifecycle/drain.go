@@ -19,16 +19,20 @@ const (
 // the pod out of no Service by itself, so the container is shown as unready. Its preStop
 // hook and its grace period begin once that has been heard.
 type drain struct {
-	began   time.Time
-	length  time.Duration
-	until   time.Time
-	unready bool // the API shows the pod so
-	over    bool
+	began     time.Time
+	length    time.Duration
+	until     time.Time
+	unready   bool // the API shows the pod so
+	inherited bool // an earlier daemon began it
+	over      bool
 }
 
 func (p *Pod) newDrain(r *Running) *drain {
 	d := &drain{began: p.ops.Now, length: drainTime, until: p.ops.Now.Add(unreadyTimeout)}
-	if r.check != nil && !r.check.inService { // an earlier daemon's check is not known
+	switch {
+	case r.check == nil:
+		d.inherited = true
+	case !r.check.inService:
 		d.length = 0
 	}
 	return d
@@ -39,18 +43,31 @@ func (p *Pod) drained(d *drain) bool {
 	if d == nil || d.over {
 		return true
 	}
-	reported := p.in.Desired.Reported
-	unready := reported != nil && !slices.ContainsFunc(reported.Conditions, func(c v1.PodCondition) bool {
-		return c.Type == v1.PodReady && c.Status == v1.ConditionTrue
-	})
+	since, unready := unreadySince(p.in.Desired.Reported)
 	switch {
 	case unready && !d.unready:
-		d.until = p.ops.Now.Add(d.length)
+		if !d.inherited || since.After(p.ops.Now) {
+			since = p.ops.Now
+		}
+		d.until = since.Add(d.length)
 	case !unready && d.unready: // that status was an older one
 		d.until = p.ops.Now.Add(unreadyTimeout)
 	}
 	d.unready, d.over = unready, p.ops.Passed(d.until) || p.Phase > Admitted || !p.SandboxReady()
 	return d.over
+}
+
+// unreadySince returns the latest time at which a status, which may be nil, can have become unready.
+func unreadySince(s *v1.PodStatus) (_ time.Time, unready bool) {
+	if s == nil {
+		return time.Time{}, false
+	}
+	i := slices.IndexFunc(s.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady })
+	if i < 0 {
+		return time.Time{}, true
+	}
+	ready := s.Conditions[i]
+	return ready.LastTransitionTime.Add(time.Second), ready.Status != v1.ConditionTrue // the API keeps whole seconds
 }
 
 // Serving reports whether the instance is to be shown as ready.
