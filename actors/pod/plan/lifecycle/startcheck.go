@@ -12,6 +12,7 @@ const recheckStart = 5 * time.Second
 // startCheck finds out whether a container that a resize would restart could start
 // again. One that could not is better left running at its old size.
 type startCheck struct {
+	answered  bool      // a CheckStart has ended
 	passedAt  time.Time // zero unless the last CheckStart succeeded
 	inService bool      // a Service may send requests to the pod
 }
@@ -47,15 +48,20 @@ func (p *Pod) startChecked(s op.CheckStart, o op.Outcome) {
 	if c == nil || c.Running.check == nil || c.Running.Stopping() {
 		return
 	}
-	*c.Running.check = startCheck{}
+	*c.Running.check = startCheck{answered: true}
 	switch {
 	case o.Failure == nil:
-		*c.Running.check = startCheck{passedAt: p.ops.Now, inService: o.InService}
+		c.Running.check.passedAt, c.Running.check.inService = p.ops.Now, o.InService
 	case o.Is(op.Gone): // its image
 		c.image.ref = ""
 	case o.Is(op.Failed):
 		p.ops.RetryAfter(s.Key(), startRetries.Delay(p.ops.Get(s.Key()).Failures))
 	}
+}
+
+// AboutToRestart reports whether a running container's first check has yet to end.
+func (c *Container) AboutToRestart() bool {
+	return c.Running.check != nil && !c.Running.check.answered && c.Waiting == nil && !c.Running.Stopping()
 }
 
 // CanStartAgain reports whether a running container has passed the check before a

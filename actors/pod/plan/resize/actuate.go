@@ -93,7 +93,7 @@ func (p *Pod) raisedPod(r resources.Resource) resources.RequestLimit {
 
 // inPlace reports whether the resource of a running container may be changed now.
 func (p *Pod) inPlace(c *container, r resources.Resource) bool {
-	return c.Restart == record.NoRestart && !c.restartsFor(r) && !p.in.Node.Paused
+	return c.Restart == record.NoRestart && !c.AboutToRestart() && !c.restartsFor(r) && !p.in.Node.Paused
 }
 
 func (p *Pod) resizeContainer(c *container) {
