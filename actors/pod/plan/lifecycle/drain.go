@@ -39,7 +39,8 @@ func (p *Pod) newDrain(r *Running) *drain {
 }
 
 // drained takes a drain forward, and reports whether the stop may go on.
-func (p *Pod) drained(d *drain) bool {
+func (p *Pod) drained(c *Container) bool {
+	d := c.Running.stop.drain
 	if d == nil || d.over {
 		return true
 	}
@@ -53,7 +54,7 @@ func (p *Pod) drained(d *drain) bool {
 	case !unready && d.unready: // that status was an older one
 		d.until = p.ops.Now.Add(unreadyTimeout)
 	}
-	d.unready, d.over = unready, p.ops.Passed(d.until) || p.Phase > Admitted || !p.SandboxReady()
+	d.unready, d.over = unready, p.ops.Passed(d.until) || p.Phase > Admitted || !p.SandboxReady() || c.RestartsWithPod()
 	return d.over
 }
 

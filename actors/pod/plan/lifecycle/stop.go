@@ -108,7 +108,7 @@ func (c *Container) killingMessage() string {
 func (p *Pod) stop(c *Container, turn bool) {
 	s, target := c.Running.stop, p.Target(c)
 	switch left := s.remaining(p.ops.Now); {
-	case !p.drained(s.drain):
+	case !p.drained(c):
 	case s.deadline.IsZero():
 		p.ops.Begin(op.Inspect{ID: target.ID}) // its answer resumes the count
 	case s.preStop == hookDue && left > 0:
