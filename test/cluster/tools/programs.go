@@ -54,6 +54,10 @@ func (c *Cache) install(name string) (string, error) {
 		return c.fromGo(name, "containerd", containerdVersion, commands+"containerd", commands+"containerd-shim-runc-v2", commands+"ctr")
 	case "metrics-server":
 		return c.fromGo(name, name, metricsServerVersion, "sigs.k8s.io/metrics-server/cmd/metrics-server")
+	case "vpa/recommender", "vpa/updater":
+		return c.fromVPA(filepath.Base(name))
+	case "vpa/crds.yaml":
+		return c.vpaCRDs()
 	case "golangci-lint":
 		if hasMicromamba() {
 			return c.fromCondaForge(name, name+"-"+linterVersion, name+"="+linterVersion)
