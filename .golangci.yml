@@ -83,6 +83,7 @@ linters:
             - "${base-path}/actors/core/resources/**"
             - "${base-path}/actors/core/podutil/**"
             - "${base-path}/store/record/**"
+            - "${base-path}/cmd/resizelet-webhook/internal/autosize/decide/**"
           deny:
             - pkg: context
               desc: a pure core has no goroutine and no I/O

@@ -8,7 +8,7 @@ import (
 func TestBadCommandLinesNameTheirCause(t *testing.T) {
 	for line, cause := range map[string]string{
 		"":                                  "--tls-cert-file and --tls-private-key-file are required",
-		"--serve=quotas":                    `"quotas" is not one of ["quota" "downscale"]`,
+		"--serve=quotas":                    `"quotas" is not one of ["quota" "downscale" "autosize"`,
 		"--validate-pod-resize-quota false": "--flag=false",
 		"--max-upsizes-per-minute=-1":       "--max-upsizes-per-minute",
 		"--tls-cert-file=gone --tls-private-key-file=k":                  "open gone",
@@ -24,8 +24,8 @@ func TestBadCommandLinesNameTheirCause(t *testing.T) {
 	}
 }
 
-func TestEitherWebhookIsServedAlone(t *testing.T) {
-	for _, name := range []string{"quota", "downscale"} {
+func TestEachWebhookIsServedAlone(t *testing.T) {
+	for _, name := range []string{"quota", "downscale", "autosize"} {
 		if o, err := parse([]string{"--serve=" + name}); err != nil || len(o.webhooks) != 1 || o.webhooks[0].name != name {
 			t.Errorf("--serve=%s gives %+v, %v", name, o, err)
 		}

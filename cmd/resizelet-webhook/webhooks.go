@@ -12,6 +12,7 @@ import (
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/autosize"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/downscale"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
@@ -39,6 +40,10 @@ func allWebhooks() []webhook {
 		{
 			name: "downscale", path: "/downscale", options: &downscale.Options{},
 			right: authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"},
+		},
+		{
+			name: "autosize", path: "/autosize", options: &autosize.Options{},
+			right: authorizationv1.ResourceAttributes{Verb: "update", Group: "resizelet.io", Resource: "autosizers", Subresource: "status"},
 		},
 	}
 }

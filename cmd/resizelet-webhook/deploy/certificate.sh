@@ -4,10 +4,11 @@
 set -euo pipefail
 name=${1:?usage: certificate.sh NAME, such as resizelet-quota}
 namespace=resizelet-system
-configuration=validatingwebhookconfiguration/$name
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+configuration=$(kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations --field-selector "metadata.name=$name" -o name)
+[ -n "$configuration" ] || { echo "No webhook configuration is named $name: apply its manifest first." >&2; exit 1; }
 webhooks=$(kubectl get "$configuration" -o 'jsonpath={.webhooks[*].name}')
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365 \
 	-subj "/CN=$name" -addext "subjectAltName=DNS:$name.$namespace.svc" \
