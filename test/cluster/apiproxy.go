@@ -17,13 +17,7 @@ import (
 // the flag that sends an agent there.
 func (e *Env) ProxyAPI(wrap func(next *httputil.ReverseProxy) http.Handler) string {
 	e.t.Helper()
-	config := must(clientcmd.BuildConfigFromFlags("", NodeKubeconfig))
-	next := httputil.NewSingleHostReverseProxy(must(url.Parse(config.Host)))
-	next.Transport, next.FlushInterval = must(rest.TransportFor(config)), -1
-	next.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
-		http.Error(w, err.Error(), http.StatusBadGateway)
-	}
-	server := httptest.NewServer(wrap(next))
+	server := httptest.NewServer(wrap(proxyAs(NodeKubeconfig)))
 	e.t.Cleanup(func() {
 		if e.needsRestore { // while the agent can still hear that the test's pods are deleted
 			if err := e.restore(e.waitContext()); err != nil {
@@ -34,10 +28,25 @@ func (e *Env) ProxyAPI(wrap func(next *httputil.ReverseProxy) http.Handler) stri
 		server.CloseClientConnections()
 		server.Close()
 	})
+	return "--kubeconfig=" + e.kubeconfigOf(server)
+}
+
+// proxyAs passes requests to the apiserver under a kubeconfig's identity.
+func proxyAs(kubeconfig string) *httputil.ReverseProxy {
+	config := must(clientcmd.BuildConfigFromFlags("", kubeconfig))
+	next := httputil.NewSingleHostReverseProxy(must(url.Parse(config.Host)))
+	next.Transport, next.FlushInterval = must(rest.TransportFor(config)), -1
+	next.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+	}
+	return next
+}
+
+func (e *Env) kubeconfigOf(server *httptest.Server) string {
 	kubeconfig := must(clientcmd.Write(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{"proxy": {Server: server.URL}},
 		Contexts:       map[string]*clientcmdapi.Context{"proxy": {Cluster: "proxy"}},
 		CurrentContext: "proxy",
 	}))
-	return "--kubeconfig=" + e.WriteFile("proxy.kubeconfig", kubeconfig)
+	return e.WriteFile("proxy.kubeconfig", kubeconfig)
 }

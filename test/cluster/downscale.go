@@ -5,38 +5,19 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"os"
-	"path/filepath"
-	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
-
-	"github.com/resizelet/resizelet/test/cluster/tools"
 )
 
 // DownscaleManifests returns the shipped objects of the scale-down webhook that
 // are of the given kinds.
 func (e *Env) DownscaleManifests(kinds ...string) string {
 	e.t.Helper()
-	root, err := tools.ModuleRoot()
-	e.Must(err)
-	var chosen []string
-	for _, file := range []string{"namespace.yaml", "downscale.yaml"} {
-		text, err := os.ReadFile(filepath.Join(root, "cmd/resizelet-webhook/deploy", file))
-		e.Must(err)
-		for object := range strings.SplitSeq(string(text), "\n---\n") {
-			for _, kind := range kinds {
-				if strings.Contains(object, "\nkind: "+kind+"\n") {
-					chosen = append(chosen, object)
-				}
-			}
-		}
-	}
-	return strings.Join(chosen, "\n---\n")
+	return e.Manifests("downscale.yaml", kinds...)
 }
 
 // ApplyDownscale creates the scale-down webhook's namespace and RBAC, and its

@@ -52,6 +52,9 @@ func (c *Cluster) setUpNewGuest(ctx context.Context) error {
 			files = append(files, "bin/"+program)
 		}
 	}
+	if c.options.Webhook {
+		files = append(files, "bin/resizelet-webhook", "deploy")
+	}
 	return c.Guest.Copy(ctx, Dir, Dir, files...)
 }
 

@@ -47,6 +47,9 @@ func provision(dir string, options Options) error {
 		if err := cache.Build("./cmd/resizelet-webhook", at(WebhookPath)); err != nil {
 			return err
 		}
+		if err := copyManifests(at(manifestDir)); err != nil {
+			return err
+		}
 	}
 	for _, pkg := range options.Commands {
 		if err := cache.Build(pkg, filepath.Join(at(binDir), filepath.Base(pkg))); err != nil {

@@ -25,7 +25,7 @@ func clamp(pod *Pod, settings autosizeapi.Settings) (resize Resize) {
 		}
 		for _, r := range resources.All {
 			report, from := c.report.Of(r), pod.size(i, r)
-			bounds := boundsFor(allowed, r, report.Cause, c.ready, from)
+			bounds := boundsFor(allowed, r, report.Cause, c.ready)
 			if bounds.Max == 0 {
 				continue
 			}
@@ -40,14 +40,14 @@ func clamp(pod *Pod, settings autosizeapi.Settings) (resize Resize) {
 }
 
 // boundsFor widens the bounds of CPU for a boost, and for its end.
-func boundsFor(settings autosizeapi.ContainerSettings, r resources.Resource, cause autosizeapi.Cause, ready bool, from size) autosizeapi.Bounds {
+func boundsFor(settings autosizeapi.ContainerSettings, r resources.Resource, cause autosizeapi.Cause, ready bool) autosizeapi.Bounds {
 	bounds := *settings.Of(r)
 	switch {
 	case r != resources.CPU || settings.StartupCPU == 0:
 	case cause == autosizeapi.Startup && !ready:
-		bounds.Min, bounds.Max = max(bounds.Max, settings.StartupCPU), max(bounds.Max, settings.StartupCPU) // so nothing goes down
-	case (cause == autosizeapi.StartupOver || cause == autosizeapi.Withdrawn) && bounds.Max == 0 && max(from.Request, from.Limit) >= settings.StartupCPU:
-		bounds.Min, bounds.Max = 1, 1 // so nothing goes up
+		bounds.Max = max(bounds.Max, settings.StartupCPU)
+	case cause == autosizeapi.StartupOver && bounds.Max == 0:
+		bounds.Max = 1 // so it can only come down
 	}
 	return bounds
 }

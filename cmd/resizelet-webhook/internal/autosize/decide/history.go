@@ -47,7 +47,7 @@ func (ev *evidence) add(e *entry, i int, r resources.Resource, original int64) {
 	held := size{Request: min(desired.Request, actuated.Request), Limit: min(desired.Limit, actuated.Limit)}
 	// A pod that has only just begun at its original size says nothing, nor does one
 	// whose report may not yet tell of its boost.
-	boostable := r == resources.CPU && e.settings.Containers[e.pod.Sizes.Containers[i].Name].StartupCPU != 0
+	boostable := r == resources.CPU && e.mayBoost(i)
 	if e.settings.Mode == autosizeapi.Auto && held != (size{}) && (target != 0 || held.Request != original) && (c.current || !boostable) {
 		ev.requests, ev.limits = append(ev.requests, held.Request), append(ev.limits, held.Limit)
 	}

@@ -58,7 +58,7 @@ type progress struct {
 	refusedFor int // so many times in a row
 	refusals   [len(resources.All)]Refusal
 
-	boosts Resize // those in force
+	boosts map[int]boost // by the container's index
 }
 
 // Next returns a write that may begin now, or else when to ask again. If that is zero,
@@ -90,7 +90,8 @@ func (e *entry) plan(now time.Time) (w *Write, notBefore time.Time) {
 	var resize Resize
 	if e.resized == nil || e.resized.Generation != e.pod.Generation {
 		e.resized = nil
-		resize = append(clamp(e.pod, e.settings), e.abandonedBoosts()...)
+		e.noteBoosts()
+		resize = append(clamp(e.pod, e.settings), e.abandonedBoosts()...).keepingClass(e.pod)
 		e.forgetRefusals(resize)
 	}
 	if resize.same(e.refused) {
@@ -112,18 +113,6 @@ func (e *entry) plan(now time.Time) (w *Write, notBefore time.Time) {
 		return &Write{Pod: e.pod, Attempts: resize.attempts(e.pod), Priority: resize.priority(), entry: e}, notBefore
 	}
 	return nil, time.Time{}
-}
-
-// abandonedBoosts ends the boosts that the node will not, since its settings no longer have them.
-func (e *entry) abandonedBoosts() (resize Resize) {
-	e.boosts = slices.DeleteFunc(e.boosts, func(c Change) bool { return e.pod.size(c.index, resources.CPU) != c.To })
-	for _, c := range e.boosts {
-		if e.settings.Mode != autosizeapi.Auto || !moves(e.settings.Containers[c.Container], resources.CPU) {
-			c.From, c.To, c.Cause, c.Usage = c.To, c.From, autosizeapi.StartupOver, 0
-			resize = append(resize, c)
-		}
-	}
-	return resize
 }
 
 // forgetRefusals drops those whose need has gone.
@@ -184,14 +173,8 @@ func (e *entry) noteStored(pod *Pod, stored Resize) {
 	e.resized, e.refused, e.refusedFor = pod, nil, 0
 	for _, c := range stored {
 		e.refusals[c.Resource] = Refusal{}
-		if c.Cause != autosizeapi.Startup || c.Resource != resources.CPU {
-			continue
-		}
-		// A boost that comes in two steps ends where the first began.
-		if i := slices.IndexFunc(e.boosts, func(b Change) bool { return b.index == c.index }); i >= 0 {
-			e.boosts[i].To = c.To
-		} else {
-			e.boosts = append(e.boosts, c)
+		if c.Cause == autosizeapi.StartupOver {
+			delete(e.boosts, c.index)
 		}
 	}
 }
