@@ -79,6 +79,7 @@ linters:
             - "${base-path}/actors/allocator/ledger/**"
             - "${base-path}/actors/autosizer/policy/**"
             - "${base-path}/actors/status/outbox/**"
+            - "${base-path}/actors/csi/plan/**"
             - "${base-path}/actors/router/routes/**"
             - "${base-path}/actors/core/resources/**"
             - "${base-path}/actors/core/podutil/**"

@@ -17,6 +17,8 @@ type Contribution struct {
 	Conditions []v1.NodeCondition
 	// NotReady, if set, is why the Node is not Ready.
 	NotReady string
+	// VolumesInUse may come from one source only. Until it has, the Node keeps its list.
+	VolumesInUse *VolumesInUse
 }
 
 // Contribute replaces what the source gave before. It never blocks, and what is

@@ -192,6 +192,7 @@ func (a *Actor) Run(ctx context.Context) {
 		for _, item := range a.contributions.Take() {
 			a.facts.contributions[item.Key] = item.Value
 		}
+		a.settleVolumes()
 		a.publish()
 		now := time.Now()
 		if write := a.nextWrite(now); write != nil {

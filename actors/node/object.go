@@ -86,6 +86,7 @@ func (f *facts) desired(base *v1.Node, now time.Time) *v1.Node {
 	status.Addresses = f.addresses(status.Addresses)
 	status.DaemonEndpoints.KubeletEndpoint.Port = f.Port
 	status.DeclaredFeatures = slices.Sorted(slices.Values(f.features))
+	status.VolumesInUse = f.volumesInUse(status.VolumesInUse)
 	if f.images != nil {
 		status.Images = f.images
 	}

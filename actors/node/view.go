@@ -25,6 +25,9 @@ type View struct {
 	HostIPs []string
 
 	Runtime RuntimeState
+	// VolumesInUse is the Node's list when last no write was in flight, with the revision
+	// that had been contributed by then. It is nil until the Node has been read.
+	VolumesInUse *VolumesInUse
 }
 
 // RuntimeState is what the container runtime last said about itself.
@@ -66,7 +69,8 @@ type facts struct {
 	runtime  RuntimeState
 	images   []v1.ContainerImage // nil until they have been listed
 
-	contributions map[Source]Contribution
+	contributions  map[Source]Contribution
+	settledVolumes *VolumesInUse
 }
 
 func (f *facts) view(seen *v1.Node) *View {
@@ -76,12 +80,13 @@ func (f *facts) view(seen *v1.Node) *View {
 	}
 	capacity := f.capacity(node.Status.Capacity)
 	return &View{
-		Node:        node,
-		Registered:  seen != nil,
-		Capacity:    capacity,
-		Allocatable: f.Reserved.allocatable(capacity),
-		PodsLimit:   f.Reserved.podsLimit(capacity, f.machine.maxPIDs),
-		HostIPs:     hostIPs(f.addresses(node.Status.Addresses)),
-		Runtime:     f.runtime,
+		Node:         node,
+		Registered:   seen != nil,
+		Capacity:     capacity,
+		Allocatable:  f.Reserved.allocatable(capacity),
+		PodsLimit:    f.Reserved.podsLimit(capacity, f.machine.maxPIDs),
+		HostIPs:      hostIPs(f.addresses(node.Status.Addresses)),
+		Runtime:      f.runtime,
+		VolumesInUse: f.settledVolumes,
 	}
 }

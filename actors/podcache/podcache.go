@@ -27,6 +27,8 @@ type Pod struct {
 	CostProbe string
 	Phase     lifecycle.Phase
 	Sizing    Sizing
+	// VolumeFailure is why the last set-up or refresh of its volumes failed, if it did.
+	VolumeFailure string
 }
 
 // IsRunning reports whether these are exactly the pod's sandbox and running containers.

@@ -11,6 +11,7 @@ import (
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	nodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
+	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
@@ -24,6 +25,7 @@ type clients struct {
 	core    *corev1.CoreV1Client
 	objects *corev1.CoreV1Client
 	classes *nodev1.NodeV1Client
+	storage *storagev1.StorageV1Client
 	limiter limiter
 	events  *corev1.CoreV1Client
 	authn   *authenticationv1.AuthenticationV1Client
@@ -35,13 +37,14 @@ func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
 	forPods, forObjects, forEvents := rest.CopyConfig(api), rest.CopyConfig(api), rest.CopyConfig(api)
 	forPods.RateLimiter, forObjects.RateLimiter = c.limiter, c.limiter.lowPriority()
 	forEvents.RateLimiter = newLimiter(float32(events.QPS), int(events.Burst))
-	var errs [6]error
+	var errs [7]error
 	c.core, errs[0] = corev1.NewForConfig(forPods)
 	c.classes, errs[1] = nodev1.NewForConfig(forObjects)
 	c.events, errs[2] = corev1.NewForConfig(forEvents)
 	c.authn, errs[3] = authenticationv1.NewForConfig(api)
 	c.authz, errs[4] = authorizationv1.NewForConfig(api)
 	c.objects, errs[5] = corev1.NewForConfig(forObjects)
+	c.storage, errs[6] = storagev1.NewForConfig(forObjects)
 	if err := errors.Join(errs[:]...); err != nil {
 		return c, fmt.Errorf("make the API clients: %w", err)
 	}

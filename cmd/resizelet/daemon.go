@@ -11,6 +11,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/cost"
+	"github.com/resizelet/resizelet/actors/csi"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/health"
 	"github.com/resizelet/resizelet/actors/node"
@@ -59,6 +60,7 @@ type daemon struct {
 	podCache  podcache.Cache
 	mirrors   *static.Mirrors
 	volumes   *volume.Manager
+	csi       *csi.Actor
 	eviction  *eviction.Actor
 	shutdown  *shutdown.Actor // nil unless it is configured
 	costs     *cost.Meter

@@ -34,7 +34,7 @@ func (d *daemon) serveAdmin(level *slog.LevelVar) (stop func(), err error) {
 
 func (d *daemon) connectAdmin(context.Context) error {
 	d.admin.Attach(admin.Parts{
-		Allocator: d.allocator, Router: d.router, Usage: d.usage, Costs: d.costs.Read,
+		Allocator: d.allocator, Router: d.router, Usage: d.usage, Costs: d.costs.Read, Volumes: d.csi,
 		Expiries: func() (client, serving time.Time) { return d.identity.Expiry(), d.serving.Expiry() },
 	})
 	d.pause.Follow(d.router.SetPaused)

@@ -67,6 +67,7 @@ func (d *daemon) connectNode(context.Context) (err error) {
 func (d *daemon) viewChanged(view *node.View) {
 	d.allocator.SetAllocatable(view.Allocatable)
 	d.qos.SetNode(view)
+	d.csi.SetNode(view)
 	d.router.SetNode(d.podsView(view))
 	d.serving.SetAddresses(view.Node.Status.Addresses)
 	d.mirrors.SetNode(view.Node.UID)

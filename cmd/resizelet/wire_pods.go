@@ -35,8 +35,11 @@ import (
 func (d *daemon) connectPods(ctx context.Context) error {
 	cfg, name, view := d.cfg, d.cfg.Node.Name, d.node.Current()
 	cache := objects.New(objects.Options{Core: d.api.objects, RuntimeClasses: d.api.classes, Log: d.log})
+	if err := d.connectPlugins(cache); err != nil {
+		return err
+	}
 	d.volumes = volume.New(volume.Options{
-		Layout: cfg.Layout, Objects: cache, NodeName: name,
+		Layout: cfg.Layout, Objects: cache, CSI: d.csi, SELinux: executor.SELinuxEnabled(), NodeName: name,
 		NodeLabels: func() map[string]string { return d.node.Current().Node.Labels },
 	})
 	if err := d.volumes.Prepare(); err != nil {

@@ -40,3 +40,9 @@ func (l Layout) PodLogDir(namespace, name string, uid types.UID) string {
 func LogFile(container string, attempt uint32) string {
 	return filepath.Join(container, strconv.FormatUint(uint64(attempt), 10)+".log")
 }
+
+// Plugins holds the plugins' own sockets, and the volumes that pods share.
+func (l Layout) Plugins() string { return filepath.Join(l.Root, "plugins") }
+
+// PluginRegistry is where a plugin puts a socket to be registered.
+func (l Layout) PluginRegistry() string { return filepath.Join(l.Root, "plugins_registry") }

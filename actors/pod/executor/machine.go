@@ -56,3 +56,5 @@ var seLinuxEnabled = sync.OnceValue(func() bool {
 	_, err := os.Stat("/sys/fs/selinux/enforce")
 	return err == nil
 })
+
+func SELinuxEnabled() bool { return seLinuxEnabled() }

@@ -108,7 +108,7 @@ func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
 	pod := *p.in.Spec
 	pod.Status = status
 	snapshot := &podcache.Pod{
-		Pod: &pod, Phase: p.life.Phase, SandboxID: p.life.SandboxID(), Sizing: p.sizes.Sizing(),
+		Pod: &pod, Phase: p.life.Phase, SandboxID: p.life.SandboxID(), Sizing: p.sizes.Sizing(), VolumeFailure: p.life.VolumeFailure(),
 		Containers: make(map[string]podcache.Container, len(p.life.Containers)),
 	}
 	if p.in.Grant != nil {
@@ -128,6 +128,6 @@ func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
 
 // sameSnapshot compares all but the specs.
 func sameSnapshot(a, b *podcache.Pod) bool {
-	return a.Phase == b.Phase && a.SandboxID == b.SandboxID && maps.Equal(a.Containers, b.Containers) &&
+	return a.Phase == b.Phase && a.SandboxID == b.SandboxID && a.VolumeFailure == b.VolumeFailure && maps.Equal(a.Containers, b.Containers) &&
 		reflect.DeepEqual(a.Sizing, b.Sizing) && reflect.DeepEqual(a.Status, b.Status)
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/csi"
 )
 
 // bindingsPlugin holds the one thing that the kubelet's directories do not say: which
@@ -33,11 +35,12 @@ func openClaim(s spec) (instance, error) { return claim{s}, nil }
 // binding is what is kept of a persistent volume. It cannot change while a pod
 // uses the claim, so the apiserver is asked once.
 type binding struct {
-	Name         string                    `json:"name"`
-	Source       v1.PersistentVolumeSource `json:"source"`
-	MountOptions []string                  `json:"mountOptions,omitempty"`
-	GID          *int64                    `json:"gid,omitempty"`
-	Block        bool                      `json:"block,omitempty"`
+	Name         string                          `json:"name"`
+	Source       v1.PersistentVolumeSource       `json:"source"`
+	MountOptions []string                        `json:"mountOptions,omitempty"`
+	GID          *int64                          `json:"gid,omitempty"`
+	Block        bool                            `json:"block,omitempty"`
+	AccessModes  []v1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
 }
 
 func claimName(pod *v1.Pod, vol *v1.Volume) string {
@@ -187,8 +190,11 @@ func (c claim) resolve(ctx context.Context) (binding, error) {
 			return binding{}, fmt.Errorf("the node affinity of PersistentVolume %q excludes this node", pv.Name)
 		}
 	}
+	if pv, err = csi.Migrate(pv); err != nil {
+		return binding{}, err
+	}
 	return binding{
 		Name: pv.Name, Source: pv.Spec.PersistentVolumeSource, MountOptions: pv.Spec.MountOptions, GID: gidOf(pv),
-		Block: mode == v1.PersistentVolumeBlock,
+		Block: mode == v1.PersistentVolumeBlock, AccessModes: pv.Spec.AccessModes,
 	}, nil
 }

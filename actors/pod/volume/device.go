@@ -8,12 +8,16 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/csi"
 )
 
 // deviceTearDowns has the plugins whose volumes can be raw block devices. Each
 // function takes away the device behind one link in a pod's directory, from the
 // disk alone.
-var deviceTearDowns = map[string]func(ctx context.Context, opts Options, uid types.UID, link string) error{}
+var deviceTearDowns = map[string]func(ctx context.Context, opts Options, uid types.UID, link string) error{
+	csi.Plugin: removeUnpublishedDevice,
+}
 
 func pluginAt(path string) string { return filepath.Base(filepath.Dir(path)) }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/actors/csi"
 )
 
 // Driver handles one kind of volume.
@@ -36,6 +38,15 @@ var drivers = []Driver{
 	{"local", "kubernetes.io~local-volume", openLocal, unmountLocal},
 	{"persistentVolumeClaim", "", openClaim, nil},
 	{"ephemeral", "", openClaim, nil},
+	{"csi", csi.Plugin, openCSI, removeUnpublished},
+	// These in-tree kinds are migrated to CSI drivers.
+	{"awsElasticBlockStore", csi.Plugin, openCSI, removeUnpublished},
+	{"azureDisk", csi.Plugin, openCSI, removeUnpublished},
+	{"azureFile", csi.Plugin, openCSI, removeUnpublished},
+	{"cinder", csi.Plugin, openCSI, removeUnpublished},
+	{"gcePersistentDisk", csi.Plugin, openCSI, removeUnpublished},
+	{"portworxVolume", csi.Plugin, openCSI, removeUnpublished},
+	{"vsphereVolume", csi.Plugin, openCSI, removeUnpublished},
 }
 
 // spec describes one volume of one pod to its driver.
@@ -73,6 +84,9 @@ type location struct {
 	name     string // under subPathsDir
 	readOnly bool   // whatever the mount asks for
 	block    bool   // path is a link to a raw block device
+	// keepsLabels says that SELinux labels cannot be set on its files.
+	keepsLabels bool
+	csi         *csi.Key
 }
 
 // Medium is what holds a volume's data, which decides how its usage is counted.

@@ -49,6 +49,12 @@ func soleUser(pod *v1.Pod) int {
 	return user
 }
 
+// rootSuffices reports whether the pod's fsGroupChangePolicy spares a volume the walk.
+func rootSuffices(pod *v1.Pod, root fs.FileInfo) bool {
+	policy := pod.Spec.SecurityContext.FSGroupChangePolicy
+	return policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && belongsTo(root, fsGroup(pod))
+}
+
 func belongsTo(dir fs.FileInfo, gid int) bool {
 	return int(dir.Sys().(*syscall.Stat_t).Gid) == gid && dir.Mode()&groupDir == groupDir
 }

@@ -95,7 +95,7 @@ func describe(asked *v1.VolumeMount, s location, canRecurse bool) (*runtimeapi.M
 		HostPath:      s.path,
 		Readonly:      asked.ReadOnly || s.readOnly,
 		// A new label on the host's own files could lock the host out of them.
-		SelinuxRelabel: s.medium != Host && (s.medium != Persistent || !s.readOnly),
+		SelinuxRelabel: s.medium != Host && !s.keepsLabels && (s.medium != Persistent || !s.readOnly),
 	}
 	if mode := asked.MountPropagation; mode != nil {
 		var known bool

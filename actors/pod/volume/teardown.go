@@ -10,10 +10,12 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/resizelet/resizelet/actors/csi"
 )
 
 // ErrForeign says that a pod's directory has a volume or a mount that this package
-// did not make, such as a CSI volume of the kubelet's. It has been left as it is.
+// did not make, such as a FlexVolume of the kubelet's. It has been left as it is.
 var ErrForeign = errors.New("left for the kubelet to remove, since resizelet did not set it up")
 
 // TearDown unmounts and removes the volumes of a pod whose containers have
@@ -38,18 +40,32 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 			foreign = append(foreign, path)
 		}
 	}
-	err = unpinSubPaths(dir, foreign)
-	for _, path := range volumes {
-		if d, ok := driverAt(path); ok {
-			err = join(err, d.tearDown(ctx, path))
+	tearDown := func(ofCSI bool) (err error) {
+		for _, path := range volumes {
+			if d, ok := driverAt(path); ok && (d.Plugin == csi.Plugin) == ofCSI {
+				err = join(err, d.tearDown(ctx, path))
+			}
 		}
+		for _, link := range devices {
+			if tearDown := deviceTearDowns[pluginAt(link)]; tearDown != nil && (pluginAt(link) == csi.Plugin) == ofCSI {
+				err = join(err, tearDown(ctx, m.opts, uid, link))
+			}
+		}
+		return err
 	}
-	for _, link := range devices {
-		if tearDown := deviceTearDowns[pluginAt(link)]; tearDown != nil {
-			err = join(err, tearDown(ctx, m.opts, uid, link))
-		}
+	// CSI volumes go last. A subPath would keep one mounted behind its driver's back,
+	// and a driver that is away must not keep the pod's secrets on the node.
+	unpinErr := unpinSubPaths(dir, foreign)
+	if err = tearDown(false); unpinErr != nil {
+		return join(unpinErr, err)
+	}
+	if m.opts.CSI != nil {
+		err = join(err, m.opts.CSI.Release(ctx, uid))
 	}
 	if err != nil {
+		return err
+	}
+	if err := tearDown(true); err != nil {
 		return err
 	}
 	for _, plugin := range []string{emptyDirPlugin, bindingsPlugin} {

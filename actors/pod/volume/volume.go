@@ -18,6 +18,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/csi"
 	"github.com/resizelet/resizelet/actors/source/objects"
 )
 
@@ -33,6 +34,9 @@ type Objects interface {
 type Options struct {
 	Layout  paths.Layout
 	Objects Objects
+	// CSI may be nil if no CSI volume is to be set up.
+	CSI     CSI
+	SELinux bool // is enabled
 	// NodeName and NodeLabels are checked against a persistent volume's node affinity.
 	NodeName   string
 	NodeLabels func() map[string]string
@@ -117,9 +121,10 @@ func (m *Manager) syncOne(ctx context.Context, in Input, vol *v1.Volume) (_ Resu
 type Volume struct {
 	Name                  string // in the pod's spec
 	Medium                Medium
-	Path                  string // on the host
-	PersistentVolumeClaim string // the name of its PersistentVolumeClaim, if it has one
-	Block                 bool   // Path is a link to a raw block device
+	Path                  string   // on the host
+	PersistentVolumeClaim string   // the name of its PersistentVolumeClaim, if it has one
+	Block                 bool     // Path is a link to a raw block device
+	CSI                   *csi.Key // nil for other kinds
 }
 
 // List returns those of the pod's volumes that are set up.
@@ -127,7 +132,7 @@ func (m *Manager) List(pod *v1.Pod) []Volume {
 	var list []Volume
 	for _, vol := range used(pod) {
 		if s, err := m.locate(pod, vol); err == nil {
-			list = append(list, Volume{Name: vol.Name, Medium: s.medium, Path: s.path, PersistentVolumeClaim: claimName(pod, vol), Block: s.block})
+			list = append(list, Volume{Name: vol.Name, Medium: s.medium, Path: s.path, PersistentVolumeClaim: claimName(pod, vol), Block: s.block, CSI: s.csi})
 		}
 	}
 	return list

@@ -14,6 +14,7 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/csi"
 	"github.com/resizelet/resizelet/actors/health"
 	"github.com/resizelet/resizelet/actors/pause"
 	"github.com/resizelet/resizelet/actors/podcache"
@@ -43,6 +44,9 @@ type Parts struct {
 	}
 	Usage interface {
 		Counters(context.Context, *podcache.Pod) (stats.PodCounters, bool)
+	}
+	Volumes interface {
+		Waits(types.UID) []*csi.WaitError
 	}
 	// Costs runs pods' cost probes.
 	Costs func(context.Context, []types.NamespacedName) costapi.Answer

@@ -233,5 +233,5 @@ func timelines(z *podcache.Sizing) []report.Timeline {
 
 func (s snapshot) explain(pod *podcache.Pod, described report.Pod, node report.Node) report.Explanation {
 	a := explainer{pod: pod, node: node, queue: s.queue(), neighbours: s.pods, now: time.Now()}
-	return report.Explanation{Pod: described, Sentences: a.explain(), Resizes: timelines(&pod.Sizing)}
+	return report.Explanation{Pod: described, Sentences: append(a.explain(), s.explainVolumes(pod, a.now)...), Resizes: timelines(&pod.Sizing)}
 }

@@ -123,6 +123,16 @@ func (c *Cache) Release(uid types.UID) {
 	}
 }
 
+// Changed passes on to an acquired pod that something else has changed from which its
+// volumes are made.
+func (c *Cache) Changed(uid types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if h := c.pods[uid]; h != nil {
+		h.changed()
+	}
+}
+
 func (c *Cache) drop(r ref, uid types.UID) {
 	object := c.watched[r]
 	delete(object.by, uid)

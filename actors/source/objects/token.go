@@ -25,6 +25,8 @@ const (
 type Token struct {
 	Value string
 	Due   time.Time // when to replace it: at 80% of its life, or after a day
+	// Expires is zero for a token that was in use before the daemon started.
+	Expires time.Time
 }
 
 type tokenKey struct {
@@ -48,7 +50,7 @@ func (c *Cache) Token(ctx context.Context, pod *v1.Pod, p *v1.ServiceAccountToke
 	}
 	c.mu.Unlock()
 	if token.Value == "" {
-		token = Token{inUse, dueByClaims(inUse, key.seconds)}
+		token = Token{Value: inUse, Due: dueByClaims(inUse, key.seconds)}
 	}
 	if time.Now().Before(token.Due) {
 		return token, nil
@@ -84,7 +86,7 @@ func (c *Cache) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (To
 	if answer.Spec.ExpirationSeconds != nil {
 		granted = *answer.Spec.ExpirationSeconds
 	}
-	return Token{answer.Status.Token, due(time.Now(), granted)}, nil
+	return Token{Value: answer.Status.Token, Due: due(time.Now(), granted), Expires: answer.Status.ExpirationTimestamp.Time}, nil
 }
 
 // dueByClaims reads a token's life from its claims, and is zero if it cannot. The

@@ -27,7 +27,7 @@ func TestTokensAreReplacedBeforeTheyExpire(t *testing.T) {
 			pod := mounting("a")
 			acquire(cache, pod)
 			for round := 1; round <= 3; round++ {
-				want := Token{fmt.Sprint("token ", round), time.Now().Add(c.use)}
+				want := Token{Value: fmt.Sprint("token ", round), Due: time.Now().Add(c.use)}
 				for _, pause := range []time.Duration{c.use - time.Second, time.Second} {
 					got, err := cache.Token(t.Context(), pod, &v1.ServiceAccountTokenProjection{ExpirationSeconds: c.asked}, "")
 					if err != nil || got != want {

@@ -167,10 +167,10 @@ func (l *life) failToTakeOver() {
 
 func (l *life) takeOverByForce() {
 	odd := cluster.Pod("odd", cluster.Container("main", cluster.Idle, ""))
-	odd.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{CSI: &v1.CSIVolumeSource{Driver: "example.com"}}}}
+	odd.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: "example.com"}}}}
 	odd.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "data", MountPath: "/data"}}
 	l.Create(odd)
-	l.wantFailure(takeover, l.Namespace+"/odd uses spec.volumes[data].csi", "nothing was changed")
+	l.wantFailure(takeover, l.Namespace+"/odd uses spec.volumes[data].flexVolume", "nothing was changed")
 	l.wantAgent(cluster.Kubelet)
 	l.InGuest(takeover + " --force")
 	l.Must(l.Pods.Delete(l.Ctx, odd.Name, *metav1.NewDeleteOptions(0)))

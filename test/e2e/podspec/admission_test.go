@@ -51,7 +51,7 @@ func TestUnsupportedFieldsAreNamed(t *testing.T) {
 	cluster.ResizeletOnly(t, "the kubelet supports these")
 	e := parallel(t)
 	for name, c := range map[string]struct{ spec, field string }{
-		"csi":    {"{volumes: [{name: data, csi: {driver: disk.test}}], containers: [{volumeMounts: [{name: data, mountPath: /data}]}]}", "spec.volumes[data].csi"},
+		"flex":   {"{volumes: [{name: data, flexVolume: {driver: disk.test}}], containers: [{volumeMounts: [{name: data, mountPath: /data}]}]}", "spec.volumes[data].flexVolume"},
 		"users":  {"hostUsers: false", "spec.hostUsers"},
 		"claims": {"resourceClaims: [{name: gpu, resourceClaimName: gpu}]", "spec.resourceClaims"},
 		"device": {"containers: [{resources: {limits: {vendor.test/gpu: 1}}}]", "spec.containers[main].resources.limits[vendor.test/gpu]"},

@@ -61,7 +61,7 @@ func TestCheckAndUnsupportedPods(t *testing.T) {
 	r.wantCommand(3, r.Namespace+"/claimer uses spec.flexVolume of PersistentVolume", "--check")
 
 	r.StopAgent()
-	const inUse = "kubernetes.io/csi/example.com^disk"
+	const inUse = "flexvolume-example.com/tmpfs/disk"
 	_, err := r.Admin.CoreV1().Nodes().Patch(r.Ctx, cluster.NodeName, types.MergePatchType,
 		[]byte(`{"status": {"volumesInUse": ["`+inUse+`"]}}`), metav1.PatchOptions{}, "status")
 	r.Must(err)

@@ -116,11 +116,11 @@ func TestFSGroupOnAReadOnlyFileSystem(t *testing.T) {
 func TestUnsupportedVolumesAreNamed(t *testing.T) {
 	cluster.ResizeletOnly(t, "the kubelet has these kinds")
 	e := parallel(t)
-	e.persistent("csi", "csi: {driver: disk.example.com, volumeHandle: %s}")
-	inline := e.Create(newPod("inline", "name: disk, csi: {driver: disk.example.com}"))
-	claimed := e.Create(newPod("claimed", "name: disk, persistentVolumeClaim: {claimName: csi}"))
-	e.awaitRefusal(inline, "spec.volumes[disk].csi")
-	e.awaitRefusal(claimed, "spec.csi of PersistentVolume")
+	e.persistent("flex", "flexVolume: {driver: example.com/disk, options: {path: %s}}")
+	inline := e.Create(newPod("inline", "name: disk, flexVolume: {driver: example.com/disk}"))
+	claimed := e.Create(newPod("claimed", "name: disk, persistentVolumeClaim: {claimName: flex}"))
+	e.awaitRefusal(inline, "spec.volumes[disk].flexVolume")
+	e.awaitRefusal(claimed, "spec.flexVolume of PersistentVolume")
 	e.remove(inline)
 	e.remove(claimed)
 }

@@ -17,6 +17,7 @@ type preparation struct {
 	due      bool      // something that it depends on has changed
 	dueAt    time.Time // when it must be refreshed, or a failure retried
 	failures int       // in a row
+	failure  string    // the last of those
 	// How many containers the pod had when the last Prepare began, and the last that ended.
 	syncing, synced int
 }
@@ -59,6 +60,14 @@ func (p *Pod) ObjectsChanged() {
 // HasVolumes reports whether the volumes have been set up, by this daemon or another.
 func (p *Pod) HasVolumes() bool { return p.volumes().synced > 0 || p.AnyRunning() }
 
+// VolumeFailure is why the volumes of a pod that needs them could not be set up or refreshed.
+func (p *Pod) VolumeFailure() string {
+	if p.Phase >= Stopped {
+		return ""
+	}
+	return p.volumes().failure
+}
+
 // prepared reports whether every preparer has been ready.
 func (p *Pod) prepared() bool {
 	return !slices.ContainsFunc(p.preparations, func(r *preparation) bool { return !r.ready })
@@ -98,13 +107,13 @@ func (p *Pod) prepareDone(s op.Prepare, o op.Outcome) {
 	r := p.preparations[slices.IndexFunc(p.preparations, func(r *preparation) bool { return r.preparer == s.Preparer })]
 	r.ready, r.dueAt, r.synced = r.ready || o.Prepared.Ready, o.Prepared.Again, r.syncing
 	if o.Failure == nil {
-		r.failures = 0
+		r.failures, r.failure = 0, ""
 	}
 	if !p.ops.Failing(r.key()) {
 		return
 	}
 	p.ops.ForgetFailures(r.key()) // its back-off is its own, and holds up no resize
-	r.failures++
+	r.failures, r.failure = r.failures+1, o.Failure.Message
 	r.dueAt = p.ops.Now.Add(prepareRetries.Delay(r.failures))
 	if r == p.volumes() {
 		p.ops.Warn("", "FailedMount", "MountVolume.SetUp failed: "+o.Failure.Message)

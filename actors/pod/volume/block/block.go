@@ -73,6 +73,17 @@ func (m Mapping) bound() bool {
 // Unmap removes the link last, since that is how the pod's devices are found. It
 // fails while anything else has the loop device open, as udev briefly may.
 func (m Mapping) Unmap() error {
+	if err := m.Unbind(); err != nil {
+		return err
+	}
+	if err := remove(m.Bind); err != nil {
+		return err
+	}
+	return remove(m.Link)
+}
+
+// Unbind is the part of Unmap that lets go of the device. It leaves the files.
+func (m Mapping) Unbind() error {
 	for _, loop := range loopsOn(m.Bind) {
 		if err := detachLoop(loop); err != nil {
 			return fmt.Errorf("detaching %s: %w", loop, err)
@@ -83,10 +94,7 @@ func (m Mapping) Unmap() error {
 			return fmt.Errorf("unmounting %s: %w", m.Bind, err)
 		}
 	}
-	if err := remove(m.Bind); err != nil {
-		return err
-	}
-	return remove(m.Link)
+	return nil
 }
 
 func remove(path string) error {

@@ -1,0 +1,29 @@
+package main
+
+import (
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/resizelet/resizelet/actors/csi"
+	"github.com/resizelet/resizelet/actors/plugins"
+	"github.com/resizelet/resizelet/actors/source/objects"
+)
+
+// connectPlugins makes the registry of plugins, and the parts that take them in.
+func (d *daemon) connectPlugins(cache *objects.Cache) (err error) {
+	d.csi, err = csi.New(csi.Options{
+		NodeName: d.cfg.Node.Name, Layout: d.cfg.Layout, Core: d.api.objects, Storage: d.api.storage, Objects: cache,
+		Contribute: d.node.Contribute, Changed: cache.Changed, Recorder: d.recorder, Log: d.log,
+	})
+	if err != nil {
+		return err
+	}
+	registry, err := plugins.New(plugins.Options{
+		Layout: d.cfg.Layout, Handlers: map[string]plugins.Handler{registration.CSIPlugin: d.csi.Register}, Log: d.log,
+	})
+	if err != nil {
+		return err
+	}
+	d.add(d.csi.Run)
+	d.add(registry.Run)
+	return nil
+}
