@@ -66,8 +66,10 @@ type Options struct {
 	Stats    Stats
 	Volumes  Volumes
 	Cgroups  Cgroups
-	Recorder record.EventRecorder
-	Log      *slog.Logger
+	// PrunePulls, if set, is given each list of the runtime's images, and when it was asked for.
+	PrunePulls func([]*runtimeapi.Image, time.Time) error
+	Recorder   record.EventRecorder
+	Log        *slog.Logger
 }
 
 type Actor struct {

@@ -87,9 +87,15 @@ func (c *collector) remove(ctx context.Context, image imageRecord, why string) e
 
 // review fails unless it learns all that is needed: nothing is removed on a partial view.
 func (c *collector) review(ctx context.Context) ([]imageRecord, error) {
+	listed := time.Now()
 	images, err := c.Runtime.ListImages(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if c.PrunePulls != nil {
+		if err := c.PrunePulls(images, listed); err != nil { // a full disk is no reason to keep images
+			c.Log.Warn("Pruning the records of image pulls failed", "err", err)
+		}
 	}
 	needed := c.namedByPods()
 	containers, err := c.Runtime.ListContainers(ctx, nil)
@@ -107,13 +113,19 @@ func (c *collector) review(ctx context.Context) ([]imageRecord, error) {
 	return c.imageRecords.review(images, needed, time.Now()), nil
 }
 
-// namedByPods covers the images of containers that are yet to be created.
+// namedByPods covers the images of containers that are yet to be created, and those of
+// volumes. A volume keeps the image that it has mounted when its tag moves on.
 func (c *collector) namedByPods() references {
 	named := references{}
 	for _, pod := range c.PodCache.All() {
-		if pod.Phase < lifecycle.Released {
-			for container := range podutil.Containers(pod.Pod) {
-				named.add(container.Image)
+		if pod.Phase >= lifecycle.Released {
+			continue
+		}
+		named.add(pod.VolumeImages...)
+		for container := range podutil.Containers(pod.Pod) {
+			named.add(container.Image)
+			for _, volume := range podutil.ImageMounts(pod.Pod, container) {
+				named.add(volume.Reference)
 			}
 		}
 	}

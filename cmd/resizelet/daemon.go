@@ -18,6 +18,7 @@ import (
 	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/actors/node/qos"
 	"github.com/resizelet/resizelet/actors/pause"
+	"github.com/resizelet/resizelet/actors/pod/image"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/actors/router"
@@ -61,6 +62,7 @@ type daemon struct {
 	mirrors   *static.Mirrors
 	volumes   *volume.Manager
 	csi       *csi.Actor
+	images    *image.Puller
 	eviction  *eviction.Actor
 	shutdown  *shutdown.Actor // nil unless it is configured
 	costs     *cost.Meter

@@ -127,7 +127,7 @@ func (d *daemon) connectObservers(context.Context) error {
 	d.usage = usage
 	collector := gc.New(gc.Options{
 		NodeName: name, Layout: cfg.Layout, Logs: cfg.Logs, Images: cfg.Images, Synced: d.router.Synced(), PodCache: &d.podCache,
-		Runtime: d.runtime, Stats: usage, Volumes: d.volumes, Cgroups: d.cgroups, Recorder: d.recorder, Log: d.log,
+		Runtime: d.runtime, Stats: usage, Volumes: d.volumes, Cgroups: d.cgroups, PrunePulls: d.images.Prune, Recorder: d.recorder, Log: d.log,
 	})
 	d.add(collector.Run)
 

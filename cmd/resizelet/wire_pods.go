@@ -15,7 +15,6 @@ import (
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/executor"
-	"github.com/resizelet/resizelet/actors/pod/image"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/probe"
 	"github.com/resizelet/resizelet/actors/pod/volume"
@@ -61,6 +60,9 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		OnChange: func(pods []*v1.Pod) { d.router.SetStatic(pods) },
 	})
 
+	if err := d.connectImages(cache); err != nil {
+		return err
+	}
 	exec := d.newExecutor(cache)
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
@@ -106,11 +108,8 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 			admit.Pressure(func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) }),
 		},
 		Preparers: []executor.Preparer{volumes},
-		Images: image.NewPuller(d.runtime, image.Limits{QPS: int(cfg.Pulls.QPS), Burst: int(cfg.Pulls.Burst), Parallel: cfg.Pulls.Parallel},
-			image.PullSecrets{Secret: cache.Secret},
-			image.DockerConfig{RootDir: cfg.Layout.Root, Log: d.log},
-		),
-		Prober: probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed}),
+		Images:    d.images,
+		Prober:    probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed, IgnoreExecTimeouts: cfg.Pods.IgnoreExecTimeouts}),
 		Node: executor.WithMachine(podspec.Node{
 			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain, DefaultSysctls: cfg.Pods.DefaultSysctls,
 			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),

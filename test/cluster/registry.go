@@ -8,9 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -56,13 +56,50 @@ func (e *Env) StartRegistry(login Login) *Registry {
 		_, err := r.send(ctx, http.MethodGet, "/v2/", "", nil)
 		return err
 	}))
-	front := httptest.NewServer(r.handler(login))
-	e.t.Cleanup(func() {
-		front.CloseClientConnections()
-		front.Close()
-	})
-	r.Host = front.Listener.Addr().String()
+	r.Host = e.serve(r.handler(login))
+	r.standInFor(r.Host)
 	return r
+}
+
+// serve answers until the test ends, at a loopback address that the node can reach.
+func (e *Env) serve(handler http.Handler) (address string) {
+	e.t.Helper()
+	host := "127.0.0.1"
+	if e.options.Guest {
+		host = NodeIP // on the loopback device outside the guest
+	}
+	listener, err := net.Listen("tcp", host+":0")
+	e.Must(err)
+	server := &http.Server{Handler: handler}
+	go func() { _ = server.Serve(listener) }() // it ends with Close
+	e.t.Cleanup(func() { e.Must(server.Close()) })
+	return listener.Addr().String()
+}
+
+// registriesDir tells containerd where each registry is.
+const registriesDir = Dir + "/registries"
+
+// standInFor makes the runtime ask this registry, and no other, for a host's images.
+func (r *Registry) standInFor(host string) {
+	e := r.env
+	e.t.Helper()
+	dir := registriesDir + "/" + host
+	e.Must(os.MkdirAll(dir, 0o755))
+	e.Must(os.WriteFile(dir+"/hosts.toml", fmt.Appendf(nil, "server = \"http://%s\"\n", r.Host), 0o644))
+	if e.options.Guest {
+		e.Must(e.Guest.Copy(e.waitContext(), Dir, Dir, "registries"))
+	}
+}
+
+// PushAs is Push for an image whose Name has another host, for which the registry then stands in.
+func (r *Registry) PushAs(image Image) string {
+	r.env.t.Helper()
+	name := image.Name
+	host, rest, _ := strings.Cut(name, "/")
+	r.standInFor(host)
+	image.Name = rest
+	r.Push(image)
+	return name
 }
 
 func (r *Registry) handler(login Login) http.HandlerFunc {

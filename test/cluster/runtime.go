@@ -35,6 +35,8 @@ sandbox_image = %[1]q
 restrict_oom_score_adj = %[2]t
 disable_apparmor = true
 disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "` + registriesDir + `"
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = %[3]q
 conf_dir = %[4]q

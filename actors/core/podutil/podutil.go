@@ -96,3 +96,17 @@ func Reference(pod *v1.Pod, container string) *v1.ObjectReference {
 	ref.FieldPath = "spec." + list + "{" + container + "}"
 	return ref
 }
+
+// ImageMounts yields a container's mounts of image volumes, each with its volume's source.
+func ImageMounts(pod *v1.Pod, c *v1.Container) iter.Seq2[*v1.VolumeMount, *v1.ImageVolumeSource] {
+	return func(yield func(*v1.VolumeMount, *v1.ImageVolumeSource) bool) {
+		for v := range pod.Spec.Volumes {
+			volume := &pod.Spec.Volumes[v]
+			for m := 0; volume.Image != nil && m < len(c.VolumeMounts); m++ {
+				if mount := &c.VolumeMounts[m]; mount.Name == volume.Name && !yield(mount, volume.Image) {
+					return
+				}
+			}
+		}
+	}
+}

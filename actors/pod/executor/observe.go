@@ -95,7 +95,7 @@ func (j *job) readContainer(ctx context.Context, id, sandboxID string) error {
 		ID: id, SandboxID: sandboxID, Container: status.GetMetadata().GetName(), State: stateOf(status),
 		Attempt: max(status.GetMetadata().GetAttempt(), uint32(annotations.RestartCount())), // never negative
 		Started: instant(status.GetStartedAt()), Image: status.GetImage().GetImage(), ImageID: status.GetImageRef(),
-		LogPath: status.GetLogPath(), User: userOf(status), Mounts: j.mountsOf(status),
+		LogPath: status.GetLogPath(), User: userOf(status), Mounts: j.mountsOf(status), VolumeImages: j.volumeImagesOf(status),
 	}
 	r.Hash, _ = annotations.Hash()
 	r.Unknown = r.State == op.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN

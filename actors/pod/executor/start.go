@@ -114,6 +114,9 @@ func (j *job) configure(ctx context.Context, s starting) (*runtimeapi.ContainerC
 			return nil, err
 		}
 	}
+	if err := j.mountImages(s, config.Mounts); err != nil {
+		return nil, err
+	}
 	config.Mounts, err = j.withOwnMounts(s, config.Mounts)
 	return config, err
 }

@@ -3,6 +3,7 @@ package image
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -18,16 +19,38 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 )
 
-// keyring is a Docker configuration's credentials, by the registry they are for.
-type keyring map[string]credential
+// CredentialSource finds the credentials to try for a repository, such as
+// docker.io/library/busybox, the most specific first. Each error names something
+// that the pull must do without, and is shown to the pod's owner.
+type CredentialSource interface {
+	Credentials(ctx context.Context, pod *v1.Pod, repository string) (found []Credential, skipped []error)
+}
 
-type credential struct {
-	Username string `json:"username"`
-	Password string `json:"password"`
-	Auth     string `json:"auth"` // base64 of "username:password"; it wins over the two
+// Credential is a login to a registry.
+type Credential struct {
+	Username, Password string
+	// Access says which pods may run an image that this has pulled.
+	Access Access
+}
+
+// keyring is a Docker configuration's credentials, by the registry they are for.
+type keyring map[string]login
+
+// login has the kubelet's fields in the kubelet's order, because records of pulls hold
+// the hash of its JSON.
+type login struct {
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+	Auth     string `json:"auth,omitempty"` // base64 of "username:password"; it wins over the two
+	Email    string `json:"email,omitempty"`
+}
+
+func (l login) hash() string {
+	text, _ := json.Marshal(l) // strings always encode
+	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
 // PullSecrets is the source that reads a pod's imagePullSecrets.
@@ -35,28 +58,32 @@ type PullSecrets struct {
 	Secret func(ctx context.Context, namespace, name string) (*v1.Secret, error)
 }
 
-func (s PullSecrets) Credentials(ctx context.Context, pod *v1.Pod, repository string) (found []*runtimeapi.AuthConfig, skipped []error) {
+func (s PullSecrets) Credentials(ctx context.Context, pod *v1.Pod, repository string) (found []Credential, skipped []error) {
 	for _, ref := range pod.Spec.ImagePullSecrets {
 		if ref.Name == "" {
 			continue
 		}
-		ring, err := s.keyring(ctx, pod.Namespace, ref.Name)
+		var ring keyring
+		secret, err := s.Secret(ctx, pod.Namespace, ref.Name)
+		if err == nil {
+			ring, err = keyringOf(secret)
+		}
 		if err != nil {
 			skipped = append(skipped, fmt.Errorf("the image pull secret %s: %w", ref.Name, err))
 		}
-		found = append(found, ring.lookup(repository)...)
+		for _, l := range ring.lookup(repository) {
+			holder := kubeletconfig.ImagePullSecret{UID: string(secret.UID), Namespace: pod.Namespace, Name: ref.Name, CredentialHash: l.hash()}
+			found = append(found, Credential{l.Username, l.Password, Access{KubernetesSecrets: []kubeletconfig.ImagePullSecret{holder}}})
+		}
 	}
 	return found, skipped
 }
 
-func (s PullSecrets) keyring(ctx context.Context, namespace, name string) (keyring, error) {
-	secret, err := s.Secret(ctx, namespace, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case secret.Type == v1.SecretTypeDockerConfigJson:
+func keyringOf(secret *v1.Secret) (keyring, error) {
+	switch secret.Type {
+	case v1.SecretTypeDockerConfigJson:
 		return parseKeyring(secret.Data[v1.DockerConfigJsonKey], false)
-	case secret.Type == v1.SecretTypeDockercfg:
+	case v1.SecretTypeDockercfg:
 		return parseKeyring(secret.Data[v1.DockerConfigKey], true)
 	}
 	return nil, fmt.Errorf("the type is %s, not %s", secret.Type, v1.SecretTypeDockerConfigJson)
@@ -69,7 +96,7 @@ type DockerConfig struct {
 	Log     *slog.Logger
 }
 
-func (d DockerConfig) Credentials(_ context.Context, _ *v1.Pod, repository string) ([]*runtimeapi.AuthConfig, []error) {
+func (d DockerConfig) Credentials(_ context.Context, _ *v1.Pod, repository string) ([]Credential, []error) {
 	const current, legacy = "config.json", ".dockercfg"
 	root, home := d.RootDir, cmp.Or(os.Getenv("HOME"), "/")
 	for _, file := range []string{
@@ -82,7 +109,7 @@ func (d DockerConfig) Credentials(_ context.Context, _ *v1.Pod, repository strin
 			ring, err = parseKeyring(data, filepath.Base(file) == legacy)
 		}
 		if err == nil {
-			return ring.lookup(repository), nil
+			return ring.credentials(repository, allPods), nil
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
 			d.Log.Warn("Skipping a file of registry credentials", "file", file, "error", err)
@@ -114,22 +141,29 @@ func parseKeyring(data []byte, legacy bool) (keyring, error) {
 		if err != nil || !paired {
 			return nil, fmt.Errorf("the auth field for %q is not the base64 of username:password", registry)
 		}
-		config.Auths[registry] = credential{Username: username, Password: password}
+		config.Auths[registry] = login{Username: username, Password: password, Email: entry.Email}
 	}
 	return config.Auths, nil
 }
 
-// lookup lists the credentials that cover a repository, the most specific first.
-func (k keyring) lookup(repository string) (credentials []*runtimeapi.AuthConfig) {
+func (k keyring) credentials(repository string, access Access) (found []Credential) {
+	for _, l := range k.lookup(repository) {
+		found = append(found, Credential{l.Username, l.Password, access})
+	}
+	return found
+}
+
+// lookup lists the logins that cover a repository, the most specific first.
+func (k keyring) lookup(repository string) (logins []login) {
 	keys := slices.SortedFunc(maps.Keys(k), func(a, b string) int {
 		return cmp.Or(cmp.Compare(scope(b), scope(a)), cmp.Compare(a, b))
 	})
 	for _, key := range keys {
 		if covers(scope(key), repository) {
-			credentials = append(credentials, &runtimeapi.AuthConfig{Username: k[key].Username, Password: k[key].Password})
+			logins = append(logins, k[key])
 		}
 	}
-	return credentials
+	return logins
 }
 
 // scope reduces a key such as https://index.docker.io/v1/ to HOST/PATH.

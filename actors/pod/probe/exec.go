@@ -39,7 +39,11 @@ func (p *Prober) askExec(ctx context.Context, t Target, action *v1.ExecAction, t
 	// A slow command and a silent runtime share one code. Only the first is
 	// the container's fault, and it comes well before our own deadline.
 	case status.Code(err) == codes.DeadlineExceeded && time.Until(giveUp) > time.Second:
-		return unhealthy("command timed out: %q timed out after %s", strings.Join(command, " "), timeout), nil
+		err = fmt.Errorf("command timed out: %q timed out after %s", strings.Join(command, " "), timeout)
+		if p.opts.IgnoreExecTimeouts {
+			return answer{}, err
+		}
+		return unhealthy("%v", err), nil
 	case err != nil:
 		return answer{}, err
 	case reply.ExitCode != 0:

@@ -70,6 +70,8 @@ type Options struct {
 	// Version is the Kubernetes major.minor of the User-Agent, such as "1.34".
 	// Servers know a probe by it.
 	Version string
+	// IgnoreExecTimeouts makes a command that times out count as neither a success nor a failure.
+	IgnoreExecTimeouts bool
 	// Observe, if set, is told of every try, from many goroutines at once.
 	Observe func(t Target, kind Kind, result Result, took time.Duration)
 }

@@ -10,7 +10,6 @@ import (
 func TestCheckNamesTheField(t *testing.T) {
 	for want, pod := range map[string]*v1.Pod{
 		"spec.volumes[v].iscsi":                                   newPod("p", "name: v, iscsi: {}"),
-		"spec.volumes[v].image":                                   newPod("p", "name: v, image: {}"),
 		"spec.volumes[v].projected.sources[1].clusterTrustBundle": newPod("p", "name: v, projected: {sources: [{secret: {}}, {clusterTrustBundle: {}}]}"),
 	} {
 		if err, ok := errors.AsType[*UnsupportedError](Check(pod)); !ok || err.Field != want {

@@ -35,6 +35,7 @@ var drivers = []Driver{
 	{"downwardAPI", "kubernetes.io~downward-api", openProjection, removeScratch},
 	{"projected", "kubernetes.io~projected", openProjection, removeScratch},
 	{"hostPath", "", openHostPath, nil},
+	{"image", "", openImage, nil},
 	{"local", "kubernetes.io~local-volume", openLocal, unmountLocal},
 	{"persistentVolumeClaim", "", openClaim, nil},
 	{"ephemeral", "", openClaim, nil},

@@ -70,6 +70,9 @@ func (m *Manager) mount(pod *v1.Pod, c *v1.Container, index int, env func(string
 	if err != nil {
 		return nil, nil, err
 	}
+	if image, ok := d.(imageVolume); ok {
+		return mount, nil, image.setSubPath(mount, sub)
+	}
 	var projected *projection
 	if p, ok := d.(projection); ok {
 		projected = &p

@@ -164,7 +164,7 @@ func (c *Cache) ConfigMap(ctx context.Context, namespace, name string) (*v1.Conf
 	return lookUp(ctx, c, ref{configMaps, namespace, name}, c.opts.Core.ConfigMaps(namespace).Get)
 }
 
-// Secret returns a Secret's name, type and data. One that does not exist gives
+// Secret returns a Secret's name, UID, type and data. One that does not exist gives
 // an error for which apierrors.IsNotFound holds.
 func (c *Cache) Secret(ctx context.Context, namespace, name string) (*v1.Secret, error) {
 	return lookUp(ctx, c, ref{secrets, namespace, name}, c.opts.Core.Secrets(namespace).Get)
@@ -214,6 +214,11 @@ func (c *Cache) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeC
 		return c.classes[name], nil
 	}
 	return nil, err
+}
+
+// ServiceAccount asks for the account of one of the node's pods.
+func (c *Cache) ServiceAccount(ctx context.Context, namespace, name string) (*v1.ServiceAccount, error) {
+	return getter[*v1.ServiceAccount](c.opts.Core.ServiceAccounts(namespace).Get).byName(ctx, name)
 }
 
 // PersistentVolumeClaim asks for a PersistentVolumeClaim that one of the node's pods names.

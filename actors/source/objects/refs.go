@@ -117,6 +117,7 @@ func trim(object metav1.Object) (kept metav1.Object, immutable bool) {
 	case *v1.ConfigMap:
 		return &v1.ConfigMap{ObjectMeta: meta, Data: o.Data, BinaryData: o.BinaryData}, o.Immutable != nil && *o.Immutable
 	case *v1.Secret:
+		meta.UID = o.UID // for the records of image pulls
 		return &v1.Secret{ObjectMeta: meta, Type: o.Type, Data: o.Data}, o.Immutable != nil && *o.Immutable
 	case *v1.Service:
 		return &v1.Service{ObjectMeta: meta, Spec: v1.ServiceSpec{ClusterIP: o.Spec.ClusterIP, Ports: o.Spec.Ports, Selector: o.Spec.Selector}}, false

@@ -27,6 +27,9 @@ func (c *checker) volume(at *field.Path, v *v1.VolumeSource) {
 		c.mode(at.Child("downwardAPI", "defaultMode"), v.DownwardAPI.DefaultMode)
 	case v.EmptyDir != nil:
 		c.forbid(v.EmptyDir.SizeLimit != nil && v.EmptyDir.SizeLimit.Sign() < 0, at.Child("emptyDir", "sizeLimit"), "cannot be negative")
+	case v.Image != nil:
+		c.require(v.Image.Reference != "", at.Child("image", "reference"))
+		oneOf(c, at.Child("image", "pullPolicy"), v.Image.PullPolicy, v1.PullAlways, v1.PullIfNotPresent, v1.PullNever)
 	case v.HostPath != nil:
 		at := at.Child("hostPath")
 		c.require(v.HostPath.Path != "", at.Child("path"))

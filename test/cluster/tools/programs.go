@@ -18,6 +18,7 @@ const (
 	containerdVersion    = "2.4.2"
 	linterVersion        = "2.12.2"
 	nfpmVersion          = "2.48.0"
+	awsProviderVersion   = "1.37.1"
 )
 
 // Cluster names the programs that every cluster needs, besides its agent and its containerd.
@@ -58,6 +59,8 @@ func (c *Cache) install(name string) (string, error) {
 		return c.fromVPA(filepath.Base(name))
 	case "vpa/crds.yaml":
 		return c.vpaCRDs()
+	case "ecr-credential-provider":
+		return c.withOurLibraries(name, []string{"k8s.io/cloud-provider-aws/cmd/" + name + "@v" + awsProviderVersion})
 	case "golangci-lint":
 		if hasMicromamba() {
 			return c.fromCondaForge(name, name+"-"+linterVersion, name+"="+linterVersion)

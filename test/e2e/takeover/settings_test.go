@@ -54,8 +54,8 @@ func TestTheCheckComparesTheRunningKubelet(t *testing.T) {
 	r.wantLines(0, same("--kube-reserved=cpu=0.1", "-v=2", "--feature-gates=SidecarContainers=true,PodLevelResources=true"),
 		"note kubelet logging.verbosity would change", "note settings .*SidecarContainers", "note settings .*PodLevelResources")
 	r.wantLines(0, []string{"--check"}, "ok kubelet", "note settings .*takeover --dry-run")
-	r.wantLines(3, same("--feature-gates=ImageVolume=true,InPlacePodVerticalScaling=false", "--enforce-node-allocatable=pods,kube-reserved"),
-		"FORCE settings .*ImageVolume", "FORCE settings .*InPlacePodVerticalScaling", "FORCE settings .*kube-reserved")
+	r.wantLines(3, same("--feature-gates=GitRepoVolumeDriver=true,InPlacePodVerticalScaling=false", "--enforce-node-allocatable=pods,kube-reserved"),
+		"FORCE settings .*GitRepoVolumeDriver", "FORCE settings .*InPlacePodVerticalScaling", "FORCE settings .*kube-reserved")
 	r.wantLines(1, same("--root-dir", r.TempDir()), "STOP kubelet --root-dir would change from "+cluster.RootDir)
 
 	bad := r.WriteFile("bad.conf", []byte(header+"podsPerCore: many\nfeatureGates: {SELinuxMount: true}\n"))

@@ -18,7 +18,7 @@ var startRetries = backoff.Exponential{First: 250 * time.Millisecond, Max: first
 
 // start takes a container that does not run one step towards running, if it should.
 func (p *Pod) start(c *Container) {
-	step := op.Start{Container: c.Spec.Name, Sandbox: p.sandbox().Sandbox, ImageRef: c.image.ref, Attempt: c.nextAttempt()}
+	step := op.Start{Container: c.Spec.Name, Sandbox: p.sandbox().Sandbox, ImageRef: c.image.ref, VolumeImages: c.image.volumes, Attempt: c.nextAttempt()}
 	sized := c.Role != resources.Ephemeral
 	switch {
 	case p.ops.Busy(step.Key()) || !p.ShouldStart(c) || !p.turnToStart(c) || sized && p.RestartingAll():
@@ -27,7 +27,7 @@ func (p *Pod) start(c *Container) {
 	case !p.ops.Passed(c.startAt):
 		p.showBackOff(c)
 	case !p.ops.Passed(c.sandboxKnownAt):
-	case c.image.ref == "":
+	case c.image.ref == "": // it comes after those of the volumes
 		p.ensureImage(c)
 	case len(p.in.Desired.UnsupportedEphemeral[c.Spec.Name]) > 0:
 		fields := strings.Join(p.in.Desired.UnsupportedEphemeral[c.Spec.Name], ", ")
@@ -82,7 +82,7 @@ func (p *Pod) MayStart(c *Container) bool {
 
 func (p *Pod) started(s op.Start, o op.Outcome) {
 	c := p.Named(s.Container)
-	c.image.ref = ""
+	c.image.ref, c.image.volumes = "", nil
 	p.emitStart(s, o)
 	for _, seen := range o.Containers {
 		i := c.add(seen)

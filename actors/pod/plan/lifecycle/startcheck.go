@@ -53,7 +53,7 @@ func (p *Pod) startChecked(s op.CheckStart, o op.Outcome) {
 	case o.Failure == nil:
 		c.Running.check.passedAt, c.Running.check.inService = p.ops.Now, o.InService
 	case o.Is(op.Gone): // its image
-		c.image.ref = ""
+		c.image.ref, c.image.volumes = "", nil
 	case o.Is(op.Failed):
 		p.ops.RetryAfter(s.Key(), startRetries.Delay(p.ops.Get(s.Key()).Failures))
 	}

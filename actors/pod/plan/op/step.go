@@ -59,19 +59,24 @@ type StopSandbox struct{ ID string }
 // RemoveSandbox removes a stopped sandbox.
 type RemoveSandbox struct{ ID string }
 
-// FindImage looks for a container's image on the node, and fails as Gone if it is
-// not there. ID, if set, is looked for in place of the name.
-type FindImage struct{ Container, Image, ID string }
+// FindImage looks on the node for a container's image, or for that of a volume which it
+// mounts. It fails as Gone if that is not there, or if the pod has no right to it.
+type FindImage struct {
+	Container, Volume, Image string
+	ID                       string // if set, it is looked for in place of the name
+	Ran                      string // the one that the container ran with last, if any
+}
 
-// Pull fetches a container's image from its registry.
+// Pull fetches such an image from its registry.
 type Pull struct {
-	Container, Image string
-	Sandbox          Sandbox
+	Container, Volume, Image string
+	Sandbox                  Sandbox
 }
 
 // Start creates and starts an instance of a container, and reads it.
 type Start struct {
 	Container, ImageRef string
+	VolumeImages        map[string]string // the references of its image volumes, by their names
 	Attempt             uint32
 	Size                resources.Size
 	Sandbox             Sandbox

@@ -39,6 +39,7 @@ type Command struct {
 	externalCloud                   bool
 	allocatableIgnoresEviction      bool
 	settingsFile                    string
+	providerConfig, providerBinDir  string
 	agentFlags                      []func(*AgentConfig) error
 
 	version string  // to report, if not the daemon's own
@@ -68,7 +69,7 @@ func Parse(args []string) (*Command, error) {
 	if c.Action == Run || c.Action == Check {
 		c.nameNode()
 		// These paths are handed to the runtime and written into files.
-		c.makeAbsolute("", &c.rootDir, &c.certDir)
+		c.makeAbsolute("", &c.rootDir, &c.certDir, &c.providerConfig, &c.providerBinDir)
 	}
 	if err := errors.Join(c.errs...); err != nil && c.Action != Check {
 		return nil, err
@@ -82,7 +83,7 @@ func ParseKubelet(args []string, dir string) *Command {
 	c := parse(args)
 	c.ofKubelet, c.settingsFile = true, ""
 	c.nameNode()
-	c.makeAbsolute(dir, &c.rootDir, &c.certDir, &c.configFile, &c.configDir, &c.kubeconfig)
+	c.makeAbsolute(dir, &c.rootDir, &c.certDir, &c.configFile, &c.configDir, &c.kubeconfig, &c.providerConfig, &c.providerBinDir)
 	return c
 }
 
@@ -157,6 +158,8 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.Func("node-ip", "the node's `address`, or an IPv4 and an IPv6 address with a comma between", c.setNodeIPs)
 	f.Func("node-labels", "`key=value,...` to register the Node with", c.addNodeLabels)
 	f.Func("cloud-provider", "`external` leaves the Node's addresses and initialisation to a cloud controller manager", c.setCloudProvider)
+	f.StringVar(&c.providerConfig, providerConfigFlag, "", "a CredentialProviderConfig `file`, or a directory of them")
+	f.StringVar(&c.providerBinDir, providerBinDirFlag, "", "the `directory` of the credential providers' programs")
 	c.addSettingFlags(f)
 
 	c.addAgentFlags(f)
@@ -167,12 +170,6 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.BoolFuncP("help", "h", "print this text and exit", c.choose(ShowHelp))
 
 	f.BoolVar(&c.allocatableIgnoresEviction, "experimental-allocatable-ignore-eviction", false, "")
-	f.Func("image-credential-provider-config", "", func(path string) error {
-		if path != "" {
-			return errors.New("credential provider plugins are not supported, so pods could not pull the images that need them")
-		}
-		return nil
-	})
 	c.addIgnoredFlags(f)
 	f.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Usage == "" })
 	return f

@@ -46,6 +46,9 @@ func (c *Config) honoured() map[string]string {
 
 		"--experimental-allocatable-ignore-eviction": fmt.Sprint(c.Node.Reserved.Eviction == nil),
 	}
+	if p := c.Pulls.Providers; p.Config != "" {
+		values["--"+providerConfigFlag], values["--"+providerBinDirFlag] = p.Config, p.BinDir
+	}
 	if len(c.Node.IPs) > 0 {
 		values["--node-ip"] = fmt.Sprint(c.Node.IPs)
 	}

@@ -82,12 +82,8 @@ type Pods struct {
 	DefaultSysctls map[string]string
 	// MaxRestartDelay is the longest back-off before a container is restarted.
 	MaxRestartDelay time.Duration
-}
-
-type Pulls struct {
-	Rate
-	// Parallel is how many may run at once; zero for any number.
-	Parallel int
+	// IgnoreExecTimeouts makes an exec probe that times out count for nothing.
+	IgnoreExecTimeouts bool
 }
 
 // Rate is a token bucket. A QPS of zero means no limit.

@@ -159,7 +159,7 @@ func TestSettingsThatDependOnOthers(t *testing.T) {
 	equal(t, "a threshold that is off", c.Node.Reserved.Eviction["ephemeral-storage"], node.Margin{})
 	equal(t, "relative path", c.Static.Path, dir+"/pods")
 	equal(t, "no resolver file", c.Pods.ResolvConf, "")
-	for text, want := range map[string]int{"": 0, "serializeImagePulls: true": 1, "maxParallelImagePulls: 3": 3} {
+	for text, want := range map[string]int{"": 10, "serializeImagePulls: false": 10, "serializeImagePulls: true": 1, "maxParallelImagePulls: 3": 3} {
 		equal(t, "pulls with "+text, load(t, "", header+text).Pulls.Parallel, want)
 	}
 }
@@ -258,7 +258,7 @@ func TestBadFlags(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--kubeconfig=":                              "--kubeconfig is required",
 		"--cpu-manager-policy=static":                "--cpu-manager-policy: cpuManagerPolicy: pinning",
-		"--image-credential-provider-config=/a":      "plugins are not supported",
+		"--image-credential-provider-config=/a":      "needs --image-credential-provider-bin-dir",
 		"--max-pod 30":                               `"--max-pod" is not a flag of resizelet or of the kubelet; the nearest is --max-pods`,
 		"--version=v1.33.1":                          "not a version of Kubernetes 1.34",
 		"--version=maybe":                            "neither true nor false",

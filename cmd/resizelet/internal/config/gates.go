@@ -17,12 +17,10 @@ var podGates = map[string]bool{
 	"ContainerStopSignals":                           false,
 	"DRAExtendedResource":                            false,
 	"EnvFiles":                                       false,
-	"ExecProbeTimeout":                               true,
 	"GitRepoVolumeDriver":                            false,
 	"HostnameOverride":                               true,
-	"ImageVolume":                                    false,
+	"ImageVolume":                                    true,
 	"InPlacePodVerticalScaling":                      true,
-	"KubeletEnsureSecretPulledImages":                false,
 	"KubeletFineGrainedAuthz":                        true,
 	"KubeletSeparateDiskGC":                          true,
 	"LocalStorageCapacityIsolationFSQuotaMonitoring": false,
@@ -42,6 +40,11 @@ var podGates = map[string]bool{
 // switchedGates has the gates that resizelet can turn on and off, each with the first
 // release in which it is on by default. Read them with gate.
 var switchedGates = map[string]Release{
+	"KubeletServiceAccountTokenForCredentialProviders": Oldest,
+
+	"KubeletEnsureSecretPulledImages": Oldest, // the kubelet's default from 1.35
+	"ExecProbeTimeout":                Oldest,
+
 	"GracefulNodeShutdown":                   Oldest,
 	"GracefulNodeShutdownBasedOnPodPriority": Oldest,
 }

@@ -18,7 +18,7 @@ var (
 		"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd", "containerd-namespace",
 		"cpu-manager-policy-options", "cpu-manager-reconcile-period", "event-storage-age-limit", "event-storage-event-limit",
 		"experimental-mounter-path", "global-housekeeping-interval", "hairpin-mode", "housekeeping-interval", "http-check-frequency",
-		"image-credential-provider-bin-dir", "kube-reserved-cgroup", "kubelet-cgroups", "lock-file", "log-flush-frequency",
+		"kube-reserved-cgroup", "kubelet-cgroups", "lock-file", "log-flush-frequency",
 		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file", "manifest-url-header", "pod-cidr",
 		"pod-infra-container-image", "reserved-memory", "runtime-cgroups", "storage-driver-buffer-duration", "storage-driver-db",
 		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user",

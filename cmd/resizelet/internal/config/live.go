@@ -8,7 +8,7 @@ import (
 
 // Files lists what Load reads. A directory stands for all beneath it.
 func (c *Command) Files() []string {
-	return slices.DeleteFunc([]string{c.configFile, c.configDir, c.settingsFile}, func(path string) bool { return path == "" })
+	return slices.DeleteFunc([]string{c.configFile, c.configDir, c.settingsFile, c.providerConfig}, func(path string) bool { return path == "" })
 }
 
 // Reloaded returns the configuration in force once next's live settings are
@@ -22,7 +22,11 @@ func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) 
 	k.KubeReserved, k.SystemReserved, k.ReservedSystemCPUs = next.Kubelet.KubeReserved, next.Kubelet.SystemReserved, next.Kubelet.ReservedSystemCPUs
 	k.Logging.Verbosity = next.Kubelet.Logging.Verbosity
 	inForce.Kubelet = k
-	return inForce, slices.Concat(differing(*k, *next.Kubelet), differing(inForce.Agent, next.Agent))
+	needRestart = slices.Concat(differing(*k, *next.Kubelet), differing(inForce.Agent, next.Agent))
+	if !reflect.DeepEqual(c.Pulls.Providers, next.Pulls.Providers) {
+		needRestart = append(needRestart, "--"+providerConfigFlag)
+	}
+	return inForce, needRestart
 }
 
 // differing names the fields in which two structs differ, as files spell them.

@@ -56,7 +56,7 @@ func (s *settings) resolve(c *Command) *Config {
 		Images:   s.images(),
 		Logs:     s.logs(),
 		Pods:     s.pods(),
-		Pulls:    s.pulls(),
+		Pulls:    s.pulls(c),
 		Static:   Static{Path: s.StaticPodPath, Recheck: s.period("fileCheckFrequency", s.FileCheckFrequency)},
 		Events:   Rate{QPS: atLeast(s, "eventRecordQPS", *s.EventRecordQPS, 0), Burst: atLeast(s, "eventBurst", s.EventBurst, 1)},
 		Process: Process{
@@ -177,6 +177,7 @@ func (s *settings) pods() Pods {
 		SeccompDefault:       *s.SeccompDefault,
 		AllowedSysctls:       s.allowedSysctls(),
 		DefaultSysctls:       s.defaultSysctls(),
+		IgnoreExecTimeouts:   !s.gate("ExecProbeTimeout"),
 		MaxRestartDelay:      between(s, "crashLoopBackOff.maxContainerRestartPeriod", delay.Duration, time.Second, longestDelay),
 	}
 	for _, text := range s.ClusterDNS {
@@ -184,21 +185,6 @@ func (s *settings) pods() Pods {
 		s.check("clusterDNS", err)
 		p.ClusterDNS = append(p.ClusterDNS, ip)
 	}
-	return p
-}
-
-// pulls runs pulls side by side unless a file or flag asks otherwise: under the
-// kubelet's default, one slow pull holds up every other pod.
-func (s *settings) pulls() Pulls {
-	p := Pulls{Rate: Rate{QPS: atLeast(s, "registryPullQPS", *s.RegistryPullQPS, 0), Burst: atLeast(s, "registryBurst", s.RegistryBurst, 0)}}
-	if s.MaxParallelImagePulls != nil {
-		p.Parallel = int(atLeast(s, "maxParallelImagePulls", *s.MaxParallelImagePulls, 1))
-	}
-	if *s.SerializeImagePulls && s.origins["serializeImagePulls"] != "" {
-		s.require(p.Parallel <= 1, "maxParallelImagePulls", "the value cannot be above 1 while serializeImagePulls is true")
-		p.Parallel = 1
-	}
-	*s.SerializeImagePulls = p.Parallel == 1
 	return p
 }
 
