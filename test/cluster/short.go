@@ -24,6 +24,14 @@ func skipUnlessEssential(t T) {
 	}
 }
 
+// IfLong returns the programs only in a run of the long tests, for Options.Programs.
+func IfLong(programs ...string) []string {
+	if os.Getenv("LONG") == "" {
+		return nil
+	}
+	return programs
+}
+
 // Long marks a test that takes minutes by nature, which only make test-long runs.
 func Long(t T) {
 	t.Helper()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,8 +79,9 @@ func TestUnusedImagesGo(t *testing.T) {
 		t.Skip("the kubelet's first round of removals fails, and its second comes after five minutes: set RESIZELET_PATIENCE=6m")
 	}
 	const unused, pinned, finished = "resizelet.test/unused:1", "resizelet.test/pinned:1", "resizelet.test/finished:1"
+	const mounted = "resizelet.test/mounted:1"
 	e := cluster.New(t)
-	for _, name := range []string{unused, pinned, finished} {
+	for _, name := range []string{unused, pinned, finished, mounted} {
 		e.ImportImage(cluster.Image{Name: name})
 	}
 	image := func(name string) *runtimeapi.Image {
@@ -98,10 +100,17 @@ func TestUnusedImagesGo(t *testing.T) {
 	e.StartAgent(cluster.Settings{})
 	pod := cluster.Pod("user", cluster.Container("main", cluster.Idle, ""))
 	pod.Spec.InitContainers = []v1.Container{{Name: "init", Image: finished, Command: []string{"true"}}}
+	mountedID := image(mounted).GetId()
+	mounts := cluster.DefaultAgent() == cluster.Resizelet && !strings.HasPrefix(e.Node().Status.NodeInfo.ContainerRuntimeVersion, "containerd://1.")
+	if mounts {
+		pod.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{Image: &v1.ImageVolumeSource{Reference: mounted}}}}
+		pod.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "data", MountPath: "/data"}}
+	}
 	pod = e.Run(pod)
 	if image(unused) == nil {
 		t.Fatal("an image was removed below the threshold")
 	}
+	e.ImportImage(cluster.Image{Name: mounted, Files: map[string][]byte{"/newer": nil}}) // the tag moves on
 
 	// Any disk is over this threshold, and no removal brings it under the low one.
 	e.RestartAgent(cluster.Settings{Config: cluster.Config{"imageGCHighThresholdPercent": 1, "imageGCLowThresholdPercent": 0, "imageMinimumGCAge": "1ms"}})
@@ -112,7 +121,7 @@ func TestUnusedImagesGo(t *testing.T) {
 		}
 		return err
 	})
-	for name, want := range map[string]bool{unused: false, pinned: true, finished: true, cluster.Busybox: true, cluster.Pause: true} {
+	for name, want := range map[string]bool{unused: false, pinned: true, finished: true, mountedID: mounts, cluster.Busybox: true, cluster.Pause: true} {
 		if kept := image(name) != nil; kept != want {
 			t.Errorf("%s: kept is %t, want %t", name, kept, want)
 		}

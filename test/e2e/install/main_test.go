@@ -14,10 +14,15 @@ import (
 
 	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/tools"
+	"github.com/resizelet/resizelet/test/guest"
 )
 
 func TestMain(m *testing.M) {
-	cluster.Main(m, cluster.Options{Guest: true, BothAgents: true, Programs: []string{"nfpm"}})
+	options := cluster.Options{Guest: true, BothAgents: true, Programs: []string{"nfpm"}}
+	if !guest.Shared() {
+		options.Registry, options.Programs = true, append(options.Programs, cluster.ECRProvider)
+	}
+	cluster.Main(m, options)
 }
 
 // copyPackage packs the programs under test, into the guest's /opt. Every megabyte

@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	if resizelet {
 		config["fileCheckFrequency"] = "1h" // only the watch can pass a test
 	}
-	cluster.Main(m, cluster.Options{NoNetwork: true, Programs: []string{"dbus-daemon"}, BothAgents: resizelet, Agent: cluster.Settings{Config: config}})
+	cluster.Main(m, cluster.Options{NoNetwork: true, Registry: true, Programs: []string{"dbus-daemon"}, BothAgents: resizelet, Agent: cluster.Settings{Config: config}})
 }
 
 func hostPod(name, size string) *v1.Pod {

@@ -30,7 +30,8 @@ func TestMain(m *testing.M) {
 	cluster.Main(m, cluster.Options{
 		Registry:   true,
 		BothAgents: cluster.DefaultAgent() != cluster.Kubelet,
-		Agent: cluster.Settings{Config: cluster.Config{
+		Programs:   cluster.IfLong(cluster.ECRProvider),
+		Agent: cluster.Settings{Flags: imageFlags(), Config: cluster.Config{
 			"clusterDNS":           []string{clusterDNS},
 			"clusterDomain":        "cluster.test",
 			"resolvConf":           resolvConf,

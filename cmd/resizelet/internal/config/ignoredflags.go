@@ -15,7 +15,7 @@ var (
 		"log-json-split-stream", "log-text-split-stream", "make-iptables-util-chains", "storage-driver-secure",
 	}
 	ignoredFlags = []string{
-		"application-metrics-count-limit", "boot-id-file", "container-hints", "containerd", "containerd-namespace",
+		"application-metrics-count-limit", "boot-id-file", "cloud-config", "container-hints", "containerd", "containerd-namespace",
 		"cpu-manager-policy-options", "cpu-manager-reconcile-period", "event-storage-age-limit", "event-storage-event-limit",
 		"experimental-mounter-path", "global-housekeeping-interval", "hairpin-mode", "housekeeping-interval", "http-check-frequency",
 		"kube-reserved-cgroup", "kubelet-cgroups", "lock-file", "log-flush-frequency",

@@ -78,6 +78,7 @@ var settingFlags = map[string]string{
 	"oom-score-adj":                       "oomScoreAdj",
 	"pod-manifest-path":                   "staticPodPath",
 	"pod-max-pids":                        "podPidsLimit",
+	"pod-sysctls":                         "defaultPodSysctls", // GKE's kubelet alone has it
 	"pods-per-core":                       "podsPerCore",
 	"port":                                "port",
 	"protect-kernel-defaults":             "protectKernelDefaults",
