@@ -82,9 +82,9 @@ func TestStartsAsTheKubeletOfEachDistribution(t *testing.T) {
 	} {
 		image := registry.PushAs(cluster.Image{Name: host + "/" + name + ":1"})
 		run := func(agent cluster.Agent, flags []string, then func()) *v1.Node {
-			e.StartAgent(cluster.Settings{Agent: agent, Flags: flags})
-			node := e.WaitNode(fmt.Sprintf("to be Ready under %s with the files of %s", agent, name), func(n *v1.Node) bool {
-				return cluster.NodeCondition(n, v1.NodeReady).Status == v1.ConditionTrue && !n.Status.Capacity.StorageEphemeral().IsZero()
+			e.LaunchAgent(cluster.Settings{Agent: agent, Flags: flags})
+			node := e.WaitNode(fmt.Sprintf("to be registered by %s with the files of %s", agent, name), func(n *v1.Node) bool {
+				return !n.Status.Capacity.StorageEphemeral().IsZero()
 			})
 			then()
 			e.StopAgent()
@@ -93,6 +93,7 @@ func TestStartsAsTheKubeletOfEachDistribution(t *testing.T) {
 		}
 		flags := layOut(e, name, host, login)
 		got := run(cluster.Resizelet, flags, func() {
+			awaitReady(e, v1.ConditionTrue, "")
 			// It is critical, and so is admitted on a full disk. Not every kernel has GKE's sysctls in a pod's own network.
 			pod := hostPod(name, "")
 			pod.Spec.Containers[0].Image, pod.Spec.PriorityClassName = image, "system-node-critical"
