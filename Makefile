@@ -8,7 +8,7 @@ SEEDS ?= 1000000
 SCENARIOS ?= 300
 # What make package builds.
 ARCHES ?= amd64 arm64
-VERSION = $(shell sed -n 's/^const ownVersion = "\(.*\)"/\1/p' cmd/resizelet/internal/config/release.go)
+VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' actors/core/api/report/version.go)
 
 # Everything here is compiled as for a release, so that programs, tests and linters share
 # one build of the dependencies. Only the race detector needs a second.

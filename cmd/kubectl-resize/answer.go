@@ -51,16 +51,29 @@ type answer struct {
 
 // question is a resize that has been put to a node.
 type question struct {
-	asked     *v1.Pod // as the patch left it
-	container string
-	repeated  bool // the patch changed nothing, so what the status says already is about it
-	restarts  bool
+	asked      *v1.Pod // as the patch left it
+	containers []string
+	restarting []string // of containers
+	repeated   bool     // the patch changed nothing, so what the status says already is about it
+}
+
+func newQuestion(ch *change, asked *v1.Pod) question {
+	q := question{asked: asked, repeated: asked.Generation == ch.pod.Generation}
+	for _, c := range ch.containers {
+		if q.containers = append(q.containers, c.spec.Name); c.restarts() {
+			q.restarting = append(q.restarting, c.spec.Name)
+		}
+	}
+	return q
+}
+
+func specSize(pod *v1.Pod, container string) resources.Size {
+	return resources.SizeOf(podutil.FindContainer(pod, container).Resources)
 }
 
 // evaluate reads the node's answer out of a version of the pod. A status may still
 // be about an earlier size, and says nothing then.
 func (q question) evaluate(pod *v1.Pod) answer {
-	want := resources.SizeOf(podutil.FindContainer(q.asked, q.container).Resources)
 	switch {
 	case pod.UID != q.asked.UID:
 		return answer{gone, "the pod was deleted, and another has its name"}
@@ -68,7 +81,7 @@ func (q question) evaluate(pod *v1.Pod) answer {
 		return answer{waiting, "the apiserver does not show the patch yet"}
 	case podutil.IsTerminal(pod.Status.Phase):
 		return answer{gone, "the pod has finished"}
-	case !resources.SizeOf(podutil.FindContainer(pod, q.container).Resources).Same(want):
+	case slices.ContainsFunc(q.containers, func(name string) bool { return !specSize(pod, name).Same(specSize(q.asked, name)) }):
 		return answer{failed, "someone else has given the container another size since"}
 	case pod.Spec.NodeName == "":
 		return answer{patched, "the pod has no node yet, and will be scheduled at the new size"}
@@ -79,27 +92,33 @@ func (q question) evaluate(pod *v1.Pod) answer {
 	observed := pod.Status.ObservedGeneration >= q.asked.Generation || pod.Status.ObservedGeneration == 0
 	switch {
 	case pending != nil && q.concerns(pending) && pending.Reason == v1.PodReasonInfeasible:
-		return answer{infeasible, pending.Message}
+		return answer{infeasible, withUnits(pending.Message)}
 	case pending != nil && q.concerns(pending):
-		return answer{deferred, pending.Message}
+		return answer{deferred, withUnits(pending.Message)}
 	case pending != nil || !observed:
 		return q.unanswered()
 	case progress != nil && progress.Reason == v1.PodReasonError && (q.repeated || q.concerns(progress)):
-		return answer{failed, progress.Message}
+		return answer{failed, withUnits(progress.Message)}
 	case progress != nil:
 		return answer{waiting, "the node has granted the size, and is still applying it"}
 	}
-	return q.evaluateContainer(pod, want)
+	var a answer
+	for _, name := range q.containers {
+		if a = q.evaluateContainer(pod, name); a.outcome != done {
+			break
+		}
+	}
+	return a
 }
 
-func (q question) evaluateContainer(pod *v1.Pod, want resources.Size) answer {
-	was, is := containerStatus(q.asked, q.container), containerStatus(pod, q.container)
+func (q question) evaluateContainer(pod *v1.Pod, name string) answer {
+	was, is, want := containerStatus(q.asked, name), containerStatus(pod, name), specSize(q.asked, name)
 	switch {
 	case is.Resources == nil && is.State.Waiting != nil && pod.Status.ObservedGeneration > 0:
 		return answer{done, "the container will start at the new size"}
 	case is.Resources == nil || !resources.SizeOf(*is.Resources).Same(want):
 		return q.unanswered()
-	case q.restarts && was.Ready && (!is.Ready || is.RestartCount == was.RestartCount):
+	case slices.Contains(q.restarting, name) && was.Ready && (!is.Ready || is.RestartCount == was.RestartCount):
 		// The next pod must not restart before this one serves again.
 		return answer{waiting, "the container is restarting at the new size, and is not ready yet"}
 	}

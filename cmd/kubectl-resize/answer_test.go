@@ -46,12 +46,12 @@ func TestJudge(t *testing.T) {
 		"no generations: done":           {after: []edit{old, applied}, want: done},
 		"no generations: a new refusal":  {after: []edit{old, with(pending, "Deferred", 0)}, want: deferred},
 		"no generations: an old refusal": {before: []edit{old, with(pending, "Deferred", 0)}, want: waiting},
-		"not restarted yet":              {question: question{restarts: true}, after: []edit{observed, applied}, want: waiting},
-		"restarted, not ready":           {question: question{restarts: true}, after: []edit{observed, applied, restarted(false)}, want: waiting},
-		"restarted and ready":            {question: question{restarts: true}, after: []edit{observed, applied, restarted(true)}, want: done},
+		"not restarted yet":              {question: question{restarting: []string{"app"}}, after: []edit{observed, applied}, want: waiting},
+		"restarted, not ready":           {question: question{restarting: []string{"app"}}, after: []edit{observed, applied, restarted(false)}, want: waiting},
+		"restarted and ready":            {question: question{restarting: []string{"app"}}, after: []edit{observed, applied, restarted(true)}, want: done},
 	} {
 		q := c.question
-		q.asked, q.container = podOf("cpu=2"), "app"
+		q.asked, q.containers = podOf("cpu=2"), []string{"app"}
 		q.asked.Status = v1.PodStatus{ObservedGeneration: 1, ContainerStatuses: []v1.ContainerStatus{{Name: "app", Ready: true, Resources: new(sized("cpu=1"))}}}
 		for _, edit := range c.before {
 			edit(q.asked)

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
 	batchv1 "k8s.io/client-go/kubernetes/typed/batch/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -39,7 +41,7 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	out, errs := printer{stdout}, printer{stderr}
+	errs := printer{stderr}
 	o, err := parseOptions(args)
 	if errors.Is(err, pflag.ErrHelp) {
 		_, _ = io.WriteString(stdout, usage())
@@ -50,7 +52,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		errs.line("See 'kubectl resize --help'.")
 		return exitUsage
 	}
+	out := newOutput(stdout, o.format)
 	status, err := execute(ctx, o, out, stderr)
+	err = errors.Join(err, out.flush())
 	switch {
 	case ctx.Err() != nil:
 		errs.line("Interrupted. What has been patched stays patched.")
@@ -62,13 +66,19 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return status
 }
 
-func execute(ctx context.Context, o *options, out printer, warnings io.Writer) (int, error) {
+func execute(ctx context.Context, o *options, out *output, warnings io.Writer) (int, error) {
 	c, err := connect(o, warnings)
 	if err != nil {
 		return exitFailed, err
 	}
-	if o.scale != nil {
+	switch o.action {
+	case actionScale:
 		return c.scale(ctx, o, out)
+	case actionStatus:
+		return exitOK, c.status(ctx, o, out)
+	case actionForget:
+		return exitOK, c.forget(ctx, o, out)
+	case actionResize:
 	}
 	return c.resizeAll(ctx, o, out)
 }
@@ -77,6 +87,9 @@ func execute(ctx context.Context, o *options, out printer, warnings io.Writer) (
 type client struct {
 	namespace string
 	pods      corev1.PodInterface
+	claims    corev1.PersistentVolumeClaimInterface
+	events    corev1.EventInterface
+	budgets   policyv1.PodDisruptionBudgetInterface
 	apps      appsv1.AppsV1Interface
 	batch     batchv1.BatchV1Interface
 }
@@ -95,10 +108,12 @@ func connect(o *options, warnings io.Writer) (*client, error) {
 	core, coreErr := corev1.NewForConfig(config)
 	apps, appsErr := appsv1.NewForConfig(config)
 	batch, batchErr := batchv1.NewForConfig(config)
-	for _, err := range []error{coreErr, appsErr, batchErr} {
-		if err != nil {
-			return nil, fmt.Errorf("connect to %s: %w", config.Host, err)
-		}
+	policy, policyErr := policyv1.NewForConfig(config)
+	if err := cmp.Or(coreErr, appsErr, batchErr, policyErr); err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", config.Host, err)
 	}
-	return &client{namespace: namespace, pods: core.Pods(namespace), apps: apps, batch: batch}, nil
+	return &client{
+		namespace: namespace, pods: core.Pods(namespace), claims: core.PersistentVolumeClaims(namespace), events: core.Events(namespace),
+		budgets: policy.PodDisruptionBudgets(namespace), apps: apps, batch: batch,
+	}, nil
 }

@@ -10,22 +10,35 @@ import (
 
 func TestBadUsage(t *testing.T) {
 	for args, want := range map[string]string{
-		"":                                         "name a pod",
-		"web":                                      "--cpu or --memory",
-		"--selector= --cpu 1":                      "name a pod",
-		"-l a=(b --cpu 1":                          "--selector",
-		"web -l a=b --cpu 1":                       "not both",
-		"svc/web --cpu 1":                          `"svc" is not pod`,
-		"deployment.batch/web --cpu 1":             "is not pod",
-		"pod/../secrets --cpu 1":                   "not a valid name",
-		"pod/ --cpu 1":                             "not a valid name",
-		"web --cpu :":                              "give REQUEST:LIMIT",
-		"web --cpu=":                               "give REQUEST:LIMIT",
-		"web --cpu 1:2:3":                          "not a quantity",
-		"web --cpu m":                              "not a quantity",
-		"web --cpu 2:1":                            "above the limit",
-		"web --cpu :0":                             "cannot remove",
-		"web --cpu=-1":                             "negative",
+		"":                             "name a pod",
+		"web":                          "--cpu or --memory",
+		"--selector= --cpu 1":          "name a pod",
+		"-l a=(b --cpu 1":              "--selector",
+		"web -l a=b --cpu 1":           "not both",
+		"svc/web --cpu 1":              `"svc" is not pod`,
+		"deployment.batch/web --cpu 1": "is not pod",
+		"pod/../secrets --cpu 1":       "not a valid name",
+		"pod/ --cpu 1":                 "not a valid name",
+		"web --cpu :":                  "give REQUEST:LIMIT",
+		"web --cpu=":                   "give REQUEST:LIMIT",
+		"web --cpu 1:2:3":              "not a quantity",
+		"web --cpu m":                  "not a quantity",
+		"web --cpu 2:1":                "above the limit",
+		"web --cpu :0":                 "cannot remove",
+		"web --cpu 25%":                "not a percentage such as +25%",
+		"web --cpu +NaN%":              "not a percentage",
+		"web --cpu 1 -o yaml":          "text or json",
+		"web --undo --cpu 1":           "--cpu does not go with --undo",
+		"status web --cpu 1":           "--cpu does not go with status",
+		"status":                       "--cpu or --memory",
+		"web --cpu 1 --keep":           "--keep takes a Deployment",
+		"-l a=b --cpu 1 --keep":        "--keep takes a Deployment",
+		"deploy/web --keep":            "needs a size",
+		"rs/web --forget":              "--forget takes a Deployment",
+		"deploy/web --forget --cpu 1":  "two commands",
+		"db --storage 20Gi":            "VOLUME=SIZE",
+		"db --storage data=20m":        "did you mean 20Mi",
+		"db --storage data=1Gi --storage data=2Gi": "named twice",
 		"web --cpu 1Gi":                            "amount of memory",
 		"web --cpu 0.0001":                         "finer than 1m",
 		"web --cpu 1e999999999":                    "out of range",
@@ -82,7 +95,7 @@ func TestMessagesStayText(t *testing.T) {
 }
 
 func FuzzWish(f *testing.F) {
-	for _, seed := range []string{"500m:1", ":1Gi", "1.5:", "1e3", "1e-99", "+.5", "Mi", "256m", "1:2:3"} {
+	for _, seed := range []string{"500m:1", ":1Gi", "1.5:", "1e3", "1e-99", "+.5", "Mi", "256m", "1:2:3", "+25%", ":-99.9%", "-1"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -91,9 +104,13 @@ func FuzzWish(f *testing.F) {
 			if err != nil {
 				continue
 			}
-			if w.request == nil && w.limit == nil || w.request != nil && w.request.Value() < 0 || w.limit != nil && w.limit.Value() <= 0 ||
-				w.request != nil && w.limit != nil && w.request.Value() > w.limit.Value() {
-				t.Errorf("%s %q gives %v:%v", name, text, w.request, w.limit)
+			request, limit, err := w.resolve(sized("cpu=1:2 memory=1Gi:2Gi"))
+			if err != nil {
+				continue
+			}
+			if request == nil && limit == nil || request != nil && request.Value() < 0 || limit != nil && limit.Value() <= 0 ||
+				w.request.is(absolute) && w.limit.is(absolute) && request.Value() > limit.Value() {
+				t.Errorf("%s %q gives %v:%v", name, text, request, limit)
 			}
 		}
 	})

@@ -15,27 +15,19 @@ type printer struct{ to io.Writer }
 // line prints exactly one line. Messages come from nodes and webhooks, so what a
 // terminal would obey is spelled out instead.
 func (p printer) line(format string, args ...any) {
+	_, _ = fmt.Fprintln(p.to, printable(fmt.Sprintf(format, args...)))
+}
+
+func printable(raw string) string {
 	var text strings.Builder
-	for _, r := range fmt.Sprintf(format, args...) {
+	for _, r := range raw {
 		if unicode.IsPrint(r) {
 			text.WriteRune(r)
 		} else {
 			text.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}
-	_, _ = fmt.Fprintln(p.to, text.String())
-}
-
-// result prints how one change to one object ended.
-func (p printer) result(progress string, t target, a answer, took time.Duration, what string) {
-	summary := string(a.outcome)
-	if a.outcome == done {
-		summary += " in " + took.String()
-	}
-	p.line("%s%s %s (%s)", progress, t, summary, what)
-	if a.reason != "" {
-		p.line("  %s", a.reason)
-	}
+	return text.String()
 }
 
 func count(n int, noun string) string {

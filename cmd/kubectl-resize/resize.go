@@ -22,13 +22,29 @@ const causeNodeCapacity metav1.CauseType = "NodeCapacity"
 
 var deleted = answer{gone, "the pod was deleted"}
 
-// resize patches one pod and waits for the answer.
-func (c *client) resize(ctx context.Context, o *options, ch *change) answer {
+// apply makes one pod's change, and waits for the outcome. Volumes go last, since
+// nothing can shrink them again.
+func (c *client) apply(ctx context.Context, o *options, ch *change) answer {
 	if o.dryRun == dryClient {
 		return answer{outcome: possible}
 	}
 	ctx, cancel := o.withTimeout(ctx)
 	defer cancel()
+	a := answer{outcome: done}
+	if len(ch.containers) > 0 {
+		a = c.resize(ctx, o, ch)
+	}
+	switch {
+	case len(ch.claims) == 0:
+	case a.outcome.exitStatus() == exitOK:
+		a = c.expand(ctx, o, ch.pod, ch.claims)
+	default:
+		a.reason += " (no volume was expanded)"
+	}
+	return a
+}
+
+func (c *client) resize(ctx context.Context, o *options, ch *change) answer {
 	patch, err := ch.patch()
 	if err != nil {
 		return answer{refused, err.Error()}
@@ -42,7 +58,7 @@ func (c *client) resize(ctx context.Context, o *options, ch *change) answer {
 	case !o.wait:
 		return answer{outcome: patched}
 	}
-	return c.await(ctx, question{asked: asked, container: ch.container.Name, repeated: asked.Generation == ch.pod.Generation, restarts: ch.restarts()})
+	return c.await(ctx, newQuestion(ch, asked))
 }
 
 // explain says why a patch failed.

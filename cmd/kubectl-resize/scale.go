@@ -10,7 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
@@ -71,7 +70,7 @@ func (s scaling) patch(w workload) ([]byte, error) {
 	return json.Marshal(patch)
 }
 
-func (c *client) scale(ctx context.Context, o *options, out printer) (int, error) {
+func (c *client) scale(ctx context.Context, o *options, out *output) (int, error) {
 	ctx, cancel := o.withTimeout(ctx)
 	defer cancel()
 	start, s := time.Now(), o.scale
@@ -94,7 +93,7 @@ func (c *client) scale(ctx context.Context, o *options, out printer) (int, error
 	} else if o.wait && len(s.remove) > 0 {
 		a = c.awaitRemoval(ctx, w, *s)
 	}
-	out.result("", w.target, a, since(start), what)
+	out.result("", result{answer: a, target: w.target, took: since(start), what: what})
 	return a.outcome.exitStatus(), nil
 }
 
@@ -107,12 +106,8 @@ func (c *client) patchScale(ctx context.Context, o *options, w workload) error {
 		return fmt.Errorf("%w (nothing was changed)", err)
 	}
 	patch, err := o.scale.patch(w)
-	switch {
-	case err != nil || o.dryRun == dryClient:
-	case w.kind == kindDeployment:
-		_, err = c.apps.Deployments(c.namespace).Patch(ctx, w.name, types.MergePatchType, patch, o.patchOptions())
-	default:
-		_, err = c.apps.ReplicaSets(c.namespace).Patch(ctx, w.name, types.MergePatchType, patch, o.patchOptions())
+	if err == nil && o.dryRun != dryClient {
+		_, err = c.patchWorkload(ctx, w.target, patch, o.patchOptions())
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,9 +19,9 @@ import (
 func (o *options) readCommands() []*cobra.Command {
 	return []*cobra.Command{
 		show(o, "node", "Show the node's resources, and the health of the runtime, the API and the store", cobra.NoArgs, plain((*client.Client).Node), printNode),
-		show(o, "pods", "Show each container's desired, allocated and actuated size", cobra.NoArgs, plain((*client.Client).Pods), printPods),
-		show(o, "queue", "Show the waiting resizes, in the order in which they are tried", cobra.NoArgs, plain((*client.Client).Queue), printQueue),
-		show(o, "explain [NAMESPACE/]POD", "Say where a pod's resize stands, and show its recent ones", cobra.ExactArgs(1), ofPod((*client.Client).Explain), printExplanation),
+		show(o, "pods", "Show each container's desired, allocated and actuated size", cobra.NoArgs, listOf(o, (*client.Client).Pods, func(p report.Pod) string { return p.Namespace }), printPods),
+		show(o, "queue", "Show the waiting resizes, in the order in which they are tried", cobra.NoArgs, listOf(o, (*client.Client).Queue, func(w report.Waiting) string { return w.Namespace }), printQueue),
+		show(o, "explain [NAMESPACE/]POD", "Say where a pod's resize stands, and show its recent ones", cobra.ExactArgs(1), ofPod(o, (*client.Client).Explain), printExplanation),
 		show(o, "dump", "Print all that a bug report needs, as JSON", cobra.NoArgs, plain((*client.Client).Dump), nil),
 		o.costsCommand(),
 		o.watchCommand(),
@@ -36,7 +37,7 @@ func (o *options) controlCommands() []*cobra.Command {
 		show(o, "pause", "Hold all resizes; pods keep running", cobra.NoArgs, plain((*client.Client).Pause),
 			saying("Resizes are paused until `resizectl resume`, across restarts too. Pods keep running.")),
 		show(o, "resume", "End a pause", cobra.NoArgs, plain((*client.Client).Resume), saying("Resizes go ahead.")),
-		show(o, "resync [NAMESPACE/]POD", "Read a pod's containers and cgroups again, and retry what has failed", cobra.ExactArgs(1), ofPod((*client.Client).Resync),
+		show(o, "resync [NAMESPACE/]POD", "Read a pod's containers and cgroups again, and retry what has failed", cobra.ExactArgs(1), ofPod(o, (*client.Client).Resync),
 			func(w io.Writer, pod report.Pod) { row(w, pod.String()+" is being read again.") }),
 		show(o, "log-level [debug|info|warn|error]", "Show the log's level, or set it until the daemon restarts", cobra.MaximumNArgs(1),
 			func(ctx context.Context, c *client.Client, args []string) (report.Node, error) {
@@ -48,10 +49,21 @@ func (o *options) controlCommands() []*cobra.Command {
 	}
 }
 
+// shows reports whether -n lets a namespace through.
+func (o *options) shows(namespace string) bool { return o.namespace == "" || o.namespace == namespace }
+
+// listOf adapts a call that lists something of every pod.
+func listOf[T any](o *options, call func(*client.Client, context.Context) ([]T, error), namespace func(T) string) question[[]T] {
+	return func(ctx context.Context, c *client.Client, _ []string) ([]T, error) {
+		all, err := call(c, ctx)
+		return slices.DeleteFunc(all, func(one T) bool { return !o.shows(namespace(one)) }), err
+	}
+}
+
 // ofPod adapts a call that takes a pod's name.
-func ofPod[T any](call func(*client.Client, context.Context, report.Name) (T, error)) question[T] {
+func ofPod[T any](o *options, call func(*client.Client, context.Context, report.Name) (T, error)) question[T] {
 	return func(ctx context.Context, c *client.Client, args []string) (value T, err error) {
-		name, err := findPod(ctx, c, args[0])
+		name, err := o.findPod(ctx, c, args[0])
 		if err != nil {
 			return value, err
 		}
@@ -59,11 +71,17 @@ func ofPod[T any](call func(*client.Client, context.Context, report.Name) (T, er
 	}
 }
 
-// findPod takes a bare name if only one namespace on the node has it.
-func findPod(ctx context.Context, c *client.Client, text string) (report.Name, error) {
+// findPod takes a bare name with -n, or if only one namespace on the node has it.
+func (o *options) findPod(ctx context.Context, c *client.Client, text string) (report.Name, error) {
+	if o.namespace != "" && !strings.Contains(text, "/") {
+		text = o.namespace + "/" + text
+	}
 	if namespace, pod, full := strings.Cut(text, "/"); full {
 		if strings.Trim(namespace, ".") == "" || strings.Trim(pod, ".") == "" {
 			return report.Name{}, fmt.Errorf("%q is not NAMESPACE/POD", text)
+		}
+		if !o.shows(namespace) {
+			return report.Name{}, fmt.Errorf("%q is not in the namespace %q that -n names", text, o.namespace)
 		}
 		return report.Name{Namespace: namespace, Pod: pod}, nil
 	}
@@ -89,6 +107,9 @@ func (o *options) watchCommand() *cobra.Command {
 	return &cobra.Command{Use: "watch", Short: "Stream resizes as they happen", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		began := func() { cmd.PrintErrln("Watching; Ctrl-C ends it.") }
 		return o.client().Watch(cmd.Context(), began, func(e report.Event) error {
+			if !o.shows(e.Namespace) {
+				return nil
+			}
 			if o.json {
 				return json.NewEncoder(cmd.OutOrStdout()).Encode(e)
 			}

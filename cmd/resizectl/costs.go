@@ -11,7 +11,8 @@ import (
 )
 
 func (o *options) costsCommand() *cobra.Command {
-	return show(o, "costs", "Run the pods' cost probes, and show what losing each would cost", cobra.NoArgs, plain((*client.Client).Costs), printCosts)
+	return show(o, "costs", "Run the pods' cost probes, and show what losing each would cost", cobra.NoArgs,
+		listOf(o, (*client.Client).Costs, func(r costapi.Reading) string { return r.Namespace }), printCosts)
 }
 
 func printCosts(w io.Writer, readings []costapi.Reading) {

@@ -29,9 +29,10 @@ func main() {
 
 // options are the flags that every command takes.
 type options struct {
-	socket  string
-	json    bool
-	timeout time.Duration
+	socket    string
+	namespace string
+	json      bool
+	timeout   time.Duration
 }
 
 func (o *options) client() *client.Client { return client.New(o.socket) }
@@ -47,6 +48,7 @@ func newRoot() *cobra.Command {
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&o.socket, "socket", client.DefaultSocket, "the daemon's admin socket")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "the namespace of the pod, or the only one to show (default: all)")
 	flags.DurationVar(&o.timeout, "timeout", 30*time.Second, "how long to wait for the daemon's answer")
 	flags.FuncP("output", "o", "the `format`: table, the default, or json", func(format string) error {
 		if o.json = format == "json"; !o.json && format != "table" {
@@ -56,6 +58,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(o.readCommands()...)
 	root.AddCommand(o.controlCommands()...)
+	root.AddCommand(o.versionCommand())
 	root.AddCommand(takeoverCommands()...)
 	return root
 }

@@ -1,6 +1,6 @@
 // Command resizelet-webhook is resizelet's cluster side: admission webhooks that
-// hold resizes to their queue's quota and choose the pods that a scale-down removes,
-// and the Autosizer's controller.
+// hold resizes to their queue's quota, choose the pods that a scale-down removes and
+// start pods at their workload's kept size, and the Autosizer's controller.
 package main
 
 import (
@@ -50,7 +50,7 @@ func parse(args []string) (o *options, err error) {
 	flags := pflag.NewFlagSet("resizelet-webhook", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.Usage = func() { fmt.Print("Usage: resizelet-webhook [flags]\n\n", flags.FlagUsages()) }
-	flags.StringSliceVar(&o.serve, "serve", nil, "webhooks to serve, of quota, downscale and autosize (default: those whose RBAC is installed)")
+	flags.StringSliceVar(&o.serve, "serve", nil, "webhooks to serve, of quota, downscale, autosize and keep (default: those whose RBAC is installed)")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "how to reach the apiserver (default: the pod's service account)")
 	flags.StringVar(&o.namespace, "namespace", "resizelet-system", "namespace of the webhook's own objects; the same for all replicas")
 	flags.StringVar(&o.listen, "listen", ":9443", "address for reviews, /healthz, /readyz and /metrics")

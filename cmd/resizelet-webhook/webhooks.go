@@ -14,6 +14,7 @@ import (
 
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/autosize"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/downscale"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/keep"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
 )
@@ -44,6 +45,10 @@ func allWebhooks() []webhook {
 		{
 			name: "autosize", path: "/autosize", options: &autosize.Options{},
 			right: authorizationv1.ResourceAttributes{Verb: "update", Group: "resizelet.io", Resource: "autosizers", Subresource: "status"},
+		},
+		{
+			name: "keep", path: "/keep", options: keep.Options{},
+			right: authorizationv1.ResourceAttributes{Verb: "get", Group: "apps", Resource: "daemonsets"},
 		},
 	}
 }

@@ -24,8 +24,7 @@ func (e *Env) DownscaleManifests(kinds ...string) string {
 // objects of further kinds.
 func (e *Env) ApplyDownscale(kinds ...string) {
 	e.t.Helper()
-	manifests := e.DownscaleManifests(append(kinds, "Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding")...)
-	e.Kubectl("apply", "--namespace=resizelet-system", "--validate=strict", "--filename="+e.WriteFile("downscale.yaml", []byte(manifests)))
+	e.ApplyManifests("downscale.yaml", kinds...)
 }
 
 // StartDownscale starts a replica of the scale-down webhook with the shipped

@@ -1,10 +1,15 @@
 package cluster
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/resizelet/resizelet/test/cluster/tools"
 )
@@ -35,4 +40,28 @@ func (e *Env) Manifests(file string, kinds ...string) string {
 		}
 	}
 	return strings.Join(chosen, "\n---\n")
+}
+
+// ApplyManifests creates a webhook's namespace and RBAC, and its objects of further kinds.
+func (e *Env) ApplyManifests(file string, kinds ...string) {
+	e.t.Helper()
+	manifests := e.Manifests(file, append(kinds, "Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding")...)
+	e.Kubectl("apply", "--namespace=resizelet-system", "--validate=strict", "--filename="+e.WriteFile(file, []byte(manifests)))
+}
+
+// RegisterMutating has the apiserver call a URL until the test ends, by a file's
+// configuration, with the longest time-out. It takes a moment to count.
+func (e *Env) RegisterMutating(file, url string) {
+	e.t.Helper()
+	var config admissionv1.MutatingWebhookConfiguration
+	e.Must(yaml.UnmarshalStrict([]byte(e.Manifests(file, "MutatingWebhookConfiguration")), &config))
+	for i := range config.Webhooks {
+		hook := &config.Webhooks[i]
+		hook.ClientConfig = admissionv1.WebhookClientConfig{URL: new(url + *hook.ClientConfig.Service.Path), CABundle: e.CA.Cert}
+		hook.TimeoutSeconds = new(int32(30))
+	}
+	configs := e.Admin.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	_, err := configs.Create(e.waitContext(), &config, metav1.CreateOptions{})
+	e.Must(err)
+	e.t.Cleanup(func() { _ = configs.Delete(context.Background(), config.Name, metav1.DeleteOptions{}) }) // the cluster may be stopping
 }

@@ -34,6 +34,13 @@ func TestWhyHasMyPodNotBeenResized(t *testing.T) {
 		fmt.Sprintf("%s holds %s CPU", nameOf(filler), report.CPU(all-300)))
 	o.says("queue", "1 "+nameOf(web)+" Deferred 0 Burstable 500m CPU and 16Mi memory 200m CPU")
 	o.says("pods", nameOf(web)+" Deferred main cpu 500m:- 100m:- 100m:-", "memory 16Mi:64Mi 16Mi:64Mi 16Mi:64Mi")
+	o.says("explain web -n "+o.Namespace, nameOf(web)+": Deferred")
+	o.says("queue -n "+o.Namespace, nameOf(web))
+	o.says("queue -n other", "No resize is waiting.")
+	o.says("version", "resizectl "+report.Version+" daemon v1.", "+resizelet."+report.Version)
+	if pods := ask[[]report.Pod](o, "pods", "-n", "other"); len(pods) > 0 {
+		t.Errorf("another namespace has %v", pods)
+	}
 	o.says("node", "[###", report.CPU(all-200)+" 200m memory", "waiting: 1", "runtime ok api ok store ok settings ok")
 	for _, command := range []string{"node", "pods", "queue", "explain web"} {
 		t.Logf("resizectl %s\n%s", command, o.ctl(strings.Fields(command)...))

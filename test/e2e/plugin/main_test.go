@@ -3,6 +3,7 @@ package plugin_test
 
 import (
 	"context"
+	"encoding/json"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -14,7 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	options := cluster.Options{Commands: []string{"./cmd/kubectl-resize"}}
+	options := cluster.Options{Webhook: true, Commands: []string{"./cmd/kubectl-resize"}}
 	if cluster.DefaultAgent() == cluster.Resizelet {
 		options.Agent.Flags = []string{"--shrink-watch=200ms"}
 	}
@@ -83,6 +84,14 @@ func (c *command) ends(status int, patterns ...string) {
 func (r rig) resize(args string, status int, patterns ...string) {
 	r.t.Helper()
 	r.start(args).ends(status, patterns...)
+}
+
+// decode runs a command that succeeds and prints JSON.
+func (r rig) decode(args string, into any) {
+	r.t.Helper()
+	c := r.start(args)
+	c.ends(ok)
+	r.Must(json.Unmarshal([]byte(c.out.String()), into))
 }
 
 // wantLimits does not wait: Done promises that the kernel has the size.

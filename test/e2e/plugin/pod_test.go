@@ -33,6 +33,19 @@ func TestContainersAndSidecars(t *testing.T) {
 	r.resize("pod web -c proxy --cpu :700m", ok, "Done")
 	r.wantLimits(pod, "proxy", 700, 64)
 
+	var answer struct {
+		Results []struct {
+			Name, Outcome string
+			Containers    []struct{ From, To v1.ResourceRequirements }
+		}
+	}
+	r.decode("web -c proxy --memory +25% -o json", &answer)
+	if got := answer.Results[0]; got.Name != "web" || got.Outcome != "Done" ||
+		got.Containers[0].From.Limits.Memory().String() != "64Mi" || got.Containers[0].To.Limits.Memory().String() != "80Mi" {
+		t.Errorf("the JSON says %+v", got)
+	}
+	r.wantLimits(pod, "proxy", 700, 80)
+
 	r.resize("web -c jvm --memory :128Mi", ok, "Done.*with a restart")
 	r.wantLimits(pod, "jvm", 500, 128)
 	if s := cluster.Status(r.Get(pod), "jvm"); s.RestartCount != 1 || !s.Ready {
@@ -62,10 +75,16 @@ func TestDeferredAndInfeasible(t *testing.T) {
 	pod := r.Run(cluster.Pod("web", idle("app", "cpu=10m:500m memory=16Mi:")))
 	r.WaitReady(cluster.Pod("neighbour"))
 	all := r.Node().Status.Allocatable.Memory().Value()
-	r.resize(fmt.Sprint("web --memory ", 2*all), infeasible, "Infeasible", "enough capacity: memory")
-	r.resize(fmt.Sprint("web --memory ", all), deferred, "Deferred", fmt.Sprint("enough resource: memory, requested: ", all))
+	r.resize(fmt.Sprint("web --memory ", 2*all), infeasible, "Infeasible", `too small: the pod would request [0-9.]+Gi memory`)
+	r.resize(fmt.Sprint("web --memory ", all), deferred, `Deferred \(app: memory 16Mi:none -> `, `The node is [0-9.]+[MG]i memory short`)
 	r.resize(fmt.Sprint("web --memory ", all), deferred, "has that size already")
-	r.resize(fmt.Sprint("web --memory ", all-1), deferred, fmt.Sprint("requested: ", all-1))
+	r.resize(fmt.Sprint("web --memory ", all-1), deferred, fmt.Sprint("16Mi:none -> ", all-1))
+	r.resize("web --cpu +100%", deferred, "cpu 10m:500m -> 20m:1", `waits behind an earlier resize: app memory 16Mi:none -> `)
+	r.resize("status pod/web", ok, `^pod/web Deferred for `, "memory short", "all of these wait: app cpu 10m:500m -> 20m:1, app memory",
+		`app +cpu +20m:1 +10m:500m +10m:500m\n`)
+	r.resize("web --undo", ok, `Done.*cpu stays 10m:500m, and 20m:1 is withdrawn, memory stays 16Mi:none`)
+	r.resize("web --undo", ok, "nothing to undo")
+	r.resize("status web", ok, `^pod/web Settled\n`, `app +cpu +10m:500m +10m:500m +10m:500m\n`)
 	r.resize("web --memory 32Mi:64Mi", ok, "Done")
 	r.wantLimits(pod, "app", 500, 64)
 }
@@ -76,7 +95,9 @@ func TestError(t *testing.T) {
 	pod.Annotations = map[string]string{"resizelet.io/shrink-patience": "1s"}
 	pod = r.Run(pod)
 	r.WaitLog(pod, "app", "full")
-	r.resize("web --memory :20Mi", failed, "pod/web Error", `memory limit \(\d+\) below current usage`)
+	r.resize("web --memory :20Mi", failed, "pod/web Error", `memory limit \(20Mi\) below current usage \([0-9.]+Mi\)`)
+	r.resize("status web", ok, "pod/web Error", `memory limit \(20Mi\) below`, `app +memory +16Mi:20Mi +16Mi:20Mi +16Mi:64Mi\n`)
+	r.resize("web --undo", ok, "Done.*memory stays 16Mi:64Mi")
 	r.resize("web --memory :96Mi", ok, "Done")
 	r.wantLimits(pod, "app", 500, 96)
 }
@@ -98,6 +119,7 @@ func TestNoAnswer(t *testing.T) {
 
 	r.resize("web --cpu 20m --wait=false", ok, "pod/web Patched")
 	r.resize("web --cpu 30m --timeout 3s", timedOut, "Timed out", "node silent has not answered generation 3")
+	r.resize("status web", ok, "NotAdmitted", "Node silent has not admitted")
 
 	c := patched("40m")
 	r.Must(c.Process.Signal(os.Interrupt))
@@ -129,4 +151,14 @@ func TestAnotherUser(t *testing.T) {
 	allow("resize", "patch", "pods/resize", "--subresource=resize")
 	r.resize("web --cpu :600m"+as, ok, "Done") // with no right to watch
 	r.wantLimits(pod, "app", 600, 64)
+	var answer struct {
+		Pods []struct {
+			State      string
+			Containers []struct{ Actuated v1.ResourceRequirements }
+		}
+	}
+	r.decode("status web -o json"+as, &answer)
+	if got := answer.Pods[0]; got.State != "Settled" || got.Containers[0].Actuated.Limits.Cpu().String() != "600m" {
+		t.Errorf("the JSON says %+v", got)
+	}
 }

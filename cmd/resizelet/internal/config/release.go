@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/resizelet/resizelet/actors/core/api/report"
 )
 
 // Release is a minor release of Kubernetes 1. resizelet stands in for the kubelet of one,
@@ -17,9 +19,6 @@ const (
 	Oldest Release = 34
 	Newest Release = 37
 )
-
-// ownVersion is that of resizelet itself.
-const ownVersion = "0.1.0"
 
 // ReleaseOf reads a version such as v1.35.2-eks-1a2b3c.
 func ReleaseOf(text string) (Release, error) {
@@ -36,7 +35,7 @@ func (r Release) String() string { return fmt.Sprintf("1.%d", uint(r)) }
 func (r Release) Supported() bool { return Oldest <= r && r <= Newest }
 
 // Reported is the version that the Node shows, unless --version gives another.
-func (r Release) Reported() string { return "v" + r.String() + ".0+resizelet." + ownVersion }
+func (r Release) Reported() string { return "v" + r.String() + ".0+resizelet." + report.Version }
 
 // Follow makes the command stand in for a kubelet's release, or for the nearest that it
 // can. A release that --version names comes first.

@@ -1,0 +1,4 @@
+package report
+
+// Version is that of resizelet's programs. The Makefile reads it here.
+const Version = "0.1.0"
