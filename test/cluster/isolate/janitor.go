@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/resizelet/resizelet/test/cluster/loop"
 )
 
 const sweepTimeout = 2 * time.Minute
@@ -48,7 +50,8 @@ func runJanitor(dir string) error {
 			busy = errors.Join(busy, removeCgroup(group))
 		}
 		if busy == nil || time.Now().After(deadline) {
-			return errors.Join(err, busy, os.RemoveAll(dir))
+			disks := filepath.Join(dir, filepath.Base(loop.Dir))
+			return errors.Join(err, busy, loop.DetachAll(disks), os.RemoveAll(dir))
 		}
 	}
 }

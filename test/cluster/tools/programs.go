@@ -91,6 +91,8 @@ func (c *Cache) install(name string) (string, error) {
 		return c.launcher(name, name, name)
 	case "mke2fs":
 		return c.launcher("e2fsprogs", name, name)
+	case "mkfs.xfs", "xfs_growfs":
+		return c.launcher("xfsprogs", name, name)
 	}
 	if wanted, ok := storagePrograms[name]; ok {
 		return c.withOurLibraries(name, wanted)

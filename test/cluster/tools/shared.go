@@ -7,16 +7,17 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 // storagePrograms are the real parts that CSI is tested with: a command and its
-// version, and then any library that it needs at a newer version to compile.
+// version, and then any library that it needs at another version to compile.
 var storagePrograms = map[string][]string{
 	"csi-node-driver-registrar": {"github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar@v1.3.1-0.20261123145223-94d9281501c9"},
 	"csi-resizer":               {"github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer@v2.3.1"},
 	"csi-sanity":                {"github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity@v5.6.0"},
-	"secrets-store-csi-driver":  {"sigs.k8s.io/secrets-store-csi-driver/cmd/secrets-store-csi-driver@v1.6.0", "sigs.k8s.io/controller-runtime@v0.25.3"},
+	"secrets-store-csi-driver":  {"sigs.k8s.io/secrets-store-csi-driver/cmd/secrets-store-csi-driver@v1.6.0", "sigs.k8s.io/controller-runtime@v0.25.3", "github.com/container-storage-interface/spec@v1.6.0"},
 }
 
 var requirement = regexp.MustCompile(`(?m)^\t(\S+) (v\S+)`)
@@ -53,7 +54,7 @@ func (c *Cache) withOurLibraries(name string, wanted []string) (string, error) {
 		if err != nil {
 			return fmt.Errorf("go mod graph: %w", err)
 		}
-		if err := Run(goCommand(append([]string{"mod", "edit"}, pins(ours, graph)...)...)); err != nil {
+		if err := Run(goCommand(append([]string{"mod", "edit"}, pins(ours, graph, wanted)...)...)); err != nil {
 			return err
 		}
 		command, _, _ := strings.Cut(wanted[0], "@")
@@ -64,11 +65,14 @@ func (c *Cache) withOurLibraries(name string, wanted []string) (string, error) {
 	return filepath.Join(dir, name), err
 }
 
-// pins are the edits that keep every module of a go.mod at its version, whatever
+// pins are the edits that keep the modules of a go.mod at their versions, whatever
 // the graph asks for. A replace line would do that too, but miss the build cache.
-func pins(goMod, graph []byte) (edits []string) {
+func pins(goMod, graph []byte, except []string) (edits []string) {
 	versions := map[string]string{}
 	for _, match := range requirement.FindAllStringSubmatch(string(goMod), -1) {
+		if slices.ContainsFunc(except, func(other string) bool { return strings.HasPrefix(other, match[1]+"@") }) {
+			continue
+		}
 		versions[match[1]] = match[2]
 		edits = append(edits, "-require="+match[1]+"@"+match[2])
 	}

@@ -55,7 +55,7 @@ func TestSandboxDiesUnderAnEphemeralContainer(t *testing.T) {
 	pod := s.Run(s.pod("debugged", v1.RestartPolicyAlways, container("main", cluster.Idle)))
 	s.debug(pod, container("stay", "serve stay"), "")
 	s.awaitLine("stay up", 1)
-	s.Must(syscall.Kill(s.sandboxPID(pod), syscall.SIGKILL))
+	s.Must(syscall.Kill(s.SandboxPID(pod), syscall.SIGKILL))
 	s.waitRun(pod, "main", 1)
 	s.wantExit(cluster.Status(s.WaitReady(pod), "stay").State, 0, "Completed")
 	s.wantJournal("stay up", "stay down")

@@ -1,38 +1,17 @@
 package lifecycle_test
 
 import (
-	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/moby/sys/mountinfo"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
 )
-
-// sandboxPID is the process that holds a pod's namespaces.
-func (s *scene) sandboxPID(pod *v1.Pod) int {
-	s.t.Helper()
-	status, err := s.CRI.PodSandboxStatus(s.Ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: s.Sandboxes(pod)[0].GetId(), Verbose: true})
-	s.Must(err)
-	var info struct{ PID int }
-	s.Must(json.Unmarshal([]byte(status.GetInfo()["info"]), &info))
-	if info.PID <= 1 {
-		s.t.Fatalf("the sandbox of pod %s has the process ID %d", pod.Name, info.PID)
-	}
-	return info.PID
-}
 
 func TestSandboxDies(t *testing.T) {
 	s := parallelScene(t)
@@ -45,8 +24,8 @@ func TestSandboxDies(t *testing.T) {
 	s.WaitReady(pod)
 	s.awaitLine("main up", 1)
 	s.Exec(once, "main", prelude+"await trapped")
-	s.Must(syscall.Kill(s.sandboxPID(pod), syscall.SIGKILL))
-	s.Must(syscall.Kill(s.sandboxPID(once), syscall.SIGKILL))
+	s.Must(syscall.Kill(s.SandboxPID(pod), syscall.SIGKILL))
+	s.Must(syscall.Kill(s.SandboxPID(once), syscall.SIGKILL))
 
 	s.waitRun(pod, "main", 1)
 	pod = s.WaitReady(pod)
@@ -67,66 +46,11 @@ func TestSandboxDiesUnderAJob(t *testing.T) {
 	pod = s.Run(pod)
 	s.awaitLine("main up", 1)
 	cluster.ResizeletOnly(t, "the kubelet may take the exit that it has caused for the job's success")
-	s.Must(syscall.Kill(s.sandboxPID(pod), syscall.SIGKILL))
+	s.Must(syscall.Kill(s.SandboxPID(pod), syscall.SIGKILL))
 	s.Wait(pod, "the second run of its init container", func(p *v1.Pod) bool { return cluster.Status(p, "prepare").RestartCount == 1 && !ready(p) })
 	s.raise("prepared")
 	s.wantExit(s.waitRun(pod, "main", 1).LastTerminationState, 0, "Completed")
 	s.wantExit(cluster.Status(s.WaitReady(pod), "prepare").State, 0, "Completed")
-}
-
-// cutPower leaves of the node what a power cut would: its disk. It reaches no
-// further than the cluster's own namespaces.
-func (s *scene) cutPower(pods ...*v1.Pod) {
-	s.t.Helper()
-	var shims []int
-	for _, pod := range pods {
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.sandboxPID(pod)))
-		s.Must(err)
-		parent, err := strconv.Atoi(strings.Fields(string(stat))[3])
-		s.Must(err)
-		shims = append(shims, parent)
-	}
-	s.KillAgent()
-	s.StopContainerd(syscall.SIGKILL)
-	for _, pid := range shims {
-		s.Must(syscall.Kill(pid, syscall.SIGKILL))
-	}
-	for _, pod := range pods {
-		s.Eventually("the cgroups of pod "+pod.Name+" to go", func() error { return destroyCgroup(s.PodCgroup(pod).Path) })
-	}
-	mounts, err := mountinfo.GetMounts(nil)
-	s.Must(err)
-	for _, mount := range slices.Backward(mounts) {
-		for _, under := range []string{cluster.RootDir + "/pods/", "/run/containerd/", "/run/netns/"} {
-			if strings.HasPrefix(mount.Mountpoint, under) {
-				s.Must(syscall.Unmount(mount.Mountpoint, syscall.MNT_DETACH))
-			}
-		}
-	}
-	namespaces, err := filepath.Glob("/run/netns/*")
-	s.Must(err)
-	for _, path := range append(namespaces, "/run/containerd") {
-		s.Must(os.RemoveAll(path))
-	}
-}
-
-// destroyCgroup kills a pod's processes, and removes its cgroups once they are empty.
-func destroyCgroup(path string) (err error) {
-	for _, pattern := range []string{"*" + path + "/*/cgroup.procs", "*" + path + "/cgroup.procs", path + "/*/cgroup.procs", path + "/cgroup.procs"} {
-		lists, _ := filepath.Glob(filepath.Join("/sys/fs/cgroup", pattern))
-		for _, list := range lists {
-			pids, _ := os.ReadFile(list)
-			for field := range strings.FieldsSeq(string(pids)) {
-				if pid, _ := strconv.Atoi(field); pid > 1 {
-					_ = syscall.Kill(pid, syscall.SIGKILL)
-				}
-			}
-			if failure := os.Remove(filepath.Dir(list)); !errors.Is(failure, fs.ErrNotExist) {
-				err = cmp.Or(err, failure)
-			}
-		}
-	}
-	return err
 }
 
 func TestNodeReboots(t *testing.T) {
@@ -141,7 +65,7 @@ func TestNodeReboots(t *testing.T) {
 	s.Eventually("the finished pod's cgroup to go", func() error { return s.cgroupGone(done) })
 	limits := s.PodCgroup(pod).Limits()
 
-	s.cutPower(pod, once)
+	s.CutPower(pod, once)
 	s.StartContainerd()
 	s.StartAgent(cluster.Settings{})
 
