@@ -84,12 +84,12 @@ func TestUnsupported(t *testing.T) {
 spec:
   hostUsers: false
   resourceClaims: [{name: gpu}]
-  volumes: [{name: data, nfs: {server: s, path: /}}]
+  volumes: [{name: data, iscsi: {}}]
   initContainers: [{name: first, lifecycle: {stopSignal: SIGINT}}]
   containers: [{name: main, volumeMounts: [{name: data}], resources: {limits: {vendor.test/gpu: 1}}}]
   ephemeralContainers: [{name: debug, env: [{name: A, valueFrom: {fileKeyRef: {key: A}}}]}]`))
 	want := []string{
-		"spec.hostUsers", "spec.resourceClaims", "spec.volumes[data].nfs",
+		"spec.hostUsers", "spec.resourceClaims", "spec.volumes[data].iscsi",
 		"spec.initContainers[first].lifecycle.stopSignal",
 		"spec.containers[main].resources.limits[vendor.test/gpu]",
 		"spec.ephemeralContainers[debug].env[A].valueFrom.fileKeyRef",

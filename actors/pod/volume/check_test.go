@@ -17,7 +17,7 @@ func TestCheckNamesTheField(t *testing.T) {
 		}
 	}
 	pod := newPod("p", claimVolume, ramVolume, sizeVolume)
-	pod.Spec.Volumes = append(pod.Spec.Volumes, parse[v1.Volume]("name: unused, nfs: {}"))
+	pod.Spec.Volumes = append(pod.Spec.Volumes, parse[v1.Volume]("name: unused, iscsi: {}"))
 	if err := Check(pod); err != nil {
 		t.Error(err)
 	}

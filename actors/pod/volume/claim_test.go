@@ -31,11 +31,11 @@ func TestClaimsThatCannotBeUsed(t *testing.T) {
 		"is not bound":          func(a *api) { a.claim.Status.Phase = v1.ClaimPending },
 		"is being deleted":      func(a *api) { a.claim.DeletionTimestamp = &metav1.Time{} },
 		"is not bound to claim": func(a *api) { a.volume.Spec.ClaimRef.UID = "namesake" },
-		"volumeMode Block":      func(a *api) { a.volume.Spec.VolumeMode = new(v1.PersistentVolumeBlock) },
+		"is not a block device": func(a *api) { a.volume.Spec.VolumeMode = new(v1.PersistentVolumeBlock) },
 		"no such file":          func(a *api) { a.volume.Spec.Local.Path += "/absent" },
 		"is not a directory":    func(a *api) { a.volume.Spec.Local.Path += "/file" },
-		`spec.nfs of PersistentVolume "pv" is not supported`: func(a *api) {
-			a.volume.Spec.PersistentVolumeSource = parse[v1.PersistentVolumeSource]("nfs: {}")
+		`spec.iscsi of PersistentVolume "pv" is not supported`: func(a *api) {
+			a.volume.Spec.PersistentVolumeSource = parse[v1.PersistentVolumeSource]("iscsi: {}")
 		},
 		"excludes this node": func(a *api) {
 			a.volume.Spec.NodeAffinity = new(parse[v1.VolumeNodeAffinity]("required: {nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: In, values: [b]}]}]}"))

@@ -16,7 +16,8 @@ import (
 // function takes away the device behind one link in a pod's directory, from the
 // disk alone.
 var deviceTearDowns = map[string]func(ctx context.Context, opts Options, uid types.UID, link string) error{
-	csi.Plugin: removeUnpublishedDevice,
+	csi.Plugin:  removeUnpublishedDevice,
+	localPlugin: unmapLocal,
 }
 
 func pluginAt(path string) string { return filepath.Base(filepath.Dir(path)) }

@@ -11,12 +11,33 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// local is a directory of the host, bind-mounted into the pod's own.
+const localPlugin = "kubernetes.io~local-volume"
+
+// local is a directory of the host, bind-mounted into the pod's own, or a block
+// device whose file system is mounted there. Each pod has a mount of its own and
+// the kernel shares the file system among them, so the last pod frees the device
+// with no count kept.
 type local struct{ spec }
 
-func openLocal(s spec) (instance, error) { return local{s}, nil }
+func openLocal(s spec) (instance, error) {
+	if err := checkHostPath(s.pv.Source.Local.Path); err != nil {
+		return nil, err
+	}
+	if s.block() {
+		return localDevice{s}, nil
+	}
+	return local{s}, nil
+}
 
-func unmountLocal(_ context.Context, path string) error { return removeMountPoint(path) }
+// unmountLocal also removes the kubelet's node-wide mount of a device. Pods' mounts do
+// not depend on it, and a kubelet that comes back makes it again.
+func unmountLocal(_ context.Context, path string) error {
+	root := filepath.Join(path, "../../../../..") // ROOT/pods/UID/volumes/PLUGIN/VOLUME
+	if err := removeMountPoint(filepath.Join(root, pluginsDir, "kubernetes.io/local-volume/mounts", filepath.Base(path))); err != nil {
+		return err
+	}
+	return removeMountPoint(path)
+}
 
 // unfinished is a file that exists while set-up runs. It marks that, and not the
 // end, so that a mount of the kubelet's counts as done. The volume's name may
@@ -42,17 +63,12 @@ func (l local) sync(ctx context.Context, in Input) (Result, error) {
 
 func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
 	source := l.pv.Source.Local.Path
-	if err := checkHostPath(source); err != nil {
-		return err
-	}
 	info, err := os.Stat(source)
 	switch {
 	case err != nil:
 		return err
-	case info.Mode().Type() == fs.ModeDevice:
-		return &UnsupportedError{fmt.Sprintf("a block device as spec.local.path of PersistentVolume %q", l.name)}
-	case !info.IsDir():
-		return fmt.Errorf("%s is not a directory", source)
+	case !info.IsDir() && info.Mode().Type() != fs.ModeDevice:
+		return fmt.Errorf("%s is not a directory or a block device", source)
 	}
 	if err := os.MkdirAll(filepath.Dir(l.unfinished()), dirMode); err != nil {
 		return err
@@ -64,7 +80,12 @@ func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
 		return err
 	}
 	if !isMounted(l.path()) {
-		if err := bind(source, l.path()); err != nil {
+		if info.IsDir() {
+			err = bind(source, l.path())
+		} else {
+			err = l.mountDevice(ctx, source)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -75,7 +96,11 @@ func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
 	if err := restrict(l.path(), options); err != nil {
 		return err
 	}
-	if !isReadOnly(l.path()) && l.needsGroup(pod, info) {
+	root, err := os.Stat(l.path())
+	if err != nil {
+		return err
+	}
+	if !isReadOnly(l.path()) && l.needsGroup(pod, root) {
 		if err := giveToGroup(ctx, l.path(), fsGroup(pod)); err != nil {
 			return err
 		}
