@@ -6,6 +6,10 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/resizelet/resizelet/actors/core/api/summaryapi"
 )
 
 const (
@@ -19,8 +23,19 @@ const (
 // measurement is the space that a volume takes, and the filesystem it is on.
 type measurement struct {
 	DiskUsage
-	on filesystem
-	at time.Time // when it began
+	on     filesystem
+	health *summaryapi.VolumeHealth // nil unless a driver has reported it
+	at     time.Time                // when it began
+}
+
+// describe leaves out the figures of a volume of which only the health is known.
+func (m measurement) describe(name string) (entry summaryapi.VolumeStats, known bool) {
+	entry.Name, entry.Health, entry.Time = name, m.health, metav1.NewTime(m.at)
+	share := m.on.share(m.DiskUsage)
+	if share != nil {
+		entry.FsStats = *share
+	}
+	return entry, share != nil || m.health != nil
 }
 
 type measureFunc func(context.Context) (measurement, error)

@@ -37,14 +37,13 @@ const (
 // ContainerStorage is the writable layers of a container's last two instances, and the logs of all.
 type ContainerStorage struct{ Layer, PreviousLayer, Logs DiskUsage }
 
-// VolumeStorage is the space that a volume takes.
+// VolumeStorage is the space that a volume takes on the node's disk or in its memory.
 type VolumeStorage struct {
 	DiskUsage
 	// Ephemeral says that it is on the node's disk and goes with the pod.
 	Ephemeral bool
 
-	claim string
-	on    filesystem
+	on filesystem
 }
 
 // Ephemeral is all that counts against the pod's ephemeral-storage.
@@ -106,12 +105,12 @@ func (r *Reader) storage(ctx context.Context, pod *podcache.Pod, since time.Time
 		s.Layers = max(s.Layers, currentAge, previousAge)
 	}
 	for _, v := range r.opts.Volumes.List(pod.Pod) {
-		if v.Medium == volume.Host {
+		if v.Medium != volume.Disk && v.Medium != volume.Memory {
 			continue
 		}
-		m := r.volumes.read(ctx, v.Path, since, func(ctx context.Context) (measurement, error) { return measure(ctx, v) })
+		m := r.volumes.read(ctx, v.Path, since, func(ctx context.Context) (measurement, error) { return measure(ctx, v.Path) })
 		ephemeral := v.Medium == volume.Disk
-		s.Volumes[v.Name] = VolumeStorage{DiskUsage: m.DiskUsage, Ephemeral: ephemeral, on: m.on, claim: v.PersistentVolumeClaim}
+		s.Volumes[v.Name] = VolumeStorage{DiskUsage: m.DiskUsage, Ephemeral: ephemeral, on: m.on}
 		if ephemeral && (m.at.IsZero() || m.at.Before(since)) {
 			s.Rest = Stale
 		}
@@ -119,12 +118,11 @@ func (r *Reader) storage(ctx context.Context, pod *podcache.Pod, since time.Time
 	return s
 }
 
-// measure never walks a persistent volume, which may hold millions of files.
-func measure(ctx context.Context, v volume.Volume) (measurement, error) {
-	on, err := readFilesystem(v.Path)
-	if err != nil || v.Medium == volume.Persistent {
-		return measurement{DiskUsage: on.used, on: on}, err
+func measure(ctx context.Context, path string) (measurement, error) {
+	on, err := readFilesystem(path)
+	if err != nil {
+		return measurement{}, err
 	}
-	used, err := walk(ctx, v.Path)
+	used, err := walk(ctx, path)
 	return measurement{DiskUsage: used, on: on}, err
 }

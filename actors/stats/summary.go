@@ -14,6 +14,7 @@ import (
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
 
+	"github.com/resizelet/resizelet/actors/core/api/summaryapi"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
@@ -27,12 +28,16 @@ func (r *Reader) CPUAndMemory(ctx context.Context) (*statsapi.Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &statsapi.Summary{Node: node, Pods: r.pods(ctx, func(*podcache.Pod, *statsapi.PodStats) {})}, ctx.Err()
+	summary := &statsapi.Summary{Node: node, Pods: []statsapi.PodStats{}}
+	for _, pod := range r.pods(ctx, func(*podcache.Pod, *summaryapi.PodStats) {}) {
+		summary.Pods = append(summary.Pods, pod.PodStats)
+	}
+	return summary, ctx.Err()
 }
 
 // Summary is the answer to /stats/summary. It fails only if the node's own CPU
 // and memory cannot be read; any other gap is left out and logged.
-func (r *Reader) Summary(ctx context.Context) (*statsapi.Summary, error) {
+func (r *Reader) Summary(ctx context.Context) (*summaryapi.Summary, error) {
 	node, err := r.nodeCPUAndMemory()
 	if err != nil {
 		return nil, err
@@ -51,11 +56,13 @@ func (r *Reader) Summary(ctx context.Context) (*statsapi.Summary, error) {
 	}
 
 	layers, _ := r.askRuntime(ctx, nil)
-	pods := r.pods(ctx, func(pod *podcache.Pod, into *statsapi.PodStats) {
+	pods := r.pods(ctx, func(pod *podcache.Pod, into *summaryapi.PodStats) {
 		into.Network = r.Network(pod)
 		addStorage(into, r.storage(ctx, pod, time.Time{}, layers), root, images)
+		into.VolumeStats = append(into.VolumeStats, r.persistent(ctx, pod)...)
+		slices.SortFunc(into.VolumeStats, func(a, b summaryapi.VolumeStats) int { return cmp.Compare(a.Name, b.Name) })
 	})
-	return &statsapi.Summary{Node: node, Pods: pods}, ctx.Err()
+	return &summaryapi.Summary{Node: node, Pods: pods}, ctx.Err()
 }
 
 func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
@@ -81,26 +88,30 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 	return node, nil
 }
 
+func (r *Reader) unreleased() []*podcache.Pod {
+	return slices.DeleteFunc(r.opts.PodCache.All(), func(pod *podcache.Pod) bool { return pod.Phase >= lifecycle.Released })
+}
+
 // pods reads the CPU and memory of every pod that has a cgroup, and lets more add to each.
-func (r *Reader) pods(ctx context.Context, more func(*podcache.Pod, *statsapi.PodStats)) []statsapi.PodStats {
-	pods := slices.DeleteFunc(r.opts.PodCache.All(), func(pod *podcache.Pod) bool { return pod.Phase >= lifecycle.Released })
+func (r *Reader) pods(ctx context.Context, more func(*podcache.Pod, *summaryapi.PodStats)) []summaryapi.PodStats {
+	pods := r.unreleased()
 	slices.SortFunc(pods, func(a, b *podcache.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	all := make([]statsapi.PodStats, len(pods))
+	all := make([]summaryapi.PodStats, len(pods))
 	var readers errgroup.Group
 	readers.SetLimit(podsAtOnce)
 	for i, pod := range pods {
 		readers.Go(func() error {
 			if counters, ok := r.Counters(ctx, pod); ok {
-				all[i] = r.describePod(pod, counters)
+				all[i].PodStats = r.describePod(pod, counters)
 				more(pod, &all[i])
 			}
 			return nil
 		})
 	}
 	_ = readers.Wait()
-	return slices.DeleteFunc(all, func(s statsapi.PodStats) bool { return s.CPU == nil })
+	return slices.DeleteFunc(all, func(s summaryapi.PodStats) bool { return s.CPU == nil })
 }
 
 func (r *Reader) describePod(pod *podcache.Pod, counters PodCounters) statsapi.PodStats {
@@ -146,22 +157,15 @@ func (r *Reader) describe(name string, c Counters, started time.Time) statsapi.C
 	return s
 }
 
-func addStorage(pod *statsapi.PodStats, s Storage, root, images filesystem) {
+func addStorage(pod *summaryapi.PodStats, s Storage, root, images filesystem) {
 	pod.EphemeralStorage = root.share(s.Ephemeral())
 	for i := range pod.Containers {
 		c := &pod.Containers[i]
 		c.Rootfs, c.Logs = images.share(s.Containers[c.Name].Layer), root.share(s.Containers[c.Name].Logs)
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Volumes)) {
-		v := s.Volumes[name]
-		share := v.on.share(v.DiskUsage)
-		if share == nil {
-			continue
+	for name, v := range s.Volumes {
+		if entry, known := (measurement{DiskUsage: v.DiskUsage, on: v.on}).describe(name); known {
+			pod.VolumeStats = append(pod.VolumeStats, entry)
 		}
-		entry := statsapi.VolumeStats{Name: name, FsStats: *share}
-		if v.claim != "" {
-			entry.PVCRef = &statsapi.PVCReference{Namespace: pod.PodRef.Namespace, Name: v.claim}
-		}
-		pod.VolumeStats = append(pod.VolumeStats, entry)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
+	"github.com/resizelet/resizelet/actors/core/api/summaryapi"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/gc"
@@ -125,6 +126,7 @@ func (d *daemon) connectObservers(context.Context) error {
 		PodCache: &d.podCache, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Log: d.log,
 	})
 	d.usage = usage
+	d.metrics.FollowVolumes(func() []summaryapi.VolumeStats { return usage.Claims(context.Background()) })
 	collector := gc.New(gc.Options{
 		NodeName: name, Layout: cfg.Layout, Logs: cfg.Logs, Images: cfg.Images, Synced: d.router.Synced(), PodCache: &d.podCache,
 		Runtime: d.runtime, Stats: usage, Volumes: d.volumes, Cgroups: d.cgroups, PrunePulls: d.images.Prune, Recorder: d.recorder, Log: d.log,

@@ -10,11 +10,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/core/api/summaryapi"
 )
 
 // Stats reads what the node and its pods use.
 type Stats interface {
-	Summary(context.Context) (*statsapi.Summary, error)
+	Summary(context.Context) (*summaryapi.Summary, error)
 	// CPUAndMemory is the cheap part of Summary.
 	CPUAndMemory(context.Context) (*statsapi.Summary, error)
 }
@@ -31,13 +33,17 @@ func scrape(h http.Handler) handler {
 
 func (s *Server) summary(w http.ResponseWriter, r *http.Request) error {
 	q := query{values: r.URL.Query()}
-	read := s.opts.Stats.Summary
-	if q.flag("only_cpu_and_memory") {
-		read = s.opts.Stats.CPUAndMemory
-	}
-	if q.err != nil {
+	cheap := q.flag("only_cpu_and_memory")
+	switch {
+	case q.err != nil:
 		return q.err
+	case cheap:
+		return writeSummary(w, r, s.opts.Stats.CPUAndMemory)
 	}
+	return writeSummary(w, r, s.opts.Stats.Summary)
+}
+
+func writeSummary[S statsapi.Summary | summaryapi.Summary](w http.ResponseWriter, r *http.Request, read func(context.Context) (*S, error)) error {
 	summary, err := read(r.Context())
 	if err != nil {
 		return fmt.Errorf("read the node's statistics: %w", err)

@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"github.com/resizelet/resizelet/actors/core/api/summaryapi"
 )
 
 type readings struct {
@@ -19,7 +21,9 @@ type readings struct {
 	err     error
 }
 
-func (r *readings) Summary(context.Context) (*statsapi.Summary, error)      { return &r.summary, r.err }
+func (r *readings) Summary(context.Context) (*summaryapi.Summary, error) {
+	return &summaryapi.Summary{}, r.err
+}
 func (r *readings) CPUAndMemory(context.Context) (*statsapi.Summary, error) { return &r.summary, r.err }
 
 func TestResourceMetrics(t *testing.T) {

@@ -10,8 +10,7 @@ import (
 // plane or its own workings, or only unlock a setting that is judged by itself.
 var podGates = map[string]bool{
 	"AllAlpha": false,
-	"AllowOverwriteTerminationGracePeriodSeconds": false,
-	"CSIVolumeHealth":                                false,
+	"AllowOverwriteTerminationGracePeriodSeconds":    false,
 	"ClusterTrustBundleProjection":                   false,
 	"ContainerRestartRules":                          true,
 	"ContainerStopSignals":                           false,
