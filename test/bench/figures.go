@@ -18,6 +18,8 @@ const (
 	deferredToStatus
 	restartToStatus
 	createToReady
+	attachedToReady
+	expansionToDone
 	createAll
 	createAllOwn
 	createAllBusy

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/loopcsi"
 )
 
 // scenario fills some rows of the table, on an empty node that it leaves empty.
@@ -27,6 +28,8 @@ var scenarios = []scenario{
 	{"resize", (*run).resize},
 	{"deferred", (*run).deferred},
 	{"lifecycle", (*run).lifecycle},
+	{"attach", (*run).attach},
+	{"expand", (*run).expand},
 	{"full", (*run).full},
 }
 
@@ -42,8 +45,12 @@ type settings struct {
 // slowSamples is the number of samples of a measure that takes seconds.
 func (s settings) slowSamples() int { return (s.samples + 2) / 3 }
 
+func (s settings) has(name string) bool {
+	return slices.ContainsFunc(s.scenarios, func(s scenario) bool { return s.name == name })
+}
+
 func parseFlags() (s settings, err error) {
-	rows := flag.String("rows", "resize,deferred,lifecycle,full", "the groups of rows to measure")
+	rows := flag.String("rows", "resize,deferred,lifecycle,attach,expand,full", "the groups of rows to measure")
 	agents := flag.String("agents", "kubelet,resizelet", "the agents to run, in this order")
 	flag.IntVar(&s.samples, "samples", 21, "resizes to time; the slower measures take a third as many")
 	flag.IntVar(&s.pods, "pods", 110, "pods on the full node")
@@ -89,6 +96,12 @@ func main() {
 		log.Fatal(err)
 	}
 	options := cluster.Options{NoAgent: true, BothAgents: len(s.agents) > 1, Agent: cluster.Settings{Agent: s.agents[0]}}
+	if s.has("attach") || s.has("expand") {
+		options.Images, options.Programs = []cluster.Image{loopcsi.Image}, loopcsi.Programs()
+	}
+	if s.has("expand") {
+		options.Programs = append(options.Programs, loopcsi.Resizer)
+	}
 	cluster.Run(options, func(e *cluster.Env) {
 		begin := func(agent cluster.Agent) *run {
 			return &run{Env: e, settings: s, agent: agent, figures: figures{}, random: rand.New(rand.NewPCG(1, 1))}
