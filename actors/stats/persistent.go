@@ -3,6 +3,7 @@ package stats
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/resizelet/resizelet/actors/core/api/summaryapi"
@@ -57,11 +59,36 @@ func (r *Reader) persistent(ctx context.Context, pods ...*podcache.Pod) (all []s
 
 // measurePersistent never walks the volume, which may hold millions of files.
 func (r *Reader) measurePersistent(ctx context.Context, pod *podcache.Pod, v volume.Volume) (measurement, error) {
-	if v.Block {
+	switch {
+	case v.CSI != nil:
+		return r.askDriver(ctx, pod, v)
+	case v.Block:
 		return measureDevice(v.Path)
 	}
 	on, err := readFilesystem(v.Path)
 	return measurement{DiskUsage: on.used, on: on}, err
+}
+
+func (r *Reader) askDriver(ctx context.Context, pod *podcache.Pod, v volume.Volume) (m measurement, _ error) {
+	stats, err := r.opts.Drivers.Stats(ctx, *v.CSI)
+	if u := stats.Usage; u != nil {
+		m.DiskUsage = DiskUsage{Bytes: u.Bytes.Used, Inodes: u.Inodes.Used}
+		m.on = filesystem{
+			at:     time.Now(),
+			bytes:  Availability{Available: u.Bytes.Available, Capacity: u.Bytes.Total},
+			inodes: Availability{Available: u.Inodes.Available, Capacity: u.Inodes.Total},
+		}
+	}
+	if h := stats.Health; h != nil {
+		m.health = &summaryapi.VolumeHealth{Abnormal: h.Abnormal}
+		if h.Abnormal {
+			r.opts.Recorder.Eventf(pod.Pod, v1.EventTypeWarning, "VolumeConditionAbnormal", "Volume %s: %.500s", v.Name, h.Message)
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("volume %q of pod %s/%s: %w", v.Name, pod.Namespace, pod.Name, err)
+	}
+	return m, err
 }
 
 func measureDevice(path string) (measurement, error) {

@@ -1,7 +1,7 @@
 // Package stats reads what the node and its pods use. CPU, memory and process
 // IDs come from the kernel at the moment they are asked for; nothing is sampled
 // in the background, so a node that nobody watches pays nothing. Only the size of
-// volumes, which takes a walk of their files, is cached.
+// volumes, which takes a walk of their files or a call to their driver, is cached.
 package stats
 
 import (
@@ -15,9 +15,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/core/paths"
+	"github.com/resizelet/resizelet/actors/csi"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/podcache"
 	"github.com/resizelet/resizelet/cri/cgroup"
@@ -38,6 +40,11 @@ type Volumes interface {
 	List(pod *v1.Pod) []volume.Volume
 }
 
+// Drivers measures CSI volumes. *csi.Actor is one.
+type Drivers interface {
+	Stats(ctx context.Context, key csi.Key) (csi.Stats, error)
+}
+
 type Options struct {
 	NodeName string
 	Layout   paths.Layout
@@ -48,6 +55,8 @@ type Options struct {
 	Cgroups  *cgroup.Tree
 	Runtime  Runtime
 	Volumes  Volumes
+	Drivers  Drivers
+	Recorder record.EventRecorder
 	Log      *slog.Logger
 }
 

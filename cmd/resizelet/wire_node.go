@@ -123,7 +123,7 @@ func (d *daemon) connectObservers(context.Context) error {
 	cfg, name := d.cfg, d.cfg.Node.Name
 	usage := stats.New(stats.Options{
 		NodeName: name, Layout: cfg.Layout, VolumePeriod: cfg.VolumePeriod,
-		PodCache: &d.podCache, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Log: d.log,
+		PodCache: &d.podCache, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Drivers: d.csi, Recorder: d.recorder, Log: d.log,
 	})
 	d.usage = usage
 	d.metrics.FollowVolumes(func() []summaryapi.VolumeStats { return usage.Claims(context.Background()) })
