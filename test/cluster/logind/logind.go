@@ -1,4 +1,7 @@
-package node_test
+// Package logind stands in for systemd's, on a real bus of the test's own, since the
+// host must not shut down. It needs dbus-daemon in cluster.Options.Programs.
+// test/e2e/install has the real one.
+package logind
 
 import (
 	"fmt"
@@ -26,9 +29,8 @@ const (
 		<policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>`
 )
 
-// logind stands in for systemd's, on a real bus of the test's own, since the host must not
-// shut down. test/e2e/install has the real one.
-type logind struct {
+// Logind is the service and its bus.
+type Logind struct {
 	e       *cluster.Env
 	address string
 	daemon  *exec.Cmd
@@ -42,20 +44,20 @@ type logind struct {
 	handedOut []*os.File
 }
 
-// newLogind returns one that has yet to start.
-func newLogind(t *testing.T, e *cluster.Env, delay time.Duration) *logind {
+// New returns one that has yet to start.
+func New(t *testing.T, e *cluster.Env, delay time.Duration) *Logind {
 	// A socket's path must be short.
-	l := &logind{e: e, address: "unix:path=/run/" + e.Namespace + ".bus", delay: delay}
+	l := &Logind{e: e, address: "unix:path=/run/" + e.Namespace + ".bus", delay: delay}
 	t.Cleanup(func() {
-		l.stop()
+		l.Stop()
 		e.Must(os.RemoveAll(logindDropIns))
 	})
 	return l
 }
 
-func (l *logind) env() []string { return []string{"DBUS_SYSTEM_BUS_ADDRESS=" + l.address} }
+func (l *Logind) Env() []string { return []string{"DBUS_SYSTEM_BUS_ADDRESS=" + l.address} }
 
-func (l *logind) start() {
+func (l *Logind) Start() {
 	l.daemon = exec.Command("dbus-daemon", "--nofork", "--config-file", l.e.WriteFile("bus.conf", fmt.Appendf(nil, busConfig, l.address)))
 	l.e.Must(l.daemon.Start())
 	l.e.Eventually("the bus", func() (err error) {
@@ -71,7 +73,7 @@ func (l *logind) start() {
 	}
 }
 
-func (l *logind) stop() {
+func (l *Logind) Stop() {
 	if l.daemon != nil {
 		l.e.Must(l.daemon.Process.Kill())
 		_ = l.daemon.Wait() // it was killed
@@ -79,7 +81,7 @@ func (l *logind) stop() {
 	}
 }
 
-func (l *logind) inhibit(what, _, _, mode string) (dbus.UnixFD, *dbus.Error) {
+func (l *Logind) inhibit(what, _, _, mode string) (dbus.UnixFD, *dbus.Error) {
 	if what != "shutdown" || mode != "delay" {
 		return 0, dbus.MakeFailedError(fmt.Errorf("a %s lock on %s", mode, what))
 	}
@@ -100,7 +102,7 @@ func (l *logind) inhibit(what, _, _, mode string) (dbus.UnixFD, *dbus.Error) {
 	return dbus.UnixFD(w.Fd()), nil
 }
 
-func (l *logind) get(_, name string) (dbus.Variant, *dbus.Error) {
+func (l *Logind) get(_, name string) (dbus.Variant, *dbus.Error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if name == "PreparingForShutdown" {
@@ -109,7 +111,7 @@ func (l *logind) get(_, name string) (dbus.Variant, *dbus.Error) {
 	return dbus.MakeVariant(uint64(l.delay.Microseconds())), nil
 }
 
-func (l *logind) reload(string, string, int32) *dbus.Error {
+func (l *Logind) reload(string, string, int32) *dbus.Error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	files, _ := filepath.Glob(logindDropIns + "/*.conf")
@@ -123,30 +125,33 @@ func (l *logind) reload(string, string, int32) *dbus.Error {
 	return nil
 }
 
-// await waits until a shutdown would be delayed by at least this much, or with 0 not at all.
-func (l *logind) await(delay time.Duration) {
+// Await waits until a shutdown would be delayed by at least this much, or with 0 not at all.
+func (l *Logind) Await(delay time.Duration) {
 	l.e.Eventually(fmt.Sprint("logind to wait for ", delay), func() error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return unless((l.locks > 0) == (delay > 0) && l.delay >= delay, "it has %d locks, and a delay of %s", l.locks, l.delay)
+		if (l.locks > 0) != (delay > 0) || l.delay < delay {
+			return fmt.Errorf("it has %d locks, and a delay of %s", l.locks, l.delay)
+		}
+		return nil
 	})
 }
 
-// prepare begins a shutdown, or cancels it.
-func (l *logind) prepare(preparing bool) {
+// Prepare begins a shutdown, or cancels it.
+func (l *Logind) Prepare(preparing bool) {
 	l.mu.Lock()
 	l.preparing = preparing
 	l.mu.Unlock()
 	l.e.Must(l.bus.Emit(logindPath, logindManager+".PrepareForShutdown", preparing))
 }
 
-// awaitRelease waits until the agent lets a shutdown go on.
-func (l *logind) awaitRelease() {
+// AwaitRelease waits until the agent lets a shutdown go on.
+func (l *Logind) AwaitRelease() {
 	l.mu.Lock()
 	for _, w := range l.handedOut {
 		l.e.Must(w.Close())
 	}
 	l.handedOut = nil
 	l.mu.Unlock()
-	l.await(0)
+	l.Await(0)
 }

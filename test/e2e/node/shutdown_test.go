@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/logind"
 )
 
 // noting is a container's script that writes a line to /data/log when it is signalled, and exits after a pause.
@@ -21,20 +22,23 @@ func TestShutdown(t *testing.T) {
 	e := cluster.New(t)
 	m := newManifest(t, e)
 	resizelet := cluster.DefaultAgent() == cluster.Resizelet
-	l := newLogind(t, e, 5*time.Second)
-	if !resizelet { // it would write to the host's /etc, and gives up on a bus that is late
-		l.delay = time.Hour
-		l.start()
+	delay := 5 * time.Second
+	if !resizelet { // it would write to the host's /etc
+		delay = time.Hour
 	}
-	e.RestartAgent(cluster.Settings{Env: l.env(), Config: cluster.Config{"shutdownGracePeriodByPodPriority": []cluster.Config{
+	l := logind.New(t, e, delay)
+	if !resizelet { // it gives up on a bus that is late
+		l.Start()
+	}
+	e.RestartAgent(cluster.Settings{Env: l.Env(), Config: cluster.Config{"shutdownGracePeriodByPodPriority": []cluster.Config{
 		{"priority": 2_000_000_000, "shutdownGracePeriodSeconds": 600},
 		{"priority": 0, "shutdownGracePeriodSeconds": 1},
 		{"priority": 1000, "shutdownGracePeriodSeconds": 600},
 	}}})
 	if resizelet {
-		l.start()
+		l.Start()
 	}
-	l.await(1201 * time.Second)
+	l.Await(1201 * time.Second)
 
 	create := func(name, class, script string, edit func(*v1.Container)) *v1.Pod {
 		pod := hostPod(name, "")
@@ -64,12 +68,12 @@ func TestShutdown(t *testing.T) {
 		return strings.Contains(cluster.NodeCondition(n, v1.NodeReady).Message, "node is shutting down")
 	}
 
-	l.prepare(true)
+	l.Prepare(true)
 	e.WaitNode("to be shutting down", shuttingDown)
 	refused(t, e, hostPod("late", ""), "NodeShutdown")
 	e.Eventually("the hook to run", func() error { return unless(log() == "hook", "the pods have written %q", log()) })
 	e.Must(os.WriteFile(filepath.Join(m.data, "go"), nil, 0o644))
-	l.awaitRelease()
+	l.AwaitRelease()
 	equal(t, "the order", log(), "hook hooked static")
 
 	cluster.ResizeletOnly(t, "the kubelet releases the lock before it has written status, and leaves static pods failed after a cancellation")
@@ -83,18 +87,18 @@ func TestShutdown(t *testing.T) {
 	}
 	equal(t, "the static pod's readiness", cluster.Condition(e.Get(static), v1.PodReady).Status, v1.ConditionFalse)
 
-	l.prepare(false)
+	l.Prepare(false)
 	e.WaitNode("to be back", func(n *v1.Node) bool { return !shuttingDown(n) })
 	static = m.awaitRestart(static)
 	e.Delete(e.Run(hostPod("welcome", "")))
-	l.await(time.Second)
+	l.Await(time.Second)
 
 	// The second shutdown comes after a restart of the bus, and is not cancelled.
-	l.stop()
-	l.start()
+	l.Stop()
+	l.Start()
 	e.WaitLog(shown(static), "main", "up")
-	l.prepare(true)
-	l.awaitRelease()
+	l.Prepare(true)
+	l.AwaitRelease()
 	equal(t, "the order", log(), "hook hooked static static")
 	e.KillAgent()
 	e.StartAgent(cluster.Settings{})
