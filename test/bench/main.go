@@ -28,9 +28,9 @@ var scenarios = []scenario{
 	{"resize", (*run).resize},
 	{"deferred", (*run).deferred},
 	{"lifecycle", (*run).lifecycle},
+	{"full", (*run).full},
 	{"attach", (*run).attach},
 	{"expand", (*run).expand},
-	{"full", (*run).full},
 }
 
 type settings struct {
@@ -50,7 +50,7 @@ func (s settings) has(name string) bool {
 }
 
 func parseFlags() (s settings, err error) {
-	rows := flag.String("rows", "resize,deferred,lifecycle,attach,expand,full", "the groups of rows to measure")
+	rows := flag.String("rows", "resize,deferred,lifecycle,full,attach,expand", "the groups of rows to measure")
 	agents := flag.String("agents", "kubelet,resizelet", "the agents to run, in this order")
 	flag.IntVar(&s.samples, "samples", 21, "resizes to time; the slower measures take a third as many")
 	flag.IntVar(&s.pods, "pods", 110, "pods on the full node")
