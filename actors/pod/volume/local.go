@@ -109,12 +109,7 @@ func (l local) setUp(ctx context.Context, pod *v1.Pod) error {
 }
 
 func (l local) needsGroup(pod *v1.Pod, root fs.FileInfo) bool {
-	gid := fsGroup(pod)
-	if gid == noID {
-		return false
-	}
-	policy := pod.Spec.SecurityContext.FSGroupChangePolicy
-	if policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && belongsTo(root, gid) {
+	if fsGroup(pod) == noID || rootSuffices(pod, root) {
 		return false
 	}
 	// A pod that is using the volume keeps the group that it was given.
