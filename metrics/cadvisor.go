@@ -68,6 +68,8 @@ var (
 		{counter("container_cpu_cfs_throttled_periods_total", "Periods in which the quota ran out.", cgroupLabels...), func(g *Cgroup) float64 { return float64(g.ThrottledPeriods) }},
 		{counter("container_cpu_cfs_throttled_seconds_total", "Time for which the quota had run out.", cgroupLabels...), func(g *Cgroup) float64 { return g.Throttled.Seconds() }},
 	}
+	cpuPressure, memoryPressure, ioPressure = pressure("cpu", "CPU"), pressure("memory", "memory"), pressure("io", "I/O")
+
 	network = []figure[procfs.NetDevLine]{
 		{traffic("receive_bytes", "Bytes received."), func(d *procfs.NetDevLine) float64 { return float64(d.RxBytes) }},
 		{traffic("receive_packets", "Packets received."), func(d *procfs.NetDevLine) float64 { return float64(d.RxPackets) }},
@@ -89,6 +91,22 @@ func with(labels ...string) []string { return slices.Concat(cgroupLabels, labels
 
 func traffic(name, help string) series {
 	return counter("container_network_"+name+"_total", help, with("interface")...)
+}
+
+type pressureSeries struct{ some, full series }
+
+func pressure(name, resource string) pressureSeries {
+	return pressureSeries{
+		some: counter("container_pressure_"+name+"_waiting_seconds_total", "Time in which some task waited for "+resource+".", cgroupLabels...),
+		full: counter("container_pressure_"+name+"_stalled_seconds_total", "Time in which every task waited for "+resource+".", cgroupLabels...),
+	}
+}
+
+func (out sink) pressure(s pressureSeries, p *cgroup.Pressure, labels []string) {
+	if p != nil {
+		out.put(s.some, p.Some.Total.Seconds(), labels...)
+		out.put(s.full, p.Full.Total.Seconds(), labels...)
+	}
 }
 
 type cadvisorCollector func() Machine
@@ -120,6 +138,9 @@ func (out sink) group(g *Cgroup) {
 	out.put(cgroupCPU, g.CPU.Seconds(), and("total")...)
 	out.put(cgroupPageFaults, float64(g.PageFaults), and("pgfault", "container")...)
 	out.put(cgroupPageFaults, float64(g.MajorFaults), and("pgmajfault", "container")...)
+	out.pressure(cpuPressure, g.CPUPressure, labels)
+	out.pressure(memoryPressure, g.MemoryPressure, labels)
+	out.pressure(ioPressure, g.IOPressure, labels)
 	out.put(cgroupLastSeen, float64(time.Now().Unix()), labels...)
 	if !g.Started.IsZero() {
 		out.put(cgroupStarted, float64(g.Started.Unix()), labels...)

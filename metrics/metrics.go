@@ -20,6 +20,7 @@ type Metrics struct {
 	Resizes
 	Calls
 	Probes
+	Kubelet
 
 	main, probes *prometheus.Registry
 	log          *slog.Logger
@@ -29,6 +30,7 @@ func New(log *slog.Logger) *Metrics {
 	m := &Metrics{main: prometheus.NewRegistry(), probes: prometheus.NewRegistry(), log: log}
 	m.main.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.Resizes, m.Calls, m.Probes = newResizes(promauto.With(m.main)), newCalls(promauto.With(m.main)), newProbes(promauto.With(m.probes))
+	m.Kubelet = newKubelet(promauto.With(m.main))
 	return m
 }
 

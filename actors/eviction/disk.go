@@ -35,8 +35,8 @@ func (a *Actor) evictForDisk(found *diskScan) {
 	short, separateImageFS := a.observe()
 	if a.opts.StorageLimits {
 		for _, pod := range a.evictable(hard) {
-			if message, over := overLimit(pod.Pod, found.storage[pod.UID], separateImageFS); over {
-				a.evict(victim{pod: pod.Pod, message: message, grace: shortestGrace, overLimit: true})
+			if message, limit := overLimit(pod.Pod, found.storage[pod.UID], separateImageFS); limit != "" {
+				a.evict(victim{pod: pod.Pod, signal: limit, message: message, grace: shortestGrace, overLimit: true})
 			}
 		}
 	}

@@ -11,6 +11,7 @@ package eviction
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -69,7 +70,11 @@ type Options struct {
 	Terminate            func(uid types.UID, t stored.Termination, grace time.Duration)
 	Recorder             record.EventRecorder
 	Log                  *slog.Logger
+	// Evictions, if set, returns the counter of a signal.
+	Evictions func(signal string) Counter
 }
+
+type Counter interface{ Inc() }
 
 // Actor watches the node's signals and evicts pods.
 type Actor struct {
@@ -95,6 +100,11 @@ type eviction struct {
 func New(opts Options) *Actor {
 	a := &Actor{opts: opts, thresholdTracker: newThresholdTracker(opts.Thresholds, opts.TransitionPeriod), evicted: map[types.UID]eviction{}}
 	a.under.Store(new(pressures))
+	if opts.Evictions != nil { // a counter must be seen at zero for its first step to show
+		for _, signal := range slices.AppendSeq([]string{emptyDirLimit, podLimit, containerLimit}, maps.Keys(signalNames)) {
+			opts.Evictions(signal)
+		}
+	}
 	opts.Contribute(source, pressures{}.contribution())
 	return a
 }
@@ -260,6 +270,9 @@ func (a *Actor) evictOne(s shortage, candidates []candidate) {
 }
 
 func (a *Actor) evict(v victim) {
+	if _, again := a.evicted[v.pod.UID]; !again && a.opts.Evictions != nil {
+		a.opts.Evictions(v.signal).Inc()
+	}
 	a.evicted[v.pod.UID] = eviction{grace: v.grace, deadline: time.Now().Add(v.grace).Add(releaseTimeout)}
 	t := stored.Termination{Reason: "Evicted", Message: v.message}
 	if !v.overLimit { // a pod that passes its own limit has not been disrupted

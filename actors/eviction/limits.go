@@ -24,24 +24,31 @@ func limitedOnDisk(v v1.Volume) bool {
 	return v.EmptyDir != nil && v.EmptyDir.Medium == v1.StorageMediumDefault && positive(v.EmptyDir.SizeLimit)
 }
 
-// overLimit names the first of its own storage limits that the pod has passed.
-func overLimit(pod *v1.Pod, storage stats.Storage, separateImageFS bool) (message string, over bool) {
+// The kubelet's names for a pod's own limits, where it counts evictions by signal.
+const (
+	emptyDirLimit  = "emptydirfs.limit"
+	podLimit       = "ephemeralpodfs.limit"
+	containerLimit = "ephemeralcontainerfs.limit"
+)
+
+// overLimit names the first of its own storage limits that the pod has passed, if any.
+func overLimit(pod *v1.Pod, storage stats.Storage, separateImageFS bool) (message, limit string) {
 	for _, v := range pod.Spec.Volumes {
 		if limitedOnDisk(v) && exceeds(storage.Volumes[v.Name].Bytes, v.EmptyDir.SizeLimit) {
-			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. ", v.Name, format(v.EmptyDir.SizeLimit)), true
+			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. ", v.Name, format(v.EmptyDir.SizeLimit)), emptyDirLimit
 		}
 	}
 	limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
 	if limit := limits.StorageEphemeral(); exceeds(storage.Ephemeral().Bytes, limit) {
-		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s. ", format(limit)), true
+		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s. ", format(limit)), podLimit
 	}
 	onNodeFS := onDisk(pod, nodeFSBytes, storage, separateImageFS).usedBy
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		if limit := c.Resources.Limits.StorageEphemeral(); exceeds(onNodeFS[c.Name], limit) {
-			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. ", c.Name, format(limit)), true
+			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. ", c.Name, format(limit)), containerLimit
 		}
 	}
-	return "", false
+	return "", ""
 }
 
 func positive(q *resource.Quantity) bool { return q != nil && q.Sign() > 0 }

@@ -44,6 +44,15 @@ var signalNames = map[string]signal{
 	"imagefs.inodesFree":          imageFSInodes,
 }
 
+func (s signal) String() string {
+	for name, named := range signalNames {
+		if named == s {
+			return name
+		}
+	}
+	return ""
+}
+
 // derivedSignals are valid in a configuration and have no effect: containerd
 // keeps writable layers with the images, so the imagefs thresholds cover them.
 var derivedSignals = []string{"containerfs.available", "containerfs.inodesFree"}

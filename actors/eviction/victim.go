@@ -31,6 +31,7 @@ type candidate struct {
 // victim is the decision to evict one pod.
 type victim struct {
 	pod         *v1.Pod
+	signal      string // or the name of its own limit
 	message     string
 	annotations map[string]string
 	grace       time.Duration
@@ -91,7 +92,7 @@ func explain(s shortage, c candidate) victim {
 			offenders, usages = append(offenders, container.Name), append(usages, used.String())
 		}
 	}
-	return victim{pod: c.Pod, message: message, annotations: map[string]string{
+	return victim{pod: c.Pod, signal: s.signal.String(), message: message, annotations: map[string]string{
 		"starved_resource":           string(name),
 		"offending_containers":       strings.Join(offenders, ","),
 		"offending_containers_usage": strings.Join(usages, ","),

@@ -105,12 +105,17 @@ func (w transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if errors.Is(req.Context().Err(), context.Canceled) {
 		return resp, err
 	}
+	status := 0
+	if err == nil {
+		status = resp.StatusCode
+	}
+	w.tracker.metrics.Requested(req.URL.Host, req.Method, status, time.Since(began))
 	failure := err
-	if err == nil && (resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusUnauthorized) {
+	if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusUnauthorized {
 		failure = fmt.Errorf("the apiserver answers %s", resp.Status)
 	}
 	// Not Found and Conflict are ordinary answers.
-	refused := err == nil && resp.StatusCode >= http.StatusBadRequest && resp.StatusCode != http.StatusNotFound && resp.StatusCode != http.StatusConflict
+	refused := status >= http.StatusBadRequest && status != http.StatusNotFound && status != http.StatusConflict
 	w.tracker.metrics.Called(metrics.API, req.Method, time.Since(began), failure != nil || refused)
 	w.tracker.api.set(failure)
 	return resp, err

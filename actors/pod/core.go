@@ -31,6 +31,7 @@ type Core struct {
 	origin   plan.Origin
 	node     plan.Node
 	unread   []mailbox.Item[MessageKey, Message]
+	startup  startup
 	acquired int // the number of containers whose objects are watched
 
 	state   *plan.Pod
@@ -53,6 +54,9 @@ func NewCore(opts *Options, inbox Mailbox, node plan.Node, origin plan.Origin) *
 // before must have ended.
 func (c *Core) Start(now time.Time, begin BeginStep) {
 	origin := c.origin
+	if origin.Fresh {
+		c.startup = startup{created: origin.Pod.CreationTimestamp.Time, seen: now}
+	}
 	c.origin.Fresh = false
 	c.begin, c.cancels = begin, map[op.Key]func(){}
 	c.state = plan.New(c.opts.Config, c.node, origin, now)
@@ -72,6 +76,9 @@ func (c *Core) Sync(ctx context.Context, now func() time.Time) (wake time.Time, 
 	}
 	report := c.state.Report()
 	c.publish(report)
+	if report.Status != nil && c.opts.Observer != nil {
+		c.startup.advance(report.Status, now(), c.opts.Observer.Started)
+	}
 	c.emit(work, now())
 	return backoff.Earlier(work.Wake, report.Wake), false
 }

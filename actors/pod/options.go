@@ -3,6 +3,7 @@ package pod
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -12,6 +13,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/metrics"
 	stored "github.com/resizelet/resizelet/store/record"
 )
 
@@ -31,6 +33,7 @@ type Options struct {
 // Observer keeps figures about the pods. Many actors call it at once.
 type Observer interface {
 	Resized(*v1.Pod, stored.ResizeEvent)
+	Started(metrics.StartStage, time.Duration)
 	DriftRepaired()
 	Retired(*v1.Pod)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/api/summaryapi"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
 	"github.com/resizelet/resizelet/actors/podcache"
+	"github.com/resizelet/resizelet/cri/cgroup"
 )
 
 // podsAtOnce is how many pods are read together, so that a slow one holds up few.
@@ -77,7 +78,7 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 	s.MemoryLimit, s.Swap = uint64(availableMemory(s, host.memory).Capacity), uint64(host.swap.Capacity-host.swap.Available)
 	whole := r.describe("", Counters{Stats: s, ID: "/", At: time.Now()}, host.booted)
 	whole.Swap.SwapAvailableBytes = statPointer(host.swap.Available)
-	node := statsapi.NodeStats{NodeName: r.opts.NodeName, StartTime: whole.StartTime, CPU: whole.CPU, Memory: whole.Memory, Swap: whole.Swap}
+	node := statsapi.NodeStats{NodeName: r.opts.NodeName, StartTime: whole.StartTime, CPU: whole.CPU, Memory: whole.Memory, IO: whole.IO, Swap: whole.Swap}
 
 	if own, err := readSelf(); err == nil {
 		node.SystemContainers = append(node.SystemContainers, r.describe(statsapi.SystemContainerKubelet, own, daemonStarted))
@@ -118,7 +119,7 @@ func (r *Reader) describePod(pod *podcache.Pod, counters PodCounters) statsapi.P
 	whole := r.describe("", counters.Counters, ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Time)
 	s := statsapi.PodStats{
 		PodRef:    statsapi.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)},
-		StartTime: whole.StartTime, CPU: whole.CPU, Memory: whole.Memory, Swap: whole.Swap,
+		StartTime: whole.StartTime, CPU: whole.CPU, Memory: whole.Memory, IO: whole.IO, Swap: whole.Swap,
 		ProcessStats: &statsapi.ProcessStats{ProcessCount: new(counters.PIDs)},
 		Containers:   []statsapi.ContainerStats{},
 	}
@@ -151,10 +152,25 @@ func (r *Reader) describe(name string, c Counters, started time.Time) statsapi.C
 		},
 		Swap: &statsapi.SwapStats{Time: at, SwapUsageBytes: &c.Swap},
 	}
+	s.CPU.PSI, s.Memory.PSI = describePressure(c.CPUPressure), describePressure(c.MemoryPressure)
+	if psi := describePressure(c.IOPressure); psi != nil {
+		s.IO = &statsapi.IOStats{Time: at, PSI: psi}
+	}
 	if c.MemoryLimit > 0 {
 		s.Memory.AvailableBytes = statPointer(int64(c.MemoryLimit) - int64(c.WorkingSet))
 	}
 	return s
+}
+
+func describePressure(p *cgroup.Pressure) *statsapi.PSIStats {
+	if p == nil {
+		return nil
+	}
+	// The total is in the kernel's microseconds, as from the kubelet.
+	data := func(s cgroup.Stall) statsapi.PSIData {
+		return statsapi.PSIData{Total: uint64(s.Total.Microseconds()), Avg10: s.Avg10, Avg60: s.Avg60, Avg300: s.Avg300}
+	}
+	return &statsapi.PSIStats{Some: data(p.Some), Full: data(p.Full)}
 }
 
 func addStorage(pod *summaryapi.PodStats, s Storage, root, images filesystem) {

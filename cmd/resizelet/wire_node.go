@@ -31,10 +31,12 @@ func (d *daemon) newRuntime() (*cri.Client, error) {
 }
 
 func (d *daemon) connectAPI(ctx context.Context) (err error) {
-	if d.identity, err = identity.NewClient(d.cfg.Client, d.log); err != nil {
+	client, serving := d.cfg.Client, d.cfg.Serving
+	client.RenewalErrors, serving.RenewalErrors = d.metrics.ClientRenewalErrors, d.metrics.ServingRenewalErrors
+	if d.identity, err = identity.NewClient(client, d.log); err != nil {
 		return err
 	}
-	if d.serving, err = identity.NewServing(d.cfg.Serving, d.apiConfig(), d.log); err != nil {
+	if d.serving, err = identity.NewServing(serving, d.apiConfig(), d.log); err != nil {
 		return err
 	}
 	if d.api, err = newClients(d.apiConfig(), d.cfg.Events); err != nil {
@@ -137,6 +139,8 @@ func (d *daemon) connectObservers(context.Context) error {
 	options.NodeName, options.PodCache, options.Stats, options.Recorder, options.Log = name, &d.podCache, usage, d.recorder, d.log
 	options.ReclaimImages, options.Contribute, options.Terminate = collector.ReclaimImages, d.node.Contribute, d.router.Terminate
 	options.RemoveDeadContainers = d.router.RemoveDeadContainers
+	options.Evictions = func(signal string) eviction.Counter { return d.metrics.Evictions(signal) }
+	d.metrics.SetVersion(cfg.Version)
 	d.eviction = eviction.New(options)
 	d.add(d.eviction.Run)
 

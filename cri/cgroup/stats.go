@@ -27,6 +27,9 @@ type Stats struct {
 	OOMKills    uint64
 
 	PIDs uint64 // threads count; zero for the whole node
+
+	// These are nil on cgroup v1, and where the kernel has PSI turned off.
+	CPUPressure, MemoryPressure, IOPressure *Pressure
 }
 
 // Stats reads the cgroup's counters, or returns ErrGone.
@@ -88,7 +91,7 @@ func (g Cgroup) statsV2() (Stats, error) {
 	if err != nil {
 		return Stats{}, err
 	}
-	m, err := group.StatFiltered(cgroup2.StatCPU | cgroup2.StatMemory | cgroup2.StatMemoryEvents | cgroup2.StatPids)
+	m, err := group.StatFiltered(cgroup2.StatCPU | cgroup2.StatMemory | cgroup2.StatMemoryEvents | cgroup2.StatPids | cgroup2.StatIO)
 	if err != nil {
 		return Stats{}, err
 	}
@@ -113,6 +116,9 @@ func (g Cgroup) statsV2() (Stats, error) {
 		PageFaults:       mem.GetPgfault(),
 		MajorFaults:      mem.GetPgmajfault(),
 		OOMKills:         m.GetMemoryEvents().GetOomKill(),
+		CPUPressure:      pressureOf(used.GetPSI()),
+		MemoryPressure:   pressureOf(mem.GetPSI()),
+		IOPressure:       pressureOf(m.GetIo().GetPSI()),
 		PIDs:             m.GetPids().GetCurrent(),
 	}, nil
 }

@@ -37,6 +37,8 @@ type ClientOptions struct {
 	CertDir string
 	// Rotate renews the client certificate before it expires.
 	Rotate bool
+	// RenewalErrors, if set, counts the requests for a certificate that fail.
+	RenewalErrors certificate.Counter
 
 	// QPS and Burst limit each client that is made from Config.
 	QPS, Burst  int32
@@ -162,6 +164,8 @@ func (c *Client) manage(cluster, seed *rest.Config) error {
 		SignerName:       certificates.KubeAPIServerClientKubeletSignerName,
 		GetUsages:        certificate.DefaultKubeletClientGetUsages,
 		CertificateStore: c.store,
+
+		CertificateRenewFailure: c.opts.RenewalErrors,
 		ClientsetFn: func(current *tls.Certificate) (kubernetes.Interface, error) {
 			if current != nil {
 				return requestClient(c.Config())

@@ -30,6 +30,8 @@ type ServingOptions struct {
 	CertDir           string
 	CertFile, KeyFile string
 	Request           bool
+	// RenewalErrors, if set, counts the requests that fail.
+	RenewalErrors certificate.Counter
 }
 
 // Serving holds the certificate of the node's HTTPS API.
@@ -112,6 +114,8 @@ func (s *Serving) Run(ctx context.Context) {
 				GetUsages:        certificate.DefaultKubeletServingGetUsages,
 				CertificateStore: s.store,
 				ClientsetFn:      func(*tls.Certificate) (kubernetes.Interface, error) { return requestClient(s.api) },
+
+				CertificateRenewFailure: s.opts.RenewalErrors,
 			})
 			if err != nil {
 				s.log.Error("Cannot renew the serving certificate", "dir", s.opts.CertDir, "err", err)

@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/metrics"
 	"github.com/resizelet/resizelet/store/record"
 )
 
@@ -66,6 +67,11 @@ func (a *Admin) Resized(pod *v1.Pod, event record.ResizeEvent) {
 	a.watchers.emit(func() report.Event {
 		return report.Event{Time: now, Name: nameOf(pod), Transition: event.Transition, Timeline: report.TimelineOf(event.Resize)}
 	})
+}
+
+// Started takes how long a new pod took to reach a stage.
+func (a *Admin) Started(stage metrics.StartStage, took time.Duration) {
+	a.opts.Metrics.Started(stage, took)
 }
 
 // DriftRepaired counts a cgroup value that is put back.

@@ -3,8 +3,6 @@ package nodeapi
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
-	"io"
 	"net/http"
 	"slices"
 
@@ -12,16 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 )
-
-func (s *Server) healthz(w http.ResponseWriter, r *http.Request) error {
-	if s.opts.Health != nil {
-		if err := s.opts.Health(r.Context()); err != nil {
-			return fmt.Errorf("healthz check failed: %w", err)
-		}
-	}
-	_, _ = io.WriteString(w, "ok") // fails only if the caller has gone
-	return nil
-}
 
 func (s *Server) pods(w http.ResponseWriter, _ *http.Request) error {
 	list := v1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: []v1.Pod{}}

@@ -39,8 +39,7 @@ func (v verb) methods() []string {
 // routes is the whole API. Nothing is served that is not in it.
 func (s *Server) routes() []route {
 	proxy := []string{"proxy"}
-	return []route{
-		{"/healthz", get, []string{"healthz", "proxy"}, s.healthz},
+	return append(s.health.routes(), []route{
 		{"/pods", get, []string{"pods", "proxy"}, s.pods},
 		{"/configz", get, []string{"configz", "proxy"}, s.debugging(s.configz)},
 		{"/stats/summary", get, []string{"stats"}, s.summary},
@@ -48,6 +47,7 @@ func (s *Server) routes() []route {
 		{"/metrics/cadvisor", get, []string{"metrics"}, scrape(s.opts.Metrics.Cadvisor)},
 		{"/metrics/probes", get, []string{"metrics"}, scrape(s.opts.Metrics.Probes)},
 		{"/metrics/resource", get, []string{"metrics"}, s.resourceMetrics},
+		{"/metrics/slis", get, []string{"metrics"}, scrape(s.health.slis)},
 		{costapi.Path, get, []string{costapi.Subresource}, s.costs},
 		{"/containerLogs/{namespace}/{pod}/{container}", get, proxy, s.debugging(s.logs)},
 		{"/exec/{namespace}/{pod}/{container}", create, proxy, s.debugging(s.exec)},
@@ -56,7 +56,7 @@ func (s *Server) routes() []route {
 		{"/attach/{namespace}/{pod}/{uid}/{container}", create, proxy, s.debugging(s.attach)},
 		{"/portForward/{namespace}/{pod}", create, proxy, s.debugging(s.portForward)},
 		{"/portForward/{namespace}/{pod}/{uid}", create, proxy, s.debugging(s.portForward)},
-	}
+	}...)
 }
 
 // handler serves the routes. An unknown caller is refused before the path is even

@@ -46,10 +46,11 @@ type Options struct {
 }
 
 type Server struct {
-	opts  Options
-	authn *authenticator
-	authz *authorizer
-	ports []port
+	opts   Options
+	authn  *authenticator
+	authz  *authorizer
+	health *health
+	ports  []port
 }
 
 type port struct {
@@ -84,9 +85,11 @@ func Listen(opts Options) (*Server, error) {
 			}
 			return nil, fmt.Errorf("take the health port (settings healthzBindAddress and healthzPort): %w", err)
 		}
-		health := http.NewServeMux()
-		health.Handle("GET /healthz", handler(s.healthz))
-		s.ports = append(s.ports, port{l, health})
+		mux := http.NewServeMux()
+		for _, rt := range s.health.routes() {
+			mux.Handle("GET "+rt.path, rt.serve)
+		}
+		s.ports = append(s.ports, port{l, mux})
 	}
 	return s, nil
 }
@@ -100,7 +103,7 @@ func newServer(opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Server{opts: opts, authn: authn, authz: authz}, nil
+	return &Server{opts: opts, authn: authn, authz: authz, health: newHealth(opts.Health)}, nil
 }
 
 func listen(address string, number int32) (net.Listener, error) {

@@ -66,6 +66,11 @@ func TestHealthSaysWhatIsWrong(t *testing.T) {
 	f := newFixture(t)
 	f.Health = func(context.Context) error { return errors.New("the router is stuck") }
 	root.want(t, f.handler(), "/healthz", http.StatusInternalServerError, "the router is stuck")
+	h := f.handler()
+	root.want(t, h, "/healthz/syncloop", http.StatusInternalServerError, "[-]syncloop failed")
+	root.want(t, h, "/healthz/ping", http.StatusOK, "ok")
+	root.want(t, h, "/healthz?exclude=syncloop&verbose", http.StatusOK, "[+]ping ok")
+	root.want(t, h, "/metrics/slis", http.StatusOK, `kubernetes_healthcheck{name="syncloop",type="healthz"} 0`)
 }
 
 func TestConfigzMasksCredentials(t *testing.T) {

@@ -76,8 +76,9 @@ func TestDashboardsForTheKubeletKeepWorking(t *testing.T) {
 		waiting = o.WaitSettled(waiting)
 		o.WaitResizePending(o.resize(waiting, cpu(o.allCPU())), v1.PodReasonDeferred)
 		o.WaitResizePending(o.resize(probed, "cpu=1000:1000"), v1.PodReasonInfeasible)
+		o.scrape("/healthz")
 		o.Eventually("the pod's network is measured", func() error {
-			served[agent] = o.families("/metrics", "/metrics/cadvisor", "/metrics/probes")
+			served[agent] = o.families("/metrics", "/metrics/cadvisor", "/metrics/probes", "/metrics/slis")
 			if !strings.Contains(served[agent]["container_network_receive_bytes_total"].String(), probed.Name) {
 				return fmt.Errorf("%s has no such series", agent)
 			}
@@ -92,7 +93,8 @@ func TestDashboardsForTheKubeletKeepWorking(t *testing.T) {
 		switch {
 		case prefix == "resizelet", prefix == "go", prefix == "process":
 		case prefix == "machine": // cAdvisor adds the machine's IDs
-		case strings.HasPrefix(name, "kubelet_certificate_manager"): // the kubelet has them only while it rotates
+		case strings.HasPrefix(name, "kubelet_certificate_manager"), strings.HasSuffix(name, "_renew_errors"): // the kubelet has them only while it rotates
+		case name == "kubelet_evictions": // and this only once it has evicted
 		case theirs[name] == nil:
 			t.Errorf("the kubelet has no %s", name)
 		case shape(family) != shape(theirs[name]):
@@ -117,9 +119,26 @@ func TestDashboardsForTheKubeletKeepWorking(t *testing.T) {
 		}
 		return all
 	}
-	const durations = "kubelet_pod_resize_duration_milliseconds"
-	if diff := cmp.Diff(bounds(theirs[durations]), bounds(ours[durations])); diff != "" {
-		t.Errorf("the buckets of %s (-kubelet +resizelet):\n%s", durations, diff)
+	starts := []string{"kubelet_pod_worker_duration_seconds", "kubelet_pod_start_duration_seconds", "kubelet_pod_start_total_duration_seconds"}
+	for _, name := range append(starts, "kubelet_pod_resize_duration_milliseconds", "rest_client_request_duration_seconds") {
+		if diff := cmp.Diff(bounds(theirs[name]), bounds(ours[name])); diff != "" {
+			t.Errorf("the buckets of %s (-kubelet +resizelet):\n%s", name, diff)
+		}
+	}
+	for _, name := range starts {
+		if h := ours[name].GetMetric()[0].GetHistogram(); h.GetSampleCount() != 3 || h.GetSampleSum() <= 0 {
+			t.Errorf("%s has %d starts in %f s, want the 3 pods'", name, h.GetSampleCount(), h.GetSampleSum())
+		}
+	}
+	for name, labels := range map[string]string{
+		"kubernetes_build_info":         "git_version=" + o.Node().Status.NodeInfo.KubeletVersion + ",",
+		"kubernetes_healthcheck":        "name=syncloop,type=healthz",
+		"kubernetes_healthchecks_total": "name=ping,status=success,type=healthz",
+		"rest_client_requests_total":    "code=200,host=" + strings.TrimPrefix(cluster.APIServer, "https://") + ",method=PATCH",
+	} {
+		if got := fmt.Sprint(counted(ours[name])); !strings.Contains(got, labels) {
+			t.Errorf("%s has no series with %s: %s", name, labels, got)
+		}
 	}
 	if got := counted(ours["kubelet_pod_deferred_accepted_resizes_total"]); !maps.Equal(got, map[string]float64{"retry_trigger=pods_removed": 1}) {
 		t.Errorf("the deferred resizes that were granted are %v", got)

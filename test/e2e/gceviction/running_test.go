@@ -187,6 +187,12 @@ func storageIsLimited(t *testing.T, e *cluster.Env) {
 		waitAbsent(e, podDir(pod)+"/volumes/kubernetes.io~empty-dir/scratch")
 	}
 	checkUntouched(t, e, modest)
+	series := e.Kubectl("get", "--raw", "/api/v1/nodes/"+cluster.NodeName+"/proxy/metrics")
+	for _, limit := range []string{"emptydirfs", "ephemeralpodfs", "ephemeralcontainerfs"} {
+		if want := `kubelet_evictions{eviction_signal="` + limit + `.limit"} 1`; !strings.Contains(series, want) {
+			t.Errorf("/metrics lacks %s", want)
+		}
+	}
 }
 
 func summaryShowsUsage(_ *testing.T, e *cluster.Env) {

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -51,11 +53,6 @@ func TestJoinsWithABootstrapToken(t *testing.T) {
 
 func TestRenewsAgeingCertificates(t *testing.T) {
 	e := cluster.New(t)
-	// The old certificate may ask for a new one and no more, so a renewed lease
-	// shows that the new one is in use.
-	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient"} {
-		e.Kubectl("create", "clusterrolebinding", fmt.Sprint(e.Namespace, "-", i), "--clusterrole", role, "--group", "ageing")
-	}
 	dir := e.TempDir()
 	oldClient, oldServing := age(e, dir, "client", "ageing"), age(e, dir, "server", "system:nodes")
 	config, err := clientcmd.LoadFromFile(cluster.NodeKubeconfig)
@@ -67,7 +64,22 @@ func TestRenewsAgeingCertificates(t *testing.T) {
 	kubeconfig := filepath.Join(dir, "kubelet.conf")
 	e.Must(clientcmd.WriteToFile(*config, kubeconfig))
 
-	e.RestartAgent(cluster.Settings{Config: rotating, Flags: []string{"--kubeconfig", kubeconfig, "--cert-dir", dir}})
+	settings := cluster.Settings{Config: rotating, Flags: []string{"--kubeconfig", kubeconfig, "--cert-dir", dir}}
+	if cluster.DefaultAgent() == cluster.Resizelet {
+		e.StopAgent()
+		e.LaunchAgent(settings)
+		e.Eventually("both refused renewals to be counted", func() error {
+			series, err := exec.CommandContext(e.Ctx, "busybox", "wget", "-qO-", "http://127.0.0.1:9257/metrics").Output()
+			return unless(len(regexp.MustCompile(`_expiration_renew_errors [1-9]`).FindAll(series, -1)) == 2, "they are not: %v", err)
+		})
+	}
+
+	// The old certificate may ask for a new one and no more, so a renewed lease
+	// shows that the new one is in use.
+	for i, role := range []string{"system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient"} {
+		e.Kubectl("create", "clusterrolebinding", fmt.Sprint(e.Namespace, "-", i), "--clusterrole", role, "--group", "ageing")
+	}
+	e.RestartAgent(settings)
 	if client := current(e, dir, "client"); !client.NotAfter.After(oldClient.NotAfter) {
 		t.Errorf("the client certificate still ends at %s", client.NotAfter)
 	}

@@ -24,6 +24,8 @@ func everyRoute(pod *v1.Pod) []request {
 	name, proxy := "/"+pod.Namespace+"/"+pod.Name, []string{"proxy"}
 	requests := []request{
 		{http.MethodGet, "/healthz", []string{"healthz", "proxy"}},
+		{http.MethodGet, "/healthz/ping", []string{"healthz", "proxy"}},
+		{http.MethodGet, "/healthz/syncloop", []string{"healthz", "proxy"}},
 		{http.MethodGet, "/pods", []string{"pods", "proxy"}},
 		{http.MethodGet, "/configz", []string{"configz", "proxy"}},
 		{http.MethodGet, "/stats/summary", []string{"stats"}},
@@ -31,6 +33,7 @@ func everyRoute(pod *v1.Pod) []request {
 		{http.MethodGet, "/metrics/cadvisor", []string{"metrics"}},
 		{http.MethodGet, "/metrics/probes", []string{"metrics"}},
 		{http.MethodGet, "/metrics/resource", []string{"metrics"}},
+		{http.MethodGet, "/metrics/slis", []string{"metrics"}},
 		{http.MethodGet, "/containerLogs" + name + "/main", proxy},
 	}
 	for _, method := range []string{http.MethodGet, http.MethodPost} {

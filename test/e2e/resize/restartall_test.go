@@ -35,7 +35,9 @@ func restartAllContainers(t *testing.T, e *cluster.Env) {
 	pod := e.Wait(before, "its second round", func(p *v1.Pod) bool {
 		return cluster.Status(p, "worker").RestartCount == 1 && cluster.Condition(p, v1.PodReady).Status == v1.ConditionTrue
 	})
-	history.Wait("the condition", func(p *v1.Pod) bool { return cluster.Condition(p, v1.AllContainersRestarting).Status == v1.ConditionTrue })
+	history.Wait("the condition", func(p *v1.Pod) bool {
+		return cluster.Condition(p, v1.AllContainersRestarting).Status == v1.ConditionTrue
+	})
 	if got := cluster.Condition(pod, v1.AllContainersRestarting).Status; got != v1.ConditionFalse {
 		t.Errorf("the condition is %q afterwards", got)
 	}
