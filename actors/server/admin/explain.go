@@ -41,6 +41,7 @@ func (a *explainer) explain() []string {
 		a.unadmitted()
 	case report.Settled:
 		a.say("No resize is under way: generation %d is granted and in force, and the pod holds %s.", a.pod.Generation, amountOf(z.Reserved))
+		a.tasks()
 	default:
 		if z.Waiting != nil {
 			a.waiting(z.Waiting)
@@ -156,6 +157,14 @@ func (a *explainer) applying(active *record.Resize) {
 	for _, h := range z.BlockedShrinks {
 		a.blocked(h)
 	}
+	a.tasks()
+	if runtime := a.node.Runtime; !runtime.OK {
+		a.say("The container runtime does not answer (%s). The resize ends by itself once it does.", runtime.Error)
+	}
+}
+
+func (a *explainer) tasks() {
+	z := &a.pod.Sizing
 	for _, task := range z.Tasks {
 		switch what := fmt.Sprintf(doing[task.Kind], owner(task.Container)); {
 		case task.Failure != "":
@@ -163,9 +172,6 @@ func (a *explainer) applying(active *record.Resize) {
 		case task.Kind != podcache.SamplingMemory || len(z.BlockedShrinks) == 0:
 			a.say("For %s it has been %s.", a.since(task.Since), what)
 		}
-	}
-	if runtime := a.node.Runtime; !runtime.OK {
-		a.say("The container runtime does not answer (%s). The resize ends by itself once it does.", runtime.Error)
 	}
 }
 

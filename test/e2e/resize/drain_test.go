@@ -37,6 +37,12 @@ func TestARestartWaitsUntilItIsSafe(t *testing.T) {
 		})
 	}
 	endpoint(true)
+	mounting := cluster.Pod("mounting", restartingOn(idle("main", "cpu=10m: memory=16Mi:64Mi"), v1.ResourceMemory))
+	mounting.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "settings", MountPath: "/settings"}, {Name: "settings", MountPath: "/a", SubPath: "a"}}
+	mounting.Spec.Volumes = []v1.Volume{{Name: "settings", VolumeSource: v1.VolumeSource{
+		ConfigMap: &v1.ConfigMapVolumeSource{LocalObjectReference: v1.LocalObjectReference{Name: "settings"}},
+	}}}
+	mounting = e.Run(mounting)
 
 	// The node hears of the deletion and of the patch by separate watches.
 	e.Must(e.Admin.CoreV1().ConfigMaps(e.Namespace).Delete(e.Ctx, "settings", metav1.DeleteOptions{}))
@@ -58,6 +64,12 @@ func TestARestartWaitsUntilItIsSafe(t *testing.T) {
 	}
 	if !cluster.Status(pod, "main").Ready || strings.Contains(e.Logs(pod, "main"), "preStop") {
 		t.Fatal("the container is being stopped")
+	}
+
+	// A volume keeps its files, so that container can start again.
+	mounting = restarted(t, e, mounting, cluster.Sizes{"main": "memory=:96Mi"})
+	if got := e.Exec(mounting, "main", "cat /settings/a /a"); got != "bb" {
+		t.Errorf("the restarted container reads %q", got)
 	}
 
 	e.Apply(settings)

@@ -8,6 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/server/admin/client"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
@@ -120,6 +122,11 @@ func TestNoHookHoldsUpAResize(t *testing.T) {
 		}
 		return nil
 	})
+	explained, err := client.New(client.DefaultSocket).Explain(e.Ctx, report.Name{Namespace: pod.Namespace, Pod: pod.Name})
+	e.Must(err)
+	if text := strings.Join(explained.Sentences, " "); !strings.Contains(text, `failed in running the resize hook of container "fails"`) {
+		t.Errorf("explain does not name the hook that fails: %s", text)
+	}
 	if strings.Contains(e.AgentLog(), "hunter2") {
 		t.Error("the agent's log quotes a hook")
 	}

@@ -147,6 +147,10 @@ func (p *Pod) awaitsHook(c *container) bool {
 
 func (p *Pod) awaitsHooks() bool { return slices.ContainsFunc(p.containers, p.awaitsHook) }
 
+func (p *Pod) hookFailing() bool {
+	return slices.ContainsFunc(p.containers, func(c *container) bool { return c.listens() && c.cgroup.hook.state == hookFailed })
+}
+
 // guardHook keeps back what a move would lower until the program has been told to make way.
 func (p *Pod) guardHook(c *container, r resources.Resource, next resources.RequestLimit) resources.RequestLimit {
 	if h := c.cgroup.hook; p.awaitsHook(c) && (h.state == hookUnknown || !h.told[r].Max(p.hookRun(c)[r]).Within(c.target[r])) {

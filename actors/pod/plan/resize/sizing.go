@@ -44,6 +44,8 @@ func (p *Pod) Sizing() podcache.Sizing {
 	}
 	if z.active != nil {
 		s.Tasks = p.tasks()
+	} else if p.hookFailing() { // that outlasts its resize
+		s.Tasks = slices.DeleteFunc(p.tasks(), func(t podcache.Task) bool { return t.Kind != podcache.RunningHook })
 	}
 	return s
 }
