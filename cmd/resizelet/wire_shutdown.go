@@ -4,8 +4,8 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/csi"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/shutdown"
 )
@@ -17,8 +17,8 @@ func (d *daemon) connectShutdown(context.Context) error {
 	d.shutdown = shutdown.New(shutdown.Options{
 		NodeName: d.cfg.Node.Name, Periods: d.cfg.Shutdown,
 		PodCache: &d.podCache, Router: d.router, Node: d.node, FlushStatus: d.status.Flush,
-		IsDriver:      func(*v1.Pod) bool { return false },
-		AwaitUnstaged: func(context.Context, []types.UID) error { return nil },
+		IsDriver:      func(pod *v1.Pod) bool { return csi.IsDriver(pod, d.cfg.Layout) },
+		AwaitUnstaged: d.csi.AwaitUnstaged,
 		Recorder:      d.recorder, Log: d.log,
 	})
 	d.add(d.shutdown.Run)
