@@ -68,6 +68,7 @@ type Actor struct {
 	drivers      map[string]storagev1.CSIDriverSpec
 	watchDrivers func() // begins that watch, once
 	claims       map[plan.VolumeID]*claim
+	limitPolls   map[limitPoll]context.CancelFunc
 	polls        <-chan time.Time
 	waiters      []*waiter
 	nodeUID      types.UID
@@ -86,6 +87,7 @@ func New(opts Options) (*Actor, error) {
 	a := &Actor{
 		opts: opts, dirs: dirs{opts.Layout}, inbox: mailbox.NewKeyed[messageKey, message](),
 		publications: map[Key]*publication{}, serving: map[string]*plugin{}, claims: map[plan.VolumeID]*claim{},
+		limitPolls: map[limitPoll]context.CancelFunc{},
 	}
 	a.csiNode = newCSINode(opts, a.plugins.newest)
 	a.watchDrivers = sync.OnceFunc(func() { a.spawn(a.followDrivers) })
@@ -134,6 +136,7 @@ func (a *Actor) sync(ctx context.Context, now time.Time) (wake time.Time) {
 	}
 	statuses := a.state.Statuses()
 	a.followClaims(ctx, statuses)
+	a.followLimits(ctx)
 	for _, step := range work.Steps {
 		j := a.newJob(step)
 		a.spawn(func(ctx context.Context) { a.done(j, j.run(ctx)) })
@@ -147,8 +150,11 @@ func (a *Actor) sync(ctx context.Context, now time.Time) (wake time.Time) {
 func (a *Actor) publish(statuses map[Key]plan.Status) {
 	next := make(map[Key]Status, len(statuses))
 	for key, status := range statuses {
-		p := a.publications[key]
-		next[key] = Status{Status: status, NeedsGroup: p != nil && p.needsGroup}
+		s := Status{Status: status, name: key.Name}
+		if p := a.publications[key]; p != nil {
+			s.name, s.NeedsGroup = p.spec.Volume, p.needsGroup
+		}
+		next[key] = s
 	}
 	before := *a.statuses.Swap(&next)
 	for key := range a.publications {

@@ -165,12 +165,19 @@ func (c *csiNode) ensure(ctx context.Context, owner types.UID) (*storagev1.CSINo
 	return c.csiNodes.Update(ctx, want, metav1.UpdateOptions{})
 }
 
-// setEntry takes two writes to change an entry, since the API lets none change in place.
+// setEntry changes an entry in place if the API lets it, which is at most for the
+// attach limit. Otherwise it removes the entry and adds it again.
 func (c *csiNode) setEntry(ctx context.Context, object *storagev1.CSINode, driver string, p *plugin) (err error) {
 	if i := slices.IndexFunc(object.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driver }); i >= 0 {
 		slices.Sort(object.Spec.Drivers[i].TopologyKeys)
-		if p != nil && equality.Semantic.DeepEqual(object.Spec.Drivers[i], p.entry()) {
-			return nil
+		if p != nil {
+			if equality.Semantic.DeepEqual(object.Spec.Drivers[i], p.entry()) {
+				return nil
+			}
+			object.Spec.Drivers[i] = p.entry()
+			if _, err := c.csiNodes.Update(ctx, object, metav1.UpdateOptions{}); !apierrors.IsInvalid(err) {
+				return err
+			}
 		}
 		object.Spec.Drivers = slices.Delete(object.Spec.Drivers, i, i+1)
 		if object, err = c.csiNodes.Update(ctx, object, metav1.UpdateOptions{}); err != nil {
@@ -188,7 +195,7 @@ func (p *plugin) entry() storagev1.CSINodeDriver {
 	entry := storagev1.CSINodeDriver{
 		Name: p.name, NodeID: p.info.GetNodeId(), TopologyKeys: slices.Sorted(maps.Keys(p.info.GetAccessibleTopology().GetSegments())),
 	}
-	if limit := p.info.GetMaxVolumesPerNode(); limit > 0 {
+	if limit := p.limit.Load(); limit > 0 {
 		entry.Allocatable = &storagev1.VolumeNodeResources{Count: new(int32(min(limit, math.MaxInt32)))}
 	}
 	return entry

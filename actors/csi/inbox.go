@@ -2,6 +2,7 @@ package csi
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -76,7 +77,7 @@ func (a *Actor) Release(ctx context.Context, pod types.UID) error {
 	defer cancel()
 	err := a.await(ctx, func() bool { return !a.state.Holds(pod) })
 	if waits := a.Waits(pod); err != nil && waits != nil {
-		return waits[0]
+		return fmt.Errorf("volume %q: %w", waits[0].Name, waits[0])
 	}
 	return err
 }

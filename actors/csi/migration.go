@@ -38,7 +38,7 @@ func MigratedSpec(pod *v1.Pod, vol *v1.Volume) (Spec, error) {
 		return Spec{}, fmt.Errorf("translating it to CSI: %w", err)
 	}
 	return Spec{
-		Pod: pod, Name: pv.Name, Source: pv.Spec.CSI, ReadOnly: pv.Spec.CSI.ReadOnly,
+		Pod: pod, Volume: vol.Name, Name: pv.Name, Source: pv.Spec.CSI, ReadOnly: pv.Spec.CSI.ReadOnly,
 		AccessModes: pv.Spec.AccessModes, MountOptions: pv.Spec.MountOptions,
 	}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	csipb "github.com/container-storage-interface/spec/lib/go/csi"
@@ -23,11 +24,12 @@ import (
 // callTimeout is the kubelet's, which drivers count on.
 const callTimeout = 2 * time.Minute
 
-// plugin is one registration of a driver. It does not change.
+// plugin is one registration of a driver. Only its limit changes.
 type plugin struct {
 	name, endpoint string
 	info           *csipb.NodeGetInfoResponse
 	capabilities
+	limit atomic.Int64 // of attached volumes; 0 for none
 }
 
 type capabilities []csipb.NodeServiceCapability_RPC_Type
@@ -55,6 +57,7 @@ func (p *plugin) describe(ctx context.Context, node csipb.NodeClient) (err error
 	if p.info.GetNodeId() == "" {
 		return errors.New("NodeGetInfo: the node's ID is empty")
 	}
+	p.limit.Store(p.info.GetMaxVolumesPerNode())
 	answer, err := node.NodeGetCapabilities(ctx, &csipb.NodeGetCapabilitiesRequest{})
 	if err != nil {
 		return fmt.Errorf("NodeGetCapabilities: %w", err)

@@ -15,6 +15,8 @@ import (
 // Spec is one volume of one pod.
 type Spec struct {
 	Pod *v1.Pod
+	// Volume is its name in the pod's spec.
+	Volume string
 	// Name is the PersistentVolume's, or an inline volume's own.
 	Name   string
 	Source *v1.CSIPersistentVolumeSource
@@ -38,7 +40,7 @@ func InlineSpec(pod *v1.Pod, vol *v1.Volume) Spec {
 	if ref := inline.NodePublishSecretRef; ref != nil {
 		source.NodePublishSecretRef = &v1.SecretReference{Namespace: pod.Namespace, Name: ref.Name}
 	}
-	return Spec{Pod: pod, Name: vol.Name, Source: source, Inline: true, ReadOnly: ptr.Deref(inline.ReadOnly, false)}
+	return Spec{Pod: pod, Volume: vol.Name, Name: vol.Name, Source: source, Inline: true, ReadOnly: ptr.Deref(inline.ReadOnly, false)}
 }
 
 // hashedName is how Kubernetes names an inline volume and a VolumeAttachment.

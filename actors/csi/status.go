@@ -16,6 +16,7 @@ type Status struct {
 	plan.Status
 	// NeedsGroup says that it is for the node to apply the pod's fsGroup, once Published.
 	NeedsGroup bool
+	name       string
 }
 
 // Status never blocks, and does not touch the volume. It fails if the pod's directory
@@ -30,11 +31,14 @@ func (a *Actor) Status(spec Spec) (Status, error) {
 
 // WaitError is a volume that has not got to where its pod wants it.
 type WaitError struct {
-	Name string // the PersistentVolume's, or an inline volume's own
+	Name string // in the pod's spec if that is known, or else its directory's
 	plan.Status
 }
 
-func (e *WaitError) Error() string {
+func (e *WaitError) Error() string { return "waiting for " + e.What() }
+
+// What says what the volume waits for.
+func (e *WaitError) What() string {
 	driver := e.Volume.Driver
 	what := map[plan.Wait]string{
 		plan.ForRegistration: fmt.Sprintf("the driver %s to register; its pod must run on this node", driver),
@@ -48,7 +52,7 @@ func (e *WaitError) Error() string {
 	if e.Failure != "" {
 		what += ", which has failed and is retried: " + e.Failure
 	}
-	return fmt.Sprintf("CSI volume %q waits for %s", e.Name, what)
+	return what
 }
 
 // overdue is when the wait is worth a warning.
@@ -66,7 +70,7 @@ func (e *WaitError) overdue() time.Time {
 func (a *Actor) Waits(pod types.UID) (waits []*WaitError) {
 	for key, s := range *a.statuses.Load() {
 		if key.Pod == pod && s.Wait != plan.Nothing {
-			waits = append(waits, &WaitError{key.Name, s.Status})
+			waits = append(waits, &WaitError{s.name, s.Status})
 		}
 	}
 	slices.SortFunc(waits, func(a, b *WaitError) int { return strings.Compare(a.Name, b.Name) })
@@ -75,8 +79,8 @@ func (a *Actor) Waits(pod types.UID) (waits []*WaitError) {
 
 // Problem is what a pod's owner should be warned of now, if anything. Otherwise again
 // is when a wait will have lasted too long. The actor itself tells of a failed expansion.
-func (s Status) Problem(name string, now time.Time) (again time.Time, err error) {
-	wait := &WaitError{name, s.Status}
+func (s Status) Problem(now time.Time) (again time.Time, err error) {
+	wait := &WaitError{s.name, s.Status}
 	switch {
 	case s.Wait == plan.Nothing, s.Wait == plan.ForCall && s.Call == plan.Expand, s.Mounted && s.Failure == "":
 		return time.Time{}, nil

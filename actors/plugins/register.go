@@ -18,7 +18,9 @@ import (
 
 const callTimeout = 10 * time.Second
 
-// A socket exists a moment before anything listens on it.
+// A socket exists a moment before anything listens on it, so the first tries are not logged.
+const quietTries = 2
+
 var registerRetries = backoff.Exponential{First: 20 * time.Millisecond, Max: 30 * time.Second}
 
 // serve keeps the plugin at a socket registered until present ends.
@@ -26,9 +28,11 @@ func (r *Registry) serve(daemon, present context.Context, path string) {
 	log := r.opts.Log.With("socket", path)
 	var deregister func()
 	var logged string
+	tries := 0
 	registerRetries.Retry(present, func() bool {
 		var err error
-		if deregister, err = r.register(present, path); err != nil && err.Error() != logged && present.Err() == nil {
+		deregister, err = r.register(present, path)
+		if tries++; err != nil && (tries > quietTries || deregister != nil) && err.Error() != logged && present.Err() == nil {
 			logged = err.Error()
 			log.Warn("Registering a plugin failed; retrying", "err", err)
 		}

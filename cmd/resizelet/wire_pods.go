@@ -38,7 +38,8 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		return err
 	}
 	d.volumes = volume.New(volume.Options{
-		Layout: cfg.Layout, Objects: cache, CSI: d.csi, SELinux: executor.SELinuxEnabled(), NodeName: name,
+		Layout: cfg.Layout, Objects: cache, CSI: d.csi, NodeName: name,
+		SELinux: executor.SELinuxEnabled(), SELinuxMount: cfg.Pods.SELinuxMount,
 		NodeLabels: func() map[string]string { return d.node.Current().Node.Labels },
 	})
 	if err := d.volumes.Prepare(); err != nil {

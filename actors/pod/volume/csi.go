@@ -36,14 +36,14 @@ func openCSI(s spec) (instance, error) {
 	switch {
 	case s.pv != nil:
 		want = csi.Spec{
-			Pod: s.pod, Name: s.pv.Name, Source: s.pv.Source.CSI, Claim: claimName(s.pod, s.vol), Block: s.block(),
+			Pod: s.pod, Volume: s.vol.Name, Name: s.pv.Name, Source: s.pv.Source.CSI, Claim: claimName(s.pod, s.vol), Block: s.block(),
 			AccessModes: s.pv.AccessModes, MountOptions: s.pv.MountOptions,
 		}
 		// A pod may name a claim twice, and has it published once.
 		same := slices.DeleteFunc(used(s.pod), func(v *v1.Volume) bool { return claimName(s.pod, v) != want.Claim })
 		want.ReadOnly = !slices.ContainsFunc(same, func(v *v1.Volume) bool { return !spec{vol: v}.readOnly() })
 		if s.opts.SELinux {
-			want.Label = mountLabel(s.pod, same, want.AccessModes)
+			want.Label = mountLabel(s.pod, same, s.opts.SELinuxMount || slices.Contains(want.AccessModes, v1.ReadWriteOncePod))
 		}
 	case s.vol.CSI != nil:
 		want = csi.InlineSpec(s.pod, s.vol)
@@ -114,7 +114,7 @@ func (c csiVolume) sync(ctx context.Context, _ Input) (result Result, err error)
 		result.Ready = true
 	}
 	status.Mounted = result.Ready
-	result.Again, err = status.Problem(c.name, time.Now())
+	result.Again, err = status.Problem(time.Now())
 	return result, err
 }
 

@@ -15,11 +15,11 @@ import (
 
 // mountLabel is the SELinux context with which a pod's volume can be mounted, to spare
 // the runtime relabelling each file. It is empty unless all containers that mount the
-// volume name one level, and no other pod can have it or this one has asked for that.
-func mountLabel(pod *v1.Pod, volumes []*v1.Volume, modes []v1.PersistentVolumeAccessMode) string {
+// volume name one level. byDefault is for a pod without a seLinuxChangePolicy.
+func mountLabel(pod *v1.Pod, volumes []*v1.Volume, byDefault bool) string {
 	sc := ptr.Deref(pod.Spec.SecurityContext, v1.PodSecurityContext{})
 	policy := ptr.Deref(sc.SELinuxChangePolicy, "")
-	if policy == v1.SELinuxChangePolicyRecursive || policy == "" && !slices.Contains(modes, v1.ReadWriteOncePod) {
+	if policy == v1.SELinuxChangePolicyRecursive || policy == "" && !byDefault {
 		return ""
 	}
 	var labels []string

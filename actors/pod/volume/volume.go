@@ -35,8 +35,9 @@ type Options struct {
 	Layout  paths.Layout
 	Objects Objects
 	// CSI may be nil if no CSI volume is to be set up.
-	CSI     CSI
-	SELinux bool // is enabled
+	CSI CSI
+	// SELinux says that it is enabled, and SELinuxMount that the feature gate is.
+	SELinux, SELinuxMount bool
 	// NodeName and NodeLabels are checked against a persistent volume's node affinity.
 	NodeName   string
 	NodeLabels func() map[string]string

@@ -18,12 +18,12 @@ func (s snapshot) explainVolumes(pod *podcache.Pod, now time.Time) (sentences []
 		return sentences
 	}
 	for _, wait := range s.parts.Volumes.Waits(pod.UID) {
-		switch text := wait.Error(); {
-		case strings.Contains(pod.VolumeFailure, text):
+		switch {
+		case strings.Contains(pod.VolumeFailure, fmt.Sprintf("%q: %v", wait.Name, wait)):
 		case wait.Mounted:
-			sentences = append(sentences, fmt.Sprintf("%s. It stays mounted meanwhile.", text))
+			sentences = append(sentences, fmt.Sprintf("Volume %q is mounted, and waits for %s.", wait.Name, wait.What()))
 		default:
-			sentences = append(sentences, fmt.Sprintf("%s (%s so far).", text, report.Age(now.Sub(wait.Since))))
+			sentences = append(sentences, fmt.Sprintf("Volume %q has waited %s, and now waits for %s.", wait.Name, report.Age(now.Sub(wait.Since)), wait.What()))
 		}
 	}
 	return sentences

@@ -58,11 +58,11 @@ func TestTheCheckComparesTheRunningKubelet(t *testing.T) {
 		"FORCE settings .*GitRepoVolumeDriver", "FORCE settings .*InPlacePodVerticalScaling", "FORCE settings .*kube-reserved")
 	r.wantLines(1, same("--root-dir", r.TempDir()), "STOP kubelet --root-dir would change from "+cluster.RootDir)
 
-	bad := r.WriteFile("bad.conf", []byte(header+"podsPerCore: many\nfeatureGates: {SELinuxMount: true}\n"))
+	bad := r.WriteFile("bad.conf", []byte(header+"podsPerCore: many\nfeatureGates: {GitRepoVolumeDriver: true}\n"))
 	r.wantLines(1, flags("--check", "--max-pod=30", "--node-ip=nonsense", "--cpu-manager-policy=static", "--config-dir", filepath.Dir(bad), "--cgroup-driver=none"),
 		`STOP settings "--max-pod" is not a flag .* the nearest is --max-pods`,
 		"STOP settings .*nonsense", "STOP settings .*cpuManagerPolicy", "STOP settings .*podsPerCore", "STOP settings .*cgroupDriver",
-		"FORCE settings .*SELinuxMount", "FORCE kubelet maxPods would change", "ok runtime")
+		"FORCE settings .*GitRepoVolumeDriver", "FORCE kubelet maxPods would change", "ok runtime")
 
 	r.Must(os.WriteFile(dropIn, []byte(header), 0o644))
 	r.wantLines(3, same(), "FORCE kubelet "+dropIn+" has changed since the kubelet started")

@@ -77,6 +77,8 @@ type Pods struct {
 	SingleProcessOOMKill bool
 
 	SeccompDefault bool
+	// SELinuxMount mounts any CSI volume with its label, and not only a ReadWriteOncePod one.
+	SELinuxMount bool
 	// AllowedSysctls are those that a pod may set, besides the ones that are safe in every release.
 	AllowedSysctls []string
 	DefaultSysctls map[string]string

@@ -32,7 +32,6 @@ var podGates = map[string]bool{
 	"ReduceDefaultCrashLoopBackOffDecay":             false,
 	"ResourceHealthStatus":                           false,
 	"RuntimeClassInImageCriApi":                      false,
-	"SELinuxMount":                                   false,
 	"SupplementalGroupsPolicy":                       true,
 }
 
@@ -43,6 +42,8 @@ var switchedGates = map[string]Release{
 
 	"KubeletEnsureSecretPulledImages": Oldest, // the kubelet's default from 1.35
 	"ExecProbeTimeout":                Oldest,
+
+	"SELinuxMount": 37,
 
 	"GracefulNodeShutdown":                   Oldest,
 	"GracefulNodeShutdownBasedOnPodPriority": Oldest,

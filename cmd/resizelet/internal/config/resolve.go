@@ -177,6 +177,7 @@ func (s *settings) pods() Pods {
 		SeccompDefault:       *s.SeccompDefault,
 		AllowedSysctls:       s.allowedSysctls(),
 		DefaultSysctls:       s.defaultSysctls(),
+		SELinuxMount:         s.gate("SELinuxMount"),
 		IgnoreExecTimeouts:   !s.gate("ExecProbeTimeout"),
 		MaxRestartDelay:      between(s, "crashLoopBackOff.maxContainerRestartPeriod", delay.Duration, time.Second, longestDelay),
 	}
