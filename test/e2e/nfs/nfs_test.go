@@ -29,11 +29,11 @@ func TestMain(m *testing.M) {
 }
 
 const serve = `set -e; PATH=$PATH:/sbin
-	mkdir -p /var/lib/nfs/v4recovery /export/shared; touch /var/lib/nfs/etab
+	mkdir -p /var/lib/nfs/v4recovery /export/shared; touch /var/lib/nfs/etab /var/lib/nfs/rmtab /etc/exports
 	mount -t nfsd nfsd /proc/fs/nfsd
 	exportfs -o rw,fsid=0,no_root_squash,no_subtree_check 127.0.0.1:/export
 	rpc.mountd --no-nfs-version 3
-	rpc.nfsd --no-nfs-version 3 --grace-time 10 --lease-time 10 2
+	rpc.nfsd -N 3 -G 10 -L 10 2
 	echo serving
 	` + cluster.Idle
 
