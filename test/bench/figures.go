@@ -20,6 +20,7 @@ const (
 	createToReady
 	attachedToReady
 	expansionToDone
+	watchedExpansionToDone
 	createAll
 	createAllOwn
 	createAllBusy

@@ -27,6 +27,7 @@ var agentRows = []row{
 	{createToReady, "pod created → Ready", "ms"},
 	{attachedToReady, "volume attached → pod Ready", "ms"},
 	{expansionToDone, "expansion asked → done", "ms"},
+	{watchedExpansionToDone, "  where nodes may watch claims", "ms"},
 	{createAll, "N pods created → all Ready", "ms"},
 	{createAllOwn, "  the agent's own CPU time in that", "ms"},
 	{createAllBusy, "  the whole machine's", "ms"},

@@ -26,16 +26,13 @@ func (r *run) volumePod(v *loopcsi.Volume) *v1.Pod {
 	return pod
 }
 
-// pauseWithin waits for a random part of a period of the kubelet's, so that samples fall on every phase of it.
-func (r *run) pauseWithin(kubelets time.Duration) {
-	r.cooldown()
-	if r.agent == cluster.Kubelet {
-		time.Sleep(time.Duration(r.random.Int64N(int64(kubelets))))
-	}
+// pauseWithin waits for a random part of an agent's period, so that samples fall on every phase of it.
+func (r *run) pauseWithin(period time.Duration) {
+	time.Sleep(time.Second + time.Duration(r.random.Int64N(int64(period))))
 }
 
 func (r *run) attach() {
-	const nodeStatusPeriod = 10 * time.Second
+	const nodeStatusPeriod = 10 * time.Second // the kubelet's
 	r.withDriver(func(driver *loopcsi.Driver) {
 		for i := range r.slowSamples() {
 			volume := driver.Claim(r.Env, fmt.Sprintf("attach-%s-%d", r.agent, i))
@@ -48,20 +45,33 @@ func (r *run) attach() {
 	})
 }
 
+// expand measures with a cluster's usual rights, and resizelet also with the right to watch claims.
 func (r *run) expand() {
-	const syncPeriod = time.Minute
 	r.withDriver(func(driver *loopcsi.Driver) {
 		driver.StartResizer()
-		volume := driver.Claim(r.Env, "expand-"+string(r.agent))
-		pod := r.Run(r.volumePod(volume))
-		for i := range r.slowSamples() {
-			size := fmt.Sprintf("%dGi", i+1)
-			r.pauseWithin(syncPeriod)
-			start := time.Now()
-			volume.Request(size)
-			volume.WaitExpanded(size)
-			r.figures.addTime(expansionToDone, time.Since(start))
+		r.expandOne(driver, expansionToDone)
+		if r.agent == cluster.Resizelet {
+			loopcsi.GrantWatch(r.Env)
+			r.expandOne(driver, watchedExpansionToDone)
+			loopcsi.RevokeWatch(r.Env)
 		}
-		r.Delete(pod)
 	})
+}
+
+func (r *run) expandOne(driver *loopcsi.Driver, m measure) {
+	period := 2 * time.Second // of resizelet's polls
+	if r.agent == cluster.Kubelet {
+		period = time.Minute
+	}
+	volume := driver.Claim(r.Env, fmt.Sprintf("expand-%s-%d", r.agent, m))
+	pod := r.Run(r.volumePod(volume))
+	for i := range r.slowSamples() {
+		size := fmt.Sprintf("%dGi", i+1)
+		r.pauseWithin(period)
+		start := time.Now()
+		volume.Request(size)
+		volume.WaitExpanded(size)
+		r.figures.addTime(m, time.Since(start))
+	}
+	r.Delete(pod)
 }

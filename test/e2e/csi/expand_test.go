@@ -1,13 +1,16 @@
 package csi_test
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/loopcsi"
 	"github.com/resizelet/resizelet/test/csidriver/control"
 )
@@ -67,4 +70,30 @@ func TestExpansion(t *testing.T) {
 	later := e.run(newPod("later", idle))
 	idle.WaitExpanded("512Mi")
 	e.hasSize(later, "/idle", 512)
+}
+
+// The other tests have a cluster's usual rights, with which a node can only poll claims.
+func TestExpansionBeginsFromAWatch(t *testing.T) {
+	cluster.ResizeletOnly(t, "the kubelet looks at claims once a minute")
+	e := newEnv(t, loopcsi.Options{})
+	loopcsi.GrantWatch(e.Env)
+	t.Cleanup(func() { loopcsi.RevokeWatch(e.Env) })
+	data := e.driver.Claim(e.Env, "data")
+	pod := e.run(newPod("db", data))
+	// A selector for one name makes a watch's scope "resource".
+	watches := regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="persistentvolumeclaims",scope="resource",.*verb="WATCH".*\} (\d+)$`)
+	awaitWatches := func(n string) {
+		t.Helper()
+		e.Eventually(n+" watches of single claims", func() error {
+			metrics, err := e.Admin.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(e.Ctx)
+			found := watches.FindSubmatch(metrics)
+			return errors.Join(err, want(found != nil && string(found[1]) == n, "the apiserver has %q", found))
+		})
+	}
+	awaitWatches("1")
+	data.Expand("512Mi")
+	data.WaitExpanded("512Mi")
+	e.hasSize(pod, "/data", 512)
+	e.Delete(pod)
+	awaitWatches("0")
 }
