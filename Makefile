@@ -16,7 +16,7 @@ export CGO_ENABLED = 0
 export GOFLAGS := $(shell go env GOFLAGS) $(shell grep '^-' cmd/release.flags)
 
 # go test starts packages in the order given, so the longest are named first.
-E2E = $(addprefix ./test/e2e/,gceviction resize faults lifecycle takeover downscale shrink) ./test/parity ./test/e2e/... ./test/cluster
+E2E = $(addprefix ./test/e2e/,gceviction csi resize faults lifecycle takeover downscale shrink) ./test/parity ./test/e2e/... ./test/cluster
 NO_RACE = $(E2E) ./test/sim/... ./test/bench ./test/guest
 UNIT = $(filter-out $(shell go list $(NO_RACE)),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 # make lint runs go vet.
