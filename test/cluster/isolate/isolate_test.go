@@ -2,19 +2,24 @@ package isolate
 
 import (
 	"bufio"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/resizelet/resizelet/test/cluster/loop"
 )
 
 const (
@@ -65,12 +70,30 @@ func litter() error {
 		unix.Mount(litterName, "/var/lib/"+litterName, "tmpfs", 0, ""),
 		// The value must not reach the kernel, which would refuse this one.
 		write("/proc/sys/vm", "overcommit_memory", "99"),
+		litterLoops(),
 	); err != nil {
 		return err
 	}
 	fmt.Println("littered")
 	_, err = io.Copy(io.Discard, os.Stdin)
 	return err
+}
+
+// litterLoops attaches a file, and holds its device open with a second one, as the kubelet does.
+func litterLoops() error {
+	file := filepath.Join(loop.Dir, os.Getenv(litterVar))
+	if err := errors.Join(os.Mkdir(loop.Dir, 0o755), os.WriteFile(file, make([]byte, 4096), 0o600)); err != nil {
+		return err
+	}
+	device, err := loop.Attach(file)
+	if err == nil {
+		_, err = loop.Attach(string(device))
+	}
+	return err
+}
+
+func attached(name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(loop.Attached())), func(file string) bool { return strings.Contains(file, name) })
 }
 
 func TestLeavesTheHostAsItWas(t *testing.T) {
@@ -85,9 +108,9 @@ func TestLeavesTheHostAsItWas(t *testing.T) {
 		"kill -9": {syscall.SIGKILL, 137},
 	} {
 		t.Run(name, func(t *testing.T) {
-			hostname := check(os.Hostname())
+			hostname, disk := check(os.Hostname()), rand.Text()
 			cmd := exec.Command(os.Args[0])
-			cmd.Env, cmd.Stderr = append(os.Environ(), litterVar+"=1"), os.Stderr
+			cmd.Env, cmd.Stderr = append(os.Environ(), litterVar+"="+disk), os.Stderr
 			cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 			input, output := check(cmd.StdinPipe()), bufio.NewReader(check(cmd.StdoutPipe()))
 			if err := cmd.Start(); err != nil {
@@ -113,6 +136,10 @@ func TestLeavesTheHostAsItWas(t *testing.T) {
 				t.Errorf("the host's name has changed from %s to %s", hostname, got)
 			}
 
+			if !attached(disk) {
+				t.Error("the payload has no loop device")
+			}
+
 			if test.signal == 0 {
 				_ = input.Close()
 			} else if err := syscall.Kill(-cmd.Process.Pid, test.signal); err != nil {
@@ -126,6 +153,12 @@ func TestLeavesTheHostAsItWas(t *testing.T) {
 			for deadline := time.Now().Add(sweepTimeout); len(present(own...)) > 0; time.Sleep(20 * time.Millisecond) {
 				if test.signal != syscall.SIGKILL || time.Now().After(deadline) {
 					t.Fatalf("left behind: %v", present(own...))
+				}
+			}
+			// A device goes when it is last closed, and any process of the machine may be looking at it.
+			for deadline := time.Now().Add(sweepTimeout); attached(disk); time.Sleep(20 * time.Millisecond) {
+				if time.Now().After(deadline) {
+					t.Fatalf("loop devices are left: %v", loop.Attached())
 				}
 			}
 		})
