@@ -64,9 +64,9 @@ func (r *redactor) add(value string) {
 }
 
 // redact tries the longest values first, as one may begin with another.
-func (r redactor) redact(message string) string {
+func (r *redactor) redact(message string) string {
 	var pairs []string
-	for _, value := range slices.SortedFunc(slices.Values(r), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+	for _, value := range slices.SortedFunc(slices.Values(*r), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
 		pairs = append(pairs, value, "[redacted]")
 	}
 	message = strings.NewReplacer(pairs...).Replace(message)

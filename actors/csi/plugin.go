@@ -165,9 +165,13 @@ func isVersion1(text string) bool {
 }
 
 // IsDriver reports whether a pod may be a CSI driver's, as it mounts the directory in
-// which drivers register. Other pods' volumes cannot be unstaged once it has stopped.
+// which drivers register, or the root dir. No volume can be unstaged once its driver has stopped.
 func IsDriver(pod *v1.Pod, layout paths.Layout) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
-		return v.HostPath != nil && strings.HasPrefix(filepath.Clean(v.HostPath.Path)+"/", layout.PluginRegistry()+"/")
+		if v.HostPath == nil {
+			return false
+		}
+		path := filepath.Clean(v.HostPath.Path)
+		return path == filepath.Clean(layout.Root) || strings.HasPrefix(path+"/", layout.PluginRegistry()+"/")
 	})
 }

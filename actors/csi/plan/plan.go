@@ -203,7 +203,7 @@ func (s *State) Want(r Request, now time.Time) bool {
 		}
 	}
 	p.Request, p.intent, p.since = r, wanted, now
-	v.stageRetry.at = time.Time{} // it may be that of an unstage
+	v.stageRetry = retry{} // it may be that of an unstage
 	return true
 }
 
@@ -213,6 +213,7 @@ func (s *State) Release(pod types.UID, now time.Time) {
 		for _, p := range v.publications {
 			if p.Pod == pod && p.intent != released {
 				p.intent, p.since, p.retry = released, now, retry{}
+				v.stageRetry = retry{} // an unstage need not wait out the back-off of a stage
 			}
 		}
 	}
