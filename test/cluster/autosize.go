@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -10,9 +9,7 @@ import (
 	"sync"
 	"syscall"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 )
 
 // AutosizeUser is the identity of the Autosizer's controller.
@@ -30,8 +27,8 @@ func (e *Env) InstallAutosizer() {
 	e.t.Helper()
 	autosizer.install.Do(func() {
 		const crd = manifestDir + "/autosizer-crd.yaml"
-		rights := e.Manifests("autosize.yaml", "Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
-		e.Kubectl("apply", "--namespace=resizelet-system", "--validate=strict", "--filename="+crd, "--filename="+e.WriteFile("rbac.yaml", []byte(rights)))
+		e.Kubectl("apply", "--validate=strict", "--filename="+crd)
+		e.ApplyManifests("autosize.yaml", "Role", "RoleBinding")
 		e.Kubectl("wait", "--for=condition=Established", "--timeout="+Patience().String(), "--filename="+crd)
 	})
 }
@@ -101,18 +98,7 @@ func (e *Env) Autosize(name, spec string) {
 // replica, by the shipped configuration. It returns once that is in force.
 func (e *Env) RegisterAutosizer(w *Webhook) {
 	e.t.Helper()
-	var config admissionv1.MutatingWebhookConfiguration
-	e.Must(yaml.UnmarshalStrict([]byte(e.Manifests("autosize.yaml", "MutatingWebhookConfiguration")), &config))
-	config.Name += "-" + e.Namespace
-	hook := &config.Webhooks[0]
-	hook.ClientConfig = admissionv1.WebhookClientConfig{URL: new(w.URL + *hook.ClientConfig.Service.Path), CABundle: e.CA.Cert}
-	hook.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"kubernetes.io/metadata.name": e.Namespace}}
-	hook.TimeoutSeconds = new(int32(30)) // the machine may be loaded
-	configs := e.Admin.AdmissionregistrationV1().MutatingWebhookConfigurations()
-	_, err := configs.Create(e.waitContext(), &config, metav1.CreateOptions{})
-	e.Must(err)
-	e.t.Cleanup(func() { e.Must(configs.Delete(context.Background(), config.Name, metav1.DeleteOptions{})) })
-
+	e.RegisterMutating("autosize.yaml", w.URL)
 	const name = "canary"
 	e.Autosize(name, `{selector: {matchLabels: {canary: "yes"}}, containers: [{name: "*", maxAllowed: {cpu: 1}}]}`)
 	canary := Pod(name, Container("main", Idle, "cpu=10m"))

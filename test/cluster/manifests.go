@@ -49,15 +49,17 @@ func (e *Env) ApplyManifests(file string, kinds ...string) {
 	e.Kubectl("apply", "--namespace=resizelet-system", "--validate=strict", "--filename="+e.WriteFile(file, []byte(manifests)))
 }
 
-// RegisterMutating has the apiserver call a URL until the test ends, by a file's
+// RegisterMutating has the apiserver call a URL for the test's namespace, by a file's
 // configuration, with the longest time-out. It takes a moment to count.
 func (e *Env) RegisterMutating(file, url string) {
 	e.t.Helper()
 	var config admissionv1.MutatingWebhookConfiguration
 	e.Must(yaml.UnmarshalStrict([]byte(e.Manifests(file, "MutatingWebhookConfiguration")), &config))
+	config.Name += "-" + e.Namespace
 	for i := range config.Webhooks {
 		hook := &config.Webhooks[i]
 		hook.ClientConfig = admissionv1.WebhookClientConfig{URL: new(url + *hook.ClientConfig.Service.Path), CABundle: e.CA.Cert}
+		hook.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"kubernetes.io/metadata.name": e.Namespace}}
 		hook.TimeoutSeconds = new(int32(30))
 	}
 	configs := e.Admin.AdmissionregistrationV1().MutatingWebhookConfigurations()
