@@ -98,7 +98,7 @@ func (e *Env) Autosize(name, spec string) {
 // replica, by the shipped configuration. It returns once that is in force.
 func (e *Env) RegisterAutosizer(w *Webhook) {
 	e.t.Helper()
-	e.RegisterMutating("autosize.yaml", w.URL)
+	e.RegisterMutating("autosize.yaml", w.URL, e.Namespace)
 	const name = "canary"
 	e.Autosize(name, `{selector: {matchLabels: {canary: "yes"}}, containers: [{name: "*", maxAllowed: {cpu: 1}}]}`)
 	canary := Pod(name, Container("main", Idle, "cpu=10m"))

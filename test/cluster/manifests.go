@@ -49,9 +49,10 @@ func (e *Env) ApplyManifests(file string, kinds ...string) {
 	e.Kubectl("apply", "--namespace=resizelet-system", "--validate=strict", "--filename="+e.WriteFile(file, []byte(manifests)))
 }
 
-// RegisterMutating has the apiserver call a URL for the test's namespace, by a file's
-// configuration, with the longest time-out. It takes a moment to count.
-func (e *Env) RegisterMutating(file, url string) {
+// RegisterMutating has the apiserver call a URL until the test ends, by a file's
+// configuration, with the longest time-out, and for only some namespaces if any are
+// named. It takes a moment to count.
+func (e *Env) RegisterMutating(file, url string, namespaces ...string) {
 	e.t.Helper()
 	var config admissionv1.MutatingWebhookConfiguration
 	e.Must(yaml.UnmarshalStrict([]byte(e.Manifests(file, "MutatingWebhookConfiguration")), &config))
@@ -59,7 +60,11 @@ func (e *Env) RegisterMutating(file, url string) {
 	for i := range config.Webhooks {
 		hook := &config.Webhooks[i]
 		hook.ClientConfig = admissionv1.WebhookClientConfig{URL: new(url + *hook.ClientConfig.Service.Path), CABundle: e.CA.Cert}
-		hook.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"kubernetes.io/metadata.name": e.Namespace}}
+		if len(namespaces) > 0 {
+			hook.NamespaceSelector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+				{Key: "kubernetes.io/metadata.name", Operator: metav1.LabelSelectorOpIn, Values: namespaces},
+			}}
+		}
 		hook.TimeoutSeconds = new(int32(30))
 	}
 	configs := e.Admin.AdmissionregistrationV1().MutatingWebhookConfigurations()

@@ -2,12 +2,15 @@ package autosize_test
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httputil"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/resizelet/resizelet/actors/core/api/autosizeapi"
 	"github.com/resizelet/resizelet/test/cluster"
@@ -74,6 +77,24 @@ func TestControllerRemembersThroughAChangeOfLeader(t *testing.T) {
 	if other := f.deployment("other"); len(other.Annotations) > 0 || stubSize(other) != "cpu 200m:200m memory 128Mi:128Mi" {
 		t.Errorf("a pod that is not selected has %s and %v", stubSize(other), other.Annotations)
 	}
+
+	// What is learned wins over a kept size, which holds for the rest.
+	f.ApplyManifests("keep.yaml")
+	f.RegisterMutating("keep.yaml", f.StartWebhook("--serve=keep", "--kubeconfig="+f.Kubeconfig("system:serviceaccount:resizelet-system:resizelet-keep")).URL, f.Namespace)
+	f.Kubectl("annotate", "deployment", "db", `resizelet.io/kept-size=[
+		{"container": "main", "resource": "cpu", "request": "300m", "limit": "300m", "template": {"limit": "200m"}},
+		{"container": "main", "resource": "memory", "request": "200Mi", "limit": "200Mi", "template": {"limit": "128Mi"}}]`)
+	sibling := f.pod("db-sibling", "cpu=200m memory=128Mi")
+	sibling.Labels, sibling.OwnerReferences = db.Labels, db.OwnerReferences
+	f.Eventually("both webhooks to count", func() error {
+		pod, err := f.Pods.Create(f.Ctx, sibling, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if err == nil && stubSize(pod) != "cpu 300m:300m memory 512Mi:512Mi" {
+			return fmt.Errorf("a new pod gets %s", stubSize(pod))
+		}
+		return err
+	})
+	f.Kubectl("annotate", "deployment", "db", "resizelet.io/kept-size-")
+
 	const leads = "resizelet_autosize_leader"
 	if leader.Metric(leads)+second.Metric(leads) > 1 {
 		t.Error("both replicas lead")
