@@ -47,6 +47,7 @@ demo shell:
 bench:
 	@go build -o bin/bench ./test/bench
 	@bin/bench $(ARGS)
+	$(if $(TRACE),@go run ./cmd/autosize-replay "$(TRACE)")
 
 # The end-to-end tests spend their time in other processes, so they go without the race
 # detector, and more run at once than there are cores. The simulator has nothing to race.

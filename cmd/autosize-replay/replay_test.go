@@ -45,6 +45,7 @@ func TestATraceReadsAsPeopleSaveIt(t *testing.T) {
 	want := []trace{{"a", []sample{{0, resources.Requests{10, mebibyte}}, {time.Minute, resources.Requests{20, 3 * mebibyte / 2}}}}}
 	for _, text := range []string{
 		clean, zipped.String(), "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n\r\n"),
+		strings.ReplaceAll(clean, ",", ";") + ";;;\n  \n", strings.ReplaceAll(clean, ",", "\t"),
 		"Memory_MiB , node, \"container\", cpu_millicores, seconds\n1.5, n, a , 20, 60\n9, n, once, 9, 9\n1, n, a, 10, 0",
 	} {
 		if got := mustRead(t, text); !reflect.DeepEqual(got, want) {

@@ -62,8 +62,12 @@ func read(source io.Reader) ([]trace, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows := csv.NewReader(text)
-	rows.TrimLeadingSpace, rows.ReuseRecord = true, true
+	rows := csv.NewReader(&bounded{text, largestTrace})
+	start, _ := text.Peek(text.Size()) // a shorter file is no error
+	if i := bytes.IndexAny(start, ",;\t"); i >= 0 {
+		rows.Comma = rune(start[i])
+	}
+	rows.TrimLeadingSpace, rows.FieldsPerRecord = rows.Comma != '\t', -1
 	header, err := rows.Read()
 	if errors.Is(err, io.EOF) {
 		return nil, errors.New("it is empty")
@@ -85,12 +89,17 @@ func read(source io.Reader) ([]trace, error) {
 		} else if err != nil {
 			return nil, err
 		}
+		line, _ := rows.FieldPos(0)
+		if strings.TrimSpace(strings.Join(row, "")) == "" {
+			continue
+		} else if len(row) != len(header) {
+			return nil, fmt.Errorf("line %d has %d fields, and the first has %d", line, len(row), len(header))
+		}
 		var values [len(columns)]float64
 		for i, column := range columns {
 			field := strings.TrimSpace(row[index[i+1]])
 			values[i], err = strconv.ParseFloat(field, 64)
 			if valid := err == nil && values[i] >= 0 && values[i] <= column.most; !valid {
-				line, _ := rows.FieldPos(0)
 				return nil, fmt.Errorf("line %d: %s is %.40q, and must be a number from 0 to %.0f", line, column.name, field, column.most)
 			}
 		}
@@ -102,7 +111,7 @@ func read(source io.Reader) ([]trace, error) {
 }
 
 // unpack returns the text in a file, without any byte order mark.
-func unpack(source io.Reader) (io.Reader, error) {
+func unpack(source io.Reader) (*bufio.Reader, error) {
 	buffered := bufio.NewReader(source)
 	if start, _ := buffered.Peek(2); bytes.Equal(start, []byte{0x1f, 0x8b}) {
 		unzipped, err := gzip.NewReader(buffered)
@@ -117,7 +126,7 @@ func unpack(source io.Reader) (io.Reader, error) {
 	case bytes.HasPrefix(start, []byte{0xff, 0xfe}), bytes.HasPrefix(start, []byte{0xfe, 0xff}):
 		return nil, errors.New("it is in UTF-16; save it as UTF-8")
 	}
-	return &bounded{buffered, largestTrace}, nil
+	return buffered, nil
 }
 
 // bounded fails where io.LimitReader would cut a trace short.

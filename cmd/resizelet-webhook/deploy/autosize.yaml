@@ -19,7 +19,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [resizelet.io]
     resources: [autosizers]
     verbs: [list, watch]

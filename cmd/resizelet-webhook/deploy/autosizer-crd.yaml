@@ -71,10 +71,10 @@ spec:
                 targetRef:
                   description: Selects the pods that this object controls, directly or through workloads such as ReplicaSets.
                   type: object
-                  required: [apiVersion, kind, name]
+                  required: [kind, name]
                   x-kubernetes-map-type: atomic
                   properties:
-                    apiVersion: {type: string, minLength: 1, maxLength: 317}
+                    apiVersion: {type: string, maxLength: 317}
                     kind: {type: string, maxLength: 63, pattern: '^[A-Z][A-Za-z0-9]*$'}
                     name: {type: string, minLength: 1, maxLength: 253}
                 mode:

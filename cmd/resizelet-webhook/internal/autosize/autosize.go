@@ -19,7 +19,6 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/autosize/decide"
@@ -38,7 +37,6 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 type controller struct {
 	api       clients
 	namespace string
-	events    record.EventRecorder
 	metrics   *metrics
 	log       *slog.Logger
 
@@ -72,7 +70,6 @@ func (c *controller) Run(ctx context.Context) error {
 	var watches sync.WaitGroup
 	defer watches.Wait()
 	defer cancel()
-	defer c.startEvents()()
 	if !c.startWatches(ctx, &watches) {
 		return nil
 	}

@@ -31,7 +31,7 @@ func newMetrics(registry prometheus.Registerer, c *controller) *metrics {
 		firstSizes: register.NewCounter(prometheus.CounterOpts{Name: prefix + "first_sizes_total", Help: "Reviews that changed the size of a new pod."}),
 		leader:     register.NewGauge(prometheus.GaugeOpts{Name: prefix + "leader", Help: "1 on the replica that writes."}),
 	}
-	for _, to := range []string{"pods/resize", "pods/status", "autosizers/status"} {
+	for _, to := range []string{"pods/resize", "pods/status", "autosizers/status", "events"} {
 		for _, result := range results {
 			m.writes.WithLabelValues(to, string(result))
 		}

@@ -65,7 +65,7 @@ func (c *controller) write(ctx context.Context, w *decide.Write) {
 	var resize decide.Resize
 	var refusals []decide.Refusal
 	c.change(func(cluster *decide.Cluster) { resize, refusals = cluster.Done(time.Now(), w, outcome) })
-	c.announce(w.Pod, resize, refusals)
+	c.announce(ctx, w.Pod, resize, refusals)
 }
 
 // resizePatch holds only for the spec that the node reported on. The resource version

@@ -47,7 +47,7 @@ func (c *controller) writeStatuses(ctx context.Context) {
 				return
 			}
 			if c.writeStatus(ctx, old, status) {
-				c.announceStatus(old, status)
+				c.announceStatus(ctx, old, status)
 			} else {
 				c.with(func(cluster *decide.Cluster) { cluster.MarkDirty(old) })
 			}

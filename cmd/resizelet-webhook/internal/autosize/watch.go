@@ -47,7 +47,7 @@ func (c *controller) startWatches(ctx context.Context, running *sync.WaitGroup) 
 		first = append(first, follow(c, resource.Resource, "", c.api.metadata.Resource(resource),
 			func(workload *metav1.PartialObjectMetadata) *decide.Ref { return new(decide.ControllerOf(workload)) },
 			func(cluster *decide.Cluster, now time.Time, key types.NamespacedName, owner *decide.Ref) {
-				cluster.SetOwner(now, key.Namespace, decide.RefTo(resource.GroupVersion().String(), kind, key.Name), owner)
+				cluster.SetOwner(now, key.Namespace, decide.Ref{Kind: kind, Name: key.Name}, owner)
 			}))
 	}
 	unfinished := fmt.Sprintf("status.phase!=%s,status.phase!=%s", v1.PodSucceeded, v1.PodFailed)
@@ -131,7 +131,7 @@ func (c *controller) autosizerOf(object *unstructured.Unstructured) *api.Autosiz
 
 func setScaler(kind string) func(*decide.Cluster, time.Time, types.NamespacedName, *decide.Scaler) {
 	return func(cluster *decide.Cluster, now time.Time, key types.NamespacedName, scaler *decide.Scaler) {
-		cluster.SetScaler(now, key.Namespace, decide.Ref{GroupKind: schema.GroupKind{Kind: kind}, Name: key.Name}, scaler)
+		cluster.SetScaler(now, key.Namespace, decide.Ref{Kind: kind, Name: key.Name}, scaler)
 	}
 }
 
@@ -141,15 +141,14 @@ func vpaOf(vpa *unstructured.Unstructured) *decide.Scaler {
 		return value
 	}
 	return &decide.Scaler{
-		Target: decide.RefTo(field("targetRef", "apiVersion"), field("targetRef", "kind"), field("targetRef", "name")),
+		Target: decide.Ref{Kind: field("targetRef", "kind"), Name: field("targetRef", "name")},
 		Sizes:  field("updatePolicy", "updateMode") != "Off",
 	}
 }
 
 func hpaOf(hpa *autoscalingv2.HorizontalPodAutoscaler) *decide.Scaler {
 	target := hpa.Spec.ScaleTargetRef
-	scaler := &decide.Scaler{Target: decide.RefTo(target.APIVersion, target.Kind, target.Name)}
-	// The HPA's controller goes by which figure is set, whatever the target's type says.
+	scaler := &decide.Scaler{Target: decide.Ref{Kind: target.Kind, Name: target.Name}}
 	for _, metric := range hpa.Spec.Metrics {
 		if m := metric.Resource; m != nil && m.Target.AverageUtilization != nil {
 			scaler.Reads = append(scaler.Reads, decide.Request{Container: api.AnyContainer, Resource: m.Name})

@@ -26,27 +26,33 @@ func (s *selection) annotationsFor(pod *Pod, refused autosizeapi.ByResource[stri
 	if s.sized() {
 		settings := s.settings
 		settings.Refused = refused
-		text, _ := json.Marshal(originalRequests(pod)) // this type always encodes
+		noted := originals{}
+		for i, c := range pod.containers {
+			noted[pod.Sizes.Containers[i].Name] = c.original
+		}
+		text, _ := json.Marshal(noted) // this type always encodes
 		a = Annotations{Settings: settings.Encode(), Original: string(text)}
 	}
 	return a
 }
 
-// originalRequests takes a container that the annotation lacks to be unchanged.
-func originalRequests(pod *Pod) map[string]autosizeapi.ByResource[int64] {
-	var noted map[string]autosizeapi.ByResource[int64]
-	if json.Unmarshal([]byte(pod.Annotations.Original), &noted) != nil {
-		noted = nil
+// originals are the requests of each container.
+type originals map[string]autosizeapi.ByResource[int64]
+
+// parseOriginals takes what it cannot read for absent.
+func parseOriginals(text string) (noted originals) {
+	if text == "" || json.Unmarshal([]byte(text), &noted) != nil {
+		return nil
 	}
-	all := make(map[string]autosizeapi.ByResource[int64], len(pod.Sizes.Containers))
-	for _, c := range pod.Sizes.Containers {
-		const most = 1 << 46 // so that sums do not overflow
-		original, ok := noted[c.Name]
-		if !ok || min(original.CPU, original.Memory) < 0 || max(original.CPU, original.Memory) > most {
-			requests := c.Size.Requests()
-			original = autosizeapi.ByResource[int64]{CPU: requests[resources.CPU], Memory: requests[resources.Memory]}
-		}
-		all[c.Name] = original
+	return noted
+}
+
+// of takes a container that is not noted to be unchanged.
+func (noted originals) of(c resources.Container) autosizeapi.ByResource[int64] {
+	original, ok := noted[c.Name]
+	if !ok || min(original.CPU, original.Memory) < 0 || max(original.CPU, original.Memory) > summable {
+		requests := c.Size.Requests()
+		return autosizeapi.ByResource[int64]{CPU: requests[resources.CPU], Memory: requests[resources.Memory]}
 	}
-	return all
+	return original
 }

@@ -36,7 +36,7 @@ func (a *autosizer) parse() (err error) {
 	case (ref == nil) == (a.Spec.Selector == nil):
 		return errors.New("it must have either a selector or a targetRef")
 	case ref != nil:
-		a.target = RefTo(ref.APIVersion, ref.Kind, ref.Name)
+		a.target = Ref{ref.Kind, ref.Name}
 	default:
 		if a.selector, err = metav1.LabelSelectorAsSelector(a.Spec.Selector); err != nil {
 			return fmt.Errorf("selector: %w", err)

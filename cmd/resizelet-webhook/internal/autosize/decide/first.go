@@ -28,7 +28,7 @@ func (c *Cluster) FirstSize(pod *Pod) (Annotations, Resize) {
 		return annotations, nil
 	}
 	var resize Resize
-	history, workload := s.by[0].Status.Containers, s.workload()
+	history, workload := s.by[0].Status.Containers, workloadOf(s.owners)
 	for i, container := range pod.Sizes.Containers {
 		var learned api.ContainerStatus
 		if j := slices.IndexFunc(history, func(h api.ContainerStatus) bool { return h.Workload == workload && h.Name == container.Name }); j >= 0 {

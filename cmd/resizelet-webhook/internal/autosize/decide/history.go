@@ -31,7 +31,7 @@ type evidence struct{ requests, limits, targets []int64 }
 // add takes one pod's figures. What is learned is a size that the apiserver has admitted
 // and a node has put in force, never a mere need: with a size that a LimitRange or a
 // quota refuses, or that fits no node, the workload would get no new pods.
-func (ev *evidence) add(e *entry, i int, r resources.Resource, original int64) {
+func (ev *evidence) add(e *entry, i int, r resources.Resource) {
 	c := &e.pod.containers[i]
 	if c.report == nil {
 		return
@@ -48,7 +48,7 @@ func (ev *evidence) add(e *entry, i int, r resources.Resource, original int64) {
 	// A pod that has only just begun at its original size says nothing, nor does one
 	// whose report may not yet tell of its boost.
 	boostable := r == resources.CPU && e.mayBoost(i)
-	if e.settings.Mode == autosizeapi.Auto && held != (size{}) && (target != 0 || held.Request != original) && (c.current || !boostable) {
+	if e.settings.Mode == autosizeapi.Auto && held != (size{}) && (target != 0 || held.Request != *c.original.Of(r)) && (c.current || !boostable) {
 		ev.requests, ev.limits = append(ev.requests, held.Request), append(ev.limits, held.Limit)
 	}
 }

@@ -2,13 +2,9 @@ package decide
 
 import (
 	"slices"
-	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/api/autosizeapi"
@@ -37,6 +33,7 @@ type Pod struct {
 type container struct {
 	restarts autosizeapi.ByResource[bool] // to be resized
 	actuated autosizeapi.ByResource[size]
+	original autosizeapi.ByResource[int64] // requests
 	ready    bool
 	report   *autosizeapi.ContainerReport // nil if the node has made none
 	current  bool                         // the report is about this generation
@@ -54,8 +51,10 @@ func PodOf(pod *v1.Pod) *Pod {
 	report, _ := autosizeapi.ReportOf(&pod.Status)
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	p.containers = make([]container, len(p.Sizes.Containers))
+	originals := parseOriginals(p.Annotations.Original)
 	for i := range p.containers {
 		c, spec := &p.containers[i], resources.Spec(pod, i)
+		c.original = originals.of(p.Sizes.Containers[i])
 		var actuated resources.Size
 		for _, status := range statuses {
 			if status.Name == spec.Name && status.Resources != nil {
@@ -111,51 +110,4 @@ func knownWords(report autosizeapi.ContainerReport) autosizeapi.ContainerReport 
 
 func (p *Pod) size(i int, r resources.Resource) size {
 	return autosizeapi.SizeOf(p.Sizes.Containers[i].Size[r])
-}
-
-// Ref names an object in a pod's namespace.
-type Ref struct {
-	schema.GroupKind
-	Name string
-}
-
-func (r Ref) String() string { return r.Kind + "/" + r.Name }
-
-// RefTo drops the version. Like the HPA's validation, it takes the kinds of the group
-// apps to be meant where a reference has no apiVersion.
-func RefTo(apiVersion, kind, name string) Ref {
-	if apiVersion == "" {
-		apiVersion = appsv1.SchemeGroupVersion.String()
-	}
-	return Ref{schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind(), name}
-}
-
-// ControllerOf is the zero Ref for an object that has no controller.
-func ControllerOf(object metav1.Object) Ref {
-	if owner := metav1.GetControllerOfNoCopy(object); owner != nil {
-		return RefTo(owner.APIVersion, owner.Kind, owner.Name)
-	}
-	return Ref{}
-}
-
-var (
-	replicaSet = schema.GroupKind{Group: "apps", Kind: "ReplicaSet"}
-	job        = schema.GroupKind{Group: "batch", Kind: "Job"}
-)
-
-// likelyOwner reads from its name what controls a pod's controller. A new ReplicaSet's
-// or Job's pods can arrive before the watch has shown it.
-func (p *Pod) likelyOwner() Ref {
-	i := strings.LastIndexByte(p.controller.Name, '-')
-	if i < 1 {
-		return Ref{}
-	}
-	name, suffix := p.controller.Name[:i], p.controller.Name[i+1:]
-	switch {
-	case p.controller.GroupKind == replicaSet && suffix == p.labels[appsv1.DefaultDeploymentUniqueLabelKey]:
-		return RefTo("apps/v1", "Deployment", name)
-	case p.controller.GroupKind == job && len(suffix) == 8 && strings.Trim(suffix, "0123456789") == "": // minutes since 1970
-		return RefTo("batch/v1", "CronJob", name)
-	}
-	return Ref{}
 }

@@ -34,7 +34,7 @@ type Request struct {
 
 // selection is how a pod stands to the Autosizers of its namespace.
 type selection struct {
-	owners []Ref        // the pod's controller, that one's, and so on
+	owners []Ref
 	by     []*autosizer // those that select it, by name
 	// settings has no containers if the pod is left alone.
 	settings  autosizeapi.Settings
@@ -42,31 +42,6 @@ type selection struct {
 }
 
 func (s *selection) sized() bool { return len(s.settings.Containers) > 0 }
-
-// workload names the pods that share a history: those of one controller, through all
-// its rollouts or runs. Pods and Jobs that are made by hand share one.
-func (s *selection) workload() string {
-	owners := s.owners
-	if len(owners) > 0 && (owners[0].GroupKind == job || owners[0].GroupKind == replicaSet && len(owners) > 1) {
-		owners = owners[1:]
-	}
-	if len(owners) == 0 {
-		return ""
-	}
-	return owners[0].String()
-}
-
-func (n *namespace) ownersOf(pod *Pod) (owners []Ref) {
-	for ref := pod.controller; ref != (Ref{}) && !slices.Contains(owners, ref); {
-		owners = append(owners, ref)
-		next, known := n.owners[ref]
-		if !known && len(owners) == 1 {
-			next = pod.likelyOwner()
-		}
-		ref = next
-	}
-	return owners
-}
 
 func (n *namespace) selectionOf(pod *Pod) selection {
 	s := selection{owners: n.ownersOf(pod)}

@@ -52,6 +52,9 @@ func (c *Cluster) Status(now time.Time, key types.NamespacedName) (*api.Autosize
 	return a.Autosizer, status
 }
 
+// summable bounds what a node says of one container, so that a sum over all does not overflow.
+const summable = 1 << 45
+
 // tally sums up an Autosizer's pods.
 type tally struct {
 	sized, reporting       int
@@ -98,14 +101,14 @@ func (t *tally) add(e *entry) {
 	if slices.ContainsFunc(e.pod.containers, func(c container) bool { return c.report != nil }) {
 		t.reporting++
 	}
-	originals, workload := originalRequests(e.pod), e.workload()
+	workload := workloadOf(e.owners)
 	for i, c := range e.pod.containers {
 		name := e.pod.Sizes.Containers[i].Name
 		settings, sized := e.settings.Containers[name]
 		if !sized {
 			continue
 		}
-		key, original := containerKey{workload, name}, originals[name]
+		key := containerKey{workload, name}
 		if t.running[key] == nil {
 			t.running[key] = new([len(resources.All)]evidence)
 		}
@@ -119,11 +122,11 @@ func (t *tally) add(e *entry) {
 			if bounds.Max == 0 {
 				continue
 			}
-			t.running[key][r].add(e, i, r, *original.Of(r))
+			t.running[key][r].add(e, i, r)
 			t.requested[r] += request
-			t.used[r] += min(report.Usage, 1<<46) // so that the sum does not overflow
+			t.used[r] += min(report.Usage, summable)
 			if e.settings.Mode == autosizeapi.Auto {
-				t.saved[r] += *original.Of(r) - request
+				t.saved[r] += *c.original.Of(r) - request
 			} else if report.Target != 0 && request != 0 && !bounds.KeepRequest {
 				t.saved[r] += request - min(report.Target, bounds.Max)
 			}
@@ -131,12 +134,14 @@ func (t *tally) add(e *entry) {
 	}
 }
 
+var obstacles = map[autosizeapi.Obstacle]string{
+	autosizeapi.AtCeiling:    "it is at its maxAllowed",
+	autosizeapi.NodeFull:     "its node has no room",
+	autosizeapi.NeedsRestart: "its resizePolicy would restart it",
+}
+
 func (t *tally) addObstacle(e *entry, container string, r resources.Resource, obstacle autosizeapi.Obstacle) {
-	why := map[autosizeapi.Obstacle]string{
-		autosizeapi.AtCeiling:    "it is at its maxAllowed",
-		autosizeapi.NodeFull:     "its node has no room",
-		autosizeapi.NeedsRestart: "its resizePolicy would restart it",
-	}[obstacle]
+	why := obstacles[obstacle]
 	// The controller knows of a refusal before the node does, and of its end.
 	if refusal := e.refusals[r]; slices.ContainsFunc(refusal.Resize, func(c Change) bool { return c.Container == container && c.grows() }) {
 		obstacle, why = autosizeapi.Refused, refusal.Reason

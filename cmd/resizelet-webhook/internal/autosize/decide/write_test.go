@@ -130,7 +130,7 @@ func TestScalersAreFoundThroughOwners(t *testing.T) {
 	if writes := w.run(time.Minute); len(writes) > 0 {
 		t.Fatal("the pod is written before its owner is known")
 	}
-	set, database := RefTo("apps/v1", "StatefulSet", "s"), RefTo("example.org/v2", "Database", "d")
+	set, database := Ref{"StatefulSet", "s"}, Ref{"Database", "d"}
 	w.SetScaler(w.now, "n", Ref{Name: "hpa"}, &Scaler{Target: database, Reads: []Request{{"main", resources.CPU.Name()}, {"other", resources.Memory.Name()}}})
 	w.SetOwner(w.now, "n", database, &set) // a cycle
 	w.SetOwner(w.now, "n", set, &database)
