@@ -58,7 +58,7 @@ func TestABadTraceNamesItsFault(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                 "empty",
 		"\xff\xfec\x00":                    "UTF-16",
-		"container;seconds\n":              "no column container",
+		"container;seconds\n":              "no column cpu_millicores",
 		header:                             "no container has two samples",
 		header + "a,0,1,1\na,1,1\n":        "line 3",
 		header + "a,0,1,NaN\n":             `line 2: memory_mib is "NaN"`,
