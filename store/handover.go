@@ -3,10 +3,11 @@ package store
 import (
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/resizelet/resizelet/store/checkpoint"
 	"github.com/resizelet/resizelet/store/record"
 )
 
-var inheritedKey = []byte("inherited")
+var inheritedKey, checkpointsKey = []byte("inherited"), []byte("checkpoints")
 
 // Changed fires after one or more commits. It is for a single reader.
 func (s *Store) Changed() <-chan struct{} { return s.changed }
@@ -43,12 +44,28 @@ func (s *Store) Inherit(source string, changes []record.Change) error {
 }
 
 // Inherited is the source of the last Inherit; empty if there was none.
-func (s *Store) Inherited() (source string, err error) {
+func (s *Store) Inherited() (source string, err error) { return s.meta(inheritedKey) }
+
+func (s *Store) meta(key []byte) (value string, err error) {
 	err = s.view(func(tx *bolt.Tx) error {
-		source = string(tx.Bucket(metaBucket).Get(inheritedKey))
+		value = string(tx.Bucket(metaBucket).Get(key))
 		return nil
 	})
-	return source, err
+	return value, err
+}
+
+// CheckpointFormat is the one that the last daemon was to write.
+func (s *Store) CheckpointFormat() (checkpoint.Format, error) {
+	format, err := s.meta(checkpointsKey)
+	return checkpoint.Format(format), err
+}
+
+// SetCheckpointFormat commits nothing if that is the format already.
+func (s *Store) SetCheckpointFormat(format checkpoint.Format) error {
+	if now, err := s.CheckpointFormat(); err != nil || now == format {
+		return err
+	}
+	return s.update(write{metaBucket, checkpointsKey, []byte(format)}.apply)
 }
 
 // ForgetInherited empties Inherited. It commits nothing if that is empty already.

@@ -3,6 +3,7 @@
 //	meta/
 //	    version        the schema version, in decimal
 //	    inherited      which of the kubelet's files the records were last made from
+//	    checkpoints    the checkpoint.Format in which those files are written
 //	specs/UID          the pod as last sent to the allocator, without status; protobuf
 //	allocations/UID    record.Allocation; JSON
 //	progress/UID       record.Progress; JSON

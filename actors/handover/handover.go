@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -82,6 +83,21 @@ func (f files) digests() []string {
 func Inspect(rootDir string) error {
 	f, err := readFiles(rootDir)
 	return errors.Join(err, f.unreadable())
+}
+
+// Writable says why the checkpoints in a root dir cannot be brought up to date, if they cannot.
+func Writable(rootDir string) error {
+	if _, err := os.Stat(rootDir); errors.Is(err, fs.ErrNotExist) {
+		return nil // no agent has run here
+	}
+	f, err := readFiles(rootDir)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(f.allocated.CanReplace(), f.actuated.CanReplace()); err != nil {
+		return fmt.Errorf("cannot write the kubelet's checkpoints: %w", err)
+	}
+	return nil
 }
 
 // kubeletRan reports whether the kubelet has written what the store has yet to take.
@@ -164,7 +180,11 @@ func (k *Keeper) Export() error {
 		return err
 	}
 	records, _ := k.opts.Store.Load() // what cannot be read keeps its old entry
-	allocated, actuated := toEntries(records)
+	format, err := k.opts.Store.CheckpointFormat()
+	if err != nil {
+		return err
+	}
+	allocated, actuated := toEntries(records, format)
 	// A pod that has yet to be adopted keeps the entries that it has.
 	unadopted := func(uid types.UID) bool {
 		_, err := os.Lstat(paths.Layout{Root: k.opts.RootDir}.Pod(uid))

@@ -24,8 +24,9 @@ func takeoverCommands() []*cobra.Command {
 	take.Flags().BoolVar(&dryRun, "dry-run", false, "only check, with the flags that the unit would give the daemon")
 	take.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long the node has to turn Ready before the kubelet gets it back")
 	handback := takeoverCommand("handback", "Give this node back to the kubelet", func(cmd *cobra.Command, n *takeover.Node) error {
-		return n.Handback(cmd.Context())
+		return n.Handback(cmd.Context(), force)
 	})
+	handback.Flags().BoolVar(&force, "force", false, "go on even if the kubelet's checkpoints cannot be written")
 	return []*cobra.Command{take, handback}
 }
 

@@ -14,7 +14,7 @@ import (
 var errOnlyByForce = errors.New("this node can be taken over only with --force")
 
 func exitStatus(err error) int {
-	if errors.Is(err, errOnlyByForce) {
+	if errors.Is(err, errOnlyByForce) || errors.Is(err, errDrainFirst) {
 		return systemd.StatusOnlyByForce
 	}
 	return 1
@@ -32,7 +32,11 @@ func checkNode(command *config.Command, args []string) error {
 			return fmt.Errorf("the kubelet's flags: %w", err)
 		}
 	}
+	_, releaseErr := followKubelet(command)
 	report := check.Node(context.Background(), command)
+	if releaseErr != nil {
+		*report = append(*report, check.Finding{Severity: check.Note, Subject: "kubelet", Found: "cannot follow its release: " + releaseErr.Error()})
+	}
 	if borrowed {
 		*report = append(*report, check.Finding{
 			Severity: check.Note, Subject: "settings",

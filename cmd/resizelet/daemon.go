@@ -17,6 +17,7 @@ import (
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/actors/node/qos"
+	"github.com/resizelet/resizelet/actors/node/reserved"
 	"github.com/resizelet/resizelet/actors/pause"
 	"github.com/resizelet/resizelet/actors/pod/image"
 	"github.com/resizelet/resizelet/actors/pod/volume"
@@ -55,6 +56,7 @@ type daemon struct {
 
 	node      *node.Actor
 	qos       *qos.Actor
+	reserved  []*reserved.Actor // one for each of cfg.ReservedCgroups
 	allocator *allocator.Actor
 	router    *router.Router
 	status    *status.Actor
@@ -101,7 +103,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 
 	for _, connect := range []func(context.Context) error{
 		d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectObservers, d.connectAdmin, d.connectReload,
-		d.connectShutdown,
+		d.connectShutdown, d.connectReserved, d.connectIPTables,
 	} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {

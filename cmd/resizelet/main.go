@@ -30,18 +30,22 @@ func run(args []string) error {
 		fmt.Print(config.Usage())
 		return nil
 	case config.ShowVersion:
+		_, _ = followKubelet(command) // the daemon and the check say what is wrong
 		fmt.Println("resizelet", command.Release().Reported())
 		return nil
 	case config.Thaw:
 		return cgroup.Recover(command.StateDir())
 	case config.WriteCheckpoints:
 		return writeCheckpoints(command.Layout())
+	case config.CheckHandback:
+		return checkHandback(command)
 	case config.UnlabelNode:
 		return unlabelNode()
 	case config.Check:
 		return checkNode(command, args)
 	case config.Run:
 	}
+	kubelet, releaseErr := followKubelet(command)
 	cfg, err := command.Load()
 	if err != nil {
 		return err
@@ -50,12 +54,15 @@ func run(args []string) error {
 		return err
 	}
 
-	s := &settings{command: command, hangUps: make(chan os.Signal, 1)}
+	s := &settings{command: command, kubelet: kubelet, hangUps: make(chan os.Signal, 1)}
 	s.inForce.Store(cfg)
 	s.level.Set(cfg.Agent.LogLevel)
 	signal.Notify(s.hangUps, syscall.SIGHUP)
 	log := newLogger(cfg.Process, &s.level)
 	cfg.Warn(log)
+	if releaseErr != nil {
+		log.Warn("Cannot follow the kubelet's release; choose one with --version", "release", cfg.Release.String(), "err", releaseErr)
+	}
 	tuneProcess(cfg.Process, log)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()

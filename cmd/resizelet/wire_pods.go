@@ -51,15 +51,11 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	d.allocator = allocator.New(allocator.Options{Ledger: allocations, Store: d, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
-	known, err := d.knownStatic(ctx)
+	manifests, err := d.newManifests(ctx)
 	if err != nil {
 		return err
 	}
 	d.mirrors = static.NewMirrors(static.MirrorOptions{Pods: d.api.core, NodeName: name, Log: d.log})
-	manifests := static.NewDir(static.DirOptions{
-		Path: cfg.Static.Path, Recheck: cfg.Static.Recheck, NodeName: name, Known: known, DryRun: static.DryRun(d.api.core), Log: d.log,
-		OnChange: func(pods []*v1.Pod) { d.router.SetStatic(pods) },
-	})
 
 	if err := d.connectImages(cache); err != nil {
 		return err
@@ -105,7 +101,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 	return &executor.Executor{
 		Checks: []admit.Check{
 			d.admitUnlessShuttingDown,
-			admit.Policy{AllowedUnsafeSysctls: cfg.Pods.AllowedSysctls, AppArmor: executor.AppArmorEnabled()}.Check,
+			d.policy().Check,
 			admit.Pressure(func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) }),
 		},
 		Preparers: []executor.Preparer{volumes},

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/resizelet/resizelet/actors/handover"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/reload"
 )
@@ -15,6 +16,7 @@ import (
 // settings is where the configuration comes from, and what of it is in force.
 type settings struct {
 	command *config.Command
+	kubelet handover.Installed
 	hangUps chan os.Signal
 	level   slog.LevelVar
 	inForce atomic.Pointer[config.Config]
@@ -51,6 +53,9 @@ func (d *daemon) reload() {
 	now, needRestart := before.Reloaded(next)
 	s.inForce.Store(now)
 	d.node.SetReserved(now.Node.Reserved)
+	for i, actor := range d.reserved {
+		actor.Set(now.ReservedCgroups[i].Reservation)
+	}
 	d.router.SetShrinkWatch(now.Agent.ShrinkWatch)
 	d.router.SetShrinkPatience(now.Agent.ShrinkPatience)
 	if now.Agent.LogLevel != before.Agent.LogLevel { // else resizectl's choice stands

@@ -1,5 +1,5 @@
 // Package checkpoint reads and writes the two files in which the kubelet keeps
-// its containers' sizes, in the format of Kubernetes 1.34.
+// its containers' sizes, in the formats of Kubernetes 1.34 to 1.37.
 //
 // A file that is written here has one more key, which the kubelet ignores when it
 // reads and drops when it writes. So a file says by itself who wrote it last.
@@ -12,6 +12,7 @@ import (
 	"hash/fnv"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/dump"
 	strictjson "sigs.k8s.io/json"
@@ -26,10 +27,23 @@ var (
 // Entries has the sizes of each pod.
 type Entries map[types.UID]Entry
 
-// Entry is one pod's part of a file.
+// Entry is one pod's part of a file. A kubelet ignores the keys of later releases.
 type Entry struct {
-	ContainerResources map[string]v1.ResourceRequirements
+	ContainerResources   map[string]v1.ResourceRequirements
+	PodLevelResources    *v1.ResourceRequirements      `json:",omitempty"` // from 1.35
+	EmptyDirVolumeLimits map[string]*resource.Quantity `json:",omitempty"` // from 1.37
 }
+
+// Format is what a kubelet expects of an entry.
+type Format string
+
+const (
+	// ContainerLevel has only what the containers' own specs say.
+	ContainerLevel Format = ""
+	// PodLevel is for a kubelet that resizes pod-level resources. An actuated container with
+	// no limit of its own has its pod's.
+	PodLevel Format = "podLevel"
+)
 
 // Author is who wrote a file last.
 type Author uint8

@@ -61,7 +61,7 @@ func TestAFileSaysWhoWroteIt(t *testing.T) {
 func TestAnUnknownFileIsNeverReplaced(t *testing.T) {
 	for name, text := range map[string]string{
 		"older":        sealed(`{"allocationEntries": {}}`),
-		"newer inside": sealed(`{"entries": {"uid": {"ContainerResources": {}, "PodLevelResources": null}}}`),
+		"newer inside": sealed(`{"entries": {"uid": {"ContainerResources": {}, "Devices": null}}}`),
 		"newer around": strings.Replace(sealed("{}"), "{", `{"version": 2, `, 1),
 		"bad quantity": sealed(`{"entries": {"uid": {"ContainerResources": {"main": {"limits": {"cpu": "much"}}}}}}`),
 	} {
@@ -109,4 +109,22 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%s was read back as %v: %v", text, again, err)
 		}
 	})
+}
+
+// A kubelet writes every key of its release, with null for those that it has no use for.
+func TestTheKeysOfEachRelease(t *testing.T) {
+	for _, more := range []string{
+		``,
+		`,"PodLevelResources":null`,
+		`,"PodLevelResources":null,"EmptyDirVolumeLimits":null`,
+		`,"PodLevelResources":{"limits":{"cpu":"1"}},"EmptyDirVolumeLimits":{"shm":"64Mi","none":null}`,
+	} {
+		f := read(t, t.TempDir(), sealed(`{"entries":{"uid":{"ContainerResources":{"main":{}}`+more+`}}}`))
+		if err := f.CanReplace(); err != nil || f.Author != Kubelet || len(f.Entries["uid"].ContainerResources) != 1 {
+			t.Errorf("%s: it was read as %+v (%v)", more, f, err)
+		}
+		if left, _ := os.ReadDir(filepath.Dir(f.Path)); len(left) != 1 {
+			t.Errorf("%s: the directory has %v", more, left)
+		}
+	}
 }

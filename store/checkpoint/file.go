@@ -94,3 +94,16 @@ func (f File) Replace(entries Entries) error {
 	}
 	return errors.Join(dir.Sync(), dir.Close())
 }
+
+// CanReplace says why Replace would fail, and changes nothing. The same entries again stand in for the next.
+func (f File) CanReplace() error {
+	if f.Unknown != nil {
+		return f.Unknown
+	}
+	trial, err := renameio.NewPendingFile(f.Path, renameio.WithTempDir(filepath.Dir(f.Path)))
+	if err != nil {
+		return err
+	}
+	_, err = trial.Write(append(bytes.Clone(f.text), '\n'))
+	return errors.Join(err, trial.Sync(), trial.Cleanup())
+}

@@ -9,7 +9,7 @@ if [ ! -d /run/systemd/system ]; then
 	rm -f /etc/systemd/system/multi-user.target.wants/resizelet.service
 elif systemctl is-enabled --quiet resizelet.service || [ -e /run/resizelet-active ]; then
 	if [ "$(systemctl show --property=LoadState --value kubelet.service)" = loaded ]; then
-		resizectl handback
+		resizectl handback --force
 	else
 		systemctl disable --now resizelet.service
 		echo "This node has no agent now. Its containers go on running." >&2

@@ -9,16 +9,22 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// SourceAnnotation says where a pod came from: "file" or "api".
-const SourceAnnotation = "kubernetes.io/config.source"
+// SourceAnnotation says where a pod came from: "api", or one of the sources of static pods.
+const (
+	SourceAnnotation = "kubernetes.io/config.source"
+
+	SourceFile = "file"
+	SourceURL  = "http"
+)
 
 // Name is namespace/name, as logs show a pod.
 func Name(pod *v1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
-// IsStatic reports whether the pod came from a manifest file. Any pod in the API
+// IsStatic reports whether the pod came from a manifest file or URL. Any pod in the API
 // can carry the same annotation, but it also has a resource version.
 func IsStatic(pod *v1.Pod) bool {
-	return pod.ResourceVersion == "" && pod.Annotations[SourceAnnotation] == "file"
+	source := pod.Annotations[SourceAnnotation]
+	return pod.ResourceVersion == "" && (source == SourceFile || source == SourceURL)
 }
 
 // MirrorOf returns the UID of the static pod that a mirror pod claims to show, and

@@ -94,7 +94,7 @@ func recoverAllocation(pod *v1.Pod, rec record.Pod) (allocated resources.Pod, re
 	}
 	allocated = resources.Stored(pod, rec.Allocation.Sizes)
 	if allocated.PodLevel == (resources.Size{}) {
-		allocated.PodLevel = resources.Of(pod).PodLevel // the kubelet does not record it
+		allocated.PodLevel = resources.Of(pod).PodLevel // not every kubelet records it
 	}
 	actuated := allocated.Record()
 	if rec.Progress != nil {

@@ -1,5 +1,5 @@
-// Package static owns the pods that come from files on the node: reading them,
-// and keeping the mirror pods that show them in the API.
+// Package static owns the pods that come from files on the node or from a URL: reading
+// them, and keeping the mirror pods that show them in the API.
 package static
 
 import (
@@ -8,15 +8,21 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/resizelet/resizelet/actors/core/podutil"
+	"github.com/resizelet/resizelet/actors/mailbox"
 )
 
 // settleTime lets an editor finish its truncations and renames before the
@@ -25,8 +31,9 @@ const settleTime = 200 * time.Millisecond
 
 type DirOptions struct {
 	// Path is a directory of manifests, or one manifest. It need not exist yet, and
-	// if it is empty there are no static pods.
+	// if it is empty there is none.
 	Path     string
+	URL      URL
 	NodeName string
 	// Recheck is how often the files are read with no event, which covers
 	// the targets of symbolic links and file systems that send none.
@@ -34,6 +41,10 @@ type DirOptions struct {
 	// Known has the static pods that an earlier run of the daemon was given. One
 	// whose file has gone bad in the meantime is kept.
 	Known []*v1.Pod
+	// Sandboxes has the runtime's ready ones, if there is a URL.
+	Sandboxes []*runtimeapi.PodSandbox
+	// CanRun, if set, is asked about each edit. An error keeps the pod from before it.
+	CanRun func(*v1.Pod) error
 	// DryRun, if set, is asked once about each pod that is new or edited. An error
 	// makes its file a bad one.
 	DryRun func(context.Context, *v1.Pod) error
@@ -43,39 +54,56 @@ type DirOptions struct {
 	Log      *slog.Logger
 }
 
-// Dir follows the manifests of static pods.
+// Dir follows the manifests of static pods. Each pod of the URL counts as one more file.
 type Dir struct {
 	opts     DirOptions
 	byFile   map[string]*v1.Pod  // the last good pod of each file
 	problems map[string]string   // those already logged, by file
 	dryRuns  map[types.UID]error // the results for the files as they were last read
 	watching []string
+
+	answer answer // the URL's last pods, and its error if it has failed since
+	// uninherited has the running sandboxes of the URL's pods that are not known, until it has answered.
+	uninherited []*runtimeapi.PodSandbox
 }
 
 func NewDir(opts DirOptions) *Dir {
 	d := &Dir{opts: opts, byFile: map[string]*v1.Pod{}}
 	for _, pod := range opts.Known {
-		if file := pod.Annotations[fileAnnotation]; file != "" {
+		file := pod.Annotations[fileAnnotation]
+		if file != "" {
 			d.byFile[file] = pod
 		}
+		if fromURL(file) && opts.URL.Address != "" {
+			d.answer.pods = append(d.answer.pods, pod)
+		}
 	}
+	for _, s := range opts.Sandboxes {
+		if Source(s) == podutil.SourceURL && unknown(s, opts.Known) {
+			d.uninherited = append(d.uninherited, s)
+		}
+	}
+	d.opts.Known, d.opts.Sandboxes = nil, nil
 	return d
 }
 
-// Run follows the files until ctx ends.
+// Run follows the files and the URL until ctx ends.
 func (d *Dir) Run(ctx context.Context) {
-	if d.opts.Path == "" {
+	if d.opts.Path == "" && d.opts.URL.Address == "" {
 		d.opts.OnChange(nil)
 		<-ctx.Done()
 		return
 	}
-	d.opts.Path = filepath.Clean(d.opts.Path)
+	answers := mailbox.NewLatest[answer]()
+	if d.opts.URL.Address != "" {
+		var polling sync.WaitGroup
+		defer polling.Wait()
+		polling.Go(func() { d.opts.URL.poll(ctx, d.opts.NodeName, answers.Put) })
+	}
 	var events <-chan fsnotify.Event
 	var lost <-chan error
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		d.opts.Log.Warn("Watching the static pod manifests failed; reading them periodically", "every", d.opts.Recheck, "err", err)
-	} else {
+	watcher := d.newWatcher()
+	if watcher != nil {
 		defer func() { _ = watcher.Close() }() // nothing was written through it
 		events, lost = watcher.Events, watcher.Errors
 	}
@@ -94,11 +122,14 @@ func (d *Dir) Run(ctx context.Context) {
 			}
 		case <-lost: // whatever it says, events were lost
 			due.Reset(min(settleTime, time.Until(deadline)))
+		case a := <-answers.C():
+			d.answered(a)
+			due.Reset(min(settleTime, time.Until(deadline)))
 		case <-due.C:
 			if watcher != nil {
 				d.watch(watcher)
 			}
-			if now := d.read(ctx); first || !slices.Equal(now, pods) {
+			if now := d.read(ctx); !d.awaitsURL() && (first || !slices.Equal(now, pods)) {
 				first, pods = false, now
 				d.opts.OnChange(pods)
 			}
@@ -107,6 +138,37 @@ func (d *Dir) Run(ctx context.Context) {
 		}
 	}
 }
+
+// newWatcher returns nil if there is nothing to watch, or no way to.
+func (d *Dir) newWatcher() *fsnotify.Watcher {
+	if d.opts.Path == "" {
+		return nil
+	}
+	d.opts.Path = filepath.Clean(d.opts.Path)
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		d.opts.Log.Warn("Watching the static pod manifests failed; reading them periodically", "every", d.opts.Recheck, "err", err)
+		return nil
+	}
+	return watcher
+}
+
+// answered takes in the URL's pods. The kubelet has asked a moment before a takeover, so a pod
+// that it runs is taken to be what the URL says.
+func (d *Dir) answered(a answer) {
+	if d.answer.err = a.err; a.err != nil {
+		return
+	}
+	for _, pod := range a.pods {
+		if inherit(pod, newestSandbox(d.uninherited, nameOf(pod)), func() bool { return false }) {
+			d.byFile[pod.Annotations[fileAnnotation]] = pod
+		}
+	}
+	d.answer.pods, d.uninherited = a.pods, nil
+}
+
+// awaitsURL reports whether pods run that only the URL can describe. A list without them would stop them.
+func (d *Dir) awaitsURL() bool { return len(d.uninherited) > 0 }
 
 // concerns is true for the path, what is in it, and the directories that lead to it.
 func (d *Dir) concerns(name string) bool {
@@ -133,7 +195,34 @@ func (d *Dir) watch(watcher *fsnotify.Watcher) {
 	d.watching = wanted
 }
 
-// read returns the pods in the order of their files' names. A pod that has not
+// manifest is what a file says now.
+type manifest struct {
+	file string
+	pod  *v1.Pod
+	err  error
+}
+
+// manifests has the files in the order of their names, and then the URL's pods.
+func (d *Dir) manifests() (all []manifest) {
+	files, err := manifestFiles(d.opts.Path)
+	if err != nil {
+		all = append(all, manifest{file: d.opts.Path, err: err})
+		files = slices.DeleteFunc(slices.Sorted(maps.Keys(d.byFile)), func(file string) bool { return fromURL(file) || file == d.opts.Path })
+	}
+	for _, file := range files {
+		pod, err := readManifest(file, d.opts.NodeName, time.Now())
+		all = append(all, manifest{file, pod, err})
+	}
+	if d.answer.err != nil {
+		all = append(all, manifest{file: urlOrigin, err: d.answer.err})
+	}
+	for _, pod := range d.answer.pods {
+		all = append(all, manifest{file: pod.Annotations[fileAnnotation], pod: pod})
+	}
+	return all
+}
+
+// read returns the pods in the order of their manifests. A pod that has not
 // changed is the same pointer as before.
 func (d *Dir) read(ctx context.Context) []*v1.Pod {
 	ctx, cancel := context.WithTimeout(ctx, dryRunTimeout)
@@ -141,44 +230,40 @@ func (d *Dir) read(ctx context.Context) []*v1.Pod {
 	problems := map[string]string{}
 	report := func(file string, err error) {
 		if problems[file] = err.Error(); problems[file] != d.problems[file] {
-			d.opts.Log.Error("Cannot use a static pod's file; the pod that it last described is left as it is", "file", file, "err", err)
+			d.opts.Log.Error("Cannot use a static pod's manifest; the pod that it last described is left as it is", "file", file, "err", err)
 		}
 	}
-	files, err := manifestFiles(d.opts.Path)
-	if err != nil {
-		report(d.opts.Path, err)
-		for file := range d.byFile {
-			files = append(files, file)
-		}
-		slices.Sort(files)
-	}
-
 	var pods []*v1.Pod
 	byFile, byName := map[string]*v1.Pod{}, map[types.NamespacedName]string{}
 	dryRuns := map[types.UID]error{}
-	for _, file := range files {
-		pod, err := readManifest(file, d.opts.NodeName, time.Now())
-		last := d.byFile[file]
+	for _, m := range d.manifests() {
+		pod, err, last := m.pod, m.err, d.byFile[m.file]
 		switch {
 		case err != nil:
 		case last != nil && content(last) == content(pod):
 			pod = last
 		default:
-			err = d.dryRun(ctx, pod)
-			dryRuns[pod.UID] = err
+			// A new pod that cannot run harms nothing, and its mirror pod says why it is Pending.
+			if last != nil && d.opts.CanRun != nil {
+				err = d.opts.CanRun(pod)
+			}
+			if err == nil {
+				err = d.dryRun(ctx, pod)
+				dryRuns[pod.UID] = err
+			}
 		}
 		if err != nil {
-			report(file, err)
+			report(m.file, err)
 			pod = last
 		}
 		if pod == nil {
 			continue
 		}
 		if other, taken := byName[nameOf(pod)]; taken {
-			report(file, fmt.Errorf("pod %s is already described by %s", nameOf(pod), other))
+			report(m.file, fmt.Errorf("pod %s is already described by %s", nameOf(pod), other))
 			continue
 		}
-		byFile[file], byName[nameOf(pod)] = pod, file
+		byFile[m.file], byName[nameOf(pod)] = pod, m.file
 		pods = append(pods, pod)
 	}
 	d.byFile, d.problems, d.dryRuns = byFile, problems, dryRuns

@@ -45,35 +45,51 @@ func Inherit(opts InheritOptions) (pods []*v1.Pod) {
 			continue
 		}
 		sandbox := newestSandbox(opts.Sandboxes, nameOf(pod))
-		uid, annotations := types.UID(sandbox.GetMetadata().GetUid()), sandbox.GetAnnotations()
-		switch {
-		case sandbox == nil, uid == pod.UID:
-		case slices.ContainsFunc(opts.Known, func(known *v1.Pod) bool { return known.UID == uid }):
-		case annotations[fileAnnotation] != "" && annotations[contentAnnotation] != string(pod.UID): // started here, from another text
-		case annotations[fileAnnotation] == "" && opts.edited(file, pod, sandbox):
-		default:
-			pod.Annotations[contentAnnotation] = string(pod.UID)
-			pod.UID, pod.Annotations[hashAnnotation] = uid, string(uid)
+		if unknown(sandbox, opts.Known) && inherit(pod, sandbox, func() bool { return opts.edited(file, pod, sandbox) }) {
 			pods = append(pods, pod)
 		}
 	}
 	return pods
 }
 
+func unknown(sandbox *runtimeapi.PodSandbox, known []*v1.Pod) bool {
+	return sandbox != nil && !slices.ContainsFunc(known, func(pod *v1.Pod) bool { return string(pod.UID) == sandbox.GetMetadata().GetUid() })
+}
+
+// inherit gives a pod the UID of a sandbox that was made from the same manifest, and reports whether it did.
+func inherit(pod *v1.Pod, sandbox *runtimeapi.PodSandbox, edited func() bool) bool {
+	uid, annotations := types.UID(sandbox.GetMetadata().GetUid()), sandbox.GetAnnotations()
+	switch {
+	case sandbox == nil, uid == pod.UID:
+	case annotations[fileAnnotation] != "" && annotations[contentAnnotation] != string(pod.UID): // started here, from another text
+	case annotations[fileAnnotation] == "" && edited():
+	default:
+		pod.Annotations[contentAnnotation] = string(pod.UID)
+		pod.UID, pod.Annotations[hashAnnotation] = uid, string(uid)
+		return true
+	}
+	return false
+}
+
 func newestSandbox(sandboxes []*runtimeapi.PodSandbox, name types.NamespacedName) (newest *runtimeapi.PodSandbox) {
 	for _, s := range sandboxes {
 		meta := s.GetMetadata()
-		if meta.GetNamespace() == name.Namespace && meta.GetName() == name.Name && FromFile(s) && s.GetCreatedAt() >= newest.GetCreatedAt() {
+		if meta.GetNamespace() == name.Namespace && meta.GetName() == name.Name && Source(s) != "" && s.GetCreatedAt() >= newest.GetCreatedAt() {
 			newest = s
 		}
 	}
 	return newest
 }
 
-// FromFile reports whether either agent made a sandbox for a static pod.
-func FromFile(s *runtimeapi.PodSandbox) bool {
+// Source is podutil.SourceFile or podutil.SourceURL for a sandbox that either agent made for a
+// static pod, and else empty.
+func Source(s *runtimeapi.PodSandbox) string {
 	annotations := s.GetAnnotations()
-	return annotations[podutil.SourceAnnotation] == "file" && annotations[hashAnnotation] == s.GetMetadata().GetUid()
+	source := annotations[podutil.SourceAnnotation]
+	if source != podutil.SourceFile && source != podutil.SourceURL || annotations[hashAnnotation] != s.GetMetadata().GetUid() {
+		return ""
+	}
+	return source
 }
 
 // edited reports whether a manifest has changed since the kubelet last read it.

@@ -54,9 +54,13 @@ func readManifest(file, nodeName string, now time.Time) (*v1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	pod.Annotations[fileAnnotation] = file
-	pod.Annotations[seenAnnotation] = now.Format(time.RFC3339Nano)
+	noteOrigin(pod, file, now)
 	return pod, nil
+}
+
+func noteOrigin(pod *v1.Pod, origin string, now time.Time) {
+	pod.Annotations[fileAnnotation] = origin
+	pod.Annotations[seenAnnotation] = now.Format(time.RFC3339Nano)
 }
 
 func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
@@ -68,6 +72,11 @@ func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
 	if err := json.Unmarshal(canonical, &kind); err != nil || kind.APIVersion != "v1" || kind.Kind != "Pod" {
 		return nil, errors.New("the manifest must have apiVersion: v1 and kind: Pod")
 	}
+	return podOf(canonical, nodeName, podutil.SourceFile)
+}
+
+// podOf makes a static pod of a manifest that is JSON with sorted keys.
+func podOf(canonical []byte, nodeName, source string) (*v1.Pod, error) {
 	var written v1.Pod
 	if err := json.Unmarshal(canonical, &written); err != nil {
 		return nil, err
@@ -92,7 +101,7 @@ func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
 	}
 	delete(pod.Annotations, v1.MirrorPodAnnotationKey) // a manifest may be a saved mirror pod
 	delete(pod.Annotations, contentAnnotation)
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, podutil.SourceAnnotation, "file")
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, podutil.SourceAnnotation, source)
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, hashAnnotation, string(pod.UID))
 	pod.Spec.NodeName = nodeName
 	// No taint evicts a static pod: it has nowhere else to go.
@@ -110,6 +119,7 @@ func parseManifest(data []byte, nodeName string) (*v1.Pod, error) {
 // onlyDocument returns the file's one YAML or JSON document as JSON with sorted keys.
 func onlyDocument(data []byte) ([]byte, error) {
 	var only any
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if json.Unmarshal(data, &only) == nil {
 		return json.Marshal(only) // JSON has escapes that the YAML parser lacks
 	}

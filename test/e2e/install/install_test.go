@@ -63,6 +63,9 @@ func TestANodesLife(t *testing.T) {
 		{name: "a handback by hand removes the label once it can", run: l.handBackByHand, long: true},
 		{name: "an unsupported pod needs force", run: l.takeOverByForce, long: true},
 		{name: "the takeover outlasts a reboot", run: func() { l.reboot(cluster.Resizelet) }, long: true},
+		{name: "the confined daemon sets up the machine", run: l.setUpMachine, long: true},
+		{name: "a reboot stops pods first", run: l.rebootGracefully, long: true},
+		{name: "a handback that would lose sizes needs force", run: l.refuseToHandBack, long: true},
 		{name: "removal hands back", run: l.remove, long: true},
 		{name: "the handback outlasts a reboot", run: func() { l.reboot(cluster.Kubelet) }, long: true},
 	} {

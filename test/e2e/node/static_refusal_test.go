@@ -46,6 +46,20 @@ func TestBadManifestStopsNothing(t *testing.T) {
 	m.awaitComplaint("memroy")
 	mirror = m.unharmed(t, mirror)
 
+	// These are valid, but would never run here.
+	for says, edit := range map[string]func(*v1.PodSpec){
+		"NodeAffinity":     func(spec *v1.PodSpec) { spec.NodeSelector = map[string]string{"pool": "other"} },
+		"1Pi of memory":    func(spec *v1.PodSpec) { spec.Containers[0].Resources = cluster.Resources("memory=1Pi:") },
+		"bindMountOptions": needUndeclared,
+		"forbidden sysctl": func(spec *v1.PodSpec) {
+			spec.SecurityContext = &v1.PodSecurityContext{Sysctls: []v1.Sysctl{{Name: "kernel.msgmax", Value: "4096"}}}
+		},
+	} {
+		m.write(cluster.Idle, edit)
+		m.awaitComplaint(says)
+	}
+	mirror = m.unharmed(t, mirror)
+
 	// Only the apiserver has the rule for this one.
 	m.write(cluster.Idle, func(spec *v1.PodSpec) { spec.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{}} })
 	m.awaitComplaint("maxSkew")
@@ -132,4 +146,20 @@ func TestRefusedStaticPodRunsOnceItsSysctlIsAllowed(t *testing.T) {
 	running := m.awaitMirror("")
 	equal(t, "phase and reason", string(running.Status.Phase)+running.Status.Reason, "Running")
 	equal(t, "the sysctl", e.Exec(shown(running), "main", "cat /proc/sys/kernel/msgmax"), "4096")
+}
+
+func needUndeclared(spec *v1.PodSpec) {
+	spec.Containers[0].VolumeMounts[0].BindMountOptions = []string{"noexec"}
+}
+
+// Only a manifest can ask for one, since the 1.34 apiserver drops or refuses their fields.
+func TestAnUndeclaredFeatureIsRefused(t *testing.T) {
+	cluster.ResizeletOnly(t, "the 1.34 kubelet declares no features")
+	t.Parallel()
+	e := cluster.New(t)
+	m := newManifest(t, e)
+	m.write(cluster.Idle, needUndeclared)
+	pod := shown(e.Wait(m.mirror, "a refusal", func(p *v1.Pod) bool { return strings.Contains(p.Status.Message, "VolumeBindMountOptions") }))
+	e.WaitEvent(pod, "PodFeatureUnsupported")
+	equal(t, "its sandboxes", len(e.Sandboxes(pod)), 0)
 }

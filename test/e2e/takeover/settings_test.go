@@ -54,8 +54,8 @@ func TestTheCheckComparesTheRunningKubelet(t *testing.T) {
 	r.wantLines(0, same("--kube-reserved=cpu=0.1", "-v=2", "--feature-gates=SidecarContainers=true,PodLevelResources=true"),
 		"note kubelet logging.verbosity would change", "note settings .*SidecarContainers", "note settings .*PodLevelResources")
 	r.wantLines(0, []string{"--check"}, "ok kubelet", "note settings .*takeover --dry-run")
-	r.wantLines(3, same("--feature-gates=GitRepoVolumeDriver=true,InPlacePodVerticalScaling=false", "--enforce-node-allocatable=pods,kube-reserved"),
-		"FORCE settings .*GitRepoVolumeDriver", "FORCE settings .*InPlacePodVerticalScaling", "FORCE settings .*kube-reserved")
+	r.wantLines(3, same("--feature-gates=GitRepoVolumeDriver=true,InPlacePodVerticalScaling=false"),
+		"FORCE settings .*GitRepoVolumeDriver", "FORCE settings .*InPlacePodVerticalScaling")
 	r.wantLines(1, same("--root-dir", r.TempDir()), "STOP kubelet --root-dir would change from "+cluster.RootDir)
 
 	bad := r.WriteFile("bad.conf", []byte(header+"podsPerCore: many\nfeatureGates: {GitRepoVolumeDriver: true}\n"))
@@ -152,12 +152,18 @@ func TestAKernelThatTheSettingsForbidStopsTheAgent(t *testing.T) {
 	for _, c := range []struct{ flag, file, text, says string }{
 		{"--fail-swap-on", "/proc/swaps", "Filename Type Size Used Priority\n/swapfile file 1024 0 -2\n", "swap"},
 		{"--protect-kernel-defaults", "/proc/sys/vm/overcommit_memory", "0\n", "overcommit_memory"},
+		{flag: "--fail-cgroupv1", says: "cgroup v1"},
 	} {
 		t.Run(c.flag, func(t *testing.T) {
 			r := newRig(t)
-			// Only the cluster's mount namespace sees it.
-			r.Must(unix.Mount(r.WriteFile("mask", []byte(c.text)), c.file, "", unix.MS_BIND, ""))
-			t.Cleanup(func() { r.Must(unix.Unmount(c.file, unix.MNT_DETACH)) })
+			if c.file != "" {
+				// Only the cluster's mount namespace sees it.
+				r.Must(unix.Mount(r.WriteFile("mask", []byte(c.text)), c.file, "", unix.MS_BIND, ""))
+				t.Cleanup(func() { r.Must(unix.Unmount(c.file, unix.MNT_DETACH)) })
+			} else if onCgroupV2() {
+				r.StartAgent(cluster.Settings{Flags: []string{c.flag}})
+				return
+			}
 			for _, agent := range agents {
 				r.LaunchAgent(cluster.Settings{Agent: agent, Flags: []string{c.flag}})
 				if status := r.WaitAgentExit(); status != 1 || !strings.Contains(r.AgentLog(), c.says) {

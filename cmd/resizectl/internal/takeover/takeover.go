@@ -26,7 +26,7 @@ const (
 	giveUpAfter = 3
 )
 
-// ErrOnlyByForce says that the node can be taken over, but at a price.
+// ErrOnlyByForce says that the node can be taken over or handed back, but at a price.
 var ErrOnlyByForce = errors.New("the check has objections; --force goes on in spite of them")
 
 // Node is this machine. Its methods print what they do.
@@ -62,7 +62,7 @@ func (n *Node) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	status, err := n.units.check(ctx)
+	status, err := n.units.check(ctx, "--check")
 	switch {
 	case kubelet.loaded && !kubelet.guarded:
 		return errors.Join(err, errors.New(kubeletUnit+" lacks the package's drop-in "+dropIn+", so both agents could run at once"))
@@ -99,7 +99,7 @@ func (n *Node) Takeover(ctx context.Context, force bool, timeout time.Duration) 
 		return fmt.Errorf("resizelet had this node already, and keeps it: %w", err)
 	}
 	n.say("Going back: " + err.Error())
-	if backErr := n.Handback(context.WithoutCancel(ctx)); backErr != nil {
+	if backErr := n.Handback(context.WithoutCancel(ctx), true); backErr != nil {
 		return fmt.Errorf("%w; and going back has failed: %w", err, backErr)
 	}
 	return fmt.Errorf("the kubelet has the node again (see `journalctl -u resizelet`): %w", err)
@@ -134,14 +134,24 @@ func (n *Node) awaitReady(ctx context.Context, timeout time.Duration) error {
 }
 
 // Handback gives the node to the kubelet. It asks nothing of the daemon: the
-// unit's stop steps write the kubelet's checkpoints from the store.
-func (n *Node) Handback(ctx context.Context) error {
+// unit's stop steps write the kubelet's checkpoints from the store. If they could
+// not, it says so first, and goes on only by force.
+func (n *Node) Handback(ctx context.Context, force bool) error {
 	kubelet, err := n.units.describe(ctx, kubeletUnit)
 	if err != nil {
 		return err
 	}
 	if !kubelet.loaded {
 		return errors.New("nothing was changed: " + kubeletUnit + " is not installed, or is masked")
+	}
+	// A check that cannot run is no objection: a broken resizelet is a reason to hand back.
+	if !kubelet.active {
+		if status, _ := n.units.check(ctx, "--check-handback"); status == systemd.StatusOnlyByForce && !force {
+			return fmt.Errorf("nothing was changed: %w", ErrOnlyByForce)
+		}
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("nothing was changed: %w", ctx.Err())
 	}
 	// Once begun it is finished, or the node would be left with no agent.
 	ctx = context.WithoutCancel(ctx)

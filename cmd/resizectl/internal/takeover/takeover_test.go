@@ -23,7 +23,7 @@ type script struct {
 
 func (s *script) describe(_ context.Context, name string) (unit, error) { return s.units[name], nil }
 func (s *script) reload(context.Context) error                          { return nil }
-func (s *script) check(context.Context) (int, error)                    { return s.verdict, nil }
+func (s *script) check(context.Context, string) (int, error)            { return s.verdict, nil }
 
 func (s *script) do(ctx context.Context, verb, name string) error {
 	if ctx.Err() == nil {
@@ -82,5 +82,25 @@ func TestTakeover(t *testing.T) {
 				t.Errorf("%s: it did %q and said %v; want %q and %q", name, did, err, test.did, test.says)
 			}
 		})
+	}
+}
+
+func TestHandbackAsksFirst(t *testing.T) {
+	const handedBack = "stop resizelet, start kubelet, unlabel node"
+	for _, test := range []struct {
+		verdict int
+		force   bool
+		did     string
+	}{
+		{verdict: 0, did: handedBack},
+		{verdict: 1, did: handedBack},
+		{verdict: systemd.StatusOnlyByForce},
+		{verdict: systemd.StatusOnlyByForce, force: true, did: handedBack},
+	} {
+		units := &script{units: map[string]unit{kubeletUnit: {loaded: true, enabled: true}}, verdict: test.verdict}
+		err := (&Node{units, io.Discard}).Handback(t.Context(), test.force)
+		if did := strings.Join(units.did, ", "); did != test.did || errors.Is(err, ErrOnlyByForce) != (did == "") {
+			t.Errorf("%+v: it did %q and said %v", test, did, err)
+		}
 	}
 }

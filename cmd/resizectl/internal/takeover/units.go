@@ -29,8 +29,8 @@ type unit struct {
 type manager interface {
 	describe(ctx context.Context, name string) (unit, error)
 	reload(ctx context.Context) error
-	// check returns the exit status of `resizelet --check`.
-	check(ctx context.Context) (int, error)
+	// check returns the exit status of the unit's command line with one more flag.
+	check(ctx context.Context, flag string) (int, error)
 	start(ctx context.Context, name string) error
 	startAndWait(ctx context.Context, name string) error
 	enable(ctx context.Context, name string) error
@@ -113,7 +113,7 @@ func run(ctx context.Context, program string, args ...string) error {
 
 // check has systemd run the unit's own command line, so that overrides count and
 // the environment files are read as they will be.
-func (m *machine) check(ctx context.Context) (int, error) {
+func (m *machine) check(ctx context.Context, flag string) (int, error) {
 	p, err := m.bus.GetUnitTypePropertiesContext(ctx, resizeletUnit, "Service")
 	if err != nil {
 		return 0, fmt.Errorf("ask systemd about %s: %w", resizeletUnit, err)
@@ -143,7 +143,7 @@ func (m *machine) check(ctx context.Context) (int, error) {
 		}
 		args = append(args, "--property=EnvironmentFile="+file.Path)
 	}
-	cmd := exec.CommandContext(ctx, "systemd-run", slices.Concat(args, []string{"--"}, command, []string{"--check"})...)
+	cmd := exec.CommandContext(ctx, "systemd-run", slices.Concat(args, []string{"--"}, command, []string{flag})...)
 	// Pipes, since D-Bus may refuse to pass on a terminal or a file.
 	out := struct{ io.Writer }{m.out}
 	cmd.Stdout, cmd.Stderr = out, out

@@ -97,6 +97,11 @@ func (c *checker) cgroups() {
 		return
 	}
 	defer tree.Close()
+	for _, reserved := range c.cfg.ReservedCgroups {
+		if _, err := reserved.Find(tree); err != nil {
+			c.add(Stop, "cgroups", "%v", err)
+		}
+	}
 	groups, err := tree.Pods()
 	version := "v1"
 	if tree.Unified() {
@@ -141,10 +146,6 @@ func (c *checker) node(ctx context.Context) (corev1.CoreV1Interface, *v1.Node) {
 		c.add(Stop, "node", "cannot read the Node %s: %v", c.cfg.Node.Name, err)
 		return nil, nil
 	}
-	if version := node.Status.NodeInfo.KubeletVersion; within(version, c.cfg.Release.String()) {
-		c.add(OK, "node", "%s runs %s", node.Name, version)
-	} else {
-		c.add(Force, "node", "a swap with the kubelet %s is untested: resizelet stands in for %s", version, c.cfg.Release)
-	}
+	c.release(ctx, core, node)
 	return core, node
 }

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/source/objects"
@@ -41,7 +42,7 @@ func (c *checker) pods(ctx context.Context, core corev1.CoreV1Interface, node *v
 			c.pod(ctx, pod, volumes)
 		}
 	}
-	c.strays(list.Items)
+	c.strays(ctx, list.Items)
 	if len(c.Report) == before {
 		c.add(OK, "pods", "%d, and none uses anything unsupported", live)
 	}
@@ -63,14 +64,22 @@ func (c *checker) pod(ctx context.Context, pod *v1.Pod, volumes *volume.Manager)
 
 // strays finds the running pods that the daemon would stop, as it would if its
 // flags named another node or another directory of manifests than the kubelet's.
-func (c *checker) strays(bound []v1.Pod) {
+func (c *checker) strays(ctx context.Context, bound []v1.Pod) {
+	served, err := c.cfg.Static.URL.Pods(ctx, c.cfg.Node.Name)
+	if err != nil {
+		c.add(Force, "pods", "cannot read staticPodURL: %v", err)
+	}
 	manifests := static.Names(c.cfg.Static.Path, c.cfg.Node.Name)
 	for _, s := range c.sandboxes {
 		owner := podspec.OwnerOf(s.GetLabels())
 		name := types.NamespacedName{Namespace: owner.Namespace, Name: owner.Name}
 		switch {
 		case !ofPod(s):
-		case static.FromFile(s):
+		case static.Source(s) == podutil.SourceURL:
+			if !slices.ContainsFunc(served, func(pod *v1.Pod) bool { return podutil.Name(pod) == name.String() }) {
+				c.add(Stop, "pods", "%s is a static pod from a URL, and staticPodURL does not give it to resizelet", name)
+			}
+		case static.Source(s) == podutil.SourceFile:
 			if !slices.Contains(manifests, name) {
 				c.add(Stop, "pods", "%s would be stopped: it is a static pod, and staticPodPath (%q) has no manifest for it that resizelet can read", name, c.cfg.Static.Path)
 			}

@@ -66,6 +66,11 @@ func (c *checker) kubelet(published *v1.Node) {
 	}
 	before := len(c.Report)
 	command := config.ParseKubelet(k.Args, k.dir)
+	release := c.cfg.Release
+	if published != nil {
+		release, _ = config.ReleaseOf(published.Status.NodeInfo.KubeletVersion) // c.release has reported a bad one
+	}
+	command.Follow(release)
 	for _, path := range k.changed(command.Files()) {
 		c.add(Force, "kubelet", "%s has changed since the kubelet started, so what it runs with is unknown: restart it, and check again", path)
 	}

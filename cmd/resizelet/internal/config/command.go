@@ -23,6 +23,7 @@ const (
 	Thaw                    // thaw what a killed daemon left frozen, and exit
 	WriteCheckpoints        // bring the kubelet's checkpoint files up to date with the store, and exit
 	UnlabelNode             // remove the label and declared features of the last daemon from its Node, and exit
+	CheckHandback           // say whether the kubelet's checkpoint files can be written, and exit
 	Check                   // say whether the node can be taken over, and exit
 )
 
@@ -48,6 +49,7 @@ type Command struct {
 	ofKubelet bool
 
 	overrides           []override
+	headerFlags         []string
 	ignored, unhonoured []string
 	errs                []error
 }
@@ -170,6 +172,7 @@ func (c *Command) flags() *pflag.FlagSet {
 	f.BoolFuncP("help", "h", "print this text and exit", c.choose(ShowHelp))
 
 	f.BoolVar(&c.allocatableIgnoresEviction, "experimental-allocatable-ignore-eviction", false, "")
+	f.StringArrayVar(&c.headerFlags, "manifest-url-header", nil, "")
 	c.addIgnoredFlags(f)
 	f.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Usage == "" })
 	return f

@@ -24,7 +24,7 @@ func Differences(before, after *Config) (all []Difference) {
 	maps.Copy(names, is)
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		if was[name] != is[name] && !sameQuantity(was[name], is[name]) {
-			all = append(all, Difference{name, was[name], is[name]})
+			all = append(all, Difference{name, was[name], is[name]}.masked())
 		}
 	}
 	return all

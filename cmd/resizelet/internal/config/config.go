@@ -21,9 +21,12 @@ import (
 	"github.com/resizelet/resizelet/actors/gc"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
+	"github.com/resizelet/resizelet/actors/node/reserved"
 	"github.com/resizelet/resizelet/actors/shutdown"
+	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/store/checkpoint"
 )
 
 // Config is every setting, checked and with its default filled in. Where a field
@@ -33,6 +36,8 @@ type Config struct {
 	Version string
 	// Release is the one whose defaults and feature gates apply.
 	Release Release
+	// Checkpoints is the format that the kubelet of that release expects, with these gates.
+	Checkpoints checkpoint.Format
 
 	Node    node.Settings
 	Layout  paths.Layout
@@ -40,11 +45,12 @@ type Config struct {
 	Serving identity.ServingOptions
 	Runtime cri.Options
 	// Cgroups has the driver to use if the runtime cannot name its own.
-	Cgroups  cgroup.Options
-	Eviction eviction.Options
-	Shutdown []shutdown.Period
-	Images   gc.ImagePolicy
-	Logs     gc.LogPolicy
+	Cgroups         cgroup.Options
+	Eviction        eviction.Options
+	ReservedCgroups []reserved.Cgroup
+	Shutdown        []shutdown.Period
+	Images          gc.ImagePolicy
+	Logs            gc.LogPolicy
 	// VolumePeriod is how long a measurement of a volume's size is reused.
 	VolumePeriod time.Duration
 
@@ -94,6 +100,7 @@ type Rate struct{ QPS, Burst int32 }
 type Static struct {
 	Path    string // empty for none
 	Recheck time.Duration
+	URL     static.URL
 }
 
 // Process is about the daemon itself.
@@ -117,6 +124,7 @@ func (c *Command) Load() (*Config, error) {
 func (c *Command) Inspect() (*Config, error) {
 	s, readErr := c.readFiles()
 	s.applyFlags(c.overrides)
+	s.applyHeaderFlags(c.headerFlags)
 	s.ignored, s.unhonoured = append(s.ignored, c.ignored...), slices.Clone(c.unhonoured)
 	s.checkSupport()
 	config := s.resolve(c)

@@ -182,7 +182,7 @@ func TestIgnored(t *testing.T) {
 
 func TestDifferences(t *testing.T) {
 	before := load(t, "--node-labels=pool=db --cloud-provider=external", header+
-		"maxPods: 1000000\nkubeReserved: {memory: 1Gi}\nclusterDNS: [10.0.0.1]\nauthentication: {anonymous: {enabled: true}}\nstaticPodURLHeader: {a: [secret]}")
+		"maxPods: 1000000\nkubeReserved: {memory: 1Gi}\nclusterDNS: [10.0.0.1]\nauthentication: {anonymous: {enabled: true}}")
 	after := load(t, "", header+"kubeReserved: {memory: 1024Mi}\nevictionSoft: {}\nmemorySwap: {swapBehavior: NoSwap}\nfeatureGates: {Odd: true}")
 	equal(t, "differences", Differences(before, after), []Difference{
 		{"--cloud-provider", "external", ""},

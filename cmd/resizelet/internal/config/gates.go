@@ -11,14 +11,17 @@ import (
 var podGates = map[string]bool{
 	"AllAlpha": false,
 	"AllowOverwriteTerminationGracePeriodSeconds":    false,
+	"ChangeContainerStatusOnKubeletRestart":          false,
 	"ClusterTrustBundleProjection":                   false,
 	"ContainerRestartRules":                          true,
 	"ContainerStopSignals":                           false,
 	"DRAExtendedResource":                            false,
+	"DRANodeAllocatableResources":                    false,
 	"EnvFiles":                                       false,
 	"GitRepoVolumeDriver":                            false,
 	"HostnameOverride":                               true,
 	"ImageVolume":                                    true,
+	"ImageVolumeWithDigest":                          false,
 	"InPlacePodVerticalScaling":                      true,
 	"KubeletFineGrainedAuthz":                        true,
 	"KubeletSeparateDiskGC":                          true,
@@ -33,6 +36,8 @@ var podGates = map[string]bool{
 	"ResourceHealthStatus":                           false,
 	"RuntimeClassInImageCriApi":                      false,
 	"SupplementalGroupsPolicy":                       true,
+	"UserNamespacesHostNetworkSupport":               false,
+	"VolumeBindMountOptions":                         false,
 }
 
 // switchedGates has the gates that resizelet can turn on and off, each with the first

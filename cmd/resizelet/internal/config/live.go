@@ -16,6 +16,7 @@ func (c *Command) Files() []string {
 func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) {
 	inForce = new(*c)
 	inForce.Node.Reserved.Daemons = next.Node.Reserved.Daemons
+	inForce.ReservedCgroups = reloadedCgroups(c.ReservedCgroups, next.ReservedCgroups)
 	inForce.Agent.ShrinkWatch, inForce.Agent.ShrinkPatience = next.Agent.ShrinkWatch, next.Agent.ShrinkPatience
 	inForce.Agent.LogLevel = next.Agent.LogLevel
 	k := c.Kubelet.DeepCopy()

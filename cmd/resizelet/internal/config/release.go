@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/store/checkpoint"
 )
 
 // Release is a minor release of Kubernetes 1. resizelet stands in for the kubelet of one,
@@ -65,4 +66,13 @@ func (c *Command) setVersion(text string) error {
 	}
 	c.version, c.release = text, release
 	return nil
+}
+
+// checkpointFormat follows a gate that resizelet has no use for itself: it always resizes pods' own resources.
+func (s *settings) checkpointFormat() checkpoint.Format {
+	on, set := s.FeatureGates["InPlacePodLevelResourcesVerticalScaling"]
+	if on || !set && s.release >= 36 {
+		return checkpoint.PodLevel
+	}
+	return checkpoint.ContainerLevel
 }

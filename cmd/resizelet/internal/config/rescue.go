@@ -15,6 +15,7 @@ const defaultRootDir = "/var/lib/kubelet"
 func (c *Command) addRescueFlags(f *pflag.FlagSet) {
 	f.BoolFunc("thaw", "thaw any container that a killed daemon left frozen, and exit", c.choose(Thaw))
 	f.BoolFunc("write-checkpoints", "bring the kubelet's checkpoint files up to date with the store, and exit", c.choose(WriteCheckpoints))
+	f.BoolFunc("check-handback", "say whether the kubelet's checkpoint files can be written, and exit with 0 (yes) or 3 (no)", c.choose(CheckHandback))
 	f.BoolFunc("unlabel-node", "remove the label and declared features of a daemon that has stopped from its Node, and exit", c.choose(UnlabelNode))
 }
 

@@ -65,7 +65,6 @@ func (s *settings) enforcesPods() bool {
 		case "none":
 			s.require(len(s.EnforceNodeAllocatable) == 1, path, "none cannot go with anything else")
 		case "system-reserved", "kube-reserved", "system-reserved-compressible", "kube-reserved-compressible":
-			s.cannotHonour(path, what+": only pods are limited, so daemons can take more than is reserved for them")
 		default:
 			s.check(path, fmt.Errorf("%q is not pods, none, system-reserved or kube-reserved", what))
 		}

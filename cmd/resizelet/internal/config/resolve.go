@@ -57,7 +57,7 @@ func (s *settings) resolve(c *Command) *Config {
 		Logs:     s.logs(),
 		Pods:     s.pods(),
 		Pulls:    s.pulls(c),
-		Static:   Static{Path: s.StaticPodPath, Recheck: s.period("fileCheckFrequency", s.FileCheckFrequency)},
+		Static:   Static{Path: s.StaticPodPath, Recheck: s.period("fileCheckFrequency", s.FileCheckFrequency), URL: s.staticURL()},
 		Events:   Rate{QPS: atLeast(s, "eventRecordQPS", *s.EventRecordQPS, 0), Burst: atLeast(s, "eventBurst", s.EventBurst, 1)},
 		Process: Process{
 			JSONLogs:     oneOf(s, "logging.format", s.Logging.Format, "text", "json") == "json",
@@ -67,6 +67,7 @@ func (s *settings) resolve(c *Command) *Config {
 		VolumePeriod: s.VolumeStatsAggPeriod.Duration,
 		Kubelet:      s.KubeletConfiguration,
 	}
+	config.ReservedCgroups, config.Checkpoints = s.reservedCgroups(), s.checkpointFormat()
 	config.Kubelet.TypeMeta = metav1.TypeMeta{}
 	config.Ignored, config.Unhonoured = s.ignored, s.unhonoured
 	return config

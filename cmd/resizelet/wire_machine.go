@@ -1,0 +1,27 @@
+package main
+
+import (
+	"context"
+
+	"github.com/resizelet/resizelet/actors/node/iptables"
+	"github.com/resizelet/resizelet/actors/node/reserved"
+)
+
+func (d *daemon) connectReserved(context.Context) error {
+	for _, c := range d.cfg.ReservedCgroups {
+		actor, err := reserved.New(reserved.Options{Cgroup: c, Tree: d.cgroups, NodeName: d.cfg.Node.Name, Recorder: d.recorder, Log: d.log})
+		if err != nil {
+			return err
+		}
+		d.reserved = append(d.reserved, actor)
+		d.add(actor.Run)
+	}
+	return nil
+}
+
+func (d *daemon) connectIPTables(context.Context) error {
+	if programs := iptables.Programs(); *d.cfg.Kubelet.MakeIPTablesUtilChains && len(programs) > 0 {
+		d.add(func(ctx context.Context) { iptables.Keep(ctx, programs, d.log) })
+	}
+	return nil
+}
