@@ -85,7 +85,8 @@ func (r *Registry) standInFor(host string) {
 	e.t.Helper()
 	dir := registriesDir + "/" + host
 	e.Must(os.MkdirAll(dir, 0o755))
-	e.Must(os.WriteFile(dir+"/hosts.toml", fmt.Appendf(nil, "server = \"http://%s\"\n", r.Host), 0o644))
+	// containerd 1.6 ignores a file that has no host table.
+	e.Must(os.WriteFile(dir+"/hosts.toml", fmt.Appendf(nil, "server = %q\n[host]\n", "http://"+r.Host), 0o644))
 	if e.options.Guest {
 		e.Must(e.Guest.Copy(e.waitContext(), Dir, Dir, "registries"))
 	}

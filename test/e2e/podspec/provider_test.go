@@ -48,10 +48,12 @@ func (e env) requests(provider string) (all []providerapi.CredentialProviderRequ
 	return all
 }
 
-// One provider hangs throughout, and delays none of the other pods.
+// One provider hangs while two other pods start. It is still there to be killed afterwards,
+// so they have not waited for its time-out.
 func TestCredentialProviders(t *testing.T) {
 	e := parallel(t)
 	private := e.StartRegistry(provided)
+	first, second := private.PushAs(version("eu.login.test/first:1", "one")), private.PushAs(version("eu.login.test/second:1", ""))
 	stuck := e.Create(e.pulling("stuck", private.PushAs(version("hang.test/stuck:1", "")), "Always"))
 	var hanging int
 	e.Eventually("the provider to hang", func() (err error) {
@@ -60,15 +62,16 @@ func TestCredentialProviders(t *testing.T) {
 		return err
 	})
 
-	e.prints(e.Run(e.pulling("first", private.PushAs(version("eu.login.test/first:1", "one")), "Always")), "main", "cat /version", "one")
-	e.Run(e.pulling("second", private.PushAs(version("eu.login.test/second:1", "")), "Always"))
+	pod := e.Run(e.pulling("first", first, "Always"))
+	e.Run(e.pulling("second", second, "Always"))
+	e.Must(syscall.Kill(hanging, syscall.SIGKILL))
+	e.prints(pod, "main", "cat /version", "one")
 	if got := e.requests("login"); len(got) != 1 || got[0].Image != "eu.login.test/first" || got[0].ServiceAccountToken != "" {
 		t.Errorf("for two images of one registry the provider was asked %+v", got)
 	}
 
 	refused := e.Create(e.pulling("refused", private.PushAs(version("private.junk.test/refused:1", "")), "Always"))
 	e.told(refused, "Failed", "Failed to pull")
-	e.Must(syscall.Kill(hanging, syscall.SIGKILL))
 
 	cluster.ResizeletOnly(t, "the kubelet only logs a provider's failure")
 	e.told(refused, "Failed", "the credential provider junk: what it printed is not a CredentialProviderResponse")
