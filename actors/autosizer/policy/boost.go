@@ -37,6 +37,9 @@ func (b *boost) decide(z sizing, t *track, startupCPU int64) (autosizeapi.Resour
 	default:
 		return autosizeapi.ResourceReport{}, false
 	}
+	if z.managed() {
+		b.from = shape(z.resource, b.from, b.from, z.bounds)
+	}
 	need, cause := b.from, autosizeapi.StartupOver
 	if wanted {
 		wish := atLeast(b.from, size{Request: startupCPU, Limit: startupCPU})

@@ -35,18 +35,6 @@ func suiting(r resources.Resource, peak int64) int64 {
 // two differ. Such a limit takes no room on the node, so little is won by a lower one.
 const limitFactor = 2
 
-// Fit is the size at which a new container should start, given the target of others like it.
-func Fit(r resources.Resource, current autosizeapi.Size, target int64, b autosizeapi.Bounds) autosizeapi.Size {
-	if b.Max == 0 || target == 0 {
-		return current
-	}
-	wish := size{Request: target, Limit: target}
-	if current.Request != current.Limit || b.KeepRequest {
-		wish.Limit = max(current.Limit, limitFactor*target)
-	}
-	return shape(r, current, wish, b)
-}
-
 func atLeast(a, b size) size {
 	return size{Request: max(a.Request, b.Request), Limit: max(a.Limit, b.Limit)}
 }

@@ -56,15 +56,18 @@ func (t *track) see(now time.Time, usage int64, window time.Duration) {
 	t.peaks.add(now, usage, window/12, window<<mostDoublings)
 }
 
-// short notes a shortage. A greater one that still stands is kept.
+// short notes a shortage. A greater one that still stands is kept, and so is a kill as
+// the cause, since no other allows a restart.
 func (t *track) short(now time.Time, cause autosizeapi.Cause, want size, lasts time.Duration) {
 	s := &t.shortage
 	if !now.Before(s.until) {
 		*s = shortage{}
 	}
-	if more := atLeast(s.want, want); more != s.want {
-		s.cause, s.want = cause, more
+	more := atLeast(s.want, want)
+	if cause == autosizeapi.OOMKilled || more != s.want && s.cause != autosizeapi.OOMKilled {
+		s.cause = cause
 	}
+	s.want = more
 	if until := now.Add(lasts); until.After(s.until) {
 		s.until = until
 	}
