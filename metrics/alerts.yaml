@@ -48,3 +48,11 @@ groups:
         annotations:
           summary: "Resizes on {{ $labels.instance }} have been paused for over an hour."
           action: "If the incident is over, run on the node: resizectl resume"
+
+      - alert: AutosizedPodAtCeiling
+        expr: resizelet_autosizer_blocked{reason="AtCeiling"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} has needed more {{ $labels.resource }} than its Autosizer allows for 5 minutes."
+          action: "Raise maxAllowed, or look for a leak. See: kubectl get autosizer -n {{ $labels.namespace }}"

@@ -78,3 +78,20 @@ tests:
             exp_annotations:
               summary: Resizes on n have been paused for over an hour.
               action: "If the incident is over, run on the node: resizectl resume"
+
+  - name: a pod at its ceiling alerts, and one on a full node does not
+    interval: 1m
+    input_series:
+      - series: resizelet_autosizer_blocked{instance="n", namespace="db", pod="leaks", container="main", resource="memory", reason="AtCeiling"}
+        values: 1x10
+      - series: resizelet_autosizer_blocked{instance="n", namespace="db", pod="waits", container="main", resource="memory", reason="NodeFull"}
+        values: 1x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: AutosizedPodAtCeiling, exp_alerts: []}
+      - eval_time: 5m
+        alertname: AutosizedPodAtCeiling
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", namespace: db, pod: leaks, container: main, resource: memory, reason: AtCeiling}
+            exp_annotations:
+              summary: main in db/leaks has needed more memory than its Autosizer allows for 5 minutes.
+              action: "Raise maxAllowed, or look for a leak. See: kubectl get autosizer -n db"

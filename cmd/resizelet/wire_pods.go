@@ -67,7 +67,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 			Executor: exec, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Restored: restored, Node: d.podsView(view), NodeName: name,
-		Runtime: d.runtime, RelistPeriod: cfg.Agent.RelistPeriod, Status: writer, Mirrors: d.mirrors, Log: d.log,
+		Runtime: d.runtime, RelistPeriod: cfg.Agent.RelistPeriod, Status: d.withAutosizer(writer), Mirrors: d.mirrors, Log: d.log,
 	})
 
 	d.parts = append(d.parts, cache.Run)

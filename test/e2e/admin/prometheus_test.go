@@ -119,6 +119,13 @@ scrape_configs: [{job_name: resizelet, static_configs: [{targets: ["127.0.0.1:92
 	unsupported.Spec.HostUsers = new(false)
 	o.Create(unsupported)
 
+	autosized := cluster.Pod("autosized", cluster.Container("main", "while :; do :; done", "cpu=0:20m memory=0:64Mi"))
+	autosized.Annotations = map[string]string{ // it is throttled at its ceiling, and below its minimum
+		"resizelet.io/autosize-window": "10s",
+		"resizelet.io/autosizer":       `{"mode": "Auto", "containers": {"main": {"cpu": {"max": 20}, "memory": {"min": 100000000, "max": 100000000}}}}`,
+	}
+	o.Create(autosized)
+
 	queries := o.shippedQueries()
 	if len(queries) < 30 {
 		t.Fatalf("only %d queries were found", len(queries))

@@ -35,6 +35,8 @@ type Container struct {
 	startAt   time.Time // when its back-off ends
 	// sandboxKnownAt is when its sandbox, if it was killed along with that, will have shown as dead.
 	sandboxKnownAt time.Time
+	// raiseDueAt is when its restart stops waiting for an Autosizer.
+	raiseDueAt time.Time
 }
 
 // Instance is a container in the runtime, or the memory of one.

@@ -43,6 +43,7 @@ func (p *Pod) noteExits() {
 		if i != nil && i.State == op.Exited && !i.counted {
 			i.counted = true
 			p.backOff(c, i)
+			p.awaitRaise(c, i)
 			if ptr.Deref(p.in.Spec.Spec.ShareProcessNamespace, false) && i.ExitCode == ExitKilled && c.Restart == record.NoRestart {
 				c.sandboxKnownAt = p.ops.Now.Add(sandboxExitLag)
 			}

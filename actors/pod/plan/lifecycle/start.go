@@ -26,7 +26,7 @@ func (p *Pod) start(c *Container) {
 		p.warnUnsupported()
 	case !p.ops.Passed(c.startAt):
 		p.showBackOff(c)
-	case !p.ops.Passed(c.sandboxKnownAt):
+	case !p.ops.Passed(c.sandboxKnownAt), !p.ops.Passed(c.raiseDueAt):
 	case c.image.ref == "": // it comes after those of the volumes
 		p.ensureImage(c)
 	case len(p.in.Desired.UnsupportedEphemeral[c.Spec.Name]) > 0:

@@ -28,6 +28,7 @@ func (p *Pod) SetTimers() {
 		case c.Running == nil && p.Phase == Admitted:
 			wake(c.startAt)
 			wake(c.sandboxKnownAt)
+			wake(c.raiseDueAt)
 			wake(c.image.failedAt.Add(pullErrorShown))
 		case c.Running != nil && c.Running.Stopping():
 			wake(c.Running.stop.deadline)

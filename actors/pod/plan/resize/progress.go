@@ -105,7 +105,7 @@ func (p *Pod) Granted(from resources.Pod, trigger record.RetryTrigger) {
 	p.emit(record.WasGranted, z.active)
 	for i, c := range p.containers {
 		if !from.Effective(i).Same(c.target) {
-			p.life.ResetBackOff(c.Container)
+			p.life.Resized(c.Container, from.Effective(i), c.target)
 		}
 	}
 	for _, g := range p.cgroups() {
