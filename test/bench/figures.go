@@ -32,6 +32,12 @@ const (
 	idleRuntimeCPU
 	residentMemory
 	anonymousMemory
+	thresholdToKernel
+	climbKills
+	climbSteps
+	readyToUnboosted
+	selectedCPU
+	selectedMemory
 
 	stageArrive
 	stageAllocate

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/resizelet/resizelet/test/bench/hog"
 	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/loopcsi"
 )
@@ -22,24 +23,31 @@ import (
 type scenario struct {
 	name string
 	run  func(*run)
+	// autosizer marks one that only resizelet can run, and that has no floor.
+	autosizer bool
 }
 
 var scenarios = []scenario{
-	{"resize", (*run).resize},
-	{"deferred", (*run).deferred},
-	{"lifecycle", (*run).lifecycle},
-	{"full", (*run).full},
-	{"attach", (*run).attach},
-	{"expand", (*run).expand},
+	{name: "resize", run: (*run).resize},
+	{name: "deferred", run: (*run).deferred},
+	{name: "lifecycle", run: (*run).lifecycle},
+	{name: "full", run: (*run).full},
+	{name: "attach", run: (*run).attach},
+	{name: "expand", run: (*run).expand},
+	{name: "threshold", run: (*run).threshold, autosizer: true},
+	{name: "climbs", run: (*run).climbs, autosizer: true},
+	{name: "boost", run: (*run).boost, autosizer: true},
+	{name: "selected", run: (*run).selected, autosizer: true},
 }
 
 type settings struct {
-	scenarios []scenario
-	agents    []cluster.Agent
-	samples   int
-	pods      int
-	idle      time.Duration
-	profiles  string
+	scenarios  []scenario
+	agents     []cluster.Agent
+	samples    int
+	pods       int
+	climbCount int
+	idle       time.Duration
+	profiles   string
 }
 
 // slowSamples is the number of samples of a measure that takes seconds.
@@ -50,18 +58,19 @@ func (s settings) has(name string) bool {
 }
 
 func parseFlags() (s settings, err error) {
-	rows := flag.String("rows", "resize,deferred,lifecycle,full,attach,expand", "the groups of rows to measure")
+	rows := flag.String("rows", "resize,deferred,lifecycle,full,attach,expand,threshold,climbs,boost,selected", "the groups of rows to measure")
 	agents := flag.String("agents", "kubelet,resizelet", "the agents to run, in this order")
 	flag.IntVar(&s.samples, "samples", 21, "resizes to time; the slower measures take a third as many")
 	flag.IntVar(&s.pods, "pods", 110, "pods on the full node")
+	flag.IntVar(&s.climbCount, "climbs", 50, "climbs of memory under an Autosizer")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch the idle full node")
 	flag.StringVar(&s.profiles, "profiles", "", "a directory for a trace of resizelet's resizes, and its heap on the full node")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		return s, fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	}
-	if s.samples < 1 || s.pods < 1 || s.pods > 250 || s.idle <= 0 {
-		return s, errors.New("-samples and -idle must be positive, and -pods from 1 to 250")
+	if s.samples < 1 || s.climbCount < 1 || s.pods < 1 || s.pods > 250 || s.idle <= 0 {
+		return s, errors.New("-samples, -climbs and -idle must be positive, and -pods from 1 to 250")
 	}
 	for name := range strings.SplitSeq(*rows, ",") {
 		i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })
@@ -102,18 +111,26 @@ func main() {
 	if s.has("expand") {
 		options.Programs = append(options.Programs, loopcsi.Resizer)
 	}
+	if slices.ContainsFunc(s.scenarios, func(s scenario) bool { return s.autosizer }) {
+		options.Webhook, options.Images = true, append(options.Images, hog.Image)
+	}
 	cluster.Run(options, func(e *cluster.Env) {
 		begin := func(agent cluster.Agent) *run {
 			return &run{Env: e, settings: s, agent: agent, figures: figures{}, random: rand.New(rand.NewPCG(1, 1))}
 		}
 		floors := begin("")
-		log.Print("measuring the floors")
-		floors.floors()
+		if slices.ContainsFunc(s.scenarios, func(s scenario) bool { return !s.autosizer }) {
+			log.Print("measuring the floors")
+			floors.floors()
+		}
 		all := results{floors: floors.figures}
 		for _, agent := range s.agents {
 			r := begin(agent)
 			e.StartAgent(cluster.Settings{Agent: agent})
 			for _, scenario := range s.scenarios {
+				if scenario.autosizer && agent != cluster.Resizelet {
+					continue
+				}
 				log.Printf("measuring %s: %s", agent, scenario.name)
 				scenario.run(r)
 			}

@@ -39,6 +39,12 @@ var agentRows = []row{
 	{idleRuntimeCPU, "containerd's idle CPU with N pods", "millicores"},
 	{residentMemory, "resident memory with N pods", "MiB"},
 	{anonymousMemory, "  of that not backed by a file", "MiB"},
+	{thresholdToKernel, "Autosizer: threshold crossed → new limit in the kernel", "ms"},
+	{climbKills, "Autosizer: kills in all climbs from 256Mi to 1Gi", ""},
+	{climbSteps, "  resizes in one climb", ""},
+	{readyToUnboosted, "Autosizer: Ready → boost ended", "ms"},
+	{selectedCPU, "Autosizer: added idle CPU with N pods", "millicores"},
+	{selectedMemory, "  added resident memory", "MiB"},
 }
 
 var stageRows = []row{
@@ -86,6 +92,10 @@ func (r results) targets() []target {
 		ofKubelet(idleCPU, 0.07),
 		ofKubelet(idleRuntimeCPU, 1),
 		ofKubelet(residentMemory, 0.45),
+		{thresholdToKernel, "50 ms", 50},
+		{climbKills, "none", 0},
+		{readyToUnboosted, "1 s", 1000},
+		{selectedCPU, "10 millicores", 10},
 	}
 }
 

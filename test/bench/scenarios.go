@@ -101,11 +101,18 @@ func (r *run) lifecycle() {
 	r.deleteAll()
 }
 
-func (r *run) full() {
+// idlePods fill the node.
+func (r *run) idlePods() []*v1.Pod {
 	pods := make([]*v1.Pod, r.pods)
 	for i := range pods {
 		pods[i] = cluster.Pod(fmt.Sprintf("full-%d", i), cluster.Container("main", cluster.Idle, "cpu=2m:500m memory=16Mi:64Mi"))
+		pods[i].Labels = map[string]string{"app": "full"}
 	}
+	return pods
+}
+
+func (r *run) full() {
+	pods := r.idlePods()
 	each := func(do func(*v1.Pod)) func() {
 		return func() {
 			var calls sync.WaitGroup

@@ -1,5 +1,5 @@
-// Command demo starts a throwaway cluster and resizes a busy pod on it. With
-// the argument "shell" it opens a shell on such a cluster instead.
+// Command demo starts a throwaway cluster, resizes a busy pod on it, and has an Autosizer save
+// another. With the argument "shell" it opens a shell on such a cluster instead.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/test/bench/hog"
 	"github.com/resizelet/resizelet/test/bench/stopwatch"
 	"github.com/resizelet/resizelet/test/cluster"
 )
@@ -18,7 +19,10 @@ import (
 func main() {
 	switch args := os.Args[1:]; {
 	case len(args) == 0:
-		cluster.Run(cluster.Options{}, demo)
+		cluster.Run(cluster.Options{Webhook: true, Images: []cluster.Image{hog.Image}}, func(e *cluster.Env) {
+			resizes(e)
+			autosizer(e)
+		})
 	case slices.Equal(args, []string{"shell"}):
 		cluster.Run(cluster.Options{Webhook: true}, shell)
 	default:
@@ -34,7 +38,7 @@ const (
 	rowFormat   = "%-26s %9s %12s %10s %10s %9s %8s\n"
 )
 
-func demo(e *cluster.Env) {
+func resizes(e *cluster.Env) {
 	node := e.Node()
 	room := node.Status.Allocatable.Cpu().MilliValue()
 	fmt.Printf("The node runs %s on %s and has %dm of CPU.\n", node.Status.NodeInfo.KubeletVersion, node.Status.NodeInfo.ContainerRuntimeVersion, room)
@@ -53,6 +57,8 @@ func demo(e *cluster.Env) {
 	row("after a neighbour shrinks", busy, busy.Release(neighbour, "cpu=100m memory=64Mi"))
 
 	fmt.Print("\nTimes count from the patch. Limits and use are read from the container's cgroup.\n")
+	busy.Delete()
+	neighbour.Delete()
 }
 
 func row(step string, pod *stopwatch.Pod, times stopwatch.Times) {

@@ -36,7 +36,11 @@ type Times struct {
 
 // Run starts a pod whose container runs a script, and waits until it is Ready.
 func Run(e *cluster.Env, name, script, size string) *Pod {
-	pod := e.Run(cluster.Pod(name, cluster.Container("main", script, size)))
+	return Of(e, e.Run(cluster.Pod(name, cluster.Container("main", script, size))))
+}
+
+// Of times a pod that runs already.
+func Of(e *cluster.Env, pod *v1.Pod) *Pod {
 	p := &Pod{Pod: pod, Cgroup: e.ContainerCgroup(pod, "main"), env: e, history: e.Record(pod)}
 	var err error
 	p.writes, err = fsnotify.NewWatcher()
@@ -85,16 +89,38 @@ func (p *Pod) Release(neighbour *Pod, size string) Times {
 	return times
 }
 
-func (p *Pod) time(limits v1.ResourceList, patch func()) Times {
-	inKernel := make(chan time.Time, 1)
+// Raised is the time from the start of act until the kernel has a higher memory limit.
+func (p *Pod) Raised(act func()) time.Duration {
+	before := p.Cgroup.Limits().Memory
+	inKernel, start := p.written(func(got cluster.Limits) bool { return got.Memory > before }), time.Now()
+	act()
+	select {
+	case written := <-inKernel:
+		return written.Sub(start)
+	case <-time.After(cluster.Patience()):
+		p.env.Must(fmt.Errorf("the memory limit of pod %s is not raised", p.Name))
+		return 0
+	}
+}
+
+// written gives the time of the first write after which done is true.
+func (p *Pod) written(done func(cluster.Limits) bool) <-chan time.Time {
+	at := make(chan time.Time, 1)
 	go func() {
 		for range p.writes.Events {
-			if got := p.Cgroup.Limits(); got.MilliCPU == limits.Cpu().MilliValue() && got.Memory == limits.Memory().Value() {
-				inKernel <- time.Now()
+			if done(p.Cgroup.Limits()) {
+				at <- time.Now()
 				return
 			}
 		}
 	}()
+	return at
+}
+
+func (p *Pod) time(limits v1.ResourceList, patch func()) Times {
+	inKernel := p.written(func(got cluster.Limits) bool {
+		return got.MilliCPU == limits.Cpu().MilliValue() && got.Memory == limits.Memory().Value()
+	})
 	start := time.Now()
 	patch()
 	settled := p.await("its size to settle", cluster.Settled)
