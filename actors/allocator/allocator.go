@@ -14,7 +14,6 @@ import (
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/backoff"
-	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -29,9 +28,9 @@ type Options struct {
 	// Burstable is told the sum of the Burstable pods' millicores whenever it
 	// changes. It must not block.
 	Burstable func(millicores int64)
-	// ReservedMemory, if set, is told the sum of all pods' memory requests, at first
-	// and whenever it changes. It must not block.
-	ReservedMemory func(bytes int64)
+	// ReservedMemory, if set, is told the sums of all pods' memory requests and of the
+	// Burstable ones', at first and whenever they change. It must not block.
+	ReservedMemory func(all, burstable int64)
 	Log            *slog.Logger
 }
 
@@ -51,8 +50,8 @@ type Actor struct {
 	// Only the loop touches the rest.
 	replies   map[types.UID]func(ledger.Decision)
 	burstable int64
-	memory    int64
-	failures  int // of commits, in a row
+	memory    [2]int64 // as last given to ReservedMemory
+	failures  int      // of commits, in a row
 }
 
 type submission struct {
@@ -70,7 +69,7 @@ func New(opts Options) *Actor {
 		views:       make(chan chan View),
 		replies:     map[types.UID]func(ledger.Decision){},
 		burstable:   -1,
-		memory:      -1,
+		memory:      [2]int64{-1},
 	}
 }
 
@@ -109,9 +108,9 @@ func (a *Actor) Run(ctx context.Context) {
 		if again := l.Decide(now); !again.IsZero() {
 			timer.Reset(again.Sub(now))
 		}
-		if _, reserved := l.Totals(); reserved[resources.Memory] != a.memory && a.opts.ReservedMemory != nil {
-			a.memory = reserved[resources.Memory]
-			a.opts.ReservedMemory(a.memory)
+		if all, burstable := l.ReservedMemory(); [2]int64{all, burstable} != a.memory && a.opts.ReservedMemory != nil {
+			a.memory = [2]int64{all, burstable}
+			a.opts.ReservedMemory(all, burstable)
 		}
 		if changes := l.Begin(); changes != nil {
 			delay := CommitBackoff.Delay(a.failures)

@@ -96,7 +96,7 @@ func (d *daemon) connectCgroups(ctx context.Context) (err error) {
 	if d.cgroups, err = cgroup.Open(options); err != nil {
 		return err
 	}
-	if d.qos, err = qos.New(ctx, d.cgroups, d.node.Current(), d.log); err != nil {
+	if d.qos, err = qos.New(ctx, d.cgroups, d.node.Current(), d.memoryPolicy().Reservation, d.log); err != nil {
 		return err
 	}
 	d.add(d.qos.Run)

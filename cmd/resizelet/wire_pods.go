@@ -85,6 +85,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 	cfg := d.cfg
 	kernel := resources.Kernel{
 		Unified: d.cgroups.Unified(), NoQuotas: !cfg.Pods.CPUQuota, Period: cfg.Pods.CPUPeriod.Microseconds(), PageSize: int64(os.Getpagesize()),
+		MemoryRequests: d.memoryPolicy() != podspec.MemoryPolicy{},
 	}
 	var nameservers []string
 	for _, address := range cfg.Pods.ClusterDNS {
@@ -107,7 +108,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 		Preparers: []executor.Preparer{volumes},
 		Images:    d.images,
 		Prober:    probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed, IgnoreExecTimeouts: cfg.Pods.IgnoreExecTimeouts}),
-		Node: executor.WithMachine(podspec.Node{
+		Node: d.podNode(podspec.Node{
 			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain, DefaultSysctls: cfg.Pods.DefaultSysctls,
 			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),
 			SeccompDefault: cfg.Pods.SeccompDefault, SingleProcessOOMKill: cfg.Pods.SingleProcessOOMKill,

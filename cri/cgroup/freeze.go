@@ -84,19 +84,26 @@ func (g Cgroup) awaitStill(deadline time.Time) error {
 	}
 }
 
-// prepareFence lets the caller write memory.high until it calls lift.
+// prepareFence lets the caller write memory.high until it calls lift. That puts back
+// the resting value, which a resize may have changed meanwhile.
 func (g Cgroup) prepareFence(ctx context.Context) (lift func() error, err error) {
 	release, err := g.tree.locks.acquire(ctx, "fence "+g.path)
 	if err != nil {
 		return nil, err
 	}
+	unlock := g.lockHigh()
 	m, err := g.mark(fenceFile)
+	unlock()
 	if err != nil {
 		release()
 		return nil, err
 	}
 	return func() error {
 		defer release()
+		defer g.lockHigh()()
+		if newest, ok := readMarker(m.path); ok {
+			m = newest
+		}
 		return errors.Join(m.restore(), m.forget())
 	}, nil
 }

@@ -29,8 +29,7 @@ type marker struct {
 // from a failed restore knows the true value, and is used instead. One that could
 // not be stored is returned along with the error.
 func (g Cgroup) mark(name string) (*marker, error) {
-	dir := filepath.Join(g.tree.stateDir, markerDir)
-	path := filepath.Join(dir, fmt.Sprintf("%x", sha256.Sum256([]byte(g.file(name)))))
+	path := g.markerPath(name)
 	if m, ok := readMarker(path); ok {
 		return m, nil
 	}
@@ -39,17 +38,25 @@ func (g Cgroup) mark(name string) (*marker, error) {
 		return nil, err
 	}
 	m := &marker{File: g.file(name), Value: value, path: path}
-	data, err := json.Marshal(m)
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err == nil {
-		err = os.WriteFile(path, data, 0o600)
-	}
-	if err != nil {
+	if err := m.store(); err != nil {
 		return m, fmt.Errorf("record the shrink of cgroup %s: %w", g.path, err)
 	}
 	return m, nil
+}
+
+func (g Cgroup) markerPath(name string) string {
+	return filepath.Join(g.tree.stateDir, markerDir, fmt.Sprintf("%x", sha256.Sum256([]byte(g.file(name)))))
+}
+
+func (m *marker) store() error {
+	data, err := json.Marshal(m)
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(m.path), 0o700)
+	}
+	if err == nil {
+		err = os.WriteFile(m.path, data, 0o600)
+	}
+	return err
 }
 
 // readMarker fails for a marker that is cut short, on which nobody had acted

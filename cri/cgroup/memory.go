@@ -17,7 +17,8 @@ type Memory struct {
 	Unreclaimable int64
 	Peak          int64 // the highest Usage ever, or units.None if the kernel keeps no record
 
-	dirty int64 // page cache that must be written before it can go
+	dirty      int64 // page cache that must be written before it can go
+	swapCached int64 // what is both in memory and in swap; on v2 only
 }
 
 // InUseError says that a memory limit was left alone because too much is in use.
@@ -84,6 +85,7 @@ func splitUsage(stat map[string]int64, unified bool) (m Memory, err error) {
 	kernel = max(kernel, size("kernel")-size("slab_reclaimable")) // the total, from Linux 5.18
 	m.Unreclaimable += kernel + size("sock") + size("hugetlb")
 	m.dirty = size("file_dirty") + size("file_writeback")
+	m.swapCached = size("swapcached")
 	return m, nil
 }
 

@@ -106,7 +106,7 @@ func (b *systemdBus) stop(ctx context.Context, g Cgroup) error {
 // record gives systemd the values of g. It sends every one that we write, since
 // systemd answers a change to one by writing all that it has. It outlives a
 // cancelled ctx: a stale copy is the greater harm.
-func (b *systemdBus) record(ctx context.Context, g Cgroup, r Reading) (err error) {
+func (b *systemdBus) record(ctx context.Context, g Cgroup, r Reading, more ...sd.Property) (err error) {
 	values := limitValues(g, r)
 	if g.isSlice() {
 		tasks := int64(units.None)
@@ -117,6 +117,7 @@ func (b *systemdBus) record(ctx context.Context, g Cgroup, r Reading) (err error
 		}
 		values = sliceValues(g, r, tasks)
 	}
+	values = append(values, more...)
 	err = b.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
 		return conn.SetUnitPropertiesContext(ctx, unit, true, values...)
 	})

@@ -20,9 +20,12 @@ type Node struct {
 	CPUPeriod            int64 // microseconds; zero for the kernel's
 	SeccompDefault       bool
 	SingleProcessOOMKill bool
+	MemoryPolicy         MemoryPolicy
+	AllocatableMemory    int64
 
 	// From the machine.
 	Memory         int64 // capacity, in bytes
+	Swap           int64 // capacity, in bytes
 	CgroupV2       bool
 	SwapAccounting bool     // cgroups have a file that limits swap
 	HugePageSizes  []int64  // in bytes, whether or not any pages are reserved

@@ -22,13 +22,13 @@ func (n Node) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainer
 	r := n.containerResources(pod, c)
 	r.CpuQuota = cmp.Or(r.CpuQuota, units.None)
 	r.MemoryLimitInBytes = cmp.Or(r.MemoryLimitInBytes, units.None)
-	n.forbidSwap(r)
+	n.setMemoryControls(r, n.MemoryControls(pod, c), true)
 	return r
 }
 
 func (n Node) startResources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources {
 	r := n.containerResources(pod, c)
-	n.forbidSwap(r)
+	n.setMemoryControls(r, n.MemoryControls(pod, c), false)
 	r.OomScoreAdj = int64(n.OOMScore(pod, c))
 	for _, size := range n.HugePageSizes { // a size that is not asked for is limited to none
 		r.HugepageLimits = append(r.HugepageLimits, &runtimeapi.HugepageLimit{PageSize: pageName(size), Limit: hugeLimit(pod, c, size)})
@@ -70,16 +70,6 @@ func (n Node) convert(requests, limits v1.ResourceList) *runtimeapi.LinuxContain
 		}
 	}
 	return r
-}
-
-func (n Node) forbidSwap(r *runtimeapi.LinuxContainerResources) {
-	if !n.SwapAccounting {
-		return
-	}
-	r.MemorySwapLimitInBytes = r.MemoryLimitInBytes // it counts memory and swap together
-	if n.CgroupV2 {
-		r.Unified["memory.swap.max"] = "0"
-	}
 }
 
 // scaled rounds up, and caps what the API allows and an int64 does not hold.

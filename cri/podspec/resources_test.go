@@ -22,8 +22,8 @@ func TestResourcesLeaveNothingStale(t *testing.T) {
 		"no limits": {v1Node, "", &resources{CpuShares: 2, CpuPeriod: 100_000, CpuQuota: -1, MemoryLimitInBytes: -1, MemorySwapLimitInBytes: -1}},
 		"v1":        {v1Node, sized, &resources{CpuShares: 256, CpuPeriod: 100_000, CpuQuota: 150_000, MemoryLimitInBytes: 1 << 20, MemorySwapLimitInBytes: 1 << 20}},
 		"v2": {Node{CgroupV2: true, SwapAccounting: true, CPUPeriod: 10_000}, sized, &resources{CpuShares: 256, CpuPeriod: 10_000, CpuQuota: 15_000,
-			MemoryLimitInBytes: 1 << 20, MemorySwapLimitInBytes: 1 << 20, Unified: map[string]string{"memory.oom.group": "1", "memory.swap.max": "0"}}},
-		"all off":   {Node{CgroupV2: true, SingleProcessOOMKill: true, NoCPUQuota: true}, sized, &resources{CpuShares: 256, CpuQuota: -1, MemoryLimitInBytes: 1 << 20}},
+			MemoryLimitInBytes: 1 << 20, MemorySwapLimitInBytes: 1 << 20, Unified: map[string]string{"memory.oom.group": "1", "memory.swap.max": "0", "memory.high": "max"}}},
+		"all off":   {Node{CgroupV2: true, SingleProcessOOMKill: true, NoCPUQuota: true}, sized, &resources{CpuShares: 256, CpuQuota: -1, MemoryLimitInBytes: 1 << 20, Unified: map[string]string{"memory.high": "max"}}},
 		"pod-level": {Node{}, "{resources: {limits: {cpu: 2, memory: 2Mi}}, containers: [{resources: {limits: {memory: 1Mi}}}]}", &resources{CpuShares: 2, CpuPeriod: 100_000, CpuQuota: 200_000, MemoryLimitInBytes: 1 << 20}},
 		"absurd":    {Node{}, "containers: [{resources: {requests: {cpu: 9E}, limits: {cpu: 9E, memory: 100E}}}]", &resources{CpuShares: 262_144, CpuPeriod: 100_000, CpuQuota: 1<<44 - 1, MemoryLimitInBytes: math.MaxInt64}},
 	} {

@@ -25,9 +25,10 @@ type Ledger struct {
 
 	// Running sums over the admitted entries, so that a resize costs the same
 	// on a full node as on an empty one.
-	reserved  resources.Requests
-	fixedUsed fixed
-	burstable int64 // allocated millicores
+	reserved        resources.Requests
+	fixedUsed       fixed
+	burstable       int64 // allocated millicores
+	burstableMemory int64 // reserved bytes
 
 	queue   queue
 	journal journal
@@ -154,6 +155,9 @@ func (l *Ledger) countBurstable(e *entry, sign int64) {
 
 func (l *Ledger) setReserved(e *entry, reserved resources.Requests) {
 	l.reserved = l.reserved.Minus(e.reserved).Plus(reserved)
+	if e.qos == v1.PodQOSBurstable {
+		l.burstableMemory += reserved[resources.Memory] - e.reserved[resources.Memory]
+	}
 	e.reserved = reserved
 }
 
@@ -187,3 +191,8 @@ func (l *Ledger) Reserved(uid types.UID) resources.Requests {
 
 // BurstableCPU is the sum of the Burstable pods' allocated millicores.
 func (l *Ledger) BurstableCPU() int64 { return l.burstable }
+
+// ReservedMemory is the bytes that are reserved for all pods, and for the Burstable ones.
+func (l *Ledger) ReservedMemory() (all, burstable int64) {
+	return l.reserved[resources.Memory], l.burstableMemory
+}

@@ -8,6 +8,13 @@ type Kernel struct {
 	NoQuotas bool  // CPU limits are not enforced
 	Period   int64 // of a CPU quota, in microseconds
 	PageSize int64
+	// MemoryRequests is true where cgroups hold values that follow a memory request.
+	MemoryRequests bool
+}
+
+// Same reports whether two sizes come to the same values.
+func (k Kernel) Same(s, t Size) bool {
+	return s[CPU].Same(t[CPU]) && s[Memory].Bound() == t[Memory].Bound() && (!k.MemoryRequests || s[Memory].Same(t[Memory]))
 }
 
 // CgroupValues is what the kernel holds for a cgroup, after everyone's rounding.

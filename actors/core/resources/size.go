@@ -163,11 +163,6 @@ func (r Resource) set(list *v1.ResourceList, a Amount) {
 // Same reports whether two sizes mean the same, however they are written.
 func (s Size) Same(t Size) bool { return s[CPU].Same(t[CPU]) && s[Memory].Same(t[Memory]) }
 
-// SameInKernel ignores the memory request, which no cgroup file holds.
-func (s Size) SameInKernel(t Size) bool {
-	return s[CPU].Same(t[CPU]) && s[Memory].Bound() == t[Memory].Bound()
-}
-
 // With returns the size with one resource replaced.
 func (s Size) With(r Resource, p RequestLimit) Size {
 	s[r] = p

@@ -14,6 +14,7 @@ import (
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/cri/cgroup"
 	"github.com/resizelet/resizelet/cri/cgroup/units"
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 const (
@@ -25,24 +26,27 @@ const (
 
 // Actor follows the node's limits and the allocator's sums. No setter blocks.
 type Actor struct {
-	tree      *cgroup.Tree
-	log       *slog.Logger
-	limits    *mailbox.Latest[limits]
-	burstable *mailbox.Latest[int64]
-	requests  *mailbox.Latest[int64]
+	tree        *cgroup.Tree
+	reservation podspec.Reservation
+	log         *slog.Logger
+	limits      *mailbox.Latest[limits]
+	burstable   *mailbox.Latest[int64]
+	requests    *mailbox.Latest[requests]
 
 	// Only the loop touches the rest.
-	allowed              limits
-	millicores, reserved int64 // negative until known
-	failing              bool
+	allowed    limits
+	millicores int64    // negative until known
+	reserved   requests // likewise
+	protected  bool     // the last protect has succeeded
+	failing    bool
 }
 
 // New creates the cgroups, with kubepods at the node's limits. Its memory
 // limit is not lowered before SetReservedMemory has been called.
-func New(ctx context.Context, tree *cgroup.Tree, view *node.View, log *slog.Logger) (*Actor, error) {
+func New(ctx context.Context, tree *cgroup.Tree, view *node.View, reservation podspec.Reservation, log *slog.Logger) (*Actor, error) {
 	a := &Actor{
-		tree: tree, log: log, allowed: limitsOf(view), millicores: -1, reserved: -1,
-		limits: mailbox.NewLatest[limits](), burstable: mailbox.NewLatest[int64](), requests: mailbox.NewLatest[int64](),
+		tree: tree, reservation: reservation, log: log, allowed: limitsOf(view), millicores: -1, reserved: requests{all: -1},
+		limits: mailbox.NewLatest[limits](), burstable: mailbox.NewLatest[int64](), requests: mailbox.NewLatest[requests](),
 	}
 	return a, a.setUp(ctx)
 }
@@ -50,8 +54,8 @@ func New(ctx context.Context, tree *cgroup.Tree, view *node.View, log *slog.Logg
 // SetNode changes the limits of kubepods.
 func (a *Actor) SetNode(view *node.View) { a.limits.Put(limitsOf(view)) }
 
-// SetReservedMemory gives the sum of the memory requests reserved for pods.
-func (a *Actor) SetReservedMemory(bytes int64) { a.requests.Put(bytes) }
+// SetReservedMemory gives the sums of the memory requests reserved for all pods, and for the Burstable ones.
+func (a *Actor) SetReservedMemory(all, burstable int64) { a.requests.Put(requests{all, burstable}) }
 
 // SetBurstable gives the sum of the Burstable pods' CPU requests.
 func (a *Actor) SetBurstable(millicores int64) { a.burstable.Put(millicores) }
@@ -69,11 +73,13 @@ func (a *Actor) Run(ctx context.Context) {
 				continue
 			}
 		case reserved := <-a.requests.C():
-			same := a.reserved >= 0 && a.allowed.memory(reserved) == a.allowed.memory(a.reserved)
-			if a.reserved = reserved; same {
+			same := a.reserved.all >= 0 && a.allowed.memory(reserved.all) == a.allowed.memory(a.reserved.all)
+			a.reserved = reserved
+			if err = a.protect(ctx); !same {
+				err = errors.Join(err, a.setUp(ctx))
+			} else if err == nil {
 				continue
 			}
-			err = a.setUp(ctx)
 		case allowed := <-a.limits.C():
 			if reflect.DeepEqual(allowed, a.allowed) {
 				continue
@@ -81,7 +87,7 @@ func (a *Actor) Run(ctx context.Context) {
 			a.allowed = allowed
 			err = a.setUp(ctx)
 		case <-due.C:
-			err = errors.Join(a.setUp(ctx), a.writeShares(ctx))
+			err = errors.Join(a.setUp(ctx), a.writeShares(ctx), a.protect(ctx))
 		}
 		if err != nil && !a.failing && ctx.Err() == nil {
 			a.log.Warn("Setting the QoS cgroups failed; retrying", "err", err)
@@ -101,12 +107,12 @@ func (a *Actor) setUp(ctx context.Context) error {
 		return err
 	}
 	spec, inForce := a.allowed.Spec, int64(now.MemoryLimit) // 0 for none
-	spec.Memory = a.allowed.memory(a.reserved)
+	spec.Memory = a.allowed.memory(a.reserved.all)
 	var waiting error
 	switch lower := inForce == 0 || inForce > spec.Memory; {
-	case lower && a.reserved < 0:
+	case lower && a.reserved.all < 0:
 		spec.Memory = inForce
-	case lower && !a.allowed.canLower(a.reserved, int64(now.WorkingSet)):
+	case lower && !a.allowed.canLower(a.reserved.all, int64(now.WorkingSet)):
 		waiting = fmt.Errorf("pods use %d bytes of memory, and a limit of %d would evict one", now.WorkingSet, spec.Memory)
 		spec.Memory = inForce
 	}

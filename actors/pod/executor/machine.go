@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -15,7 +17,12 @@ import (
 // CgroupV2. Swap accounting shows only once there is a cgroup, so the machine is
 // read at the first call, and not before.
 func WithMachine(node podspec.Node) func() podspec.Node {
-	return sync.OnceValue(func() podspec.Node { return readMachine("/", node) })
+	return sync.OnceValue(func() podspec.Node {
+		var info unix.Sysinfo_t
+		_ = unix.Sysinfo(&info) // only a bad address can fail it
+		node.Swap = int64(info.Totalswap) * int64(info.Unit)
+		return readMachine("/", node)
+	})
 }
 
 // readMachine adds to node what the kernel's files under root say of the machine.

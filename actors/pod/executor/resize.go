@@ -127,11 +127,18 @@ func (j *job) write(ctx context.Context, s op.Write) error {
 }
 
 func (j *job) setMemory(ctx context.Context, s op.Write, g cgroup.Cgroup) error {
-	limit := j.Kernel.Limits(s.Size).Memory
-	if lowered, err := j.lowerMemory(ctx, s.ID, g, limit, s.Verified); lowered || err != nil {
+	if err := j.checkRoom(g, s.Container, s.Was, s.Size); err != nil {
 		return err
 	}
-	return g.RaiseMemory(ctx, limit)
+	limit := j.Kernel.Limits(s.Size).Memory
+	lowered, err := j.lowerMemory(ctx, s.ID, g, limit, s.Verified)
+	if err == nil && !lowered {
+		err = g.RaiseMemory(ctx, limit)
+	}
+	if err != nil {
+		return err
+	}
+	return j.setMemoryControls(ctx, g, s.Container, s.Size)
 }
 
 // update has the runtime write a container's size. It would kill to meet a lower
@@ -145,7 +152,13 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 		return j.callUpdate(ctx, s)
 	}
 	if err == nil {
+		err = j.checkRoom(g, s.Container, s.Was, s.Size)
+	}
+	if err == nil {
 		_, err = j.lowerMemory(ctx, s.ID, g, j.Kernel.Limits(s.Size).Memory, s.Verified)
+	}
+	if err == nil && !s.Was[resources.Memory].Same(s.Size[resources.Memory]) {
+		err = j.setMemoryControls(ctx, g, s.Container, s.Size) // the runtime knows nothing of a fence
 	}
 	if err != nil {
 		return err

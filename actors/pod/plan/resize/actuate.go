@@ -184,7 +184,7 @@ func (p *Pod) noteWeight(g *containerCgroup, size resources.Size) {
 // call once the writes have come to rest.
 func (p *Pod) syncRuntime(c *container) {
 	g := c.cgroup
-	if g.update == updateDone && g.runtime.SameInKernel(g.written) {
+	if g.update == updateDone && p.in.Config.Kernel.Same(g.runtime, g.written) {
 		g.runtime = g.written
 	}
 	for _, r := range resources.All {

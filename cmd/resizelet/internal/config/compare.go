@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -66,6 +67,7 @@ func (c *Config) honoured() map[string]string {
 
 	k := c.Kubelet.DeepCopy()
 	k.FeatureGates, k.MergeDefaultEvictionSettings = nil, nil // the latter shows in evictionHard
+	k.MemorySwap.SwapBehavior = cmp.Or(k.MemorySwap.SwapBehavior, noSwap)
 	for path := range harmless {
 		setting(k, path).SetZero()
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/resizelet/resizelet/actors/source/static"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/podspec"
 	"github.com/resizelet/resizelet/store/checkpoint"
 )
 
@@ -81,6 +82,7 @@ type Pods struct {
 	// PIDsLimit is not positive where there is no limit.
 	PIDsLimit            int64
 	SingleProcessOOMKill bool
+	Memory               podspec.MemoryPolicy
 
 	SeccompDefault bool
 	// SELinuxMount mounts any CSI volume with its label, and not only a ReadWriteOncePod one.

@@ -217,8 +217,8 @@ func refuses(t *testing.T, want, flags string, files ...string) {
 func TestBadFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"cpuManagerPolicy: static":                      "k.yaml:3: cpuManagerPolicy: pinning",
-		"memorySwap:\n  swapBehavior: LimitedSwap":      "k.yaml:4: memorySwap.swapBehavior: ",
-		"featureGates: {MemoryQoS: true}":               "k.yaml:3: featureGates.MemoryQoS: ",
+		"memorySwap:\n  swapBehavior: UnlimitedSwap":    "k.yaml:4: memorySwap.swapBehavior: ",
+		"memoryThrottlingFactor: 1.5":                   "k.yaml:3: memoryThrottlingFactor: ",
 		"port: 1\n\tmaxPods: 3":                         "k.yaml: near line 4: found a tab",
 		"port: 1\nclusterDNS: [a\nmaxPods: 3":           "k.yaml: near line 4: did not find expected",
 		"port: 1\n- a":                                  "k.yaml: near line 3: did not find expected key",

@@ -49,6 +49,7 @@ var switchedGates = map[string]Release{
 	"ExecProbeTimeout":                Oldest,
 
 	"SELinuxMount": 37,
+	"MemoryQoS":    37,
 
 	"GracefulNodeShutdown":                   Oldest,
 	"GracefulNodeShutdownBasedOnPodPriority": Oldest,

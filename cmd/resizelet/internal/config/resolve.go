@@ -175,6 +175,7 @@ func (s *settings) pods() Pods {
 		CPUPeriod:            between(s, "cpuCFSQuotaPeriod", s.CPUCFSQuotaPeriod.Duration, time.Millisecond, time.Second),
 		PIDsLimit:            *s.PodPidsLimit,
 		SingleProcessOOMKill: ptr.Deref(s.SingleProcessOOMKill, false),
+		Memory:               s.memoryPolicy(),
 		SeccompDefault:       *s.SeccompDefault,
 		AllowedSysctls:       s.allowedSysctls(),
 		DefaultSysctls:       s.defaultSysctls(),

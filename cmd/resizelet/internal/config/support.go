@@ -32,7 +32,6 @@ var harmless = map[string]string{
 	"logging.flushFrequency":         "",
 	"logging.options":                "",
 	"logging.vmodule":                "",
-	"memoryThrottlingFactor":         "",
 	"podCIDR":                        "the Node's own is used",
 	"readOnlyPort":                   "nothing is served without authentication",
 	"reservedMemory":                 "",
@@ -61,11 +60,8 @@ func refusals(k *kubeletconfig.KubeletConfiguration) []refusal {
 		{"cpuManagerPolicy", on(k.CPUManagerPolicy), "pinning containers to CPUs"},
 		{"memoryManagerPolicy", on(k.MemoryManagerPolicy), "pinning memory to NUMA nodes"},
 		{"topologyManagerPolicy", on(k.TopologyManagerPolicy), "aligning resources to NUMA nodes"},
-		{"memoryReservationPolicy", on(string(k.MemoryReservationPolicy)), "protecting requested memory from reclaim"},
-		{"featureGates.MemoryQoS", k.FeatureGates["MemoryQoS"], "throttling memory below its limit"},
 		{"qosReserved", len(k.QOSReserved) > 0, "reserving memory for higher QoS classes"},
 		{"cgroupsPerQOS", !*k.CgroupsPerQOS, "running pods without a cgroup of their own"},
-		{"memorySwap.swapBehavior", k.MemorySwap.SwapBehavior != "" && k.MemorySwap.SwapBehavior != "NoSwap", "giving pods swap"},
 		{"runOnce", k.RunOnce, "running static pods once"},
 	}
 }
