@@ -135,9 +135,8 @@ func (f *facts) describeRuntime(status *v1.NodeStatus) {
 	status.RuntimeHandlers = nil
 	for _, h := range r.Handlers {
 		status.RuntimeHandlers = append(status.RuntimeHandlers, v1.NodeRuntimeHandler{
-			Name: h.Name,
-			// Whatever the runtime can do, resizelet runs no pod in a user namespace.
-			Features: &v1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: &h.RecursiveReadOnlyMounts, UserNamespaces: new(false)},
+			Name:     h.Name,
+			Features: &v1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: &h.RecursiveReadOnlyMounts, UserNamespaces: &h.UserNamespaces},
 		})
 	}
 }

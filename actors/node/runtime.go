@@ -96,7 +96,7 @@ func (a *Actor) askRuntime(ctx context.Context, last RuntimeState) RuntimeState 
 		Checked:                  true,
 	}
 	for _, h := range status.GetRuntimeHandlers() {
-		state.Handlers = append(state.Handlers, Handler{h.GetName(), h.GetFeatures().GetRecursiveReadOnlyMounts()})
+		state.Handlers = append(state.Handlers, Handler{h.GetName(), h.GetFeatures().GetRecursiveReadOnlyMounts(), h.GetFeatures().GetUserNamespaces()})
 	}
 	// containerd lists them in a different order each time.
 	slices.SortFunc(state.Handlers, func(a, b Handler) int { return cmp.Compare(a.Name, b.Name) })

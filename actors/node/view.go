@@ -58,6 +58,7 @@ type Readiness struct {
 type Handler struct {
 	Name                    string
 	RecursiveReadOnlyMounts bool
+	UserNamespaces          bool
 }
 
 // facts is all that the actor knows without the apiserver.

@@ -14,6 +14,7 @@ import (
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/resizelet/resizelet/actors/source/objects"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 )
 
@@ -22,14 +23,15 @@ import (
 // the objects that they refer to. Events, and reviews of who calls the node, each
 // have their own, so that a flood of either cannot hold up a pod.
 type clients struct {
-	core    *corev1.CoreV1Client
-	objects *corev1.CoreV1Client
-	classes *nodev1.NodeV1Client
-	storage *storagev1.StorageV1Client
-	limiter limiter
-	events  *corev1.CoreV1Client
-	authn   *authenticationv1.AuthenticationV1Client
-	authz   *authorizationv1.AuthorizationV1Client
+	core         *corev1.CoreV1Client
+	objects      *corev1.CoreV1Client
+	classes      *nodev1.NodeV1Client
+	storage      *storagev1.StorageV1Client
+	limiter      limiter
+	events       *corev1.CoreV1Client
+	authn        *authenticationv1.AuthenticationV1Client
+	authz        *authorizationv1.AuthorizationV1Client
+	certificates *objects.CertificateClient
 }
 
 func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
@@ -37,7 +39,7 @@ func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
 	forPods, forObjects, forEvents := rest.CopyConfig(api), rest.CopyConfig(api), rest.CopyConfig(api)
 	forPods.RateLimiter, forObjects.RateLimiter = c.limiter, c.limiter.lowPriority()
 	forEvents.RateLimiter = newLimiter(float32(events.QPS), int(events.Burst))
-	var errs [7]error
+	var errs [8]error
 	c.core, errs[0] = corev1.NewForConfig(forPods)
 	c.classes, errs[1] = nodev1.NewForConfig(forObjects)
 	c.events, errs[2] = corev1.NewForConfig(forEvents)
@@ -45,6 +47,7 @@ func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
 	c.authz, errs[4] = authorizationv1.NewForConfig(api)
 	c.objects, errs[5] = corev1.NewForConfig(forObjects)
 	c.storage, errs[6] = storagev1.NewForConfig(forObjects)
+	c.certificates, errs[7] = objects.NewCertificateClient(forObjects)
 	if err := errors.Join(errs[:]...); err != nil {
 		return c, fmt.Errorf("make the API clients: %w", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator"
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
@@ -17,6 +18,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/executor"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 	"github.com/resizelet/resizelet/actors/pod/probe"
+	"github.com/resizelet/resizelet/actors/pod/userns"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/router"
 	"github.com/resizelet/resizelet/actors/router/routes"
@@ -33,12 +35,15 @@ import (
 // and status actor.
 func (d *daemon) connectPods(ctx context.Context) error {
 	cfg, name, view := d.cfg, d.cfg.Node.Name, d.node.Current()
-	cache := objects.New(objects.Options{Core: d.api.objects, RuntimeClasses: d.api.classes, Log: d.log})
+	cache := objects.New(objects.Options{
+		Core: d.api.objects, RuntimeClasses: d.api.classes, Certificates: d.api.certificates, Log: d.log,
+		NodeName: name, NodeUID: func() types.UID { return d.node.Current().Node.UID },
+	})
 	if err := d.connectPlugins(cache); err != nil {
 		return err
 	}
 	d.volumes = volume.New(volume.Options{
-		Layout: cfg.Layout, Objects: cache, CSI: d.csi, NodeName: name,
+		Layout: cfg.Layout, Objects: cache, Certificates: cache, CSI: d.csi, NodeName: name,
 		SELinux: executor.SELinuxEnabled(), SELinuxMount: cfg.Pods.SELinuxMount,
 		NodeLabels: func() map[string]string { return d.node.Current().Node.Labels },
 	})
@@ -108,10 +113,11 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 		Preparers: []executor.Preparer{volumes},
 		Images:    d.images,
 		Prober:    probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed, IgnoreExecTimeouts: cfg.Pods.IgnoreExecTimeouts}),
+		UserIDs:   &userns.Allocator{Layout: cfg.Layout, IDsPerPod: cfg.Pods.IDsPerPod, Pool: userns.SubordinateIDs},
 		Node: d.podNode(podspec.Node{
 			Layout: cfg.Layout, ClusterDNS: nameservers, ClusterDomain: cfg.Pods.ClusterDomain, DefaultSysctls: cfg.Pods.DefaultSysctls,
 			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),
-			SeccompDefault: cfg.Pods.SeccompDefault, SingleProcessOOMKill: cfg.Pods.SingleProcessOOMKill,
+			SeccompDefault: cfg.Pods.SeccompDefault, SingleProcessOOMKill: cfg.Pods.SingleProcessOOMKill, ReportStopSignals: cfg.Pods.ReportStopSignals,
 		}),
 		Runtime: d.runtime, Cgroups: d.cgroups, Volumes: volumes, Usage: sampler, Objects: cache, Store: d,
 		Layout: cfg.Layout, Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, ResolvConf: cfg.Pods.ResolvConf, View: d.node.Current, Log: d.log,

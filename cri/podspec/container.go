@@ -40,6 +40,9 @@ func (n Node) Container(pod *v1.Pod, c *v1.Container, run Run) (*runtimeapi.Cont
 		Tty:         c.TTY,
 		Linux:       &runtimeapi.LinuxContainerConfig{Resources: n.startResources(pod, c), SecurityContext: security},
 	}
+	if config.StopSignal, err = stopSignal(c); err != nil {
+		return nil, err
+	}
 	for _, name := range slices.Sorted(maps.Keys(run.Env)) {
 		config.Envs = append(config.Envs, &runtimeapi.KeyValue{Key: name, Value: []byte(run.Env[name])})
 	}

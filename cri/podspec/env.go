@@ -66,11 +66,12 @@ func (b *budget) check(what string) error {
 	return nil
 }
 
-// Sources are what variables are drawn from, beside the pod. The two functions
+// Sources are what variables are drawn from, beside the pod. ConfigMap and Secret
 // look in the pod's namespace, and report absence as the API does.
 type Sources struct {
 	ConfigMap       func(name string) (*v1.ConfigMap, error)
 	Secret          func(name string) (*v1.Secret, error)
+	File            func(volume, path string, limit int64) ([]byte, error)
 	Links           Environment // from ServiceLinks
 	PodIPs, HostIPs []string
 	Allocatable     v1.ResourceList
@@ -179,6 +180,8 @@ func (s Sources) one(pod *v1.Pod, c *v1.Container, ref *v1.EnvVarSource) (value 
 		pick("ConfigMap", m.Name, m.Key, m.Optional, s.configMap)
 	case secret != nil:
 		pick("Secret", secret.Name, secret.Key, secret.Optional, s.secret)
+	case ref.FileKeyRef != nil:
+		return s.fileKey(ref.FileKeyRef)
 	case ref.FieldRef != nil:
 		value, err = s.field(pod, ref.FieldRef.FieldPath)
 	case ref.ResourceFieldRef != nil:

@@ -20,6 +20,7 @@ type Node struct {
 	CPUPeriod            int64 // microseconds; zero for the kernel's
 	SeccompDefault       bool
 	SingleProcessOOMKill bool
+	ReportStopSignals    bool // also of containers that name none
 	MemoryPolicy         MemoryPolicy
 	AllocatableMemory    int64
 

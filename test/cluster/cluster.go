@@ -58,6 +58,8 @@ type Options struct {
 	Agent Settings
 	// NoAgent leaves it to the tests to start one.
 	NoAgent bool
+	// APIServerFlags are added to the usual ones. Those that set feature gates add up.
+	APIServerFlags []string
 	// NoNetwork leaves CNIConfigDir empty, so the node does not turn Ready.
 	NoNetwork bool
 	// DebianContainerd takes Debian's containerd (1.6 or 1.7) in place of 2.x.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -103,7 +104,7 @@ func (c *Cluster) bootControlPlane(ctx context.Context) error {
 }
 
 func (c *Cluster) startAPIServer(ctx context.Context) (err error) {
-	c.apiServer, err = launch("apiserver", controlPlaneEnv(), "kube-apiserver",
+	c.apiServer, err = launch("apiserver", controlPlaneEnv(), "kube-apiserver", append(slices.Clone(c.options.APIServerFlags),
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+NodeIP, "--secure-port=443",
 		"--service-cluster-ip-range=10.96.0.0/24",
 		"--tls-cert-file=pki/admin.crt", "--tls-private-key-file=pki/admin.key", "--client-ca-file="+CAFile,
@@ -112,7 +113,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) (err error) {
 		"--service-account-key-file=pki/service-account.key", "--service-account-signing-key-file=pki/service-account.key",
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		"--enable-bootstrap-token-auth", "--allow-privileged", "--feature-gates="+restartRulesGate+"=true",
-		"--feature-gates=ImageVolume=true,MutableCSINodeAllocatableCount=true")
+		"--feature-gates=ImageVolume=true,MutableCSINodeAllocatableCount=true")...)
 	if err != nil {
 		return err
 	}

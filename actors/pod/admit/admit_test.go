@@ -82,17 +82,14 @@ func TestUnsupported(t *testing.T) {
 	}
 	got := Unsupported(parse[v1.Pod](t, `
 spec:
-  hostUsers: false
   resourceClaims: [{name: gpu}]
   volumes: [{name: data, iscsi: {}}]
-  initContainers: [{name: first, lifecycle: {stopSignal: SIGINT}}]
-  containers: [{name: main, volumeMounts: [{name: data}], resources: {limits: {vendor.test/gpu: 1}}}]
-  ephemeralContainers: [{name: debug, env: [{name: A, valueFrom: {fileKeyRef: {key: A}}}]}]`))
+  initContainers: [{name: first, resources: {limits: {vendor.test/fpga: 1}}}]
+  containers: [{name: main, volumeMounts: [{name: data}], resources: {limits: {vendor.test/gpu: 1}}}]`))
 	want := []string{
-		"spec.hostUsers", "spec.resourceClaims", "spec.volumes[data].iscsi",
-		"spec.initContainers[first].lifecycle.stopSignal",
+		"spec.resourceClaims", "spec.volumes[data].iscsi",
+		"spec.initContainers[first].resources.limits[vendor.test/fpga]",
 		"spec.containers[main].resources.limits[vendor.test/gpu]",
-		"spec.ephemeralContainers[debug].env[A].valueFrom.fileKeyRef",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)

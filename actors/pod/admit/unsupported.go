@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/volume"
@@ -16,9 +15,6 @@ import (
 // Unsupported names the fields of a pod that resizelet cannot honour. Such a pod
 // must not be started, since it would run without what it asked for.
 func Unsupported(pod *v1.Pod) (fields []string) {
-	if !ptr.Deref(pod.Spec.HostUsers, true) {
-		fields = append(fields, "spec.hostUsers")
-	}
 	if len(pod.Spec.ResourceClaims) > 0 {
 		fields = append(fields, "spec.resourceClaims")
 	}
@@ -53,14 +49,6 @@ func UnsupportedEphemeral(pod *v1.Pod) map[string][]string {
 }
 
 func unsupportedIn(c *v1.Container) (fields []string) {
-	for _, v := range c.Env {
-		if v.ValueFrom != nil && v.ValueFrom.FileKeyRef != nil {
-			fields = append(fields, "env["+v.Name+"].valueFrom.fileKeyRef")
-		}
-	}
-	if c.Lifecycle != nil && c.Lifecycle.StopSignal != nil {
-		fields = append(fields, "lifecycle.stopSignal")
-	}
 	// The API demands a limit for an extended resource. Nothing in a pod tells one
 	// that is merely counted from one that a device plugin must hand over.
 	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {

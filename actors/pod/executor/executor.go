@@ -23,6 +23,7 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/image"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/pod/probe"
+	"github.com/resizelet/resizelet/actors/pod/userns"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/usage"
 	"github.com/resizelet/resizelet/cri"
@@ -37,6 +38,7 @@ type Executor struct {
 	Cgroups *cgroup.Tree
 	Images  *image.Puller
 	Volumes Volumes
+	UserIDs *userns.Allocator
 	Prober  *probe.Prober
 	Usage   *usage.Sampler
 	Objects Objects

@@ -97,6 +97,7 @@ func (j *job) readContainer(ctx context.Context, id, sandboxID string) error {
 		Started: instant(status.GetStartedAt()), Image: status.GetImage().GetImage(), ImageID: status.GetImageRef(),
 		LogPath: status.GetLogPath(), User: userOf(status), Mounts: j.mountsOf(status), VolumeImages: j.volumeImagesOf(status),
 	}
+	r.StopSignal = j.Node().ReportedStopSignal(j.container(r.Container), status.GetStopSignal())
 	r.Hash, _ = annotations.Hash()
 	r.Unknown = r.State == op.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN
 	if linux := status.GetResources().GetLinux(); linux != nil {

@@ -47,6 +47,12 @@ func (j *job) createSandbox(ctx context.Context, attempt uint32) (id string, err
 	if err != nil {
 		return "", err
 	}
+	if err := j.checkUserNamespaces(handler); err != nil {
+		return "", err
+	}
+	if err := j.mapUsers(ctx, config, nil); err != nil {
+		return "", err
+	}
 	if err := os.MkdirAll(config.LogDirectory, 0o755); err != nil {
 		return "", err
 	}

@@ -53,7 +53,11 @@ func (j *job) start(ctx context.Context, step op.Start) error {
 	if err = withReason(reasonRun, j.Runtime.StartContainer(ctx, id)); err == nil {
 		j.outcome.Reached = op.ContainerStarted
 	}
-	return errors.Join(err, j.readContainer(ctx, id, s.Sandbox.ID))
+	err = errors.Join(err, j.readContainer(ctx, id, s.Sandbox.ID))
+	if signal := podspec.StopSignal(s.container); err == nil && signal != nil && j.outcome.Containers[0].StopSignal == nil {
+		j.warn(s.Container, "StopSignalIgnored", fmt.Sprintf("The runtime does not support lifecycle.stopSignal, and will not send %s", *signal))
+	}
+	return err
 }
 
 func (j *job) create(ctx context.Context, s starting) (id string, err error) {
@@ -62,6 +66,9 @@ func (j *job) create(ctx context.Context, s starting) (id string, err error) {
 		return "", withReason(reasonConfig, err)
 	}
 	config, err := j.configure(ctx, s)
+	if err == nil {
+		err = j.mapUsers(ctx, sandbox, config)
+	}
 	if err != nil {
 		return "", withReason(reasonConfig, err)
 	}
@@ -128,8 +135,11 @@ func (j *job) env(ctx context.Context, s starting) (podspec.Environment, error) 
 		return nil, err
 	}
 	return podspec.Env(s.pod, s.container, podspec.Sources{
-		ConfigMap:   func(name string) (*v1.ConfigMap, error) { return objects.ConfigMap(ctx, namespace, name) },
-		Secret:      func(name string) (*v1.Secret, error) { return objects.Secret(ctx, namespace, name) },
+		ConfigMap: func(name string) (*v1.ConfigMap, error) { return objects.ConfigMap(ctx, namespace, name) },
+		Secret:    func(name string) (*v1.Secret, error) { return objects.Secret(ctx, namespace, name) },
+		File: func(volume, path string, limit int64) ([]byte, error) {
+			return j.Volumes.Manager.ReadFile(s.pod, volume, path, limit)
+		},
 		Links:       links,
 		PodIPs:      s.Sandbox.IPs,
 		HostIPs:     j.View().HostIPs,

@@ -52,5 +52,8 @@ func (j *job) release(ctx context.Context) error {
 			err = errors.Join(err, j.Cgroups.Pod(j.pod.UID, qos).Remove(ctx))
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return j.UserIDs.Release(j.pod.UID) // only now is no process left with those IDs
 }

@@ -9,8 +9,7 @@ import (
 
 func TestCheckNamesTheField(t *testing.T) {
 	for want, pod := range map[string]*v1.Pod{
-		"spec.volumes[v].iscsi":                                   newPod("p", "name: v, iscsi: {}"),
-		"spec.volumes[v].projected.sources[1].clusterTrustBundle": newPod("p", "name: v, projected: {sources: [{secret: {}}, {clusterTrustBundle: {}}]}"),
+		"spec.volumes[v].iscsi": newPod("p", "name: v, iscsi: {}"),
 	} {
 		if err, ok := errors.AsType[*UnsupportedError](Check(pod)); !ok || err.Field != want {
 			t.Errorf("got %v, want %s", err, want)

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
+	"github.com/resizelet/resizelet/actors/source/objects"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -43,17 +44,18 @@ func asProjection(vol *v1.Volume) *v1.ProjectedVolumeSource {
 // projection is a configMap, secret, downwardAPI or projected volume.
 type projection struct {
 	scratch
-	objects Objects
-	dir     podDir
-	name    string
-	spec    *v1.ProjectedVolumeSource
+	objects      Objects
+	certificates Certificates
+	dir          podDir
+	name         string
+	spec         *v1.ProjectedVolumeSource
 }
 
 // projectedSources are those that fetch knows, and the empty one.
-var projectedSources = []string{"", "configMap", "secret", "downwardAPI", "serviceAccountToken"}
+var projectedSources = []string{"", "configMap", "secret", "downwardAPI", "serviceAccountToken", "clusterTrustBundle", "podCertificate"}
 
 func openProjection(s spec) (instance, error) {
-	return projection{scratch{s.path(), s.dir.marker("wrapped_" + s.name), s.vol.ConfigMap == nil}, s.opts.Objects, s.dir, s.name, asProjection(s.vol)}, nil
+	return projection{scratch{s.path(), s.dir.marker("wrapped_" + s.name), s.vol.ConfigMap == nil}, s.opts.Objects, s.opts.Certificates, s.dir, s.name, asProjection(s.vol)}, nil
 }
 
 func (p projection) filled() bool { return p.ready() && published(p.path) }
@@ -77,9 +79,9 @@ func (p projection) sync(ctx context.Context, in Input) (Result, error) {
 	if err != nil {
 		return Result{Ready: published(p.path)}, err
 	}
-	fresh, again, err := p.fetch(ctx, in, old)
+	fresh, whole, again, err := p.fetch(ctx, in, old)
 	switch {
-	case err == nil:
+	case whole:
 		err = p.update(in.Pod, func(files) files { return fresh })
 	case old != nil: // the other sources go on: a deleted ConfigMap must not let a token expire
 		err = join(err, p.update(in.Pod, func(current files) files { return current.with(fresh) }))
@@ -105,11 +107,11 @@ func (p projection) resize(in Input) error {
 	return p.update(in.Pod, func(current files) files { return current.with(sizes) })
 }
 
-// fetch returns the files of the sources that can be had, and when the first of
-// them will be due.
-func (p projection) fetch(ctx context.Context, in Input, old files) (all files, again time.Time, failed error) {
-	all = files{}
-	for _, source := range p.spec.Sources {
+// fetch returns the files of the sources that can be had, whether that is all of them,
+// and when the first will be due. A certificate that is on its way is no error.
+func (p projection) fetch(ctx context.Context, in Input, old files) (all files, whole bool, again time.Time, failed error) {
+	all, whole = files{}, true
+	for i, source := range p.spec.Sources {
 		var part files
 		var due time.Time
 		var err error
@@ -122,11 +124,18 @@ func (p projection) fetch(ctx context.Context, in Input, old files) (all files, 
 			part, err = p.downward(in, source.DownwardAPI.Items)
 		case source.ServiceAccountToken != nil:
 			part, due, err = p.token(ctx, in.Pod, source.ServiceAccountToken, old)
+		case source.ClusterTrustBundle != nil:
+			part, err = p.trustBundle(ctx, in.Pod, source.ClusterTrustBundle)
+		case source.PodCertificate != nil:
+			part, due, err = p.podCertificate(ctx, in.Pod, i, old)
+		}
+		if whole = whole && err == nil; errors.Is(err, objects.ErrPending) {
+			err = nil
 		}
 		maps.Copy(all, part)
 		again, failed = backoff.Earlier(again, due), join(failed, err)
 	}
-	return all, again, failed
+	return all, whole, again, failed
 }
 
 func (p projection) configMap(ctx context.Context, namespace string, s *v1.ConfigMapProjection) (files, error) {
@@ -204,14 +213,18 @@ func (p projection) token(ctx context.Context, pod *v1.Pod, s *v1.ServiceAccount
 	if err != nil {
 		return nil, time.Time{}, err
 	}
-	f := p.file([]byte(token.Value), nil, s.User)
+	return files{name: p.credentialFile(pod, []byte(token.Value), s.User)}, token.Due, nil
+}
+
+func (p projection) credentialFile(pod *v1.Pod, data []byte, user *int64) file {
+	f := p.file(data, nil, user)
 	if f.uid == noID {
 		f.uid = soleUser(pod)
 	}
 	if f.uid != noID || fsGroup(pod) != noID { // its reader is known, so nobody else need read it
 		f.mode = 0o600
 	}
-	return files{name: f}, token.Due, nil
+	return f
 }
 
 func (p projection) file(data []byte, mode *int32, user *int64) file {

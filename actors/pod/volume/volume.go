@@ -32,8 +32,9 @@ type Objects interface {
 }
 
 type Options struct {
-	Layout  paths.Layout
-	Objects Objects
+	Layout       paths.Layout
+	Objects      Objects
+	Certificates Certificates
 	// CSI may be nil if no CSI volume is to be set up.
 	CSI CSI
 	// SELinux says that it is enabled, and SELinuxMount that the feature gate is.
@@ -72,7 +73,7 @@ type Result struct {
 	// Ready means that containers can start. Beside an error it means that all
 	// was set up before, and only a refresh failed.
 	Ready bool
-	// Again is when a token will be due; zero if none will.
+	// Again is when a token or a certificate will be due; zero if none will.
 	Again time.Time
 }
 

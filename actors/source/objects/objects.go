@@ -25,7 +25,11 @@ import (
 type Options struct {
 	Core           coreclient.CoreV1Interface
 	RuntimeClasses nodeclient.RuntimeClassesGetter
-	Log            *slog.Logger
+	// Certificates, NodeName and NodeUID are for the projections of certificates.
+	Certificates *CertificateClient
+	NodeName     string
+	NodeUID      func() types.UID
+	Log          *slog.Logger
 }
 
 // Cache holds the objects that the node's pods refer to. It is safe for
@@ -44,9 +48,10 @@ type Cache struct {
 
 // podRefs is a pod between Acquire and Release.
 type podRefs struct {
-	refs    map[ref]use
-	changed func()
-	tokens  map[tokenKey]Token
+	refs      map[ref]use
+	changed   func()
+	tokens    map[tokenKey]Token
+	issuances map[Slot]*issuance
 }
 
 // watched is one object and the pods that refer to it.
@@ -76,7 +81,7 @@ func (c *Cache) Run(ctx context.Context) error {
 	return nil
 }
 
-// Acquire keeps the ConfigMaps and Secrets that pod refers to current until
+// Acquire keeps the objects that pod refers to current until
 // Release. It calls changed, which must not block, when one that the pod mounts
 // changes, and when any that was missing or out of reach turns up. Acquire does not
 // wait. Call it again when the pod's spec gains a container.
@@ -86,7 +91,7 @@ func (c *Cache) Acquire(pod *v1.Pod, changed func()) {
 	defer c.mu.Unlock()
 	h := c.pods[pod.UID]
 	if h == nil {
-		h = &podRefs{tokens: map[tokenKey]Token{}}
+		h = &podRefs{tokens: map[tokenKey]Token{}, issuances: map[Slot]*issuance{}}
 		c.pods[pod.UID] = h
 	}
 	for r := range h.refs {
@@ -99,7 +104,7 @@ func (c *Cache) Acquire(pod *v1.Pod, changed func()) {
 		object := c.watched[r]
 		if object == nil {
 			notify := func(ch change) { c.notify(r, ch) }
-			object = &watched{newWatchCache(r.source(c.opts.Core), c.opts.Log, notify), map[types.UID]*podRefs{}}
+			object = &watched{newWatchCache(r.source(c.opts), c.opts.Log, notify), map[types.UID]*podRefs{}}
 			c.watched[r] = object
 		}
 		if object.by[pod.UID] == nil {
@@ -111,7 +116,7 @@ func (c *Cache) Acquire(pod *v1.Pod, changed func()) {
 	}
 }
 
-// Release forgets a pod, its tokens, and the objects that no other pod refers to.
+// Release forgets a pod, its tokens and keys, and the objects that no other pod refers to.
 func (c *Cache) Release(uid types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

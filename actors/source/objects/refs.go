@@ -3,11 +3,12 @@ package objects
 import (
 	"context"
 	"fmt"
+	"path"
 
+	certificates "k8s.io/api/certificates/v1beta1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/source/listwatch"
@@ -19,15 +20,20 @@ type kind string
 const (
 	configMaps kind = "configmap"
 	secrets    kind = "secret"
+
+	// These two are the API's resources.
+	trustBundles        kind = "clustertrustbundles"
+	certificateRequests kind = "podcertificaterequests" // those of the pod with the ref's name
+	signerBundles       kind = "clustertrustbundles of the signer"
 )
 
-// ref names a ConfigMap or a Secret.
+// ref names what one watch follows.
 type ref struct {
 	kind            kind
 	namespace, name string
 }
 
-func (r ref) String() string { return fmt.Sprintf("%s %s/%s", r.kind, r.namespace, r.name) }
+func (r ref) String() string { return fmt.Sprintf("%s %s", r.kind, path.Join(r.namespace, r.name)) }
 
 // use says whether a running pod sees an object's later changes.
 type use uint8
@@ -80,6 +86,12 @@ func refsOf(pod *v1.Pod) map[ref]use {
 				if s.Secret != nil {
 					add(secrets, s.Secret.Name, mounted)
 				}
+				if s.ClusterTrustBundle != nil {
+					refs[trustBundleRef(s.ClusterTrustBundle)] = mounted
+				}
+				if s.PodCertificate != nil {
+					refs[certificateRequestsRef(pod)] = mounted
+				}
 			}
 		}
 	}
@@ -101,12 +113,20 @@ func newSource[L listwatch.List](name string, client listwatch.Client[L], select
 	}}
 }
 
-func (r ref) source(core coreclient.CoreV1Interface) source {
+func (r ref) source(opts Options) source {
 	byName := fields.OneTermEqualSelector(metav1.ObjectNameField, r.name)
-	if r.kind == secrets {
-		return newSource(r.String(), core.Secrets(r.namespace), byName)
+	switch r.kind {
+	case secrets:
+		return newSource(r.String(), opts.Core.Secrets(r.namespace), byName)
+	case trustBundles:
+		return opts.Certificates.source(r, trustBundles, byName)
+	case signerBundles:
+		return opts.Certificates.source(r, trustBundles, fields.OneTermEqualSelector("spec.signerName", r.name))
+	case certificateRequests:
+		return opts.Certificates.source(r, certificateRequests, fields.SelectorFromSet(fields.Set{"spec.nodeName": opts.NodeName, "spec.podName": r.name}))
+	default:
+		return newSource(r.String(), opts.Core.ConfigMaps(r.namespace), byName)
 	}
-	return newSource(r.String(), core.ConfigMaps(r.namespace), byName)
 }
 
 // trim keeps what pods can see of an object. The rest, managed fields and
@@ -119,6 +139,9 @@ func trim(object metav1.Object) (kept metav1.Object, immutable bool) {
 	case *v1.Secret:
 		meta.UID = o.UID // for the records of image pulls
 		return &v1.Secret{ObjectMeta: meta, Type: o.Type, Data: o.Data}, o.Immutable != nil && *o.Immutable
+	case *certificates.ClusterTrustBundle:
+		meta.Labels = o.Labels
+		return &certificates.ClusterTrustBundle{ObjectMeta: meta, Spec: o.Spec}, false
 	case *v1.Service:
 		return &v1.Service{ObjectMeta: meta, Spec: v1.ServiceSpec{ClusterIP: o.Spec.ClusterIP, Ports: o.Spec.Ports, Selector: o.Spec.Selector}}, false
 	}

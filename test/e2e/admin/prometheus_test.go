@@ -116,7 +116,7 @@ scrape_configs: [{job_name: resizelet, static_configs: [{targets: ["127.0.0.1:92
 	o.WaitResizePending(o.resize(busy, "cpu=1000:1000"), v1.PodReasonInfeasible)
 	o.resize(o.inMemory("held"), "memory=:32Mi")
 	unsupported := cluster.Pod("unsupported", cluster.Container("main", cluster.Idle, ""))
-	unsupported.Spec.HostUsers = new(false)
+	unsupported.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("gpu")}}
 	o.Create(unsupported)
 
 	autosized := cluster.Pod("autosized", cluster.Container("main", "while :; do :; done", "cpu=0:20m memory=0:64Mi"))

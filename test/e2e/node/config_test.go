@@ -85,9 +85,9 @@ func compare(t *testing.T, got, kubelet report) {
 		for i, c := range status.Conditions {
 			status.Conditions[i] = v1.NodeCondition{Type: c.Type, Status: c.Status, Reason: c.Reason}
 		}
-		handlers := map[string]bool{}
+		handlers := map[string][2]bool{}
 		for _, h := range status.RuntimeHandlers {
-			handlers[h.Name] = *h.Features.RecursiveReadOnlyMounts
+			handlers[h.Name] = [2]bool{*h.Features.RecursiveReadOnlyMounts, *h.Features.UserNamespaces}
 		}
 		status.RuntimeHandlers, r.configz["handlers"] = nil, handlers
 		delete(r.configz, "serializeImagePulls") // resizelet pulls side by side

@@ -52,7 +52,6 @@ func TestUnsupportedFieldsAreNamed(t *testing.T) {
 	e := parallel(t)
 	for name, c := range map[string]struct{ spec, field string }{
 		"flex":   {"{volumes: [{name: data, flexVolume: {driver: disk.test}}], containers: [{volumeMounts: [{name: data, mountPath: /data}]}]}", "spec.volumes[data].flexVolume"},
-		"users":  {"hostUsers: false", "spec.hostUsers"},
 		"claims": {"resourceClaims: [{name: gpu, resourceClaimName: gpu}]", "spec.resourceClaims"},
 		"device": {"containers: [{resources: {limits: {vendor.test/gpu: 1}}}]", "spec.containers[main].resources.limits[vendor.test/gpu]"},
 	} {

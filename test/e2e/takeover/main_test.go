@@ -4,6 +4,7 @@ package takeover_test
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,13 +19,19 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
-func TestMain(m *testing.M) { cluster.Main(m, cluster.Options{BothAgents: true, NoAgent: true}) }
+func TestMain(m *testing.M) {
+	cluster.Main(m, cluster.Options{BothAgents: true, NoAgent: true, APIServerFlags: []string{
+		"--feature-gates=" + strings.Join(fieldGates, "=true,") + "=true",
+		"--runtime-config=certificates.k8s.io/v1alpha1/podcertificaterequests=true,certificates.k8s.io/v1beta1=true",
+	}})
+}
 
 // rig is a node whose two agents share one configuration.
 type rig struct {
 	*cluster.Env
 	t                  *testing.T
 	manifests, plugins string
+	config             cluster.Config // beside those
 }
 
 func newRig(t *testing.T) rig {
@@ -34,7 +41,9 @@ func newRig(t *testing.T) rig {
 
 func (r rig) start(agent cluster.Agent) {
 	r.t.Helper()
-	r.StartAgent(cluster.Settings{Agent: agent, Config: cluster.Config{"staticPodPath": r.manifests, "volumePluginDir": r.plugins}})
+	config := cluster.Config{"staticPodPath": r.manifests, "volumePluginDir": r.plugins}
+	maps.Copy(config, r.config)
+	r.StartAgent(cluster.Settings{Agent: agent, Config: config})
 	r.WaitNode("its status to be "+string(agent)+"'s", func(n *v1.Node) bool {
 		return strings.Contains(n.Status.NodeInfo.KubeletVersion, "resizelet") == (agent == cluster.Resizelet)
 	})

@@ -2,7 +2,6 @@ package takeover_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -105,7 +104,8 @@ func TestSwapAndMemoryQoSFollowAResize(t *testing.T) {
 	main := e.ContainerCgroup(pod, "main")
 	e.Exec(pod, "main", "dd if=/dev/zero of=/dev/shm/held bs=1M count=48")
 	e.Eventually("pages in swap", func() error {
-		_ = os.WriteFile(main.File("memory.reclaim"), []byte("64M"), 0) // it fails once nothing is left
+		// The write fails once nothing is left. Go's own would then wait for ever.
+		onNode(e, "echo 64M >"+main.File("memory.reclaim")+" || true")
 		if usage := main.MemoryUsage(); usage > 24<<20 {
 			return fmt.Errorf("it has %d bytes in memory, and %s in swap", usage, main.Read("memory.swap.current"))
 		}

@@ -30,6 +30,7 @@ type ContainerInstance struct {
 	LogPath                  string
 	User                     *v1.ContainerUser
 	Mounts                   []v1.VolumeMountStatus
+	StopSignal               *v1.Signal
 	// VolumeImages has the ID of each image that it has mounted, by the volume's name.
 	VolumeImages map[string]string
 	// Limits is the runtime's record of its size, if the runtime gives one.

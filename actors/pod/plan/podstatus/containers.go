@@ -47,6 +47,7 @@ func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 	i, before := v.shownInstance(c), c.Previous()
 	if i != nil {
 		s.ContainerID, s.ImageID, s.User, s.VolumeMounts = v.containerID(i), i.ImageID, i.User, i.Mounts
+		s.StopSignal = i.StopSignal
 		s.RestartCount, s.Image = int32(min(c.RestartCount(i), math.MaxInt32)), cmp.Or(i.Image, s.Image)
 	}
 	switch waiting := v.waiting(c, i); {

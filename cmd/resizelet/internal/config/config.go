@@ -84,6 +84,10 @@ type Pods struct {
 	SingleProcessOOMKill bool
 	Memory               podspec.MemoryPolicy
 
+	IDsPerPod uint32 // in a user namespace
+	// ReportStopSignals shows the stop signal of every container in its status.
+	ReportStopSignals bool
+
 	SeccompDefault bool
 	// SELinuxMount mounts any CSI volume with its label, and not only a ReadWriteOncePod one.
 	SELinuxMount bool

@@ -176,6 +176,8 @@ func (s *settings) pods() Pods {
 		PIDsLimit:            *s.PodPidsLimit,
 		SingleProcessOOMKill: ptr.Deref(s.SingleProcessOOMKill, false),
 		Memory:               s.memoryPolicy(),
+		IDsPerPod:            s.idsPerPod(),
+		ReportStopSignals:    s.gate("ContainerStopSignals"),
 		SeccompDefault:       *s.SeccompDefault,
 		AllowedSysctls:       s.allowedSysctls(),
 		DefaultSysctls:       s.defaultSysctls(),

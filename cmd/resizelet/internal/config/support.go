@@ -42,7 +42,6 @@ var harmless = map[string]string{
 	"topologyManagerPolicyOptions":   "",
 	"topologyManagerScope":           "",
 	"tracing":                        "",
-	"userNamespaces":                 "",
 	"volumePluginDir":                "",
 }
 
