@@ -22,6 +22,7 @@ func (w *world) newAllocatable() resources.Requests {
 // setUp makes a node with no pods, and starts its daemon.
 func (w *world) setUp(unified, direct bool, watch time.Duration, room resources.Requests) {
 	w.config = plan.Config{Kernel: resources.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
+	w.config.Kernel.MemoryRequests = unified && w.seed%3 == 0
 	w.node = plan.Node{Runtime: "sim", HostIPs: []string{"10.0.0.1"}, NetworkReady: true, ShrinkWatch: watch}
 	w.allocatable = room
 	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s, lost events %t", showRequests(room), unified, direct, watch, w.losesEvents)

@@ -22,6 +22,7 @@ import (
 
 // world is one node, its API, and the daemon if that is up.
 type world struct {
+	seed   uint64
 	rand   *rand.Rand
 	now    time.Time
 	events []event // latest first
@@ -50,7 +51,7 @@ type event struct {
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func newWorld(seed uint64, traced bool) *world {
-	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), now: epoch}
+	w := &world{seed: seed, rand: rand.New(rand.NewPCG(seed, 0)), now: epoch}
 	if traced {
 		w.trace = &strings.Builder{}
 	}

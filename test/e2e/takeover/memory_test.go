@@ -37,13 +37,16 @@ func controls(e *cluster.Env, pod *v1.Pod) map[string]string {
 }
 
 // wantControls works those out for the node's only pod, with a throttling factor of a half.
-func wantControls(e *cluster.Env, pod *v1.Pod) map[string]string {
+// protection names the file that has the request.
+func wantControls(e *cluster.Env, pod *v1.Pod, protection string) map[string]string {
 	size, node := pod.Spec.Containers[0].Resources, e.Node().Status
 	request, limit := size.Requests.Memory().Value(), size.Limits.Memory().Value()
 	files := map[string]string{}
 	for _, name := range []string{"kubepods", "burstable", "pod", "main"} {
-		files[name+" min"], files[name+" low"], files[name+" high"], files[name+" swap.max"] = fmt.Sprint(request), "0", "max", "max"
+		files[name+" min"], files[name+" low"], files[name+" high"], files[name+" swap.max"] = "0", "0", "max", "max"
+		files[name+" "+protection] = fmt.Sprint(request)
 	}
+	files["kubepods min"] = fmt.Sprint(request)
 	files["main swap.max"] = "0"
 	if request != limit {
 		swap := int64(float64(request) / float64(node.Capacity.Memory().Value()) * float64(*node.NodeInfo.Swap.Capacity))
@@ -62,9 +65,10 @@ func TestSwapAndMemoryQoSFollowAResize(t *testing.T) {
 		"featureGates": cluster.FeatureGates("MemoryQoS"), "memoryThrottlingFactor": 0.5, "memorySwap": cluster.Config{"swapBehavior": "LimitedSwap"},
 	}
 	var pod *v1.Pod
+	protection := "min"
 	check := func(when string) {
 		t.Helper()
-		want := wantControls(e, pod)
+		want := wantControls(e, pod, protection)
 		e.Eventually("the cgroups "+when, func() error { // those above the pod's follow in their own time
 			if diff := cmp.Diff(want, controls(e, pod)); diff != "" {
 				return fmt.Errorf("-want +got:\n%s", diff)
@@ -74,7 +78,7 @@ func TestSwapAndMemoryQoSFollowAResize(t *testing.T) {
 	}
 	checkOwn := func(when string) {
 		t.Helper()
-		want, got := wantControls(e, pod), controls(e, pod)
+		want, got := wantControls(e, pod, protection), controls(e, pod)
 		for file := range want {
 			if own := strings.HasPrefix(file, "pod") || strings.HasPrefix(file, "main"); own && got[file] != want[file] {
 				t.Errorf("%s, the %s is %s, want %s", when, file, got[file], want[file])
@@ -95,7 +99,7 @@ func TestSwapAndMemoryQoSFollowAResize(t *testing.T) {
 		// systemd writes all that it has of a unit when one of its values changes.
 		onNode(e, fmt.Sprintf("systemctl daemon-reload; for unit in %s %s kubepods.slice kubepods-burstable.slice; do systemctl set-property --runtime $unit IOWeight=%d; done",
 			filepath.Base(e.ContainerCgroup(pod, "main").Path), filepath.Base(e.PodCgroup(pod).Path), 100+pod.Generation))
-		if diff := cmp.Diff(wantControls(e, pod), controls(e, pod)); diff != "" {
+		if diff := cmp.Diff(wantControls(e, pod, protection), controls(e, pod)); diff != "" {
 			t.Errorf("a reload at %s has changed the cgroups:\n%s", size, diff)
 		}
 	}
@@ -128,4 +132,10 @@ func TestSwapAndMemoryQoSFollowAResize(t *testing.T) {
 	e.Delete(pod)
 	pod = e.Run(spec)
 	check("of a pod that resizelet has started")
+
+	// A later release's policy, with the runtime as the only writer of containers' limits.
+	config["memoryReservationPolicy"], protection = "TieredReservation", "low"
+	e.RestartAgent(cluster.Settings{Agent: cluster.Resizelet, Config: config, Flags: []string{"--direct-cgroup-writes=false"}})
+	pod = e.WaitSettled(e.Resize(pod, cluster.Sizes{"main": "memory=64Mi:"}))
+	checkOwn("under TieredReservation")
 }
