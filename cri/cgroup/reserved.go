@@ -2,9 +2,9 @@ package cgroup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
@@ -36,7 +36,7 @@ func (t *Tree) Reserved(name string) (Cgroup, error) {
 	switch pods := t.Kubepods().path; {
 	case within(pods, g.path) || within(g.path, pods):
 		return g, fmt.Errorf("a limit on the cgroup %s would be one on pods", g.path)
-	case slices.ContainsFunc([]controller{cpu, memory}, func(c controller) bool { return !exists(g.dir(c)) }):
+	case !g.exists() || !g.isUnit() && !exists(g.dir(cpu)):
 		return g, fmt.Errorf("the cgroup %s does not exist: create it before the daemon starts", g.path)
 	}
 	return g, nil
@@ -45,59 +45,56 @@ func (t *Tree) Reserved(name string) (Cgroup, error) {
 // Enforce writes a reservation. If the daemons use more memory than it allows, the rest is done
 // all the same, the old limit stays, and the error is an *InUseError: try again later.
 func (g Cgroup) Enforce(ctx context.Context, r Reservation) error {
+	var errs []error
 	if r.Shares != 0 {
-		if err := g.ensure(ctx, g.weightFile(), g.weightFor(r.Shares)); err != nil {
-			return err
-		}
+		errs = append(errs, g.reserve(ctx, g.weightFile(), g.pick("CPUShares", "CPUWeight"), g.weightFor(r.Shares)))
 	}
 	if r.PIDs > maxPIDs {
 		r.PIDs = units.None
 	}
 	if r.PIDs != 0 {
-		if err := g.ensure(ctx, "pids.max", r.PIDs); err != nil {
-			return err
-		}
+		errs = append(errs, g.reserve(ctx, "pids.max", "TasksMax", r.PIDs))
 	}
 	if r.MemoryMin != 0 && g.tree.unified {
-		if err := g.protectReserved(ctx, max(wholePages(r.MemoryMin), 0)); err != nil {
+		errs = append(errs, g.reserve(ctx, "memory.min", "MemoryMin", max(wholePages(r.MemoryMin), 0)))
+	}
+	if r.Memory != 0 {
+		errs = append(errs, g.reserveMemory(ctx, wholePages(r.Memory)))
+	}
+	return errors.Join(errs...)
+}
+
+// reserveMemory does without LowerMemory, which freezes the cgroup: this process and the runtime may be in it.
+func (g Cgroup) reserveMemory(ctx context.Context, limit int64) error {
+	switch now, err := g.readNumber(g.limitFile()); {
+	case err != nil && !g.isUnit():
+		return err
+	case err != nil:
+		// Usage is unknown until the slice has the controller, so the limit waits for the next try.
+		return errors.Join(err, g.tellSystemd(ctx, property("MemoryAccounting", true)))
+	case below(limit, now):
+		if _, err := g.fitting(limit); err != nil {
 			return err
 		}
+	case now != limit && !g.isUnit():
+		return g.writeHigherLimit(limit)
 	}
-	if r.Memory == 0 {
+	return g.reserve(ctx, g.limitFile(), g.pick("MemoryLimit", "MemoryMax"), limit)
+}
+
+// reserve leaves a slice to systemd, which turns on a controller that it lacks. The slice's other values are the operator's.
+func (g Cgroup) reserve(ctx context.Context, file, setting string, value int64) error {
+	switch now, err := g.readNumber(file); {
+	case err == nil && now == value:
 		return nil
+	case g.isUnit():
+		return g.tellSystemd(ctx, property(setting, orInfinity(value)))
 	}
-	now, err := g.readNumber(g.limitFile())
-	switch target := wholePages(r.Memory); {
-	case err != nil || now == target:
-		return err
-	case !below(target, now):
-		return g.raise(ctx, target)
-	default:
-		// Not LowerMemory, which freezes the cgroup: this process and the runtime may be in it.
-		if _, err := g.fitting(target); err != nil {
-			return err
-		}
-		return g.ensure(ctx, g.limitFile(), target)
-	}
+	return g.writeNumber(file, value)
 }
 
-func (g Cgroup) ensure(ctx context.Context, file string, value int64) error {
-	if now, err := g.readNumber(file); err != nil || now == value {
-		return err
-	}
-	return g.change(ctx, func() error { return g.writeNumber(file, value) })
-}
-
-func (g Cgroup) protectReserved(ctx context.Context, bytes int64) error {
-	if now, err := g.readNumber("memory.min"); err != nil || now == bytes {
-		return err
-	}
-	if g.isUnit() {
-		if err := g.tree.bus.call(ctx, "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
-			return conn.SetUnitPropertiesContext(ctx, unit, true, property("MemoryMin", uint64(bytes)))
-		}); err != nil {
-			return err
-		}
-	}
-	return g.writeNumber("memory.min", bytes)
+func (g Cgroup) tellSystemd(ctx context.Context, p sd.Property) error {
+	return g.tree.bus.call(ctx, "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
+		return conn.SetUnitPropertiesContext(ctx, unit, true, p)
+	})
 }

@@ -40,8 +40,9 @@ systemReservedCgroup: /node.slice/node-daemons.slice
 systemReserved: {cpu: 250m, memory: 64Mi, pid: "500"}`)()
 	l.waitOutput("iptables -S KUBE-FIREWALL", "-j DROP")
 	l.waitOutput("systemctl show --property=MemoryMax node-daemons.slice", fmt.Sprint("=", 64<<20))
+	l.waitOutput("cat /sys/fs/cgroup/node.slice/node-daemons.slice/memory.max", fmt.Sprint(64<<20))
 	got := l.InGuest("systemctl daemon-reload; cd /sys/fs/cgroup/node.slice/node-daemons.slice; cat cpu.weight memory.max pids.max; systemctl stop daemon")
-	if want := fmt.Sprintf("%d\n%d\n500\n", 10, 64<<20); got != want {
+	if want := fmt.Sprintf("10\n%d\n500\n", 64<<20); got != want {
 		l.t.Errorf("after a reload the slice has\n%swant\n%s", got, want)
 	}
 }

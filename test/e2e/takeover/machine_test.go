@@ -124,6 +124,7 @@ func TestTheMachineIsSetUpAsByTheKubelet(t *testing.T) {
 
 	r.shell("sed -i 's/memory: 64Mi/memory: 48Mi/; /pid: /d' " + cluster.AgentConfigFile)
 	r.waitFor("the new reservation", func() string { return strings.Join(strings.Fields(kube())[1:], " ") }, fmt.Sprint(48<<20, " max"))
+	limitSparesTheDaemons(r, kube)
 	if strings.Contains(r.AgentLog(), token) {
 		t.Errorf("the log has the token:\n%s", r.AgentLog())
 	}
@@ -131,6 +132,27 @@ func TestTheMachineIsSetUpAsByTheKubelet(t *testing.T) {
 	r.WaitGone(r.Get(again))
 	r.waitFor("the chains, with no rule twice", r.chains, chains)
 	r.flushChains()
+}
+
+// limitSparesTheDaemons asks for a limit below what the cgroup kube has in a tmpfs.
+func limitSparesTheDaemons(r rig, read func() string) {
+	procs := "/sys/fs/cgroup/memory/kube/cgroup.procs"
+	if onCgroupV2() {
+		procs = "/sys/fs/cgroup/kube/cgroup.procs"
+	}
+	before := read()
+	r.shell("echo $$ >" + procs + "; head -c 24M /dev/zero >/run/ballast")
+	r.shell("sed -i 's/memory: 48Mi/memory: 16Mi/' " + cluster.AgentConfigFile)
+	r.Eventually("a warning", func() error {
+		if events := r.Kubectl("get", "events", "--all-namespaces", "--field-selector=reason=FailedNodeAllocatableEnforcement"); !strings.Contains(events, "below current usage") {
+			return fmt.Errorf("the events are %s", events)
+		}
+		return nil
+	})
+	if now := read(); now != before {
+		r.t.Errorf("the cgroup had\n%sand has\n%s", before, now)
+	}
+	r.Must(os.Remove("/run/ballast"))
 }
 
 func TestLongTheChainsComeBackAfterAFlush(t *testing.T) {
