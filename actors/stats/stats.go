@@ -48,6 +48,8 @@ type Drivers interface {
 type Options struct {
 	NodeName string
 	Layout   paths.Layout
+	// HugePages, if set, gives the bytes of the machine's memory that do not count as available.
+	HugePages func() int64
 	// VolumePeriod is how long the measurement of a volume stays good.
 	VolumePeriod time.Duration
 
@@ -101,7 +103,7 @@ func (r *Reader) Signals() (Signals, error) {
 	node, errNode := r.opts.Cgroups.Node().Stats()
 	pods, errPods := r.opts.Cgroups.Kubepods().Stats()
 	if errHost == nil && errNode == nil {
-		l.Memory = availableMemory(node, host.memory)
+		l.Memory = availableMemory(node, r.usableMemory(host))
 	}
 	if errHost == nil && errPods == nil {
 		l.PodsMemory = availableMemory(pods, host.memory)
@@ -128,6 +130,13 @@ func (r *Reader) readDisks() (l DiskSignals, _ error) {
 		}()
 	}
 	return l, errors.Join(errRoot, errImages)
+}
+
+func (r *Reader) usableMemory(h host) int64 {
+	if r.opts.HugePages == nil {
+		return h.memory
+	}
+	return h.memory - r.opts.HugePages()
 }
 
 // availableMemory is what a cgroup has left of its limit, or of the machine.

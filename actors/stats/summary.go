@@ -75,7 +75,7 @@ func (r *Reader) nodeCPUAndMemory() (statsapi.NodeStats, error) {
 	if err != nil {
 		return statsapi.NodeStats{}, err
 	}
-	s.MemoryLimit, s.Swap = uint64(availableMemory(s, host.memory).Capacity), uint64(host.swap.Capacity-host.swap.Available)
+	s.MemoryLimit, s.Swap = uint64(availableMemory(s, r.usableMemory(host)).Capacity), uint64(host.swap.Capacity-host.swap.Available)
 	whole := r.describe("", Counters{Stats: s, ID: "/", At: time.Now()}, host.booted)
 	whole.Swap.SwapAvailableBytes = statPointer(host.swap.Available)
 	node := statsapi.NodeStats{NodeName: r.opts.NodeName, StartTime: whole.StartTime, CPU: whole.CPU, Memory: whole.Memory, IO: whole.IO, Swap: whole.Swap}

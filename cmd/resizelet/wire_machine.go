@@ -5,6 +5,7 @@ import (
 
 	"github.com/resizelet/resizelet/actors/node/iptables"
 	"github.com/resizelet/resizelet/actors/node/reserved"
+	"github.com/resizelet/resizelet/cri/podspec"
 )
 
 func (d *daemon) connectReserved(context.Context) error {
@@ -24,4 +25,14 @@ func (d *daemon) connectIPTables(context.Context) error {
 		d.add(func(ctx context.Context) { iptables.Keep(ctx, programs, d.log) })
 	}
 	return nil
+}
+
+// unavailableHugePages is the memory that is set aside as huge pages, if eviction is to do without it.
+func (d *daemon) unavailableHugePages() (bytes int64) {
+	for name, amount := range d.node.Current().Capacity {
+		if _, huge := podspec.HugePageSize(name); huge && d.cfg.HugePageAwareEviction {
+			bytes += amount.Value()
+		}
+	}
+	return bytes
 }

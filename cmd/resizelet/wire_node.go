@@ -124,7 +124,7 @@ func (d *daemon) runtimeDriver(ctx context.Context) (string, error) {
 func (d *daemon) connectObservers(context.Context) error {
 	cfg, name := d.cfg, d.cfg.Node.Name
 	usage := stats.New(stats.Options{
-		NodeName: name, Layout: cfg.Layout, VolumePeriod: cfg.VolumePeriod,
+		NodeName: name, Layout: cfg.Layout, VolumePeriod: cfg.VolumePeriod, HugePages: d.unavailableHugePages,
 		PodCache: &d.podCache, Cgroups: d.cgroups, Runtime: d.runtime, Volumes: d.volumes, Drivers: d.csi, Recorder: d.recorder, Log: d.log,
 	})
 	d.usage = usage

@@ -52,6 +52,8 @@ type Config struct {
 	Shutdown        []shutdown.Period
 	Images          gc.ImagePolicy
 	Logs            gc.LogPolicy
+	// HugePageAwareEviction takes huge pages off the memory that is available.
+	HugePageAwareEviction bool
 	// VolumePeriod is how long a measurement of a volume's size is reused.
 	VolumePeriod time.Duration
 

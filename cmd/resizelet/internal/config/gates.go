@@ -53,6 +53,7 @@ var switchedGates = map[string]Release{
 
 	"GracefulNodeShutdown":                   Oldest,
 	"GracefulNodeShutdownBasedOnPodPriority": Oldest,
+	"HugepageAwareEviction":                  37,
 }
 
 // gate reports whether one of switchedGates is on.

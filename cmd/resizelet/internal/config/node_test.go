@@ -26,6 +26,7 @@ func TestDefaultsFollowTheRelease(t *testing.T) {
 	} {
 		c := load(t, flags, header)
 		equal(t, flags, defaults{c.Node.FailCgroupV1, c.Kubelet.MemoryThrottlingFactor != nil, c.Checkpoints, len(c.Pods.AllowedSysctls)}, want)
+		equal(t, flags+": huge pages", c.HugePageAwareEviction, c.Release == 37)
 		equal(t, flags+": ignored", strings.Contains(fmt.Sprint(c.Ignored), "by default"), false)
 	}
 	refuses(t, "not a version of Kubernetes 1.34 to 1.37", "--version=v1.38.0")

@@ -68,6 +68,7 @@ func (s *settings) resolve(c *Command) *Config {
 		Kubelet:      s.KubeletConfiguration,
 	}
 	config.ReservedCgroups, config.Checkpoints = s.reservedCgroups(), s.checkpointFormat()
+	config.HugePageAwareEviction = s.gate("HugepageAwareEviction")
 	config.Kubelet.TypeMeta = metav1.TypeMeta{}
 	config.Ignored, config.Unhonoured = s.ignored, s.unhonoured
 	return config
