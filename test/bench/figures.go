@@ -38,6 +38,19 @@ const (
 	readyToUnboosted
 	selectedCPU
 	selectedMemory
+	vpaFirstKills
+	vpaKills
+	vpaToFit
+	fleetStart
+	fleetSelectAll
+	fleetShrinkAll
+	fleetOwn
+	fleetBacklog
+	fleetGrowBusy
+	fleetGrowIdle
+	fleetFailover
+	fleetIdleCPU
+	fleetMemory
 
 	stageArrive
 	stageAllocate

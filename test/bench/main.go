@@ -38,6 +38,8 @@ var scenarios = []scenario{
 	{name: "climbs", run: (*run).climbs, autosizer: true},
 	{name: "boost", run: (*run).boost, autosizer: true},
 	{name: "selected", run: (*run).selected, autosizer: true},
+	{name: "vpa", run: (*run).vpa, autosizer: true},
+	{name: "fleet", run: (*run).fleet, autosizer: true},
 }
 
 type settings struct {
@@ -46,6 +48,7 @@ type settings struct {
 	samples    int
 	pods       int
 	climbCount int
+	fleetPods  int
 	idle       time.Duration
 	profiles   string
 }
@@ -58,11 +61,12 @@ func (s settings) has(name string) bool {
 }
 
 func parseFlags() (s settings, err error) {
-	rows := flag.String("rows", "resize,deferred,lifecycle,full,attach,expand,threshold,climbs,boost,selected", "the groups of rows to measure")
+	rows := flag.String("rows", "resize,deferred,lifecycle,full,attach,expand,threshold,climbs,boost,selected", "the groups of rows to measure; there are also vpa and fleet")
 	agents := flag.String("agents", "kubelet,resizelet", "the agents to run, in this order")
 	flag.IntVar(&s.samples, "samples", 21, "resizes to time; the slower measures take a third as many")
 	flag.IntVar(&s.pods, "pods", 110, "pods on the full node")
 	flag.IntVar(&s.climbCount, "climbs", 50, "climbs of memory under an Autosizer")
+	flag.IntVar(&s.fleetPods, "fleet", 10_000, "pods under the Autosizer's controller")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch the idle full node")
 	flag.StringVar(&s.profiles, "profiles", "", "a directory for a trace of resizelet's resizes, and its heap on the full node")
 	flag.Parse()
@@ -75,7 +79,10 @@ func parseFlags() (s settings, err error) {
 	for name := range strings.SplitSeq(*rows, ",") {
 		i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })
 		if i < 0 {
-			return s, fmt.Errorf("-rows: %q is not among %s", name, flag.Lookup("rows").DefValue)
+			return s, fmt.Errorf("-rows: %q is not among %s,vpa,fleet", name, flag.Lookup("rows").DefValue)
+		}
+		if name == "fleet" && (s.fleetPods <= s.samples || !strings.HasSuffix(*rows, name)) {
+			return s, errors.New("fleet needs more pods than -samples, and goes last in -rows, since it leaves them behind")
 		}
 		s.scenarios = append(s.scenarios, scenarios[i])
 	}
@@ -113,6 +120,9 @@ func main() {
 	}
 	if slices.ContainsFunc(s.scenarios, func(s scenario) bool { return s.autosizer }) {
 		options.Webhook, options.Images = true, append(options.Images, hog.Image)
+	}
+	if s.has("vpa") {
+		options.Programs = append(options.Programs, cluster.VPAPrograms...)
 	}
 	cluster.Run(options, func(e *cluster.Env) {
 		begin := func(agent cluster.Agent) *run {

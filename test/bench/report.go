@@ -45,6 +45,19 @@ var agentRows = []row{
 	{readyToUnboosted, "Autosizer: Ready → boost ended", "ms"},
 	{selectedCPU, "Autosizer: added idle CPU with N pods", "millicores"},
 	{selectedMemory, "  added resident memory", "MiB"},
+	{vpaFirstKills, fmt.Sprintf("VPA: kills in %d of the same climbs", vpaClimbs), ""},
+	{vpaKills, "  kills of one pod until a climb fits", ""},
+	{vpaToFit, "  time until then", "s"},
+	{fleetStart, "Controller over the fleet: started → ready", "ms"},
+	{fleetSelectAll, "  Autosizers created → all pods annotated", "s"},
+	{fleetShrinkAll, "  all report a shrink → all patched", "s"},
+	{fleetOwn, "  the leader's CPU time for each", "ms"},
+	{fleetBacklog, "  shrinks that wait once all have reported", ""},
+	{fleetGrowBusy, "  report of growth → new spec, behind those", "ms"},
+	{fleetGrowIdle, "  the same when none waits", "ms"},
+	{fleetFailover, "  the same just after kill -9 of the leader", "ms"},
+	{fleetIdleCPU, "  the leader's idle CPU", "millicores"},
+	{fleetMemory, "  its resident memory", "MiB"},
 }
 
 var stageRows = []row{
