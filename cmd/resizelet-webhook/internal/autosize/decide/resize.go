@@ -79,6 +79,17 @@ func (resize Resize) has(r resources.Resource) bool {
 	return slices.ContainsFunc(resize, func(c Change) bool { return c.Resource == r })
 }
 
+// after is what is left of the resize once a part of it has been stored.
+func (resize Resize) after(stored Resize) Resize {
+	resize = slices.Clone(resize)
+	for i, c := range resize {
+		if j := slices.IndexFunc(stored, func(s Change) bool { return s.index == c.index && s.Resource == c.Resource }); j >= 0 {
+			resize[i].From = stored[j].To
+		}
+	}
+	return slices.DeleteFunc(resize, func(c Change) bool { return c.From == c.To })
+}
+
 // only returns a part of the resize, which like the whole keeps the pod's class.
 func (resize Resize) only(pod *Pod, keep func(Change) bool) Resize {
 	return slices.DeleteFunc(slices.Clone(resize), func(c Change) bool { return c.From == c.To || !keep(c) }).keepingClass(pod)

@@ -130,9 +130,11 @@ func (e *entry) forgetRefusals(resize Resize) {
 	}
 }
 
+// refusedGrowth is what the node is told. It is not told of a memory request alone: it
+// would lift its brake and ask for less, although the limit can still be raised.
 func (e *entry) refusedGrowth() (reasons autosizeapi.ByResource[string]) {
 	for _, r := range resources.All {
-		if slices.ContainsFunc(e.refusals[r].Resize, Change.grows) {
+		if slices.ContainsFunc(e.refusals[r].Resize, func(c Change) bool { return c.To.Limit > c.From.Limit || c.grows() && r == resources.CPU }) {
 			*reasons.Of(r) = e.refusals[r].Reason
 		}
 	}
@@ -154,13 +156,13 @@ func (c *Cluster) Done(now time.Time, w *Write, outcome Outcome) (stored Resize,
 	case len(w.Attempts) == 0:
 		e.annotated = w.Pod
 	case refused == len(w.Attempts):
-		news = e.noteRefusals(w, outcome.Refusals)
+		news = e.noteRefusals(w, outcome.Refusals, nil)
 		e.refused, e.refusedAt = w.Attempts[0], now
 		e.refusedFor++
 	default:
 		stored = w.Attempts[refused]
+		news = e.noteRefusals(w, outcome.Refusals, stored)
 		e.noteStored(w.Pod, stored)
-		news = e.noteRefusals(w, outcome.Refusals)
 	}
 	if n := c.namespaces[w.Pod.Namespace]; n != nil && n.pods[w.Pod.Name] == e {
 		c.touch(e)
@@ -172,7 +174,6 @@ func (c *Cluster) Done(now time.Time, w *Write, outcome Outcome) (stored Resize,
 func (e *entry) noteStored(pod *Pod, stored Resize) {
 	e.resized, e.refused, e.refusedFor = pod, nil, 0
 	for _, c := range stored {
-		e.refusals[c.Resource] = Refusal{}
 		if c.Cause == autosizeapi.StartupOver {
 			delete(e.boosts, c.index)
 		}
@@ -180,17 +181,20 @@ func (e *entry) noteStored(pod *Pod, stored Resize) {
 }
 
 // noteRefusals lays each refusal on a resource. One of both says nothing about either.
-func (e *entry) noteRefusals(w *Write, reasons []string) (news []Refusal) {
+func (e *entry) noteRefusals(w *Write, reasons []string, stored Resize) (news []Refusal) {
+	before := e.refusals
+	for _, c := range stored {
+		e.refusals[c.Resource] = Refusal{}
+	}
 	for i, reason := range reasons {
-		attempt := w.Attempts[i]
-		if attempt.has(resources.CPU) && attempt.has(resources.Memory) {
+		attempt := w.Attempts[i].after(stored)
+		if whole := w.Attempts[i]; len(attempt) == 0 || whole.has(resources.CPU) && whole.has(resources.Memory) {
 			continue
 		}
-		known := &e.refusals[attempt[0].Resource]
-		if known.Reason == "" {
-			news = append(news, Refusal{attempt, reason})
+		r := attempt[0].Resource
+		if e.refusals[r] = (Refusal{attempt, reason}); before[r].Reason == "" {
+			news, before[r] = append(news, e.refusals[r]), e.refusals[r]
 		}
-		*known = Refusal{attempt, reason}
 	}
 	return news
 }

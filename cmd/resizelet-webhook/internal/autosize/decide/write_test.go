@@ -93,6 +93,21 @@ func TestARefusalReachesTheNodeAndIsTriedAgain(t *testing.T) {
 	}
 }
 
+func TestARefusedRequestLeavesTheBrakeOn(t *testing.T) {
+	w := newWorld(t, "selector: {}, "+usualBounds)
+	pod := w.store(newPod("p", "memory 128Mi:256Mi"))
+	w.run(time.Minute)
+	w.report(pod, need(autosizeapi.MemoryGrowth, "memory 256Mi:512Mi"))
+	write, _ := w.Next(w.now)
+	stored, news := w.Done(w.now, write, Outcome{Refusals: []string{"no quota"}})
+	if got := fmt.Sprint(stored); got != "[memory of container main from request 128Mi, limit 256Mi to request 128Mi, limit 512Mi]" || len(news) != 1 {
+		t.Errorf("%s is stored, with the news %v", got, news)
+	}
+	if writes := w.run(time.Minute); len(writes) > 0 || w.status("a").Blocked != "memory Refused" {
+		t.Errorf("%d writes follow, and the status is %+v", len(writes), w.status("a"))
+	}
+}
+
 func TestAStoredWriteIsNotRepeatedBeforeTheWatchShowsIt(t *testing.T) {
 	w := newWorld(t, "selector: {}, "+usualBounds)
 	w.report(newPod("p", small), need(autosizeapi.MemoryGrowth, "memory 1Gi:1Gi"))
