@@ -1,7 +1,7 @@
 package autosize_test
 
 import (
-	"fmt"
+	"errors"
 	"strings"
 	"testing"
 
@@ -71,7 +71,7 @@ func TestControllerGrowsWhatAQuotaAllows(t *testing.T) {
 		_, err := f.TryKubectl("patch", "pod", "db", "--subresource=resize", "--dry-run=server",
 			`--patch={"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "200m"}}}]}}`)
 		if err == nil || !strings.Contains(err.Error(), "exceeded quota") {
-			return fmt.Errorf("a dry run gives %v", err) //nolint:errorlint // it may be nil
+			return errors.Join(errors.New("a dry run is not refused for it"), err)
 		}
 		return nil
 	})

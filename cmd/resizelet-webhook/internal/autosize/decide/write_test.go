@@ -56,12 +56,13 @@ func TestAPodThatAlwaysAsksIsHeldToItsRate(t *testing.T) {
 	}
 }
 
-func TestSlowShrinksLeaveRoomInFlight(t *testing.T) {
+func TestSlowAnnotationsLeaveRoomInFlight(t *testing.T) {
 	w := newWorld(t, "selector: {}, "+usualBounds)
 	for i := range 100 {
 		w.store(newPod(fmt.Sprint(i), small))
 	}
-	for write, _ := w.Next(w.now); write != nil; write, _ = w.Next(w.now) { //nolint:revive // none of them ends
+	for range 100 {
+		w.Next(w.now) // and none ends
 	}
 	w.report(newPod("urgent", small), need(autosizeapi.MemoryGrowth, "memory 1Gi:1Gi"))
 	if write, _ := w.Next(w.now); write == nil || write.Pod.Name != "urgent" || w.queue.inFlight != maxInFlight/2+1 {
