@@ -12,8 +12,8 @@ import (
 // ECRProvider is AWS's credential provider, for Options.Programs.
 const ECRProvider = "ecr-credential-provider"
 
-// ECRImage is the name of an image in ECR, for Registry.PushAs.
-const ECRImage = "123456789012.dkr.ecr.us-east-1.amazonaws.com/app:1"
+// ECRImage is the name of an image that the provider is asked for, for Registry.PushAs.
+const ECRImage = "123456789012.dkr.ecr.us-east-1.amazonaws.test/app:1"
 
 // ECR is a mock of the one call that ECRProvider makes.
 type ECR struct {
@@ -43,10 +43,11 @@ kind: CredentialProviderConfig
 providers:
 - name: %s
   apiVersion: credentialprovider.kubelet.k8s.io/v1
-  matchImages: ["*.dkr.ecr.*.amazonaws.com"]
+  matchImages: ["*.dkr.ecr.*.amazonaws.test"]
   defaultCacheDuration: 0s
   env:
   - {name: AWS_ENDPOINT_URL, value: "http://%s"}
+  - {name: AWS_REGION, value: us-east-1}
   - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
   - {name: AWS_ACCESS_KEY_ID, value: %s}
   - {name: AWS_SECRET_ACCESS_KEY, value: dummy-secret}

@@ -85,7 +85,7 @@ func (r *Registry) standInFor(host string) {
 	e.t.Helper()
 	dir := registriesDir + "/" + host
 	e.Must(os.MkdirAll(dir, 0o755))
-	// containerd 1.6 ignores a file that has no host table.
+	// containerd 1.x ignores a file that has no host table.
 	e.Must(os.WriteFile(dir+"/hosts.toml", fmt.Appendf(nil, "server = %q\n[host]\n", "http://"+r.Host), 0o644))
 	if e.options.Guest {
 		e.Must(e.Guest.Copy(e.waitContext(), Dir, Dir, "registries"))
@@ -93,10 +93,14 @@ func (r *Registry) standInFor(host string) {
 }
 
 // PushAs is Push for an image whose Name has another host, for which the registry then stands in.
+// The host must be under .test, so that a runtime which misses the alias asks no real one.
 func (r *Registry) PushAs(image Image) string {
 	r.env.t.Helper()
 	name := image.Name
 	host, rest, _ := strings.Cut(name, "/")
+	if !strings.HasSuffix(host, ".test") {
+		r.env.t.Fatalf("the host of the image %s is not under .test", name)
+	}
 	r.standInFor(host)
 	image.Name = rest
 	r.Push(image)

@@ -36,6 +36,7 @@ func layOut(e *cluster.Env, name, registry string, login cluster.Login) (flags [
 		return "#!/bin/sh\ncat <<'END'\n" + fmt.Sprintf(format, args...) + "\nEND"
 	}
 	text = strings.NewReplacer(
+		`.amazonaws.com"`, `.amazonaws.test"`, ".pkg.dev", ".pkg.test", ".azurecr.io", ".azurecr.test", // no pull names a real registry
 		"$APISERVER", cluster.APIServer, "$KUBECONFIG", read(cluster.NodeKubeconfig),
 		"$CA", string(e.CA.Cert), "$CERT", string(node.Cert), "$KEY", string(node.Key),
 		"$EXEC_PLUGIN", printing(`{"apiVersion": "client.authentication.k8s.io/v1beta1", "kind": "ExecCredential",
@@ -78,7 +79,7 @@ func TestStartsAsTheKubeletOfEachDistribution(t *testing.T) {
 
 	for name, host := range map[string]string{
 		"kubeadm": "kubeadm.test", "rke2": "rke2.test",
-		"eks": "123456789012.dkr.ecr.us-east-1.amazonaws.com", "gke": "us-docker.pkg.dev", "aks": "example.azurecr.io",
+		"eks": "123456789012.dkr.ecr.us-east-1.amazonaws.test", "gke": "us-docker.pkg.test", "aks": "example.azurecr.test",
 	} {
 		image := registry.PushAs(cluster.Image{Name: host + "/" + name + ":1"})
 		run := func(agent cluster.Agent, flags []string, then func()) *v1.Node {
