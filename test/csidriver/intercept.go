@@ -68,6 +68,8 @@ func (i *interceptor) intercept(ctx context.Context, request any, info *grpc.Una
 	switch fault {
 	case control.Fail:
 		return nil, status.Error(codes.Internal, control.FailMessage)
+	case control.Quote:
+		return nil, status.Errorf(codes.Internal, "%s: %v", control.FailMessage, request)
 	case control.Pretend:
 		return &emptypb.Empty{}, nil
 	case control.Hang:

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,14 +75,15 @@ func (l local) mountDevice(ctx context.Context, device string) error {
 		return fmt.Errorf("finding out what %s holds: %w", device, err)
 	}
 	kind = cmp.Or(kind, found.filesystem, "ext4")
+	readOnly := l.readOnly() || slices.Contains(strings.Split(strings.Join(l.pv.MountOptions, ","), ","), "ro")
 	switch {
-	case found.filesystem != "" && !l.readOnly():
+	case found.filesystem != "" && !readOnly:
 		err = repair(ctx, device)
 	case found.filesystem != "":
 	case found.partitions != "":
 		err = fmt.Errorf("%s has a %s partition table and no file system, so it is not formatted", device, found.partitions)
-	case l.readOnly():
-		err = fmt.Errorf("%s has no file system, and is not formatted for a read-only claim", device)
+	case readOnly:
+		err = fmt.Errorf("%s has no file system, and is not formatted to be mounted read-only", device)
 	default:
 		err = format(ctx, device, kind)
 	}

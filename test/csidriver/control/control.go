@@ -42,6 +42,8 @@ const (
 	None Fault = ""
 	// Fail does nothing, and answers with a final error.
 	Fail Fault = "fail"
+	// Quote is Fail with the whole request in the error, secrets and tokens included.
+	Quote Fault = "quote"
 	// Pretend does nothing, and answers with success.
 	Pretend Fault = "pretend"
 	// TimeOut does the work, and answers that the deadline has passed.

@@ -84,13 +84,20 @@ func TestInlineWithTokensAndRepublishing(t *testing.T) {
 	e.token(pod, last(e, control.Publish, handle, &csi.NodePublishVolumeRequest{}).GetVolumeContext()[tokensKey])
 
 	cluster.ResizeletOnly(t, "the kubelet removes the volume's record when republishing fails")
-	lift := e.fault(control.Publish, handle, control.Fail)
+	e.fault(control.Publish, handle, control.Quote)
 	e.touch(pod, "twice")
 	e.awaitWarning(pod, control.FailMessage)
 	e.expect(pod, "cat /keys/file", "kept")
 	e.hasData(publishDir(pod, "keys"), map[string]string{"volumeHandle": handle})
 	e.check(want(len(e.mounts(string(pod.UID))) == 1 && len(e.calls(control.Unpublish, handle)) == 0, "a failed call to publish again has cost the pod its mount"))
 	e.keptSecret(token, digest("login"))
+
+	lift := e.fault(control.Publish, handle, control.Hang)
+	e.touch(pod, "thrice")
+	e.awaitCalls(1, control.Publish, handle, control.Hanging)
+	e.WaitSettled(e.Resize(pod, cluster.Sizes{"main": "cpu=20m:700m"}))
+	calls := e.calls(control.Publish, handle)
+	e.same("the last call, after the resize", control.Hanging, calls[len(calls)-1].State)
 	lift()
 	e.undisturbed(pod)
 }

@@ -90,23 +90,29 @@ func TestLocalDevices(t *testing.T) {
 	e.expect(e.run(newPod("heir", plain)), "cat /plain/db/table", "rows")
 }
 
-func TestALocalDeviceWithDataIsNeverFormatted(t *testing.T) {
+func TestLocalDevicesThatMustNotBeFormatted(t *testing.T) {
 	t.Parallel()
 	e := withDriver(t, nil)
-	// The signature of a partition table, and one partition.
-	table := make([]byte, 512)
-	copy(table[446:], []byte{0, 0, 0, 0, 0x83, 0, 0, 0, 0, 8, 0, 0, 0, 8, 0, 0})
-	copy(table[510:], []byte{0x55, 0xaa})
-	data := e.localDisk("data")
-	e.Must(os.WriteFile(data.PV.Spec.Local.Path, table, 0))
-	pod := e.create(newPod("db", data))
-	e.WaitEvent(pod, "FailedMount")
-	e.Delete(pod)
+	partitioned, swap, empty := make([]byte, 4096), make([]byte, 4096), make([]byte, 4096)
+	copy(partitioned[446:], []byte{0, 0, 0, 0, 0x83, 0, 0, 0, 0, 8, 0, 0, 0, 8, 0, 0})
+	copy(partitioned[510:], []byte{0x55, 0xaa})
+	copy(swap[1024:], []byte{1, 0, 0, 0, 9, 0, 0, 0})
+	copy(swap[4086:], "SWAPSPACE2")
+	for name, test := range map[string]struct {
+		start   []byte
+		options []string
+	}{"partitioned": {partitioned, nil}, "swap": {swap, nil}, "read-only": {empty, []string{"ro"}}} {
+		data := e.localDisk(name, func(pv *v1.PersistentVolumeSpec) { pv.MountOptions = test.options })
+		e.Must(os.WriteFile(data.PV.Spec.Local.Path, test.start, 0))
+		pod := e.create(newPod(name, data))
+		t.Log(e.WaitEvent(pod, "FailedMount").Message)
+		e.Delete(pod)
 
-	device, err := os.Open(data.PV.Spec.Local.Path)
-	e.Must(err)
-	start := make([]byte, 4096)
-	_, err = device.Read(start)
-	e.Must(errors.Join(err, device.Close()))
-	e.same("the start of the device", append(table, make([]byte, 4096-512)...), start)
+		device, err := os.Open(data.PV.Spec.Local.Path)
+		e.Must(err)
+		start := make([]byte, len(test.start))
+		_, err = device.Read(start)
+		e.Must(errors.Join(err, device.Close()))
+		e.same("the start of the device "+name, test.start, start)
+	}
 }

@@ -2,8 +2,10 @@ package csi_test
 
 import (
 	"fmt"
+	"os/exec"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -81,8 +83,10 @@ func TestLongPostgreSQLGrowsAndChangesHands(t *testing.T) {
 	}
 	grow := func(milliCPU, memory int64, disk int) {
 		t.Helper()
-		t.Log(e.Kubectl("resize", "pod/"+db.Name, fmt.Sprintf("--cpu=:%dm", milliCPU), fmt.Sprintf("--memory=:%dMi", memory), fmt.Sprintf("--storage=data=%dMi", disk),
-			"--timeout="+cluster.Patience().String()))
+		command := fmt.Sprintf("resize pod/%s -n %s --cpu :%dm --memory :%dMi --storage data=%dMi --timeout %s", db.Name, e.Namespace, milliCPU, memory, disk, cluster.Patience())
+		out, err := exec.CommandContext(e.Ctx, "kubectl", strings.Fields(command)...).CombinedOutput()
+		t.Logf("kubectl %s\n%s", command, out)
+		e.Must(err)
 		// The command has waited, so all is in force now.
 		limits := e.ContainerCgroup(db, "main").Limits()
 		e.same("the limits", []int64{milliCPU, memory << 20}, []int64{limits.MilliCPU, limits.Memory})
