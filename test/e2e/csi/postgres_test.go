@@ -16,7 +16,9 @@ import (
 	"github.com/resizelet/resizelet/test/cluster/loopcsi"
 )
 
+// As in the official image, the chmod undoes what fsGroup does to the directory at each mount.
 const serve = cluster.PostgresShell + `[ -e "$PGDATA" ] || { initdb --no-sync --locale=C --auth=trust; echo "host all all all trust" >>"$PGDATA/pg_hba.conf"; }
+	chmod 700 "$PGDATA"
 	exec postgres -c listen_addresses='*' -k /tmp`
 
 // pgbench never connects again, and counts the transactions that it has seen committed.
