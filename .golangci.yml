@@ -77,6 +77,7 @@ linters:
             - "!$test"
             - "${base-path}/actors/pod/plan/**"
             - "${base-path}/actors/allocator/ledger/**"
+            - "${base-path}/actors/allocator/topology/**"
             - "${base-path}/actors/autosizer/policy/**"
             - "${base-path}/actors/status/outbox/**"
             - "${base-path}/actors/csi/plan/**"

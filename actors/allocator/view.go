@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
 )
@@ -12,6 +14,7 @@ import (
 type View struct {
 	Allocatable, Reserved resources.Requests
 	Queue                 []ledger.Waiting
+	SharedCPUs            cpuset.CPUSet
 }
 
 // Look waits for the loop, which itself waits for nothing.
@@ -26,7 +29,7 @@ func (a *Actor) Look(ctx context.Context) (View, error) {
 }
 
 func (a *Actor) view() View {
-	v := View{Queue: a.opts.Ledger.Queue()}
+	v := View{Queue: a.opts.Ledger.Queue(), SharedCPUs: a.opts.Ledger.SharedCPUs()}
 	v.Allocatable, v.Reserved = a.opts.Ledger.Totals()
 	return v
 }

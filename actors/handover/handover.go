@@ -192,7 +192,7 @@ func (k *Keeper) Export() error {
 	}
 	keep(allocated, f.allocated.Entries, unadopted)
 	keep(actuated, f.actuated.Entries, unadopted)
-	if err := errors.Join(f.allocated.Replace(allocated), f.actuated.Replace(actuated)); err != nil {
+	if err := errors.Join(f.allocated.Replace(allocated), f.actuated.Replace(actuated), k.exportAssignments(records, unadopted)); err != nil {
 		return fmt.Errorf("write the kubelet's checkpoints: %w", err)
 	}
 	// The kubelet may one day write the very bytes that were last taken from it.

@@ -86,15 +86,17 @@ func readMachine(host fs.FS, rootDir string) (machine, error) {
 		return m, errors.New("/proc/meminfo has no MemTotal")
 	}
 	m.swap = kibibytes(meminfo, "SwapTotal:")
-	m.hugePages = readHugePages(host)
+	m.hugePages = readHugePages(host, hugePagesDir)
 	m.maxPIDs = min(number(firstText(host, "proc/sys/kernel/pid_max")), number(firstText(host, "proc/sys/kernel/threads-max")))
 	m.storage, err = fileSystemSize(rootDir)
 	return m, err
 }
 
-func readHugePages(host fs.FS) v1.ResourceList {
+const hugePagesDir = "sys/kernel/mm/hugepages"
+
+func readHugePages(host fs.FS, parent string) v1.ResourceList {
 	pools := v1.ResourceList{}
-	dirs, _ := fs.Glob(host, "sys/kernel/mm/hugepages/hugepages-*kB") // the pattern is valid
+	dirs, _ := fs.Glob(host, parent+"/hugepages-*kB") // the pattern is valid
 	for _, dir := range dirs {
 		size := 1024 * number(strings.TrimSuffix(strings.TrimPrefix(path.Base(dir), "hugepages-"), "kB"))
 		name := v1.ResourceHugePagesPrefix + resource.NewQuantity(size, resource.BinarySI).String()

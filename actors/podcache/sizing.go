@@ -28,6 +28,10 @@ type Sizing struct {
 	// History has the last resizes that ended, oldest first.
 	History []record.Resize
 
+	// Assigned is the exclusive CPUs, NUMA memory and devices of its grant. Other pods have yet to leave BusyCPUs.
+	Assigned record.Assignments
+	BusyCPUs string
+
 	// Unsupported names the fields that keep the pod from starting containers.
 	Unsupported []string
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,6 +30,10 @@ func printNode(w io.Writer, n report.Node) {
 		row(w, "memory", bar(n.Reserved.Memory, n.Allocatable.Memory), report.Memory(n.Allocatable.Memory), report.Memory(n.Reserved.Memory), report.Memory(n.Free.Memory))
 		row(w)
 		row(w, fmt.Sprintf("Pods: %d. Resizes waiting: %d, in progress: %d.", n.Pods, n.Waiting, n.InProgress))
+		if n.SharedCPUs != "" {
+			row(w, "Shared CPUs: "+n.SharedCPUs+".")
+		}
+		printAssigned(w, n.Assigned)
 	}
 	row(w)
 	row(w, "runtime", health(n.Runtime))
@@ -36,6 +42,21 @@ func printNode(w io.Writer, n report.Node) {
 	row(w, "settings", health(n.Settings))
 	if len(n.NeedRestart) > 0 {
 		row(w, "", "changed, and applied at the next restart: "+strings.Join(n.NeedRestart, ", "))
+	}
+}
+
+func printAssigned(w io.Writer, all []report.Assignment) {
+	if len(all) == 0 {
+		return
+	}
+	row(w)
+	row(w, "POD", "CONTAINER", "EXCLUSIVE CPUS", "MEMORY NODES", "DEVICES")
+	for _, a := range all {
+		var devices []string
+		for _, name := range slices.Sorted(maps.Keys(a.Devices)) {
+			devices = append(devices, name+"="+strings.Join(a.Devices[name], ","))
+		}
+		row(w, a.String(), a.Container, cmp.Or(a.CPUs, "-"), cmp.Or(a.MemoryNodes, "-"), cmp.Or(strings.Join(devices, " "), "-"))
 	}
 }
 
@@ -132,6 +153,7 @@ func printExplanation(w io.Writer, e report.Explanation) {
 	for _, cells := range sizeRows(e.Pod) {
 		row(w, cells...)
 	}
+	printAssigned(w, e.Assigned)
 	for _, t := range e.Resizes {
 		row(w)
 		row(w, fmt.Sprintf("Generation %d, seen %s: %s", t.Generation, t.Seen.Local().Format(time.DateTime+".000"), outcome(t)))

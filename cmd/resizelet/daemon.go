@@ -10,6 +10,7 @@ import (
 	events "k8s.io/client-go/tools/record"
 
 	"github.com/resizelet/resizelet/actors/allocator"
+	"github.com/resizelet/resizelet/actors/allocator/topology"
 	"github.com/resizelet/resizelet/actors/cost"
 	"github.com/resizelet/resizelet/actors/csi"
 	"github.com/resizelet/resizelet/actors/eviction"
@@ -62,6 +63,7 @@ type daemon struct {
 	status    *status.Actor
 	podCache  podcache.Cache
 	mirrors   *static.Mirrors
+	assigner  *topology.Assigner
 	volumes   *volume.Manager
 	csi       *csi.Actor
 	images    *image.Puller

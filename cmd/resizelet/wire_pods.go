@@ -10,8 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator"
-	"github.com/resizelet/resizelet/actors/allocator/ledger"
-	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod"
 	"github.com/resizelet/resizelet/actors/pod/admit"
@@ -21,7 +19,6 @@ import (
 	"github.com/resizelet/resizelet/actors/pod/userns"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 	"github.com/resizelet/resizelet/actors/router"
-	"github.com/resizelet/resizelet/actors/router/routes"
 	"github.com/resizelet/resizelet/actors/source/apiserver"
 	"github.com/resizelet/resizelet/actors/source/objects"
 	"github.com/resizelet/resizelet/actors/source/static"
@@ -51,8 +48,10 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		return fmt.Errorf("prepare %s for volumes: %w", cfg.Layout.Root, err)
 	}
 
-	allocations := ledger.New(view.Allocatable, podutil.IsCritical)
-	restored := routes.Restore(allocations, d.records, time.Now())
+	allocations, restored, err := d.restoreLedger()
+	if err != nil {
+		return err
+	}
 	d.allocator = allocator.New(allocator.Options{Ledger: allocations, Store: d, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
@@ -68,7 +67,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	exec := d.newExecutor(cache)
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
-			Config:   plan.Config{Kernel: exec.Kernel, DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay, Preparers: exec.PreparerNames()},
+			Config:   plan.Config{Kernel: exec.Kernel, CPUs: d.assigner.PinnedCPUs(), DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay, Preparers: exec.PreparerNames()},
 			Executor: exec, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Restored: restored, Node: d.podsView(view), NodeName: name,
@@ -91,6 +90,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 	kernel := resources.Kernel{
 		Unified: d.cgroups.Unified(), NoQuotas: !cfg.Pods.CPUQuota, Period: cfg.Pods.CPUPeriod.Microseconds(), PageSize: int64(os.Getpagesize()),
 		MemoryRequests: d.memoryPolicy() != podspec.MemoryPolicy{},
+		ExclusiveCPUs:  cfg.Topology.CPU != nil && cfg.Pods.CPUQuota && !cfg.Pods.ExclusiveCPUQuota,
 	}
 	var nameservers []string
 	for _, address := range cfg.Pods.ClusterDNS {

@@ -84,11 +84,15 @@ func (f File) Replace(entries Entries) error {
 	if err != nil || bytes.Equal(text, f.text) {
 		return err
 	}
-	if err := renameio.WriteFile(f.Path, text, 0o600, renameio.WithTempDir(filepath.Dir(f.Path))); err != nil {
+	return replaceFile(f.Path, text)
+}
+
+func replaceFile(path string, text []byte) error {
+	if err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err
 	}
 	// If the kubelet's file came back after a power cut, it would look as if the kubelet had run.
-	dir, err := os.Open(filepath.Dir(f.Path))
+	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,12 @@ type Allocation struct {
 	// DeferredSince is when the resize that is waiting was first deferred.
 	DeferredSince time.Time `json:"deferredSince,omitzero"`
 	// CostProbe is the pod's cost probe as it was annotated at admission.
-	CostProbe string `json:"costProbe,omitempty"`
+	CostProbe string      `json:"costProbe,omitempty"`
+	Assigned  Assignments `json:"assigned,omitempty"`
+	// HeldCPUs are its exclusive CPUs, with those that it has yet to leave. Of those,
+	// other pods have yet to leave BusyCPUs.
+	HeldCPUs []int `json:"heldCPUs,omitempty"`
+	BusyCPUs []int `json:"busyCPUs,omitempty"`
 }
 
 // Sizes is all of a pod that a resize can change.

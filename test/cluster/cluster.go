@@ -83,6 +83,8 @@ type Options struct {
 	// the API and Env.InGuest, but not the node's files, runtime or processes.
 	// They run only with GUEST=1.
 	Guest bool
+	// Machine is what the guest emulates, if the tests run there.
+	Machine guest.Machine
 }
 
 // Cluster is the running cluster.

@@ -19,7 +19,7 @@ func nodeIsGuest() bool { return guest.Inside() || shared != nil && shared.optio
 // bootGuest starts the guest and gives it the cluster's files, at the same paths.
 func (c *Cluster) bootGuest(ctx context.Context) (err error) {
 	c.NodeIP = guest.IP
-	if c.Guest, err = guest.Boot(ctx, logDir+"/console.log"); err != nil {
+	if c.Guest, err = guest.Boot(ctx, logDir+"/console.log", c.options.Machine); err != nil {
 		return err
 	}
 	setUp := c.setUpNewGuest

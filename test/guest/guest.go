@@ -4,6 +4,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,9 +58,19 @@ const SharedVar = "RESIZELET_GUEST_SHARED"
 // already, and other test packages use them before and after this one.
 func Shared() bool { return os.Getenv(SharedVar) != "" }
 
+// Machine is the guest's processors and memory, as QEMU's arguments. The zero one is TwoCPUs.
+type Machine string
+
+const (
+	TwoCPUs Machine = "-smp 2"
+	// TwoNUMANodes has CPUs 0-3 on node 0 and 4-7 on node 1. Each core has two threads, such as 2 and 3.
+	TwoNUMANodes Machine = "-smp 8,sockets=2,cores=2,threads=2 -object memory-backend-ram,id=m0,size=2G -object memory-backend-ram,id=m1,size=2G " +
+		"-numa node,nodeid=0,cpus=0-3,memdev=m0 -numa node,nodeid=1,cpus=4-7,memdev=m1"
+)
+
 // Boot starts the guest, unless it is Shared, and returns once it takes commands. The
 // caller must be in the namespaces of package isolate, where the guest's link is made.
-func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
+func Boot(ctx context.Context, consoleLog string, machine Machine) (*Guest, error) {
 	if Shared() {
 		g := &Guest{consoleLog: consoleLog}
 		return g, g.awaitBoot(ctx)
@@ -88,13 +99,14 @@ func Boot(ctx context.Context, consoleLog string) (*Guest, error) {
 	// kernel has just patched, and the kernel panics.
 	// A newer processor's string instructions and page tables are slow to emulate, and a
 	// program that is loaded at a random address is translated anew at each start.
-	qemu := exec.Command(program, "-accel", "tcg,thread=single", "-cpu", "Westmere", "-smp", "2", "-m", "4G",
+	qemu := exec.Command(program, "-accel", "tcg,thread=single", "-cpu", "Westmere", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-snapshot",
 		"-kernel", "vmlinuz", "-initrd", "initrd.img",
 		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip no_timer_check cryptomgr.notests "+
 			"init_on_alloc=0 audit=0 nowatchdog tsc=reliable norandmaps",
 		"-drive", "file=disk.img,format=raw,if=virtio",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname="+tap, "-device", "virtio-net-pci,netdev=net,romfile=")
+	qemu.Args = append(qemu.Args, strings.Fields(string(cmp.Or(machine, TwoCPUs)))...)
 	for _, firmware := range []string{"qemu", "seabios"} {
 		qemu.Args = append(qemu.Args, "-L", filepath.Join(cache.DebianRoot("qemu-system-x86"), "usr/share", firmware))
 	}

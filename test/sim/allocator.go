@@ -28,6 +28,9 @@ func newAllocator(d *daemon) *allocator {
 	a.loop = loop{daemon: d, sync: a.sync}
 	a.inbox = newInbox[string, func()](&a.loop)
 	a.ledger = ledger.New(a.allocatableList(), critical)
+	if d.assigner != nil {
+		a.ledger.UseTopology(d.assigner)
+	}
 	return a
 }
 
@@ -59,6 +62,9 @@ func (a *allocator) Submit(uid types.UID, request ledger.Request, reply func(led
 	p := a.podByUID(uid)
 	if a.sabotage == releasesEarly {
 		request.Actuated = resources.Requests{}
+	}
+	if a.sabotage == leavesCPUsEarly {
+		request.CPUs.InUse = ""
 	}
 	if a.sabotage == ignoresFinishedPods && request.Stage >= ledger.Finished {
 		return

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/actors/usage"
@@ -152,7 +154,7 @@ func (j *job) update(s op.Update) {
 		}
 		j.lingers = true
 		j.behind = r.late
-		landNow := j.call(func() *op.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size)) }, func() {
+		landNow := j.call(func() *op.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Size), s.CPUs) }, func() {
 			j.readCgroup(s.ID)
 			j.succeed()
 		})
@@ -163,7 +165,7 @@ func (j *job) update(s op.Update) {
 }
 
 // applyUpdate is the runtime writing a whole size, with no care at all.
-func (j *job) applyUpdate(r *run, size resources.Size) *op.Failure {
+func (j *job) applyUpdate(r *run, size resources.Size, cpus cpuset.CPUSet) *op.Failure {
 	p := j.pod
 	if r.removed {
 		return gone
@@ -185,13 +187,17 @@ func (j *job) applyUpdate(r *run, size resources.Size) *op.Failure {
 	if p.memoryCap.Present() && size[resources.Memory].Bound() > p.memoryCap.Value() {
 		written[resources.Memory].Limit = p.memoryCap
 	}
+	if cpus.IsEmpty() {
+		cpus = r.CPUs
+	}
+	j.move(p, r, cpus)
 	j.setAll(&r.group, written)
 	j.use(p, r, r.group.used)
 	j.checkNesting(p)
 	if j.chance(j.faultRate / 3) {
 		return failed("runc has failed after it wrote the files")
 	}
-	r.record = size
+	r.record, r.CPUs = size, cpus
 	return nil
 }
 

@@ -109,7 +109,7 @@ func (w *world) lacks(p *pod) string {
 	if total := allocated.Total(); reserved != total.Requests() || p.group.reading != w.readingOf(total) {
 		return fmt.Sprintf("it holds %s in a cgroup of %+v, and is allocated %s", showRequests(reserved), p.group.reading, total)
 	}
-	return cmp.Or(w.lacksSizes(p, allocated), p.lacksHooks(allocated, true))
+	return cmp.Or(w.lacksSizes(p, allocated), w.lacksCPUs(p, allocated), p.lacksHooks(allocated, true))
 }
 
 // lacksGrant demands that desired = allocated, or that a true condition say why not.

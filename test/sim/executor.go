@@ -78,6 +78,8 @@ func (j *job) do(step op.Step) {
 		j.write(s)
 	case op.Update:
 		j.update(s)
+	case op.SetCPUs:
+		j.setCPUs(s)
 	case op.SampleMemory:
 		j.watch(s)
 	case op.ReadCgroups:

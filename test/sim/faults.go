@@ -76,5 +76,6 @@ const (
 	losesHooks                   // only the first run of a resize hook reaches the program
 	sleepsThroughRetry           // a pod's actor sets no timers
 	ignoresFinishedPods          // the allocator does not hear of pods that finish
+	leavesCPUsEarly              // a pod says that it has left CPUs as soon as it is told to
 	sharesOneWorker              // a call that hangs holds up those of every pod
 )

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
@@ -43,10 +44,11 @@ type sandbox struct {
 // run is one container in the runtime.
 type run struct {
 	op.ContainerInstance
-	index   int            // in the pod's spec; -1 for an ephemeral container
-	record  resources.Size // the runtime's copy of its size
-	group   cgroup
-	removed bool
+	index      int            // in the pod's spec; -1 for an ephemeral container
+	record     resources.Size // the runtime's copy of its size
+	group      cgroup
+	kernelCPUs cpuset.CPUSet // ContainerInstance has the runtime's copy
+	removed    bool
 	// late is an update that timed out. The runtime holds a lock for each
 	// container, so it lands before the next one, and before the next actor, of
 	// this daemon or another, has read the container.
@@ -243,7 +245,7 @@ func (w *world) create(p *pod, s op.Start, index int, hash uint64) (*run, *op.Fa
 		return nil, &op.Failure{Class: op.Gone, Message: "no such sandbox"}
 	}
 	r := &run{index: index, record: s.Size, ContainerInstance: op.ContainerInstance{
-		ID: fmt.Sprint(s.Container, "#", w.next()), Container: s.Container, SandboxID: s.Sandbox.ID, Attempt: s.Attempt, Image: s.ImageRef, Hash: hash,
+		ID: fmt.Sprint(s.Container, "#", w.next()), Container: s.Container, SandboxID: s.Sandbox.ID, Attempt: s.Attempt, Image: s.ImageRef, Hash: hash, CPUs: s.CPUs,
 	}}
 	if r.ephemeral() {
 		p.ephemeral = append(p.ephemeral, r)
@@ -261,6 +263,8 @@ func (w *world) start(p *pod, r *run) *op.Failure {
 	w.checkStarting(p, r)
 	r.State, r.Started, r.startedAt = op.Running, w.now, r.record
 	w.setAll(&r.group, r.record)
+	r.kernelCPUs = r.CPUs
+	w.checkOwners(r)
 	if r.ephemeral() {
 		w.log(p, "runtime: %s runs", r.ID)
 		w.announce(p, r.ID)

@@ -26,6 +26,7 @@ func TestChecksBite(t *testing.T) {
 		{"a hook's last run has an old size", losesHooks, converges},
 		{"nothing is retried", sleepsThroughRetry, converges},
 		{"a finished pod keeps its room", ignoresFinishedPods, converges},
+		{"a CPU is given out before others have left it", leavesCPUsEarly, oneOwner},
 		{"one pod's hang holds up all", sharesOneWorker, isolated},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -68,6 +68,9 @@ func (w *world) newSpec() *v1.Pod {
 	}
 
 	pod.Status.QOSClass = pick(w, v1.PodQOSBurstable, v1.PodQOSBurstable, v1.PodQOSGuaranteed)
+	if w.assigner != nil && w.chance(50) {
+		pod.Status.QOSClass = v1.PodQOSGuaranteed
+	}
 	all := resources.Of(pod)
 	for i := range all.Containers {
 		for _, r := range resources.All {
@@ -139,6 +142,9 @@ func (w *world) newRequestLimit(pod *v1.Pod, r resources.Resource, n int, limite
 	pair := resources.RequestLimit{Request: amounts[r][i]}
 	switch {
 	case pod.Status.QOSClass == v1.PodQOSGuaranteed:
+		if w.assigner != nil && r == resources.CPU {
+			pair.Request = pick(w, pinnedAmounts[:min(n-1, len(pinnedAmounts))]...)
+		}
 		pair.Limit = pair.Request
 	case limited:
 		pair.Limit = amounts[r][min(i+w.rand.IntN(3), len(amounts[r])-1)]

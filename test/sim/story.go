@@ -16,13 +16,20 @@ import (
 var largestNode = resources.Requests{resources.CPU: 3000, resources.Memory: 1536 * mebi}
 
 func (w *world) newAllocatable() resources.Requests {
-	return resources.Requests{resources.CPU: pick(w, 1200, 2000, largestNode[resources.CPU]), resources.Memory: pick(w, 768*mebi, 1024*mebi, largestNode[resources.Memory])}
+	cpu := pick(w, 1200, 2000, largestNode[resources.CPU])
+	if w.assigner != nil && w.chance(80) {
+		cpu = largestNode[resources.CPU]
+	}
+	return resources.Requests{resources.CPU: cpu, resources.Memory: pick(w, 768*mebi, 1024*mebi, largestNode[resources.Memory])}
 }
 
 // setUp makes a node with no pods, and starts its daemon.
 func (w *world) setUp(unified, direct bool, watch time.Duration, room resources.Requests) {
 	w.config = plan.Config{Kernel: resources.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
 	w.config.Kernel.MemoryRequests = unified && w.seed%3 == 0
+	if w.assigner != nil {
+		w.config.CPUs = w.assigner.PinnedCPUs()
+	}
 	w.node = plan.Node{Runtime: "sim", HostIPs: []string{"10.0.0.1"}, NetworkReady: true, ShrinkWatch: watch}
 	w.allocatable = room
 	w.log(nil, "has %s; cgroup v2 %t, direct writes %t, watch %s, lost events %t", showRequests(room), unified, direct, watch, w.losesEvents)
@@ -32,6 +39,9 @@ func (w *world) setUp(unified, direct bool, watch time.Duration, room resources.
 // randomStory is the run of one seed.
 func randomStory(w *world) {
 	w.faultConfig = faultConfig{slow: w.chance(50), losesEvents: w.chance(30)}
+	if w.chance(25) {
+		w.pinCPUs()
+	}
 	w.setUp(w.chance(50), w.chance(75), pick(w, 0, time.Second, 5*time.Second), w.newAllocatable())
 	for range pick(w, 1, 1, 2, 3) {
 		w.add(w.newSpec())
@@ -263,6 +273,9 @@ func (w *world) panicIn(p *pod) {
 }
 
 func (w *world) hangAll(p *pod) {
+	if w.assigner != nil {
+		return // a CPU is not given out until every pod has left it
+	}
 	w.log(p, "FAULT every call hangs from now on")
 	p.hung = true
 }

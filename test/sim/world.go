@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/resizelet/resizelet/actors/allocator/topology"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan"
 )
@@ -30,6 +31,7 @@ type world struct {
 	digest hash.Hash64
 
 	config      plan.Config
+	assigner    *topology.Assigner // nil unless the CPU policy is static
 	node        plan.Node
 	allocatable resources.Requests
 	pods        []*pod

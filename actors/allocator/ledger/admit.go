@@ -108,9 +108,7 @@ func (l *Ledger) decideArrival(e *entry, now time.Time) (until time.Time) {
 	short := l.shortages(e, need, usage{allocatable: l.reserved, fixed: l.fixedUsed})
 	conflicts := l.portConflicts(e)
 	if len(short) == 0 && len(conflicts) == 0 {
-		l.queue.remove(e)
-		l.grant(e)
-		return time.Time{}
+		return l.assignArrival(e, now)
 	}
 
 	until = e.since.Add(admitGrace)
@@ -142,6 +140,25 @@ func (l *Ledger) decideArrival(e *entry, now time.Time) (until time.Time) {
 	} else {
 		l.decide(e, Rejected, "NodePorts", "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports")
 	}
+	return time.Time{}
+}
+
+// assignArrival is the rest of decideArrival, for a pod whose requests fit.
+func (l *Ledger) assignArrival(e *entry, now time.Time) (until time.Time) {
+	assigned, refusal := l.assign(e)
+	if refusal == nil {
+		l.queue.remove(e)
+		l.grant(e, assigned)
+		return time.Time{}
+	}
+	if until = e.since.Add(admitGrace); !refusal.Infeasible && l.assignmentsReturning() {
+		until = e.since.Add(admitTimeout)
+	}
+	if now.Before(until) {
+		return until
+	}
+	l.queue.remove(e)
+	l.decide(e, Rejected, refusal.Reason, refusal.Message)
 	return time.Time{}
 }
 

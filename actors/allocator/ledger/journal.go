@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -75,6 +77,7 @@ func (e *entry) change() record.Change {
 		c.Allocation = &record.Allocation{
 			Generation: grant.Generation, Sizes: grant.Sizes.Record(), CostProbe: grant.CostProbe,
 			ReservedCPU: e.reserved[resources.CPU], ReservedMemory: e.reserved[resources.Memory], DeferredSince: e.since,
+			Assigned: grant.Assigned, HeldCPUs: e.cpus.held.List(), BusyCPUs: e.cpus.busy.List(),
 		}
 	default:
 		c.Drop = record.DropAllocation
@@ -106,6 +109,8 @@ func (l *Ledger) End(err error) (notices []Notice) {
 
 // unstored is what a pod may be told of a decision that is not on disk.
 func unstored(decision, delivered Decision, err error) Decision {
+	// After a crash, the store would give a pod back the CPUs that others had moved to.
+	decision.CPUs = cmp.Or(delivered.CPUs, decision.CPUs)
 	if decision.Grant == delivered.Grant {
 		return decision
 	}

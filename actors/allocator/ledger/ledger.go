@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/resizelet/resizelet/actors/allocator/topology"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -30,6 +31,10 @@ type Ledger struct {
 	burstable       int64 // allocated millicores
 	burstableMemory int64 // reserved bytes
 
+	assigner  *topology.Assigner
+	inherited map[types.UID]record.Assignments
+	cpus      sharedCPUs
+
 	queue   queue
 	journal journal
 }
@@ -44,6 +49,7 @@ type entry struct {
 	reserved  resources.Requests // zero unless admitted
 	fixed     fixed              // nil unless admitted
 	qos       v1.PodQOSClass
+	cpus      podCPUs
 
 	want  resources.Requests // the requests of request.Desired
 	since time.Time          // when it began to wait; zero if it does not
@@ -58,7 +64,7 @@ func (e *entry) allocated() resources.Requests { return e.decision.Grant.Sizes.T
 // New returns the ledger of a node with the given allocatable resources.
 // Critical pods may preempt others.
 func New(allocatable v1.ResourceList, critical func(*v1.Pod) bool) *Ledger {
-	l := &Ledger{critical: critical, entries: map[types.UID]*entry{}, fixedUsed: fixed{}}
+	l := &Ledger{critical: critical, entries: map[types.UID]*entry{}, fixedUsed: fixed{}, assigner: &topology.Assigner{}, inherited: map[types.UID]record.Assignments{}}
 	l.SetAllocatable(allocatable)
 	return l
 }
@@ -74,10 +80,11 @@ func (l *Ledger) SetAllocatable(allocatable v1.ResourceList) {
 func (l *Ledger) Restore(spec *v1.Pod, stored record.Allocation) Request {
 	request := Request{
 		Spec:     spec,
-		Grant:    &Grant{Generation: stored.Generation, Sizes: resources.Stored(spec, stored.Sizes), CostProbe: stored.CostProbe},
+		Grant:    &Grant{Generation: stored.Generation, Sizes: resources.Stored(spec, stored.Sizes), CostProbe: stored.CostProbe, Assigned: l.valid(stored.Assigned)},
 		Actuated: resources.Requests{resources.CPU: stored.ReservedCPU, resources.Memory: stored.ReservedMemory},
 	}
 	e := l.open(spec.UID, request)
+	l.restoreCPUs(e, stored)
 	e.since, e.unwritten = stored.DeferredSince, 0
 	if !e.since.IsZero() {
 		l.queue.expect(e)
@@ -89,7 +96,12 @@ func (l *Ledger) open(uid types.UID, request Request) *entry {
 	e := &entry{uid: uid, request: Request{Spec: request.Spec}}
 	l.entries[uid] = e
 	if request.Grant != nil && request.Stage < Finished {
-		l.allocate(e, request.Grant)
+		grant := *request.Grant
+		if grant.Assigned == nil {
+			grant.Assigned = l.inherited[uid]
+		}
+		l.allocate(e, &grant)
+		l.restoreCPUs(e, record.Allocation{})
 		l.setReserved(e, e.reserved.Max(request.Actuated))
 		e.delivered = e.decision
 	}
@@ -124,9 +136,11 @@ func (l *Ledger) Submit(uid types.UID, request Request, now time.Time) {
 			l.setReserved(e, reserved)
 			l.journal.note(e, reservationPart)
 			l.queue.reconsider(e)
+			l.queue.dirty = l.queue.dirty || len(e.decision.Grant.Assigned) > 0
 			l.queue.retryTrigger = record.RetryOnShrink
 		}
 	}
+	l.takeCPUUse(e)
 	if request.ID > before.ID {
 		e.want = request.Desired.Total().Requests()
 		l.journal.note(e, specPart)
@@ -143,6 +157,8 @@ func (l *Ledger) allocate(e *entry, grant *Grant) {
 		l.fixedUsed.add(e.fixed, +1)
 	}
 	e.decision.Grant = grant
+	l.dropInherited(e.uid)
+	l.holdCPUs(e)
 	l.countBurstable(e, +1)
 	l.setReserved(e, e.reserved.Max(e.allocated()))
 }
@@ -166,8 +182,10 @@ func (l *Ledger) release(e *entry) {
 		l.countBurstable(e, -1)
 		l.fixedUsed.add(e.fixed, -1)
 		l.setReserved(e, resources.Requests{})
-		e.fixed = nil
+		e.fixed, e.cpus = nil, podCPUs{}
+		l.cpus.dirty, l.queue.dirty = true, l.queue.dirty || l.pinsCPUs() || len(e.decision.Grant.Assigned) > 0
 	}
+	l.dropInherited(e.uid)
 	l.queue.remove(e)
 	l.queue.retryTrigger = record.RetryOnExit
 	l.journal.note(e, decisionPart)

@@ -84,8 +84,10 @@ func (l *Ledger) enqueue(e *entry, now time.Time) {
 	q := &l.queue
 	q.remove(e)
 	if e.admitted() && e.want.Within(e.allocated()) {
-		l.grant(e)
-		return
+		if assigned, refusal := l.assign(e); refusal == nil {
+			l.grant(e, assigned)
+			return
+		}
 	}
 	if e.since.IsZero() {
 		e.since = now
@@ -103,6 +105,7 @@ func (l *Ledger) enqueue(e *entry, now time.Time) {
 //
 // New pods go before resizes: a rejection is final, and a resize can wait.
 func (l *Ledger) Decide(now time.Time) (again time.Time) {
+	defer l.tellCPUs()
 	q := &l.queue
 	again = l.decideArrivals(now)
 
@@ -123,6 +126,9 @@ func (l *Ledger) Decide(now time.Time) (again time.Time) {
 	q.fresh, q.dirty = nil, false
 	for _, e := range tried {
 		l.decideResize(e)
+	}
+	if q.dirty && len(q.resizes) > 0 {
+		return now
 	}
 	return again
 }
@@ -150,8 +156,16 @@ func (l *Ledger) decideResize(e *entry) {
 			return
 		}
 	}
-	l.queue.remove(e)
-	l.grant(e)
+	assigned, refusal := l.assign(e)
+	switch {
+	case refusal == nil:
+		l.queue.remove(e)
+		l.grant(e, assigned)
+	case refusal.Infeasible:
+		l.postpone(e, Infeasible, func() string { return refusal.Cause })
+	default:
+		l.postpone(e, Deferred, func() string { return refusal.Cause })
+	}
 }
 
 // lacks is how much more must be free for the entry's request. A resource that it
@@ -165,7 +179,9 @@ func (l *Ledger) lacks(e *entry) (lacks resources.Requests) {
 	return lacks
 }
 
-func (l *Ledger) grant(e *entry) {
+func (l *Ledger) grant(e *entry, assigned record.Assignments) {
+	// Memory can move between NUMA nodes, and so to a resize that waits, with no change in the sum.
+	l.queue.dirty = l.queue.dirty || e.admitted() && l.assigner.Memory != nil
 	e.since = time.Time{}
 	switch a := &e.decision; {
 	case a.Result != Deferred:
@@ -179,7 +195,7 @@ func (l *Ledger) grant(e *entry) {
 	if e.decision.Grant != nil {
 		probe = e.decision.Grant.CostProbe
 	}
-	l.allocate(e, &Grant{RequestID: e.request.ID, Generation: e.request.Spec.Generation, Sizes: e.request.Desired, CostProbe: probe})
+	l.allocate(e, &Grant{RequestID: e.request.ID, Generation: e.request.Spec.Generation, Sizes: e.request.Desired, CostProbe: probe, Assigned: assigned})
 	l.decide(e, Granted, "", "")
 }
 

@@ -29,6 +29,7 @@ type Request struct {
 	// Actuated is the most that the pod's requests can be while its actor works
 	// towards Grant. Anything above it is free to hand out.
 	Actuated resources.Requests
+	CPUs     CPUUse
 }
 
 // Stage is where a pod stands in its life, as far as the ledger is concerned.
@@ -49,6 +50,7 @@ type Grant struct {
 	// CostProbe is fixed by the first grant, so that the right to annotate a pod
 	// is not the right to run commands in it. An adopted pod has none.
 	CostProbe string
+	Assigned  record.Assignments
 }
 
 // Decision is all that the ledger has to tell a pod's actor. Each decision replaces
@@ -56,6 +58,8 @@ type Grant struct {
 type Decision struct {
 	// Grant is nil until the pod is admitted. It is on disk.
 	Grant *Grant
+	// CPUs is nil unless the CPU policy is static.
+	CPUs *CPUs
 
 	// The newest request that has been decided, and what came of it.
 	RequestID    Serial

@@ -1,6 +1,10 @@
 package resources
 
-import "github.com/resizelet/resizelet/cri/cgroup/units"
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/cri/cgroup/units"
+)
 
 // Kernel says how a node turns sizes into cgroup values.
 type Kernel struct {
@@ -10,12 +14,29 @@ type Kernel struct {
 	PageSize int64
 	// MemoryRequests is true where cgroups hold values that follow a memory request.
 	MemoryRequests bool
+	// ExclusiveCPUs means that a container with whole CPUs has those to itself, and so no quota.
+	ExclusiveCPUs bool
 }
 
 // Same reports whether two sizes come to the same values.
 func (k Kernel) Same(s, t Size) bool {
 	return s[CPU].Same(t[CPU]) && s[Memory].Bound() == t[Memory].Bound() && (!k.MemoryRequests || s[Memory].Same(t[Memory]))
 }
+
+// OfContainers is the Kernel for one pod's containers.
+func (k Kernel) OfContainers(pod *v1.Pod) Kernel {
+	k.ExclusiveCPUs = k.ExclusiveCPUs && Pinnable(pod)
+	return k
+}
+
+// OfPod is the Kernel for their pod's cgroup, whose quota would throttle them all the same.
+func (k Kernel) OfPod() Kernel {
+	k.NoQuotas, k.ExclusiveCPUs = k.NoQuotas || k.ExclusiveCPUs, false
+	return k
+}
+
+// HasQuota reports whether the CPU limit of a size is enforced by a quota.
+func (k Kernel) HasQuota(s Size) bool { return !k.NoQuotas && (!k.ExclusiveCPUs || s.WholeCPUs() == 0) }
 
 // CgroupValues is what the kernel holds for a cgroup, after everyone's rounding.
 type CgroupValues struct {
@@ -41,7 +62,7 @@ func (g CgroupValues) With(r Resource, from CgroupValues) CgroupValues {
 // Limits converts a size.
 func (k Kernel) Limits(s Size) units.Limits {
 	l := units.Limits{Shares: units.Shares(s[CPU].Request.value), Quota: units.None, Period: k.Period, Memory: units.None}
-	if !k.NoQuotas {
+	if k.HasQuota(s) {
 		l.Quota = units.Quota(s[CPU].Limit.value, k.Period)
 	}
 	if limit := s[Memory].Limit.value; limit != 0 {
@@ -99,6 +120,9 @@ func (k Kernel) recognise(l units.Limits, candidates []Size, round func(units.Li
 		if max(made.Memory, 0) == max(l.Memory, 0) {
 			s[Memory].Limit = c[Memory].Limit
 		}
+	}
+	if k.ExclusiveCPUs && l.Quota <= 0 { // the pod is Guaranteed
+		s[CPU].Limit = s[CPU].Request
 	}
 	if s[Memory].Request.value-k.PageSize > s[Memory].Bound() {
 		s[Memory].Request = s[Memory].Limit

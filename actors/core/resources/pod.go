@@ -192,3 +192,8 @@ func QOS(pod *v1.Pod) v1.PodQOSClass {
 		return v1.PodQOSBurstable
 	}
 }
+
+// Pinnable reports whether the static CPU and memory policies apply to a pod.
+func Pinnable(pod *v1.Pod) bool {
+	return QOS(pod) == v1.PodQOSGuaranteed && (pod.Spec.Resources == nil || SizeOf(*pod.Spec.Resources) == Size{})
+}

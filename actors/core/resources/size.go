@@ -163,6 +163,14 @@ func (r Resource) set(list *v1.ResourceList, a Amount) {
 // Same reports whether two sizes mean the same, however they are written.
 func (s Size) Same(t Size) bool { return s[CPU].Same(t[CPU]) && s[Memory].Same(t[Memory]) }
 
+// WholeCPUs is the CPU request if that is a whole number, and otherwise 0.
+func (s Size) WholeCPUs() int {
+	if millicores := s[CPU].Request.value; millicores%1000 == 0 {
+		return int(millicores / 1000)
+	}
+	return 0
+}
+
 // With returns the size with one resource replaced.
 func (s Size) With(r Resource, p RequestLimit) Size {
 	s[r] = p

@@ -14,6 +14,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/core/podutil"
@@ -76,7 +77,7 @@ type Store interface {
 // Do takes one step for a pod, which has its allocated sizes in its spec and its
 // class in Status.QOSClass. Only a Probe calls probed.
 func (e *Executor) Do(ctx context.Context, pod *v1.Pod, step op.Step, probed func(op.ProbeReport)) (o op.Outcome) {
-	j := &job{Executor: e, pod: pod, outcome: op.Outcome{Step: step}}
+	j := &job{Executor: e, pod: pod, Kernel: e.Kernel.OfContainers(pod), outcome: op.Outcome{Step: step}}
 	defer func() {
 		if cause := recover(); cause != nil {
 			e.Log.Error("A step panicked", "pod", podutil.Name(pod), "step", fmt.Sprintf("%T", step), "cause", cause, "stack", string(debug.Stack()))
@@ -96,6 +97,7 @@ func (e *Executor) Do(ctx context.Context, pod *v1.Pod, step op.Step, probed fun
 type job struct {
 	*Executor
 	pod     *v1.Pod
+	Kernel  resources.Kernel // for this pod's containers
 	outcome op.Outcome
 }
 
@@ -153,6 +155,8 @@ func (j *job) do(ctx context.Context, step op.Step, probed func(op.ProbeReport))
 		return j.write(ctx, s)
 	case op.Update:
 		return j.update(ctx, s)
+	case op.SetCPUs:
+		return j.Runtime.UpdateContainerResources(ctx, s.ID, &runtimeapi.LinuxContainerResources{CpusetCpus: s.CPUs.String()})
 	case op.SampleMemory:
 		return j.sampleMemory(ctx, s)
 	case op.ResizeHook:

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/cpuset"
 
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri"
@@ -102,6 +103,7 @@ func (j *job) readContainer(ctx context.Context, id, sandboxID string) error {
 	r.Unknown = r.State == op.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN
 	if linux := status.GetResources().GetLinux(); linux != nil {
 		r.Limits = &units.Limits{Shares: linux.GetCpuShares(), Quota: linux.GetCpuQuota(), Period: linux.GetCpuPeriod(), Memory: linux.GetMemoryLimitInBytes()}
+		r.CPUs, _ = cpuset.Parse(linux.GetCpusetCpus()) // one that cannot be read counts as all
 	}
 	if r.State == op.Exited {
 		r.Finished, r.ExitCode, r.Reason = instant(status.GetFinishedAt()), status.GetExitCode(), status.GetReason()

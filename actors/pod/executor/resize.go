@@ -7,12 +7,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/cpuset"
 
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 	"github.com/resizelet/resizelet/cri"
 	"github.com/resizelet/resizelet/cri/cgroup"
+	"github.com/resizelet/resizelet/cri/cgroup/units"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
 
@@ -79,7 +82,7 @@ func (j *job) readCgroups(s op.ReadCgroups) (err error) {
 }
 
 func (j *job) createCgroup(ctx context.Context, s op.CreateCgroup) error {
-	spec := cgroup.Spec{Limits: j.Kernel.Limits(s.Size), PIDs: j.PIDsLimit, HugePages: map[int64]int64{}}
+	spec := cgroup.Spec{Limits: j.Kernel.OfPod().Limits(s.Size), PIDs: j.PIDsLimit, HugePages: map[int64]int64{}}
 	for name, amount := range resourcehelper.PodRequests(j.pod, resourcehelper.PodResourcesOptions{}) {
 		if size, ok := podspec.HugePageSize(name); ok {
 			spec.HugePages[size] = amount.Value()
@@ -115,6 +118,9 @@ func (j *job) write(ctx context.Context, s op.Write) error {
 		return err
 	}
 	limits := j.Kernel.Limits(s.Size)
+	if s.ID == "" {
+		limits = j.Kernel.OfPod().Limits(s.Size)
+	}
 	if s.Resource == resources.CPU {
 		err = g.SetCPU(ctx, limits.Shares, limits.Quota, limits.Period)
 	} else if err = j.setMemory(ctx, s, g); err == nil && s.ID != "" {
@@ -178,7 +184,16 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 func (j *job) callUpdate(ctx context.Context, s op.Update) error {
 	ctx, cancel := lingering(ctx)
 	defer cancel()
-	return j.Runtime.UpdateContainerResources(ctx, s.ID, j.Node().Resources(j.sized(s.Container, s.Size)))
+	linux := j.Node().Resources(j.sized(s.Container, s.Size))
+	j.pin(linux, s.Size, s.CPUs)
+	return j.Runtime.UpdateContainerResources(ctx, s.ID, linux)
+}
+
+// pin adds a container's cpuset. A quota could only throttle one that has its CPUs to itself.
+func (j *job) pin(linux *runtimeapi.LinuxContainerResources, size resources.Size, cpus cpuset.CPUSet) {
+	if linux.CpusetCpus = cpus.String(); j.Kernel.ExclusiveCPUs && !j.Kernel.HasQuota(size) {
+		linux.CpuQuota = units.None
+	}
 }
 
 // rescore makes the OOM score of a container's processes follow its memory request.

@@ -112,6 +112,8 @@ func (j *job) configure(ctx context.Context, s starting) (*runtimeapi.ContainerC
 	if err != nil {
 		return nil, err
 	}
+	j.pin(config.Linux.Resources, s.Size, s.CPUs)
+	config.Linux.Resources.CpusetMems = s.MemoryNodes.String()
 	recursive, err := j.recursiveReadOnly(ctx, s)
 	if err != nil {
 		return nil, err

@@ -16,6 +16,7 @@ func (p *Pod) request() *ledger.Request {
 	was := in.Request
 	request := was
 	request.Stage, request.Grant, request.Actuated = p.requestStage(), in.Grant, p.sizes.Reserved
+	request.CPUs = p.sizes.CPUUse()
 	if was.Stage >= ledger.Finished { // requests that have been given up are gone, even after a panic
 		request.Stage = max(request.Stage, was.Stage)
 	}
@@ -26,7 +27,7 @@ func (p *Pod) request() *ledger.Request {
 		p.sizes.Requesting(request)
 		in.RequestDue, in.RequestedAt = false, p.ops.Now
 	}
-	if request.ID == was.ID && request.Stage == was.Stage && request.Grant == was.Grant && request.Actuated == was.Actuated {
+	if request.ID == was.ID && request.Stage == was.Stage && request.Grant == was.Grant && request.Actuated == was.Actuated && request.CPUs == was.CPUs {
 		return nil
 	}
 	in.Request = request
@@ -60,6 +61,8 @@ func (p *Pod) Decided(decision ledger.Decision, now time.Time) {
 		if was != nil && !was.Sizes.Equal(grant.Sizes) {
 			p.sizes.Granted(was.Sizes, decision.RetryTrigger)
 		}
+	} else if grant != nil && grant.RequestID == was.RequestID {
+		p.in.Assigned = grant.Assigned
 	}
 	switch {
 	case decision.RequestID == before.RequestID && decision.Result == before.Result:
@@ -76,7 +79,7 @@ func (p *Pod) Decided(decision ledger.Decision, now time.Time) {
 }
 
 func (p *Pod) allocate(grant *ledger.Grant) {
-	p.in.Grant, p.in.Allocated = grant, grant.Sizes
+	p.in.Grant, p.in.Allocated, p.in.Assigned = grant, grant.Sizes, grant.Assigned
 	p.life.Granted()
 	p.rebuildSpec()
 }

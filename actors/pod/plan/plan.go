@@ -72,6 +72,7 @@ type Pod struct {
 // New returns the state of a pod of which nothing has been observed yet.
 func New(config Config, node Node, origin Origin, now time.Time) *Pod {
 	p := &Pod{ops: op.NewTracker(now), publisher: publisher{inherited: origin.Published}}
+	config.Kernel = config.Kernel.OfContainers(origin.Pod)
 	// Only grants are stored, so a resize that waited must be requested again.
 	p.in = input.State{Config: config, Node: node, Desired: origin.Desired, Request: origin.Request, RequestDue: true, Allocated: resources.Of(origin.Pod)}
 	if origin.Progress != nil {

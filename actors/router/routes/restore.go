@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -43,6 +44,9 @@ func Restore(l *ledger.Ledger, records map[types.UID]record.Pod, now time.Time) 
 		rec := records[uid]
 		if !Restorable(rec) {
 			restored.Partial[uid] = rec
+			if rec.Allocation != nil {
+				l.Inherit(uid, rec.Allocation.Assigned)
+			}
 			continue
 		}
 		origin := plan.Origin{Desired: desired(rec.Spec, plan.Stored, nil), Progress: rec.Progress}
@@ -56,6 +60,17 @@ func Restore(l *ledger.Ledger, records map[types.UID]record.Pod, now time.Time) 
 		restored.Pods = append(restored.Pods, origin)
 	}
 	return restored
+}
+
+// Inherit keeps CPUs, memory and devices for the pods that the store has nothing of, until
+// each is adopted or no source has it.
+func (r Restored) Inherit(l *ledger.Ledger, assigned map[types.UID]record.Assignments) {
+	for _, uid := range sortedUIDs(assigned) {
+		l.Inherit(uid, assigned[uid])
+		if _, ok := r.Partial[uid]; !ok && !slices.ContainsFunc(r.Pods, func(o plan.Origin) bool { return o.Pod.UID == uid }) {
+			r.Partial[uid] = record.Pod{}
+		}
+	}
 }
 
 // Resume starts the actors of the stored pods. Call it first.

@@ -53,6 +53,9 @@ func (a *explainer) explain() []string {
 	for _, name := range slices.Sorted(maps.Keys(a.pod.Containers)) {
 		a.oomKills(name, a.pod.Containers[name].OOMKills)
 	}
+	if z.BusyCPUs != "" {
+		a.say("It waits for the containers of other pods to leave CPUs %s. `resizectl pods` shows a pod whose runtime calls fail.", z.BusyCPUs)
+	}
 	if len(z.Unsupported) > 0 {
 		a.say("This node does not support %s, so it starts none of the pod's containers. Run the pod on a node with the kubelet.", strings.Join(z.Unsupported, ", "))
 	}
@@ -98,6 +101,8 @@ func (a *explainer) waiting(asked *record.Resize) {
 		a.say("It goes ahead by itself once the store can be written.")
 	case at < 0:
 		a.say("%s has been with the allocator for %s, whose answer takes one write to the store.", subject, a.since(asked.Seen))
+	case a.queue[at].Lacks == (report.Resources{}) && a.pod.DeletionTimestamp == nil:
+		a.say("%s is %s, though its requests fit the node. %s.", subject, a.queue[at].State, z.Decision)
 	case a.queue[at].State == report.Infeasible:
 		a.say("%s is Infeasible: the pod would request %s, and the whole node has %s.", subject, a.queue[at].Wants, a.node.Allocatable)
 		a.say("The pod keeps its present size. Ask for less, reserve less of the node, or move the pod to a larger one.")

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/utils/cpuset"
 	"k8s.io/utils/ptr"
 
 	"github.com/resizelet/resizelet/actors/allocator"
@@ -57,7 +58,7 @@ func (a *Admin) node(s snapshot) report.Node {
 		Name: a.opts.NodeName, Version: a.opts.Version, Started: a.started, Starting: s.parts == nil,
 		PausedSince: a.opts.Pause.Since(), LogLevel: strings.ToLower(a.opts.Level.Level().String()),
 		Allocatable: amountOf(s.allocations.Allocatable), Reserved: amountOf(s.allocations.Reserved), Free: amountOf(s.allocations.Allocatable.Minus(s.allocations.Reserved)),
-		Waiting: len(s.allocations.Queue),
+		Waiting: len(s.allocations.Queue), SharedCPUs: s.allocations.SharedCPUs.String(),
 	}
 	a.opts.Health.Describe(&n)
 	if s.parts != nil && n.Runtime.OK { // other calls may work while a list of everything does not
@@ -66,6 +67,7 @@ func (a *Admin) node(s snapshot) report.Node {
 	for _, pod := range s.pods {
 		if pod.Sizing.State != report.Ended {
 			n.Pods++
+			n.Assigned = append(n.Assigned, assignments(pod)...)
 		}
 		if pod.Sizing.Active != nil {
 			n.InProgress++
@@ -135,7 +137,7 @@ func describe(pod *podcache.Pod) report.Pod {
 	p := report.Pod{
 		Name: nameOf(pod.Pod), UID: string(pod.UID), Phase: string(pod.Status.Phase), Generation: pod.Generation,
 		State: cmp.Or(z.State, report.NotAdmitted), Reserved: amountOf(z.Reserved), BlockedShrinks: len(z.BlockedShrinks), Unsupported: z.Unsupported,
-		Containers: make([]report.Container, len(z.Containers)),
+		Containers: make([]report.Container, len(z.Containers)), Assigned: assignments(pod),
 	}
 	if z.Waiting != nil {
 		p.WaitingSince = z.Waiting.Seen
@@ -156,6 +158,23 @@ func describe(pod *podcache.Pod) report.Pod {
 		}
 	}
 	return p
+}
+
+func assignments(pod *podcache.Pod) (all []report.Assignment) {
+	for _, c := range pod.Sizing.Containers {
+		a := pod.Sizing.Assigned[c.Name]
+		if len(a.CPUs)+len(a.MemoryNodes)+len(a.Devices) == 0 || pod.Sizing.State == report.Ended {
+			continue
+		}
+		shown := report.Assignment{
+			Name: nameOf(pod.Pod), Container: c.Name, CPUs: cpuset.New(a.CPUs...).String(), MemoryNodes: cpuset.New(a.MemoryNodes...).String(), Devices: map[string][]string{},
+		}
+		for name, ids := range a.Devices {
+			shown.Devices[string(name)] = ids
+		}
+		all = append(all, shown)
+	}
+	return all
 }
 
 func (s snapshot) queue() []report.Waiting {

@@ -41,7 +41,7 @@ func RelayToGuest() {
 		Enter(func(string) error { return guest.Prepare() })
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
-	machine, err := guest.Boot(ctx, "/var/log/console.log")
+	machine, err := guest.Boot(ctx, "/var/log/console.log", guest.TwoCPUs)
 	cancel()
 	if err != nil {
 		exit(1, err)

@@ -25,12 +25,25 @@ type Node struct {
 	Waiting    int `json:"waitingResizes"`
 	InProgress int `json:"resizesInProgress"`
 
+	// SharedCPUs is where the containers without exclusive CPUs run, under the static CPU policy.
+	SharedCPUs string       `json:"sharedCPUs,omitempty"`
+	Assigned   []Assignment `json:"assigned,omitempty"`
+
 	Runtime  Health `json:"runtime"`
 	API      Health `json:"api"`
 	Store    Health `json:"store"`
 	Settings Health `json:"settings"`
 	// NeedRestart names the settings that have changed on disk and cannot apply live.
 	NeedRestart []string `json:"needRestart,omitempty"`
+}
+
+// Assignment is what one container has for itself. The sets are lists such as 2-3,6.
+type Assignment struct {
+	Name
+	Container   string              `json:"container"`
+	CPUs        string              `json:"cpus,omitempty"`
+	MemoryNodes string              `json:"memoryNodes,omitempty"`
+	Devices     map[string][]string `json:"devices,omitempty"`
 }
 
 // Health is how the last call to something went.
@@ -68,12 +81,13 @@ type Pod struct {
 	State      State  `json:"state"`
 	// WaitingSince and GrantedAt are those of the resize that waits for a grant, and
 	// of the one that is being applied. A pod can have both.
-	WaitingSince   time.Time   `json:"waitingSince,omitzero"`
-	GrantedAt      time.Time   `json:"grantedAt,omitzero"`
-	Reserved       Resources   `json:"held"`
-	BlockedShrinks int         `json:"heldShrinks,omitempty"`
-	Unsupported    []string    `json:"unsupported,omitempty"`
-	Containers     []Container `json:"containers"`
+	WaitingSince   time.Time    `json:"waitingSince,omitzero"`
+	GrantedAt      time.Time    `json:"grantedAt,omitzero"`
+	Reserved       Resources    `json:"held"`
+	BlockedShrinks int          `json:"heldShrinks,omitempty"`
+	Unsupported    []string     `json:"unsupported,omitempty"`
+	Containers     []Container  `json:"containers"`
+	Assigned       []Assignment `json:"assigned,omitempty"`
 }
 
 // State sums up a pod's sizes. A resize that waits hides an earlier one that is

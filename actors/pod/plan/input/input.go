@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -16,6 +17,8 @@ import (
 // Config is what stays the same while the daemon runs.
 type Config struct {
 	Kernel resources.Kernel
+	// CPUs is all of the machine's under the static CPU policy, and otherwise empty.
+	CPUs cpuset.CPUSet
 	// DirectWrites lets containers' cgroups be written ahead of the runtime.
 	DirectWrites bool
 	// MaxBackOff caps the wait before a crashed container starts again.
@@ -78,6 +81,8 @@ type State struct {
 	RequestDue bool
 	Decision   ledger.Decision
 	Grant      *ledger.Grant // nil until the pod is admitted
+	// Assigned is the grant's assignments. The ledger adds them to that of an adopted pod.
+	Assigned record.Assignments
 	// Allocated is the grant's sizes, or the spec's while there is none.
 	Allocated resources.Pod
 	// Spec is the desired pod at its allocated sizes.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/input"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
@@ -53,6 +55,8 @@ type Resizer interface {
 	ReadyToStart(*Container) bool
 	// StartSize returns that size, and false while it has yet to be stored.
 	StartSize(*Container) (resources.Size, bool)
+	// StartCPUs returns its cpuset, and false while others have yet to leave that.
+	StartCPUs(*Container) (cpuset.CPUSet, bool)
 	// WantsRestart reports whether a running container has a size to take by restarting,
 	// and NeedsRestart whether it should do so now.
 	WantsRestart(*Container) bool

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -38,11 +39,13 @@ func (p *Pod) start(c *Container) {
 	case p.cache.invalid || p.awaitsDecision() || sized && !p.resizer.ReadyToStart(c) || !p.preparedToStart():
 	case p.in.Desired.Source == input.Stored && !c.HasRun(): // it may have been deleted since
 	default:
-		saved := true
+		saved, vacant := true, false
 		if sized {
 			step.Size, saved = p.resizer.StartSize(c)
 		}
-		if saved && (p.PostStartSaved(c) || p.diskLags()) {
+		step.CPUs, vacant = p.resizer.StartCPUs(c)
+		step.MemoryNodes = cpuset.New(p.in.Assigned[c.Spec.Name].MemoryNodes...)
+		if saved && vacant && (p.PostStartSaved(c) || p.diskLags()) {
 			p.ops.Begin(step)
 		}
 	}

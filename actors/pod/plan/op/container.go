@@ -4,6 +4,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
@@ -35,6 +36,8 @@ type ContainerInstance struct {
 	VolumeImages map[string]string
 	// Limits is the runtime's record of its size, if the runtime gives one.
 	Limits *units.Limits
+	// CPUs is its record of the cpuset; empty for none.
+	CPUs cpuset.CPUSet
 	// Unknown is true of a Running one that the runtime has lost track of. It will
 	// report no exit and keep no log, and the process may be dead already.
 	Unknown bool

@@ -92,6 +92,8 @@ func (s Write) Key() Key { return WriteKey(s.Resource, s.ID) }
 
 func (s Update) Key() Key { return Key{UpdateKind, s.ID} }
 
+func (s SetCPUs) Key() Key { return Key{UpdateKind, s.ID} }
+
 func (s SampleMemory) Key() Key { return Key{SampleKind, s.ID} }
 
 func (ReadCgroups) Key() Key { return Key{Kind: ReadCgroupsKind} }

@@ -3,6 +3,8 @@ package op
 import (
 	"time"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/cri/podspec"
 )
@@ -27,6 +29,13 @@ type Update struct {
 	Container, ID string
 	Size, Was     resources.Size
 	Verified      bool
+	CPUs          cpuset.CPUSet // if it is empty, the container stays where it is
+}
+
+// SetCPUs has the runtime move an ephemeral container, which has no size.
+type SetCPUs struct {
+	ID   string
+	CPUs cpuset.CPUSet
 }
 
 // SampleMemory fails with InUse as soon as usage leaves no headroom under Limit, and

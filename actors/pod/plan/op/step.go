@@ -5,6 +5,8 @@ package op
 import (
 	"time"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/store/record"
 )
@@ -80,6 +82,8 @@ type Start struct {
 	Attempt             uint32
 	Size                resources.Size
 	Sandbox             Sandbox
+	// CPUs and MemoryNodes are its cpuset. Empty means all.
+	CPUs, MemoryNodes cpuset.CPUSet
 }
 
 // CheckStart finds out whether a Start would get as far as the runtime, while the instance

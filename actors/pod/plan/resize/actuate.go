@@ -45,6 +45,7 @@ func (p *Pod) Actuate() {
 			p.runHook(c)
 		}
 	}
+	p.actuateCPUs()
 	p.readCgroups()
 }
 
@@ -162,8 +163,9 @@ func (p *Pod) write(g *cgroup, container string, r resources.Resource, to resour
 }
 
 func (p *Pod) update(c *container, to resources.Size, verified bool) {
-	g := c.cgroup
-	if p.ops.Begin(op.Update{Container: c.Spec.Name, ID: g.id, Size: to, Was: g.written, Verified: verified}) {
+	g, cpus := c.cgroup, p.nextCPUs(c, to)
+	if p.ops.Begin(op.Update{Container: c.Spec.Name, ID: g.id, Size: to, Was: g.written, Verified: verified, CPUs: cpus}) {
+		p.beginCPUs(c.Container, cpus)
 		for _, r := range resources.All {
 			g.beginWrite(r, to[r])
 		}
@@ -188,14 +190,15 @@ func (p *Pod) syncRuntime(c *container) {
 		g.runtime = g.written
 	}
 	for _, r := range resources.All {
-		if g.update == updateDone && g.state[r] != writePending && g.runtime[r].Same(c.target[r]) && g.written[r].Same(c.target[r]) {
+		if g.update == updateDone && g.state[r] != writePending && g.runtime[r].Same(c.target[r]) && g.written[r].Same(c.target[r]) &&
+			(r != resources.CPU || p.matchCPUs(c) != differs) {
 			g.actuated[r] = c.target[r]
 		}
 	}
 	switch {
 	case g.update == updateUnknown:
 		p.update(c, g.pending, false)
-	case g.update == updateDone && g.runtime.Same(g.written):
+	case g.update == updateDone && g.runtime.Same(g.written) && !p.cpusetDue(c):
 		if g.direct {
 			p.ops.ForgetFailures(g.key(op.UpdateKind))
 		}

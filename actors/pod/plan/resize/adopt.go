@@ -28,7 +28,7 @@ func (p *Pod) Adopt(o op.Outcome) {
 		at := p.ceiling(r)
 		at.Request = resources.Exactly(min(at.Request.Value(), p.Reserved[r]))
 		if p.overshoots(r) { // it was sized for an earlier allocation
-			at = at.Max(p.in.Config.Kernel.Read(values, p.cgroup.target)[r])
+			at = at.Max(p.in.Config.Kernel.OfPod().Read(values, p.cgroup.target)[r])
 			at.Request = resources.Exactly(p.Reserved[r])
 		}
 		p.cgroup.assume(r, at, needsRewrite)

@@ -208,6 +208,9 @@ func (p *Pod) inForce(c *container) resources.Size {
 			size[resources.CPU].Request = g.runtime[resources.CPU].Request
 		}
 	}
+	if p.matchCPUs(c) == differs {
+		size[resources.CPU] = g.actuated[resources.CPU]
+	}
 	for _, r := range resources.All {
 		if has, ok := p.overridden(c, r); ok {
 			size[r] = has

@@ -6,6 +6,8 @@ package resize
 import (
 	"time"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/pod/plan/input"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
@@ -28,6 +30,7 @@ type Pod struct {
 
 	containers []*container // all but the ephemeral ones
 	cgroup     podCgroup
+	cpus       cpusets
 	volumes    volumes
 	drift      drift
 	progress   progress
@@ -53,6 +56,7 @@ type container struct {
 // them. fresh promises that the node has nothing of the pod.
 func New(in *input.State, ops *op.Tracker, fresh bool) (*Pod, *lifecycle.Pod) {
 	p := &Pod{in: in, ops: ops, progress: progress{blockedSince: in.Saved.BlockedSince, history: in.Saved.History}}
+	p.cpus = cpusets{running: map[string]*cpusetState{}, starting: map[string]cpuset.CPUSet{}}
 	if in.Request.Grant != nil {
 		p.Reserved = in.Request.Actuated
 	}
@@ -82,7 +86,10 @@ func (p *Pod) Done(o op.Outcome) {
 	case op.Write:
 		p.written(s, o)
 	case op.Update:
+		p.cpusDone(s.ID, s.CPUs, o)
 		p.updated(s, o)
+	case op.SetCPUs:
+		p.cpusDone(s.ID, s.CPUs, o)
 	case op.SampleMemory:
 		p.sampled(s, o)
 	case op.ResizeHook:
@@ -148,6 +155,9 @@ func (p *Pod) match(r resources.Resource) match {
 		}
 		if g.update != updateDone {
 			worst = min(worst, unconfirmed)
+		}
+		if r == resources.CPU {
+			worst = min(worst, p.matchCPUs(c))
 		}
 	}
 	if p.cgroup.exists {

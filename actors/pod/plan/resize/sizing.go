@@ -27,7 +27,7 @@ func (p *Pod) Sizing() podcache.Sizing {
 	}
 	admitted := in.Grant != nil && p.life.Phase < lifecycle.Stopped
 	if admitted {
-		s.Allocated, s.Reserved = p.cgroup.target, p.Reserved
+		s.Allocated, s.Reserved, s.Assigned, s.BusyCPUs = p.cgroup.target, p.Reserved, in.Assigned, p.busyCPUs()
 	}
 	for i, c := range p.containers {
 		sizes := &s.Containers[i]

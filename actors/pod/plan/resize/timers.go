@@ -12,6 +12,7 @@ func (p *Pod) SetTimers() {
 	}
 	wake, z := p.ops.WakeAt, &p.progress
 	wake(p.drift.dueAt)
+	wake(p.cpus.busySince.Add(silenceShown))
 	wake(p.volumes.behindSince.Add(StatusDelay))
 	if z.active != nil {
 		wake(z.since.Add(StatusDelay))

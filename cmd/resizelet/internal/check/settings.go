@@ -41,6 +41,9 @@ func (c *checker) settings(command *config.Command) {
 	if err := c.cfg.Node.CheckKernel(); err != nil {
 		c.add(Stop, "settings", "%v", err)
 	}
+	if _, err := c.cfg.Assigner(); err != nil && c.Worst() != Stop {
+		c.add(Stop, "settings", "%v", err)
+	}
 	for _, lost := range c.cfg.Unhonoured {
 		c.add(Force, "settings", "pods would not get what this asks for: %s", lost)
 	}

@@ -16,6 +16,7 @@ import (
 
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
+	"github.com/resizelet/resizelet/actors/allocator/topology"
 	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/gc"
@@ -47,6 +48,7 @@ type Config struct {
 	Runtime cri.Options
 	// Cgroups has the driver to use if the runtime cannot name its own.
 	Cgroups         cgroup.Options
+	Topology        topology.Options
 	Eviction        eviction.Options
 	ReservedCgroups []reserved.Cgroup
 	Shutdown        []shutdown.Period
@@ -81,6 +83,8 @@ type Pods struct {
 	// CPUQuota is false where CPU limits are not enforced.
 	CPUQuota  bool
 	CPUPeriod time.Duration
+	// ExclusiveCPUQuota keeps the quota of a container that has exclusive CPUs.
+	ExclusiveCPUQuota bool
 	// PIDsLimit is not positive where there is no limit.
 	PIDsLimit            int64
 	SingleProcessOOMKill bool

@@ -216,7 +216,13 @@ func refuses(t *testing.T, want, flags string, files ...string) {
 
 func TestBadFiles(t *testing.T) {
 	for text, want := range map[string]string{
-		"cpuManagerPolicy: static":                      "k.yaml:3: cpuManagerPolicy: pinning",
+		"cpuManagerPolicy: static": "k.yaml:3: cpuManagerPolicy: static needs reservedSystemCPUs",
+		"cpuManagerPolicy: Static": "k.yaml:3: cpuManagerPolicy:",
+		"cpuManagerPolicy: static\nreservedSystemCPUs: '0'\ncpuManagerPolicyOptions: {align-by-socket: 'true'}": "the option align-by-socket is not supported",
+		"topologyManagerPolicy: restricted\ntopologyManagerPolicyOptions: {max-allowable-numa-nodes: '16'}":     "the option max-allowable-numa-nodes is not supported",
+		"memoryManagerPolicy: Static": "Static needs some memory in reservedMemory",
+		"memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]": "comes to 1Gi, and must equal the 100Mi",
+
 		"memorySwap:\n  swapBehavior: UnlimitedSwap":    "k.yaml:4: memorySwap.swapBehavior: ",
 		"memoryThrottlingFactor: 1.5":                   "k.yaml:3: memoryThrottlingFactor: ",
 		"port: 1\n\tmaxPods: 3":                         "k.yaml: near line 4: found a tab",
@@ -257,7 +263,8 @@ func TestBadFiles(t *testing.T) {
 func TestBadFlags(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--kubeconfig=":                              "--kubeconfig is required",
-		"--cpu-manager-policy=static":                "--cpu-manager-policy: cpuManagerPolicy: pinning",
+		"--cpu-manager-policy=static":                "--cpu-manager-policy: cpuManagerPolicy: static needs",
+		"--reserved-memory=memory=1Gi":               "is not a NUMA node and its amounts",
 		"--image-credential-provider-config=/a":      "needs --image-credential-provider-bin-dir",
 		"--max-pod 30":                               `"--max-pod" is not a flag of resizelet or of the kubelet; the nearest is --max-pods`,
 		"--version=v1.33.1":                          "not a version of Kubernetes 1.34",

@@ -26,6 +26,7 @@ var podGates = map[string]bool{
 	"KubeletSeparateDiskGC":                          true,
 	"LocalStorageCapacityIsolationFSQuotaMonitoring": false,
 	"PodCertificateRequest":                          true,
+	"PodLevelResourceManagers":                       false,
 	"PodLevelResources":                              true,
 	"PodLogsQuerySplitStreams":                       false,
 	"PodObservedGenerationTracking":                  true,
@@ -50,6 +51,8 @@ var switchedGates = map[string]Release{
 	"SELinuxMount":         37,
 	"MemoryQoS":            37,
 	"ContainerStopSignals": Newest + 1,
+
+	"DisableCPUQuotaWithExclusiveCPUs": Oldest,
 
 	"GracefulNodeShutdown":                   Oldest,
 	"GracefulNodeShutdownBasedOnPodPriority": Oldest,

@@ -16,14 +16,14 @@ var (
 	}
 	ignoredFlags = []string{
 		"application-metrics-count-limit", "boot-id-file", "cloud-config", "container-hints", "containerd", "containerd-namespace",
-		"cpu-manager-policy-options", "cpu-manager-reconcile-period", "event-storage-age-limit", "event-storage-event-limit",
+		"cpu-manager-reconcile-period", "event-storage-age-limit", "event-storage-event-limit",
 		"experimental-mounter-path", "global-housekeeping-interval", "hairpin-mode", "housekeeping-interval",
 		"kubelet-cgroups", "lock-file", "log-flush-frequency",
 		"log-json-info-buffer-size", "log-text-info-buffer-size", "machine-id-file", "pod-cidr",
-		"pod-infra-container-image", "reserved-memory", "runtime-cgroups", "storage-driver-buffer-duration", "storage-driver-db",
+		"pod-infra-container-image", "runtime-cgroups", "storage-driver-buffer-duration", "storage-driver-db",
 		"storage-driver-host", "storage-driver-password", "storage-driver-table", "storage-driver-user",
 		"streaming-connection-idle-timeout", "sync-frequency", "system-cgroups",
-		"topology-manager-policy-options", "topology-manager-scope", "vmodule", "volume-plugin-dir",
+		"vmodule", "volume-plugin-dir",
 	}
 )
 

@@ -40,6 +40,7 @@ var settingFlags = map[string]string{
 	"container-runtime-endpoint":          "containerRuntimeEndpoint",
 	"cpu-cfs-quota":                       "cpuCFSQuota",
 	"cpu-cfs-quota-period":                "cpuCFSQuotaPeriod",
+	"cpu-manager-policy-options":          "cpuManagerPolicyOptions",
 	"cpu-manager-policy":                  "cpuManagerPolicy",
 	"enable-controller-attach-detach":     "enableControllerAttachDetach",
 	"enable-debugging-handlers":           "enableDebuggingHandlers",
@@ -92,6 +93,7 @@ var settingFlags = map[string]string{
 	"register-with-taints":                "registerWithTaints",
 	"registry-burst":                      "registryBurst",
 	"registry-qps":                        "registryPullQPS",
+	"reserved-memory":                     "reservedMemory",
 	"reserved-cpus":                       "reservedSystemCPUs",
 	"resolv-conf":                         "resolvConf",
 	"rotate-certificates":                 "rotateCertificates",
@@ -106,6 +108,8 @@ var settingFlags = map[string]string{
 	"tls-cipher-suites":                   "tlsCipherSuites",
 	"tls-min-version":                     "tlsMinVersion",
 	"tls-private-key-file":                "tlsPrivateKeyFile",
+	"topology-manager-policy-options":     "topologyManagerPolicyOptions",
+	"topology-manager-scope":              "topologyManagerScope",
 	"topology-manager-policy":             "topologyManagerPolicy",
 	"v":                                   "logging.verbosity",
 	"volume-stats-agg-period":             "volumeStatsAggPeriod",
@@ -194,6 +198,10 @@ func assign(v reflect.Value, text string) (err error) {
 	switch target := v.Addr().Interface().(type) {
 	case *metav1.Duration:
 		target.Duration, err = time.ParseDuration(text)
+		return err
+	case *[]kubeletconfig.MemoryReservation:
+		more, err := parseReservedMemory(text)
+		*target = append(*target, more...)
 		return err
 	case *v1.Taint:
 		*target, err = parseTaint(text)

@@ -45,16 +45,21 @@ func (s *settings) addReserved(sum v1.ResourceList, setting string, amounts map[
 }
 
 func (s *settings) countReservedCPUs() int {
+	cpus, err := parseCPUs(s.ReservedSystemCPUs)
+	s.check("reservedSystemCPUs", err)
+	return cpus.Size()
+}
+
+func parseCPUs(list string) (cpuset.CPUSet, error) {
 	// The parser would build every member of a mistyped range.
-	tooHigh := slices.ContainsFunc(strings.FieldsFunc(s.ReservedSystemCPUs, func(r rune) bool { return r == ',' || r == '-' }),
+	tooHigh := slices.ContainsFunc(strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '-' }),
 		func(text string) bool { n, _ := strconv.Atoi(text); return n > lastCPU })
 	if !tooHigh {
-		if cpus, err := cpuset.Parse(s.ReservedSystemCPUs); err == nil {
-			return cpus.Size()
+		if cpus, err := cpuset.Parse(list); err == nil {
+			return cpus, nil
 		}
 	}
-	s.check("reservedSystemCPUs", fmt.Errorf("%q is not a list of CPUs such as 0-1,4", s.ReservedSystemCPUs))
-	return 0
+	return cpuset.New(), fmt.Errorf("%q is not a list of CPUs such as 0-1,4", list)
 }
 
 func (s *settings) enforcesPods() bool {

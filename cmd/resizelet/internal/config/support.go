@@ -5,7 +5,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
@@ -17,7 +16,6 @@ var harmless = map[string]string{
 	"configMapAndSecretChangeDetectionStrategy": "they are always watched",
 
 	"containerLogMaxWorkers":         "",
-	"cpuManagerPolicyOptions":        "",
 	"cpuManagerReconcilePeriod":      "",
 	"enableContentionProfiling":      "",
 	"enableDebugFlagsHandler":        "",
@@ -34,13 +32,10 @@ var harmless = map[string]string{
 	"logging.vmodule":                "",
 	"podCIDR":                        "the Node's own is used",
 	"readOnlyPort":                   "nothing is served without authentication",
-	"reservedMemory":                 "",
 	"showHiddenMetricsForVersion":    "",
 	"streamingConnectionIdleTimeout": "the runtime ends idle streams",
 	"syncFrequency":                  "",
 	"systemCgroups":                  "",
-	"topologyManagerPolicyOptions":   "",
-	"topologyManagerScope":           "",
 	"tracing":                        "",
 	"volumePluginDir":                "",
 }
@@ -54,11 +49,7 @@ type refusal struct {
 }
 
 func refusals(k *kubeletconfig.KubeletConfiguration) []refusal {
-	on := func(policy string) bool { return policy != "" && !strings.EqualFold(policy, "none") }
 	return []refusal{
-		{"cpuManagerPolicy", on(k.CPUManagerPolicy), "pinning containers to CPUs"},
-		{"memoryManagerPolicy", on(k.MemoryManagerPolicy), "pinning memory to NUMA nodes"},
-		{"topologyManagerPolicy", on(k.TopologyManagerPolicy), "aligning resources to NUMA nodes"},
 		{"qosReserved", len(k.QOSReserved) > 0, "reserving memory for higher QoS classes"},
 		{"cgroupsPerQOS", !*k.CgroupsPerQOS, "running pods without a cgroup of their own"},
 		{"runOnce", k.RunOnce, "running static pods once"},
