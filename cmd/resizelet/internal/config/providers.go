@@ -150,7 +150,7 @@ func checkProvider(p image.ProviderConfig) (found problems) {
 	if p.Name == "" || p.Name == "." || p.Name == ".." || strings.ContainsAny(p.Name, "/ ") {
 		found = append(found, "the name must be that of a file in --"+providerBinDirFlag+", without spaces")
 	} else if _, err := exec.LookPath(p.Program); err != nil {
-		found = append(found, fmt.Sprintf("%s cannot be run: %v", p.Program, errors.Unwrap(err)))
+		found = append(found, fmt.Sprintf("%q cannot be run: %v", p.Program, errors.Unwrap(err)))
 	}
 	found.require(isVersionOf(providerapi.GroupName, p.APIVersion), "apiVersion must be "+providerapi.SchemeGroupVersion.String()+", or its v1beta1 or v1alpha1")
 	found.require(len(p.MatchImages) > 0, "matchImages is empty")

@@ -54,7 +54,7 @@ func TestBadProviders(t *testing.T) {
 		good + "---\n" + good:                    "would be lost: a further document",
 		good + "  env: [{value: 1}]":             "providers.env.value: expected a string",
 		change("sh", "../bin/sh"):                "the name must be that of a file",
-		change("sh", "absent"):                   "/bin/absent cannot be run",
+		change("sh", "absent"):                   `"/bin/absent" cannot be run`,
 		change("tokenA", "tokena"):               `unknown field "providers[0].tokenattributes"`,
 		change("'*.test'", ""):                   "matchImages is empty",
 		change("*.test", "r.test:*"):             `"r.test:*" is not of the form`,
