@@ -44,12 +44,24 @@ type answer struct {
 
 func fromURL(origin string) bool { return strings.HasPrefix(origin, urlOrigin) }
 
-// poll asks until ctx ends, and sooner than usual after a failure.
+// digest is the same for two answers that say the same.
+func (a answer) digest() string {
+	digest := fmt.Sprint(a.err)
+	for _, pod := range a.pods {
+		digest += " " + string(pod.UID)
+	}
+	return digest
+}
+
+// poll asks until ctx ends, and sooner than usual after a failure. It passes on each answer that differs from the last.
 func (u URL) poll(ctx context.Context, nodeName string, answered func(answer)) {
 	retries := backoff.Exponential{First: min(time.Second, u.Period), Max: u.Period}
-	for failures := 0; ; {
+	for failures, last := 0, ""; ; {
 		pods, err := u.Pods(ctx, nodeName)
-		answered(answer{pods, err})
+		if a := (answer{pods, err}); a.digest() != last {
+			last = a.digest()
+			answered(a)
+		}
 		wait := u.Period
 		if failures++; err == nil {
 			failures = 0

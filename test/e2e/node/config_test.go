@@ -1,9 +1,11 @@
 package node_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -82,6 +84,10 @@ func compare(t *testing.T, got, kubelet report) {
 		delete(r.node.Labels, "resizelet.io/agent")
 		delete(r.node.Annotations, "node.alpha.kubernetes.io/ttl") // a controller's, in its own time
 		status.NodeInfo.KubeletVersion = ""
+		// Images of one size come in any order.
+		slices.SortFunc(status.Images, func(a, b v1.ContainerImage) int {
+			return cmp.Or(cmp.Compare(b.SizeBytes, a.SizeBytes), slices.Compare(a.Names, b.Names))
+		})
 		for i, c := range status.Conditions {
 			status.Conditions[i] = v1.NodeCondition{Type: c.Type, Status: c.Status, Reason: c.Reason}
 		}
