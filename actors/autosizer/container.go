@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"time"
+
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/resizelet/resizelet/actors/autosizer/policy"
 	"github.com/resizelet/resizelet/actors/core/api/autosizeapi"
@@ -50,9 +53,10 @@ func (c *container) restore(now time.Time, last autosizeapi.ContainerReport) {
 	c.boosted = last.Unboosted != autosizeapi.Size{}
 }
 
-// observe follows the container's life, and samples it if it runs.
-func (c *container) observe(ctx context.Context, now time.Time, pod *podcache.Pod) {
-	life, status := pod.Containers[c.name], statusOf(pod, c.name)
+// observe follows the container's life, and samples it if it runs. A daemon that has just
+// started may know less of that life than the API's status does.
+func (c *container) observe(ctx context.Context, now time.Time, pod *podcache.Pod, api *v1.PodStatus) {
+	life, status, published := pod.Containers[c.name], statusOf(&pod.Status, c.name), statusOf(api, c.name)
 	if kills := life.OOMKills; kills.Count != c.kills {
 		if c.kills = kills.Count; now.Sub(kills.Last.At) < c.policy.Window {
 			c.policy.Killed(now, kills.Last.Limit)
@@ -60,7 +64,7 @@ func (c *container) observe(ctx context.Context, now time.Time, pod *podcache.Po
 	}
 	if !life.Current.Running {
 		c.detach(ctx)
-		if c.state = policy.Down; life.Current.ID == "" && status.RestartCount == 0 {
+		if c.state = policy.Down; life.Current.ID == "" && published.ContainerID == "" && published.RestartCount == 0 {
 			c.state = policy.Starting
 		}
 		return
@@ -72,7 +76,7 @@ func (c *container) observe(ctx context.Context, now time.Time, pod *podcache.Po
 			c.state = policy.Ready
 		}
 	}
-	if status.Ready {
+	if status.Ready || published.Ready && strings.HasSuffix(published.ContainerID, c.id) {
 		c.state = policy.Ready
 	}
 	if c.cgroup != nil {

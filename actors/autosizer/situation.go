@@ -8,17 +8,19 @@ import (
 	"github.com/resizelet/resizelet/actors/autosizer/policy"
 	"github.com/resizelet/resizelet/actors/core/api/autosizeapi"
 	"github.com/resizelet/resizelet/actors/core/api/report"
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
 	"github.com/resizelet/resizelet/actors/podcache"
 )
 
 // situation puts a pod's snapshot in the policy's terms.
-func situation(pod *podcache.Pod, spec *v1.Container, sizes podcache.ContainerSizes, settings autosizeapi.Settings, state policy.State, room resources.Requests) policy.Situation {
+func situation(pod *podcache.Pod, sizes podcache.ContainerSizes, settings autosizeapi.Settings, state policy.State, room resources.Requests) policy.Situation {
 	s := policy.Situation{
 		Settings: settings.Containers[sizes.Name], Recommend: settings.Mode == autosizeapi.Recommend, Refused: settings.Refused,
 		Desired: sizes.Desired, Allocated: sizes.Allocated, Actuated: sizes.Actuated,
 		Guaranteed: pod.Status.QOSClass == v1.PodQOSGuaranteed, State: state, Room: room,
 	}
+	spec := podutil.FindContainer(pod.Pod, sizes.Name)
 	for _, r := range resources.All {
 		*s.Restarts.Of(r) = slices.Contains(spec.ResizePolicy, v1.ContainerResizePolicy{ResourceName: r.Name(), RestartPolicy: v1.RestartContainer})
 	}
@@ -31,8 +33,8 @@ func situation(pod *podcache.Pod, spec *v1.Container, sizes podcache.ContainerSi
 	return s
 }
 
-func statusOf(pod *podcache.Pod, name string) v1.ContainerStatus {
-	for _, list := range [][]v1.ContainerStatus{pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses} {
+func statusOf(pod *v1.PodStatus, name string) v1.ContainerStatus {
+	for _, list := range [][]v1.ContainerStatus{pod.ContainerStatuses, pod.InitContainerStatuses} {
 		if i := slices.IndexFunc(list, func(c v1.ContainerStatus) bool { return c.Name == name }); i >= 0 {
 			return list[i]
 		}

@@ -129,21 +129,14 @@ func (s *sizer) step(ctx context.Context, now time.Time) (next, rest time.Durati
 		return 0, 0
 	}
 	report := autosizeapi.Report{Generation: pod.Generation, Containers: map[string]autosizeapi.ContainerReport{}}
-	soonest := func(a, b time.Duration) time.Duration {
-		if a == 0 || b != 0 && b < a {
-			return b
-		}
-		return a
-	}
 	room := s.opts.Room(ctx)
 	for _, sizes := range pod.Sizing.Containers {
-		spec := podutil.FindContainer(pod.Pod, sizes.Name)
 		if _, ok := s.settings.Containers[sizes.Name]; !ok || pod.Phase > lifecycle.Admitted {
 			continue
 		}
 		c := s.container(now, sizes.Name)
-		c.observe(ctx, now, pod)
-		d := c.decide(ctx, now, situation(pod, spec, sizes, s.settings, c.state, room))
+		c.observe(ctx, now, pod, &s.publisher.pod.Status)
+		d := c.decide(ctx, now, situation(pod, sizes, s.settings, c.state, room))
 		report.Containers[sizes.Name] = d.Report
 		for _, r := range resources.All {
 			room[r] -= max(max(d.Report.Of(r).Need.Request, sizes.Desired[r].Request.Value())-sizes.Allocated[r].Request.Value(), 0)
@@ -163,12 +156,19 @@ func (s *sizer) step(ctx context.Context, now time.Time) (next, rest time.Durati
 	return soonest(next, s.publisher.publish(ctx, now, report, min(usageRefresh, s.window/6))), rest
 }
 
+// soonest takes zero for never.
+func soonest(a, b time.Duration) time.Duration {
+	if a == 0 || b != 0 && b < a {
+		return b
+	}
+	return a
+}
+
 func (s *sizer) container(now time.Time, name string) *container {
 	c := s.containers[name]
 	if c == nil {
-		c = &container{name: name, opts: s.opts, log: s.log.With("container", name), wake: s.wake}
+		c = &container{name: name, opts: s.opts, log: s.log.With("container", name), wake: s.wake, policy: policy.Container{Window: s.window}}
 		s.containers[name] = c
-		c.policy.Window = s.window
 		c.restore(now, s.publisher.published.Containers[name])
 	}
 	c.policy.Window = s.window

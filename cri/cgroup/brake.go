@@ -43,6 +43,7 @@ func (b *Brake) Set(ctx context.Context, high, seen int64) error {
 		return nil // the shrink ends by putting back the marker's value
 	}
 	defer release()
+	defer b.group.lockHigh()()
 	if err = b.set(ctx, high); errors.Is(err, ErrGone) {
 		return b.forget()
 	}

@@ -1,7 +1,6 @@
 package autosize_test
 
 import (
-	"errors"
 	"net/http"
 	"net/http/httputil"
 	"os/exec"
@@ -11,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/api/autosizeapi"
 	"github.com/resizelet/resizelet/test/bench/hog"
 	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/isolate"
@@ -59,14 +59,6 @@ func TestLongBurstsOutlastALateController(t *testing.T) {
 	pod = r.autosize(pod, "maxAllowed: {memory: 2Gi}")
 	kills := 0
 	for i := range bursts {
-		r.Eventually("the first size, with no need left over", func() error {
-			pod = r.Wait(pod, "no need", func(p *v1.Pod) bool { return cluster.Settled(p) && cluster.Reported(p, "main").Memory.Cause == "" })
-			if memoryLimit(pod) == 256*mi {
-				return nil
-			}
-			pod = r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": start}))
-			return errResized
-		})
 		r.waitBrake(pod, true)
 		began := time.Now()
 		lived := hog.Hold(r.Env, pod, 512, hog.FullSpeed)
@@ -75,11 +67,17 @@ func TestLongBurstsOutlastALateController(t *testing.T) {
 			kills++
 			r.Wait(pod, "its restart", func(p *v1.Pod) bool { return cluster.Status(p, "main").RestartCount >= int32(kills) })
 		}
+		// The node would remember the peak, and reach it in one step.
+		r.Kubectl("label", "pod", pod.Name, "app-")
+		r.Wait(pod, "its condition to go", func(p *v1.Pod) bool { return cluster.Condition(p, autosizeapi.ConditionType).Type == "" })
 		r.hold(pod, 0)
+		r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": start}))
+		r.Kubectl("label", "pod", pod.Name, "app="+pod.Name)
+		if pod = r.WaitAutosized(pod, "main"); memoryLimit(pod) != 256*mi {
+			t.Fatalf("the next burst would start with %v", size(pod))
+		}
 	}
 	if t.Logf("%d kills in %d bursts", kills, bursts); kills > 0 {
 		t.Fail()
 	}
 }
-
-var errResized = errors.New("it had another size")

@@ -19,7 +19,9 @@ func TestWithoutTheControllerOrRoom(t *testing.T) {
 	full := r.autosize(hog.Pod("full", "cpu=10m:500m memory=32Mi:128Mi"), "maxAllowed: {memory: 1Gi}")
 	killed := r.autosize(hog.Pod("killed", "cpu=10m:500m memory=64Mi"), "maxAllowed: {memory: 1Gi}")
 	starter := r.boosted(r.autosize(slowStarter("starter"), boosting), 0)
-	left := r.Node().Status.Allocatable.Memory().Value() - (32+64+64)*mi
+	started := r.boosted(r.autosize(slowStarter("started"), boosting), 0)
+	r.endStartup(started)
+	left := r.Node().Status.Allocatable.Memory().Value() - (32+3*64)*mi
 	r.Run(cluster.Pod("neighbour", cluster.Container("main", cluster.Idle, fmt.Sprintf("memory=%d:", left))))
 	r.waitBrake(full, true)
 	controller.Stop(syscall.SIGKILL)
@@ -42,6 +44,7 @@ func TestWithoutTheControllerOrRoom(t *testing.T) {
 	}
 
 	// Needs and the boost outlast both programs.
+	history := r.Record(started)
 	r.KillAgent()
 	r.StartAgent(cluster.Settings{})
 	r.StartAutosizer()
@@ -53,4 +56,9 @@ func TestWithoutTheControllerOrRoom(t *testing.T) {
 		}
 	}
 	r.wantRestarts(full, 0)
+	for _, version := range history.Versions() {
+		if cluster.Reported(version.Pod, "main").CPU.Cause == autosizeapi.Startup {
+			t.Fatal("the new daemon has boosted a container that was ready")
+		}
+	}
 }
