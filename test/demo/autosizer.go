@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -28,18 +27,16 @@ func autosizer(e *cluster.Env) {
 	fixed, autosized := run("fixed"), e.WaitAutosized(run("autosized"), "main")
 
 	fmt.Printf(climbFormat, "", fixed.Name, autosized.Name)
-	var climbs sync.WaitGroup
+	ended := make(chan bool, 2)
 	for _, pod := range []*v1.Pod{fixed, autosized} {
-		climbs.Go(func() { hog.Hold(e, pod, climbTo, climbSpeed) })
+		go func() { ended <- hog.Hold(e, pod, climbTo, climbSpeed) }()
 	}
-	began, seconds := time.Now(), time.NewTicker(time.Second)
-	defer seconds.Stop()
-	for range climbTo / climbSpeed {
-		<-seconds.C
+	for began, seconds := time.Now(), time.Tick(time.Second); len(ended) < cap(ended); {
+		<-seconds
 		fmt.Printf(climbFormat, time.Since(began).Round(time.Second), memoryOf(e, fixed), memoryOf(e, autosized))
 	}
-	climbs.Wait()
-	fmt.Printf("\n%s\n\n%s\n", e.Kubectl("get", "pods"), e.Kubectl("get", "events", "--field-selector=reason=Autosized", "--output=custom-columns=EVENT:.message"))
+	events := e.Kubectl("get", "events", "--field-selector=reason=Autosized", "--sort-by=.metadata.name", "--output=custom-columns=EVENT:.message")
+	fmt.Printf("\n%s\n%s", events, e.Kubectl("get", "pods"))
 }
 
 // memoryOf is a pod's usage and limit in the kernel, or why it has ended.
