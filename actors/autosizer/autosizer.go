@@ -32,6 +32,8 @@ type Options struct {
 	Pods     corev1.PodsGetter
 	// Room is what the node has not reserved.
 	Room func(context.Context) resources.Requests
+	// CPUStep is the millicores in which exclusive CPUs are given; zero if none are.
+	CPUStep int64
 	// Spare reports whether the node's API rate has room beyond a reserve.
 	Spare    func() bool
 	Metrics  *metrics.Autosizer

@@ -137,7 +137,7 @@ func (c *container) decide(ctx context.Context, now time.Time, s policy.Situatio
 	d := c.policy.Decide(now, s)
 	if g := c.cgroup; g != nil {
 		c.warn("Setting the memory brake failed", g.brake.Set(ctx, d.Brake, g.high))
-		braking := d.Braking && g.brake.On()
+		braking := d.Braking && c.brakeIsOn()
 		if braking && !c.braking {
 			c.opts.Metrics.Braked()
 		}
@@ -145,6 +145,8 @@ func (c *container) decide(ctx context.Context, now time.Time, s policy.Situatio
 	}
 	return d
 }
+
+func (c *container) brakeIsOn() bool { return c.cgroup != nil && c.cgroup.brake.On() }
 
 // warn logs once for each instance.
 func (c *container) warn(message string, err error) {

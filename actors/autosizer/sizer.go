@@ -136,13 +136,16 @@ func (s *sizer) step(ctx context.Context, now time.Time) (next, rest time.Durati
 		}
 		c := s.container(now, sizes.Name)
 		c.observe(ctx, now, pod, &s.publisher.pod.Status)
-		d := c.decide(ctx, now, situation(pod, sizes, s.settings, c.state, room))
+		d := c.decide(ctx, now, s.situation(sizes, c.state, room))
 		report.Containers[sizes.Name] = d.Report
 		for _, r := range resources.All {
 			room[r] -= max(max(d.Report.Of(r).Need.Request, sizes.Desired[r].Request.Value())-sizes.Allocated[r].Request.Value(), 0)
 		}
 		// All pods' regular samples fall together, which wakes the daemon once.
 		regular := c.policy.Period() - now.Sub(now.Truncate(c.policy.Period()))
+		if c.brakeIsOn() && rewritesCgroups(pod) {
+			d.Within = min(d.Within, policy.Rest(c.sample))
+		}
 		next, rest = soonest(next, min(d.Within, regular)), soonest(rest, policy.Rest(c.sample))
 	}
 	maps.DeleteFunc(s.containers, func(name string, c *container) bool {

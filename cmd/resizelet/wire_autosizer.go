@@ -15,7 +15,7 @@ import (
 // pods as they go to the status actor.
 func (d *daemon) withAutosizer(status routes.Status) routes.Status {
 	sizer := autosizer.New(autosizer.Options{
-		PodCache: &d.podCache, Cgroups: d.cgroups, Pods: d.api.core, Spare: d.api.limiter.spare,
+		PodCache: &d.podCache, Cgroups: d.cgroups, Pods: d.api.core, Spare: d.api.limiter.spare, CPUStep: 1000 * int64(d.assigner.CPUStep()),
 		Room: func(ctx context.Context) resources.Requests {
 			view, _ := d.allocator.Look(ctx) // it fails only as the pod or the daemon stops
 			return view.Allocatable.Minus(view.Reserved)

@@ -61,6 +61,17 @@ func (a *Assigner) InOrder(set cpuset.CPUSet) []int {
 	return ids
 }
 
+// CPUStep is the number of CPUs of which a container's exclusive ones are a multiple, or 0 if none has any.
+func (a *Assigner) CPUStep() int {
+	switch {
+	case a.CPU == nil:
+		return 0
+	case a.CPU.FullCores:
+		return a.threadsPerCore()
+	}
+	return 1
+}
+
 // threadsPerCore is that of most cores.
 func (a *Assigner) threadsPerCore() int { return len(a.cpus) / len(a.cores) }
 

@@ -16,6 +16,14 @@ type boost struct {
 
 func (b *boost) restore(unboosted size) { b.on, b.from = unboosted != size{}, unboosted }
 
+// unboosted is the container's own size, given the desired one.
+func (b *boost) unboosted(desired size) size {
+	if b.on {
+		return b.from
+	}
+	return desired
+}
+
 // affects reports whether there has been a boost since a moment.
 func (b *boost) affects(since time.Time) bool { return b.on || since.Before(b.endedAt) }
 
@@ -38,13 +46,13 @@ func (b *boost) decide(z sizing, t *track, startupCPU int64) (autosizeapi.Resour
 		return autosizeapi.ResourceReport{}, false
 	}
 	if z.managed() {
-		b.from = shape(z.resource, b.from, b.from, z.bounds)
+		b.from = z.shape(b.from, b.from, z.bounds)
 	}
 	need, cause := b.from, autosizeapi.StartupOver
 	if wanted {
 		wish := atLeast(b.from, size{Request: startupCPU, Limit: startupCPU})
 		bounds := autosizeapi.Bounds{Max: max(wish.Request, wish.Limit), KeepRequest: z.bounds.KeepRequest}
-		need, cause = t.withinRoom(z, shape(z.resource, b.from, wish, bounds)), autosizeapi.Startup
+		need, cause = t.withinRoom(z, z.shape(b.from, wish, bounds)), autosizeapi.Startup
 	} else if z.desired == b.from {
 		b.on, b.endedAt = false, z.now
 		return autosizeapi.ResourceReport{}, false

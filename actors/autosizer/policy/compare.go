@@ -25,7 +25,7 @@ func Compare(before, after autosizeapi.Report) (change Change) {
 	}
 	for name, now := range after.Containers {
 		was := before.Containers[name]
-		if firstSample := was.Memory.Peak == 0 && now.Memory.Peak > 0; firstSample || was.Unboosted != now.Unboosted {
+		if firstSample := was.Memory.Peak == 0 && now.Memory.Peak > 0; firstSample || was.CPUStep != now.CPUStep || was.Unboosted != now.Unboosted {
 			return Pressing
 		}
 		for _, r := range resources.All {

@@ -45,6 +45,8 @@ func (c *cpu) decide(z sizing) autosizeapi.ResourceReport {
 	if p, now := c.last, z.desired; p != nil && !p.from.Before(c.resizedAt) {
 		byHalf := func(n int64) int64 { return roundUp(resources.CPU, n+n/2) }
 		switch {
+		case z.grid.step != 0 && c.usage >= now.Request*9/10: // exclusive CPUs have no quota to be throttled by
+			c.short(z.now, autosizeapi.CPUPressure, size{Request: now.Request + max(z.grid.step, now.Request/4)}, shortageLasts)
 		case now.Limit > 0 && p.throttled >= heavyThrottling:
 			c.short(z.now, autosizeapi.Throttled, size{Limit: roundUp(resources.CPU, 2*now.Limit)}, shortageLasts)
 		case now.Limit > 0 && p.throttled >= muchThrottling:

@@ -66,6 +66,9 @@ type Situation struct {
 	State                        State
 	// Room is by how much the node could raise the allocated requests.
 	Room resources.Requests
+	// CPUStep is the millicores in which the static CPU policy gives this pod exclusive CPUs;
+	// zero if it gives none.
+	CPUStep int64
 }
 
 type Decision struct {
@@ -133,7 +136,9 @@ func (c *Container) Observe(now time.Time, s Sample) {
 // Decide says what size the container needs now.
 func (c *Container) Decide(now time.Time, s Situation) Decision {
 	mem, cpu := c.sizing(now, resources.Memory, s), c.sizing(now, resources.CPU, s)
+	cpu.grid = gridFor(s.CPUStep, c.boost.unboosted(cpu.desired))
 	d := Decision{Within: c.Period()}
+	d.Report.CPUStep = cpu.grid.step
 	d.Report.Memory = c.memory.decide(mem)
 	if report, ok := c.boost.decide(cpu, &c.cpu.track, s.Settings.StartupCPU); ok {
 		d.Report.CPU, d.Report.Unboosted = report, c.boost.from

@@ -147,3 +147,29 @@ func TestABoostEndsWithinBounds(t *testing.T) {
 	c.run(2 * time.Second)
 	c.want(c.limit(cpuAt) == 300 && c.causes[autosizeapi.StartupOver] == 1 && c.causes[autosizeapi.OutOfBounds] == 0, "minAllowed in one step")
 }
+
+func TestTheStaticCPUPolicyKeepsItsSides(t *testing.T) {
+	for _, want := range []struct{ step, start, boosted, busy, idle int64 }{
+		{step: 1000, start: 2000, boosted: 7000, busy: 5000, idle: 1000},
+		{step: 2000, start: 2000, boosted: 6000, busy: 4000, idle: 2000},
+		{step: 2000, start: 500, boosted: 6990, busy: 5500, idle: 300},
+	} {
+		c := check(t, "static", newWorld(pair(want.start, want.start), pair(256*mi, 256*mi)))
+		c.s.CPUStep, c.s.Settings.CPU, c.s.Settings.StartupCPU, c.startup = want.step, autosizeapi.Bounds{Min: 300, Max: 5500}, 7000, 2*time.Second
+		exclusive := want.start%1000 == 0
+		c.decided = func(d Decision) {
+			c.invariants(d)
+			cpu := c.s.Desired[cpuAt].Request.Value()
+			c.want(exclusive && cpu%want.step == 0 && d.Report.CPUStep == want.step || !exclusive && cpu%1000 != 0 && d.Report.CPUStep == 0, "its kind of CPUs kept")
+		}
+		c.noQuota = exclusive
+		c.run(time.Second)
+		c.want(c.limit(cpuAt) == want.boosted, "the most of startupCPU")
+		c.cpuDemand = 9000
+		c.run(2 * window)
+		c.want(c.limit(cpuAt) == want.busy && c.last.Report.CPU.Blocked == autosizeapi.AtCeiling, "the most within maxAllowed")
+		c.cpuDemand = 5
+		c.run(12 * window)
+		c.want(c.limit(cpuAt) == want.idle, "the least within minAllowed")
+	}
+}

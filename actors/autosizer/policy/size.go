@@ -74,6 +74,7 @@ type sizing struct {
 	progress                     Progress
 	state                        State
 	room                         int64
+	grid                         grid
 
 	guaranteed, recommend, restarts, refused bool
 }
@@ -81,6 +82,11 @@ type sizing struct {
 // managed reports whether the Autosizer has a say in the resource.
 func (z sizing) managed() bool {
 	return z.bounds.Max != 0 && z.desired != size{} && (!z.guaranteed || !z.bounds.KeepRequest)
+}
+
+// shape is the function of that name, on the grid.
+func (z sizing) shape(current, wish size, b autosizeapi.Bounds) size {
+	return z.grid.fit(current, shape(z.resource, current, wish, b), b.Min, b.Max)
 }
 
 // deferred reports whether a higher request waits for room.
@@ -106,8 +112,9 @@ func (z sizing) withinRoom(s size) size {
 	switch {
 	case s.Request <= max(most, z.desired.Request):
 	case z.guaranteed:
-		s.Request = max(z.desired.Request, most-most%unit(z.resource))
-		s.Limit = s.Request
+		least := z.desired.Request
+		most = max(least, most-most%unit(z.resource))
+		s = z.grid.fit(size{Request: least, Limit: least}, size{Request: most, Limit: most}, least, most)
 	default:
 		s.Request = z.desired.Request
 	}

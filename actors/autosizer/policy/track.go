@@ -111,6 +111,9 @@ func (t *track) report(z sizing, cache int64) (r autosizeapi.ResourceReport) {
 	t.learned = t.learned || short || seen >= z.window || target > z.desired.Request
 	if z.bounds.Max != 0 && (t.learned || z.recommend && seen >= z.window/12) {
 		r.Target = min(max(target, z.bounds.Min), z.bounds.Max)
+		if z.grid.step != 0 {
+			r.Target = z.grid.snap(r.Target, z.bounds.Min, z.bounds.Max)
+		}
 	}
 	return r
 }
@@ -133,7 +136,7 @@ func (t *track) need(z sizing, r autosizeapi.ResourceReport) autosizeapi.Resourc
 		}
 		return r
 	}
-	bounded := shape(z.resource, z.desired, wish, z.bounds)
+	bounded := z.shape(z.desired, wish, z.bounds)
 	if cause != autosizeapi.OutOfBounds && max(z.desired.Request, z.desired.Limit) > z.bounds.Max {
 		bounded = z.desired // bringing it within bounds would be a shrink
 	}
@@ -176,7 +179,7 @@ func (t *track) wish(z sizing, r autosizeapi.ResourceReport) (size, autosizeapi.
 	case t.shortage.cause != "":
 		return atLeast(atLeast(now, t.shortage.want), fitting), t.shortage.cause
 	}
-	if bounded := shape(z.resource, now, now, z.bounds); bounded != now {
+	if bounded := z.shape(now, now, z.bounds); bounded != now {
 		lowersMemory := z.resource == resources.Memory && bounded.Limit < now.Limit
 		if lowersMemory && (t.since.IsZero() || z.now.Sub(t.since) < z.window/12 || r.Peak >= Threshold(bounded.Limit)) {
 			return now, ""

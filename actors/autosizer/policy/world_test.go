@@ -30,6 +30,7 @@ type world struct {
 	demand, speed, used, cache, refaults int64
 	cpuDemand                            int64
 	contended                            bool // it gets no more CPU than its request
+	noQuota                              bool // it has exclusive CPUs
 	startup                              time.Duration
 	startedAt                            time.Time
 	counters                             Sample
@@ -97,7 +98,9 @@ func (w *world) program() (woken bool) {
 		w.s.State, woken = Ready, true
 	}
 	got := min(w.cpuDemand, w.s.Actuated[cpuAt].Bound())
-	w.counters.Throttled += tick * time.Duration(w.cpuDemand-got) / time.Duration(max(w.cpuDemand, 1))
+	if !w.noQuota {
+		w.counters.Throttled += tick * time.Duration(w.cpuDemand-got) / time.Duration(max(w.cpuDemand, 1))
+	}
 	if request := w.s.Actuated[cpuAt].Request.Value(); w.contended && got > request {
 		got, w.counters.Waiting = request, w.counters.Waiting+tick/2
 	}

@@ -82,6 +82,14 @@ func TestOneExclusiveCPU(t *testing.T) {
 	r.undisturbed(shared, next)
 	r.wantCPUs(next, exclusive)
 	r.wantCPUs(shared, rest)
+
+	t.Log("for an Autosizer the least that it can have is a whole CPU")
+	r.Kubectl("annotate", "pod", next.Name, "resizelet.io/autosize-window=10s",
+		`resizelet.io/autosizer={"mode": "Recommend", "containers": {"app": {"cpu": {"min": 100, "max": 2500}}}}`)
+	next = r.Wait(next, "a target", func(p *v1.Pod) bool { return cluster.Reported(p, app).CPU.Target > 0 })
+	if report := cluster.Reported(next, app); report.CPUStep != 1000 || report.CPU.Target != 1000 {
+		t.Errorf("the node reports %+v", report)
+	}
 }
 
 // Of the guest's CPUs, 1-3 on node 0 and 4-7 on node 1 can be exclusive.

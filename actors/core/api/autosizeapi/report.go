@@ -32,6 +32,8 @@ type ContainerReport struct {
 	ByResource[ResourceReport]
 	// Unboosted is the CPU size to return to, while StartupCPU applies or is asked for.
 	Unboosted Size `json:"unboosted,omitzero"`
+	// CPUStep is set for a container with exclusive CPUs. Its CPU must stay a multiple of this.
+	CPUStep int64 `json:"cpuStep,omitempty"`
 }
 
 type ResourceReport struct {
@@ -117,7 +119,7 @@ func ReportOf(status *v1.PodStatus) (Report, error) {
 	for name, c := range report.Containers {
 		for _, r := range resources.All {
 			of := c.Of(r)
-			err = cmp.Or(err, checkAmounts(name, of.Usage, of.Peak, of.Target, of.Need.Request, of.Need.Limit, c.Unboosted.Request, c.Unboosted.Limit))
+			err = cmp.Or(err, checkAmounts(name, of.Usage, of.Peak, of.Target, of.Need.Request, of.Need.Limit, c.Unboosted.Request, c.Unboosted.Limit, c.CPUStep))
 		}
 	}
 	if err != nil {

@@ -30,6 +30,9 @@ func clamp(pod *Pod, settings autosizeapi.Settings) (resize Resize) {
 				continue
 			}
 			to := size{Request: toward(from.Request, report.Need.Request, bounds), Limit: toward(from.Limit, report.Need.Limit, bounds)}
+			if step := c.report.CPUStep; r == resources.CPU && step != 0 {
+				to = size{Request: inSteps(from.Request, to.Request, step), Limit: inSteps(from.Limit, to.Limit, step)}
+			}
 			resize = append(resize, Change{
 				index: i, bounds: bounds, Container: name, Resource: r,
 				From: from, To: consistent(from, to, bounds, pod.class), Cause: report.Cause, Usage: report.Usage,
@@ -60,6 +63,10 @@ func toward(from, wanted int64, bounds autosizeapi.Bounds) int64 {
 	}
 	return min(max(wanted, min(bounds.Min, from)), max(bounds.Max, from))
 }
+
+// inSteps goes as far towards a figure as whole steps do. A fraction would cost a container
+// its exclusive CPUs.
+func inSteps(from, to, step int64) int64 { return from + (to-from)/step*step }
 
 // consistent keeps a request that must stay, no request above its limit, and the two
 // equal in a Guaranteed pod.
