@@ -1,6 +1,7 @@
 package autosize_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httputil"
 	"os/exec"
@@ -8,9 +9,6 @@ import (
 	"testing"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
-	"github.com/resizelet/resizelet/actors/core/api/autosizeapi"
 	"github.com/resizelet/resizelet/test/bench/hog"
 	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/isolate"
@@ -53,29 +51,21 @@ func TestLongBurstsOutlastALateController(t *testing.T) {
 			next.ServeHTTP(w, request)
 		})
 	})
-	const bursts, start = 20, "memory=256Mi"
-	pod := hog.Pod("bursts", "cpu=10m:2 "+start)
-	pod.Annotations = map[string]string{"resizelet.io/shrink-watch": "0s"}
-	pod = r.autosize(pod, "maxAllowed: {memory: 2Gi}")
+	const bursts = 20
+	r.Autosize("bursts", `{selector: {}, containers: [{name: "*", maxAllowed: {memory: 2Gi}}]}`)
 	kills := 0
-	for i := range bursts {
+	for i := range bursts { // each in a new pod, since the node remembers a peak
+		pod := r.WaitAutosized(r.Run(hog.Pod(fmt.Sprint("burst-", i+1), "cpu=10m:2 memory=256Mi")), "main")
 		r.waitBrake(pod, true)
-		began := time.Now()
-		lived := hog.Hold(r.Env, pod, 512, hog.FullSpeed)
-		t.Logf("burst %d took %s, and left a limit of %dMi; lived: %t", i+1, time.Since(began).Round(time.Millisecond), memoryLimit(r.Get(pod))/mi, lived)
-		if !lived {
+		history, began := r.Record(pod), time.Now()
+		if !hog.Hold(r.Env, pod, 512, hog.FullSpeed) {
 			kills++
-			r.Wait(pod, "its restart", func(p *v1.Pod) bool { return cluster.Status(p, "main").RestartCount >= int32(kills) })
+			for _, version := range history.Versions() {
+				t.Logf("after %s the limit was %dMi, with %+v", version.Seen.Sub(began), memoryLimit(version.Pod)/mi, cluster.Reported(version.Pod, "main").Memory)
+			}
 		}
-		// The node would remember the peak, and reach it in one step.
-		r.Kubectl("label", "pod", pod.Name, "app-")
-		r.Wait(pod, "its condition to go", func(p *v1.Pod) bool { return cluster.Condition(p, autosizeapi.ConditionType).Type == "" })
-		r.hold(pod, 0)
-		r.WaitSettled(r.Resize(pod, cluster.Sizes{"main": start}))
-		r.Kubectl("label", "pod", pod.Name, "app="+pod.Name)
-		if pod = r.WaitAutosized(pod, "main"); memoryLimit(pod) != 256*mi {
-			t.Fatalf("the next burst would start with %v", size(pod))
-		}
+		t.Logf("%s took %s, and left a limit of %dMi", pod.Name, time.Since(began).Round(time.Millisecond), memoryLimit(r.Get(pod))/mi)
+		r.Delete(pod)
 	}
 	if t.Logf("%d kills in %d bursts", kills, bursts); kills > 0 {
 		t.Fail()
