@@ -144,6 +144,8 @@ func (p *pod) lacksContainers() string {
 		switch {
 		case r == nil && shown[i].State.Terminated == nil, r == nil && c.Role != resources.Init && (c.Role == resources.Sidecar || !p.over(i)):
 			return c.Name + " does not run"
+		case r == nil && p.policy(i) == v1.RestartPolicyOnFailure && p.record.Progress != nil && p.record.Progress.Containers[c.Name].Restart == record.RestartUnhealthy:
+			return c.Name + " has failed its probe, and has yet to run again" // whatever its exit code
 		case r == nil:
 		case p.runOf(shown[i]) != r || shown[i].State.Running == nil || shown[i].Ready == r.unready || c.Role == resources.Init:
 			return r.ID + " is not shown as it is"

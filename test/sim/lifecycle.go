@@ -126,6 +126,11 @@ func (r *run) owesResize(p *pod) bool {
 	return false
 }
 
+// guessesSize reports whether the daemon may restart the run for a size that it could only guess.
+func (p *pod) guessesSize(r *run) bool {
+	return p.tampered && len(resources.Spec(p.spec(), r.index).ResizePolicy) > 0
+}
+
 // over reports whether the i'th container has ended for good, by no doing of a resize.
 func (p *pod) over(i int) bool {
 	return p.running(i) == nil && slices.ContainsFunc(p.runs, func(r *run) bool {

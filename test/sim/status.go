@@ -123,7 +123,7 @@ func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {
 		w.violate(movesOn, "%s goes from %s, restart %d, to %q, restart %d", p.uid, was.ContainerID, was.RestartCount, is.ContainerID, is.RestartCount)
 	case r == before && was.State.Terminated != nil && was.State.Terminated.ContainerID == is.ContainerID && is.State.Running != nil:
 		w.violate(movesOn, "%s runs again", r.ID)
-	case r == before && was.Ready && !is.Ready && is.State.Running != nil && !r.wasUnready && !r.owesResize(p):
+	case r == before && was.Ready && !is.Ready && is.State.Running != nil && !r.wasUnready && !r.owesResize(p) && !p.guessesSize(r):
 		w.violate(killsNothing, "%s is no longer ready, and no probe has failed", r.ID)
 	case was.State.Terminated != nil && is.State.Terminated == nil && p.takenForLast(i, was.State.Terminated.ExitCode):
 		w.violate(movesOn, "the apiserver would refuse that %s is terminated no more", before.ID)
