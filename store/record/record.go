@@ -68,9 +68,8 @@ type Progress struct {
 	OOMKills uint64 `json:"oomKills,omitempty"`
 	// OOM has the OOM kills of each container that has had one.
 	OOM map[string]OOMKills `json:"oom,omitempty"`
-	// ResizeHooks has, by container ID, the generation of the last allocation that was
-	// both in force and told to its resize hook.
-	ResizeHooks map[string]int64 `json:"resizeHooks,omitempty"`
+	// ResizeHooks is by container ID.
+	ResizeHooks map[string]ResizeHook `json:"resizeHooks,omitempty"`
 	// BlockedSince is when a memory shrink was first blocked by usage.
 	BlockedSince time.Time `json:"heldSince,omitzero"`
 	// Bursts is how often usage has risen during a blocked shrink, by container ID.
@@ -89,6 +88,12 @@ type Container struct {
 	Restart Restart `json:"restart,omitempty"`
 	// Started is true once the instance has passed its startup probe.
 	Started bool `json:"started,omitempty"`
+}
+
+// ResizeHook is the last allocation that was both in force and told to a container's resize hook.
+type ResizeHook struct {
+	Generation int64 `json:"generation"`
+	Size       Size  `json:"size"`
 }
 
 // Restart is the reason for which the node replaces a running container.

@@ -66,3 +66,21 @@ func TestEachOOMKillIsCountedOnce(t *testing.T) {
 		counted(4)
 	})
 }
+
+// A pod that is adopted without a record is first granted what it has, and then, under
+// the same generation, what its spec asks for.
+func TestAHookIsToldOfASecondGrantOfOneGeneration(t *testing.T) {
+	play(t, func(s stage) {
+		p, other := s.run("a cpu=100m memory=64Mi hooked"), s.run("a cpu=1500m memory=64Mi")
+		s.patch(p, "a cpu=1")
+		s.settle(converges)
+		s.kill9()
+		s.loseStore()
+		s.boot()
+		s.pass(5 * time.Second)
+		s.deleteByForce(other)
+		s.until("it is granted", func() bool { return p.record.Allocation != nil && p.record.Allocation.ReservedCPU == 1000 })
+		s.crashIn = 1 + s.rand.IntN(8)
+		s.pass(time.Second)
+	})
+}

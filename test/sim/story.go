@@ -287,6 +287,10 @@ func losesStore(w *world, _ *pod) {
 		return
 	}
 	w.crash()
+	w.loseStore()
+}
+
+func (w *world) loseStore() {
 	w.log(nil, "FAULT the store is lost")
 	w.storeLost = true
 	for _, p := range w.pods {

@@ -66,39 +66,52 @@ func (p *Pod) hookStarted(c *container) {
 // hookAdopted takes in an instance that another planner has started. A grant is stored
 // before it is acted on, so under the same one the hook has had no cause to run since.
 func (p *Pod) hookAdopted(c *container) {
-	generation, ok := p.in.Saved.ResizeHooks[c.cgroup.id]
-	if h, grant := c.cgroup.hook, p.in.Grant; h != nil && ok && grant != nil && generation == grant.Generation {
+	if h := c.cgroup.hook; h != nil && p.showsHeard(p.in.Saved, c) {
 		h.state, h.told = hookHeard, c.target
 	}
 }
 
-// heardHooks has the grant's generation for each instance that has heard its allocation.
-func (p *Pod) heardHooks() (heard map[string]int64) {
+// showsHeard reports whether a record says that the hook has heard the present allocation.
+// The generation alone does not tell: an adopted pod can have two grants of one.
+func (p *Pod) showsHeard(progress record.Progress, c *container) bool {
+	run, ok := progress.ResizeHooks[c.cgroup.id]
+	return ok && p.in.Grant != nil && run.Generation == p.in.Grant.Generation && resources.StoredSize(run.Size).Same(c.target)
+}
+
+// heard reports whether the container's allocation is in force, and its hook has been told so.
+func (p *Pod) heard(c *container) bool {
+	h := c.cgroup.hook
+	return p.in.Grant != nil && h.state == hookHeard && h.told.Same(c.target) && p.inForce(c).Same(c.target) &&
+		h.due.Same(c.target) && !p.ops.Busy(c.cgroup.key(op.ResizeHookKind))
+}
+
+func (c *container) hooked() bool { return c.cgroup != nil && c.cgroup.hook != nil }
+
+func (p *Pod) hookRecords() map[string]record.ResizeHook {
+	runs := map[string]record.ResizeHook{}
 	for _, c := range p.containers {
-		if g := c.cgroup; g != nil && g.hook != nil && p.in.Grant != nil && g.hook.state == hookHeard &&
-			g.hook.told.Same(c.target) && p.inForce(c).Same(c.target) && !p.ops.Busy(g.key(op.ResizeHookKind)) {
-			if heard == nil {
-				heard = map[string]int64{}
-			}
-			heard[g.id] = p.in.Grant.Generation
+		if c.hooked() && p.heard(c) {
+			runs[c.cgroup.id] = record.ResizeHook{Generation: p.in.Grant.Generation, Size: c.target.Record()}
 		}
 	}
-	return heard
+	return runs
 }
 
 func (p *Pod) hooksUnsaved() bool {
-	for id, generation := range p.heardHooks() {
-		if saved, ok := p.in.Saved.ResizeHooks[id]; !ok || saved != generation {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.containers, func(c *container) bool { return c.listens() && p.heard(c) != p.showsHeard(p.in.Saved, c) })
+}
+
+// contradictsStore reports whether a run would make the store's record false. That takes
+// a size other than the allocation, as after drift while resizes are paused.
+func (p *Pod) contradictsStore(c *container) bool {
+	saving, _ := p.ops.Get(op.Save{}.Key()).Step.(op.Save)
+	return !c.cgroup.hook.due.Same(c.target) && (p.showsHeard(p.in.Saved, c) || p.showsHeard(saving.Progress, c))
 }
 
 // listens reports whether the container has a hook, and a program that can be expected
 // to answer it.
 func (c *container) listens() bool {
-	return c.cgroup != nil && c.cgroup.hook != nil && c.Running.Started && !c.Running.Stopping() && c.Restart == record.NoRestart
+	return c.hooked() && c.Running.Started && !c.Running.Stopping() && c.Restart == record.NoRestart
 }
 
 // updateHook works out what the hook is to be told, and until when that is waited for.
@@ -164,7 +177,7 @@ func (p *Pod) guardHook(c *container, r resources.Resource, next resources.Reque
 func (p *Pod) runHook(c *container) {
 	h := c.cgroup.hook
 	switch {
-	case !c.listens() || h.state == hookHeard && h.told.Same(h.due):
+	case !c.listens() || h.state == hookHeard && h.told.Same(h.due) || p.contradictsStore(c):
 	case p.ops.AnyBusy(op.CPUKind, op.MemoryKind, op.UpdateKind) && !p.ops.Passed(p.progress.since.Add(StatusDelay)):
 		// One run can tell of a raise that is being written, too.
 	default:

@@ -16,7 +16,7 @@ func (p *Pod) Unsaved() bool {
 
 // Save adds to the pod's progress what is not about one running container.
 func (p *Pod) Save(progress *record.Progress) {
-	progress.History, progress.Bursts, progress.ResizeHooks = p.progress.history, p.bursts(), p.heardHooks()
+	progress.History, progress.Bursts, progress.ResizeHooks = p.progress.history, p.bursts(), p.hookRecords()
 	if since := p.progress.blockedSince; !since.IsZero() {
 		progress.BlockedSince = since.UTC()
 	}
