@@ -158,7 +158,7 @@ func (a *allocator) checkDecision(p *pod, decision ledger.Decision) {
 	if !slices.ContainsFunc(p.grants, func(stored resources.Pod) bool { return sameSizes(stored, grant.Sizes) }) {
 		a.violate(reservesRequests, "%s is told of a grant that is not on disk", p.uid)
 	}
-	if !p.terminating && a.assigner == nil && (decision.Result == ledger.Deferred || decision.Result == ledger.Infeasible) {
+	if !p.terminating && !p.done() && a.assigner == nil && (decision.Result == ledger.Deferred || decision.Result == ledger.Infeasible) {
 		if resources.Of(p.specs[decision.Generation-1]).Total().Requests().Within(grant.Sizes.Total().Requests()) {
 			a.violate(reservesRequests, "%s must wait, though generation %d raises no request", p.uid, decision.Generation)
 		}

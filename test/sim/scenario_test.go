@@ -332,3 +332,16 @@ func TestAFinishedPodKeepsItsStatusAcrossARestart(t *testing.T) {
 		s.expect(p.writes == writes, "its status was written again")
 	})
 }
+
+func TestARevertWaitsForTheVolumesThatAreBeingResized(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=200m memory=64Mi")
+		s.inject("ResizeVolumes", hangs)
+		s.patch(p, "a cpu=100m")
+		s.pass(200 * time.Millisecond)
+		s.patch(p, "a cpu=200m")
+		s.until("it is settled", func() bool { return p.api.Status.ObservedGeneration == 3 && showConditions(&p.api.Status) == "" })
+		s.expect(!slices.ContainsFunc(s.actor(p).jobs, func(j *job) bool { return !j.ended && j.outcome.Step.Key() == op.ResizeVolumes{}.Key() }),
+			"the files are still being written")
+	})
+}

@@ -34,7 +34,19 @@ func (p *Pod) VolumeSizes() op.VolumeSizes {
 
 // VolumesBehind implements lifecycle.Resizer.
 func (p *Pod) VolumesBehind() bool {
-	return p.in.Desired.SizedVolumes && p.life.HasVolumes() && !sameVolumeSizes(p.volumes.at, p.VolumeSizes())
+	if !p.in.Desired.SizedVolumes || !p.life.HasVolumes() {
+		return false
+	}
+	// After a revert they may have the right size, and be about to lose it.
+	coming := p.volumes.at
+	switch s := p.ops.Get(op.ResizeVolumes{}.Key()).Step.(type) {
+	case op.ResizeVolumes:
+		coming = s.VolumeSizes
+	case op.Prepare:
+		coming = s.VolumeSizes
+	}
+	want := p.VolumeSizes()
+	return !sameVolumeSizes(p.volumes.at, want) || !sameVolumeSizes(coming, want)
 }
 
 func sameVolumeSizes(a, b op.VolumeSizes) bool {
