@@ -55,6 +55,7 @@ func (p Published) readStats(ctx context.Context, into *Stats) error {
 			into.Usage.Bytes = amount
 		case csipb.VolumeUsage_INODES:
 			into.Usage.Inodes = amount
+		default:
 		}
 	}
 	if into.Health == nil && p.Can(volumeCondition) {

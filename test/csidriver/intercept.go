@@ -45,7 +45,7 @@ func (i *interceptor) intercept(ctx context.Context, request any, info *grpc.Una
 	}
 	i.note(call, control.Begun)
 	defer func() {
-		if violation, ok := errors.AsType[control.Violation](err); ok {
+		if violation, ok := errors.AsType[control.OrderError](err); ok {
 			call.Violation, err = violation, status.Error(codes.FailedPrecondition, err.Error())
 		}
 		call.Code, call.Error = status.Code(err), status.Convert(err).Message()

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,19 +23,27 @@ func (d *Driver) serveAttachments() {
 		if a.Spec.Attacher != d.Name || a.Status.Attached && !deleted {
 			return false
 		}
-		handle, err := d.handleOf(a.Spec.Source)
-		switch {
-		case err != nil:
-		case deleted:
-			_, err = d.controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: handle, NodeId: NodeID})
-		default:
-			err = d.attach(a.Name, handle)
+		err := d.serve(a, deleted)
+		for status.Code(err) == codes.Unavailable { // the driver stopped during the call; the next one waits for it
+			err = d.serve(a, deleted)
 		}
 		if err != nil && ctx.Err() == nil {
-			log.Printf("the attacher of %s, for volume %s: %v", d.Name, handle, err)
+			log.Printf("the attacher of %s, for %s: %v", d.Name, a.Name, err)
 		}
 		return false
 	})
+}
+
+func (d *Driver) serve(a *storagev1.VolumeAttachment, deleted bool) error {
+	handle, err := d.handleOf(a.Spec.Source)
+	if err != nil {
+		return err
+	}
+	if !deleted {
+		return d.attach(a.Name, handle)
+	}
+	_, err = d.controller.ControllerUnpublishVolume(d.env.Ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: handle, NodeId: NodeID})
+	return err
 }
 
 func (d *Driver) handleOf(source storagev1.VolumeAttachmentSource) (string, error) {

@@ -66,18 +66,18 @@ const (
 	Answered State = "answered"
 )
 
-// Violation is a rule of CSI that the caller has broken.
-type Violation string
+// OrderError is a rule of CSI that the caller has broken.
+type OrderError string
 
 const (
-	Overlap       Violation = "a second call while the volume has one in flight"
-	NotAttached   Violation = "staged without the attachment's publish context"
-	NotStaged     Violation = "published before it was staged"
-	StillMounted  Violation = "unstaged or detached while it is mounted"
-	StillHeldOpen Violation = "unstaged or detached while a loop device holds it"
+	Overlap       OrderError = "a second call while the volume has one in flight"
+	NotAttached   OrderError = "staged without the attachment's publish context"
+	NotStaged     OrderError = "published before it was staged"
+	StillMounted  OrderError = "unstaged or detached while it is mounted"
+	StillHeldOpen OrderError = "unstaged or detached while a loop device holds it"
 )
 
-func (v Violation) Error() string { return string(v) }
+func (v OrderError) Error() string { return string(v) }
 
 // Call is an entry of the record.
 type Call struct {
@@ -88,7 +88,7 @@ type Call struct {
 	State     State
 	Code      codes.Code
 	Error     string
-	Violation Violation
+	Violation OrderError
 }
 
 // Succeeded reports whether the call was answered without an error.

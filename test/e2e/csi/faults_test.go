@@ -52,7 +52,7 @@ func TestAHungCallDelaysOnlyItsVolume(t *testing.T) {
 	e := parallel(t, loopcsi.Options{})
 	stuck, growing, fine := e.driver.Claim(e.Env, "stuck"), e.driver.Claim(e.Env, "growing"), e.driver.Claim(e.Env, "fine")
 	stage, expand := e.fault(control.Stage, stuck.Handle, control.Hang), e.fault(control.Expand, growing.Handle, control.Hang)
-	waiter, db := e.create(newPod("waiter", stuck)), e.run(newPod("db", growing))
+	db, waiter := e.run(newPod("db", growing)), e.create(newPod("waiter", stuck))
 	growing.Expand("512Mi")
 	e.awaitCalls(1, control.Stage, stuck.Handle, control.Hanging)
 	e.awaitCalls(1, control.Expand, growing.Handle, control.Hanging)

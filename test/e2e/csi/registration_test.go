@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
 	"github.com/resizelet/resizelet/test/cluster/loopcsi"
@@ -44,7 +45,8 @@ func TestADriverComesAndGoes(t *testing.T) {
 	e.explains(waits, `"later"`, name)
 	stays = e.WaitSettled(e.Resize(stays, cluster.Sizes{"main": "cpu=20m:"}))
 	e.Eventually("the container of the deleted pod to stop", func() error {
-		return want(len(e.Containers(leaves)) == 0 || e.Containers(leaves)[0].GetState().String() == "CONTAINER_EXITED", "it runs")
+		left := e.Containers(leaves)
+		return want(len(left) == 0 || left[0].GetState() == runtimeapi.ContainerState_CONTAINER_EXITED, "it runs")
 	})
 	e.check(want(inUse(e.Node(), left), "a volume has left volumesInUse while no driver could unstage it"))
 
