@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/ledger"
+	"github.com/resizelet/resizelet/actors/allocator/topology"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/store/record"
@@ -31,7 +32,9 @@ type Options struct {
 	// ReservedMemory, if set, is told the sums of all pods' memory requests and of the
 	// Burstable ones', at first and whenever they change. It must not block.
 	ReservedMemory func(all, burstable int64)
-	Log            *slog.Logger
+	// Prefer asks a device plugin for its preference. It may block.
+	Prefer func(context.Context, topology.Choice) []string
+	Log    *slog.Logger
 }
 
 // Store syncs changes to disk, all or none.
@@ -45,7 +48,9 @@ type Actor struct {
 	requests    *mailbox.Keyed[types.UID, submission]
 	allocatable *mailbox.Latest[v1.ResourceList]
 	committed   chan error // holds the result of the one commit in flight
-	views       chan chan View
+	devices     *mailbox.Latest[map[v1.ResourceName][]topology.Device]
+	answers     *mailbox.Keyed[types.UID, answer]
+	reads       chan func()
 
 	// Only the loop touches the rest.
 	replies   map[types.UID]func(ledger.Decision)
@@ -66,7 +71,9 @@ func New(opts Options) *Actor {
 		requests:    mailbox.NewKeyed[types.UID, submission](),
 		allocatable: mailbox.NewLatest[v1.ResourceList](),
 		committed:   make(chan error, 1),
-		views:       make(chan chan View),
+		devices:     mailbox.NewLatest[map[v1.ResourceName][]topology.Device](),
+		answers:     mailbox.NewKeyed[types.UID, answer](),
+		reads:       make(chan func()),
 		replies:     map[types.UID]func(ledger.Decision){},
 		burstable:   -1,
 		memory:      [2]int64{-1},
@@ -82,12 +89,13 @@ func (a *Actor) SetAllocatable(allocatable v1.ResourceList) { a.allocatable.Put(
 
 // Run serves requests until ctx ends.
 func (a *Actor) Run(ctx context.Context) {
-	var commits sync.WaitGroup
-	defer commits.Wait()
+	var calls sync.WaitGroup
+	defer calls.Wait()
 	l := a.opts.Ledger
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
+		read := func() {}
 		select {
 		case <-ctx.Done():
 			return
@@ -95,9 +103,13 @@ func (a *Actor) Run(ctx context.Context) {
 		case <-timer.C:
 		case allocatable := <-a.allocatable.C():
 			l.SetAllocatable(allocatable)
-		case reply := <-a.views:
-			reply <- a.view()
-			continue
+		case devices := <-a.devices.C():
+			l.SetDevices(devices)
+		case <-a.answers.Ready():
+			for _, item := range a.answers.Take() {
+				l.Answer(item.Value.question, item.Value.ids)
+			}
+		case read = <-a.reads:
 		case err := <-a.committed:
 			a.endCommit(err)
 		}
@@ -108,13 +120,15 @@ func (a *Actor) Run(ctx context.Context) {
 		if again := l.Decide(now); !again.IsZero() {
 			timer.Reset(again.Sub(now))
 		}
+		read() // after the requests that were sent before it
+		a.askPlugins(ctx, &calls)
 		if all, burstable := l.ReservedMemory(); [2]int64{all, burstable} != a.memory && a.opts.ReservedMemory != nil {
 			a.memory = [2]int64{all, burstable}
 			a.opts.ReservedMemory(all, burstable)
 		}
 		if changes := l.Begin(); changes != nil {
 			delay := CommitBackoff.Delay(a.failures)
-			commits.Go(func() { a.commit(ctx, changes, delay) })
+			calls.Go(func() { a.commit(ctx, changes, delay) })
 		}
 	}
 }

@@ -17,14 +17,16 @@ type View struct {
 	SharedCPUs            cpuset.CPUSet
 }
 
-// Look waits for the loop, which itself waits for nothing.
-func (a *Actor) Look(ctx context.Context) (View, error) {
-	reply := make(chan View, 1)
+func (a *Actor) Look(ctx context.Context) (View, error) { return ask(ctx, a, a.view) }
+
+// ask reads in the loop, which itself waits for nothing.
+func ask[T any](ctx context.Context, a *Actor, read func() T) (value T, err error) {
+	reply := make(chan T, 1)
 	select {
-	case a.views <- reply:
+	case a.reads <- func() { reply <- read() }:
 		return <-reply, nil
 	case <-ctx.Done():
-		return View{}, fmt.Errorf("the allocator does not answer: %w", ctx.Err())
+		return value, fmt.Errorf("the allocator does not answer: %w", ctx.Err())
 	}
 }
 

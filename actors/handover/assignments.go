@@ -26,6 +26,16 @@ func (all Assigned) update(uid, container string, change func(*record.Assignment
 	all[types.UID(uid)][container] = a
 }
 
+// AddDevices adds a container's devices of one resource.
+func (all Assigned) AddDevices(uid types.UID, container string, name v1.ResourceName, ids []string) {
+	all.update(string(uid), container, func(a *record.Assignment) {
+		if a.Devices == nil {
+			a.Devices = map[v1.ResourceName][]string{}
+		}
+		a.Devices[name] = ids
+	})
+}
+
 // ReadAssignments returns what the managers' files say, whichever agent wrote them last,
 // and so also stands in for a store that is lost. It returns what it could read beside an error.
 func ReadAssignments(rootDir string, order func(cpuset.CPUSet) []int) (Assigned, error) {

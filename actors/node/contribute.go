@@ -19,6 +19,8 @@ type Contribution struct {
 	NotReady string
 	// VolumesInUse may come from one source only. Until it has, the Node keeps its list.
 	VolumesInUse *VolumesInUse
+	// Devices may come from one source only.
+	Devices *Devices
 }
 
 // Contribute replaces what the source gave before. It never blocks, and what is

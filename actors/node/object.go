@@ -81,8 +81,7 @@ func (f *facts) desired(base *v1.Node, now time.Time) *v1.Node {
 	f.annotate(node)
 
 	status := &node.Status
-	status.Capacity = f.capacity(status.Capacity)
-	status.Allocatable = f.Reserved.allocatable(status.Capacity)
+	status.Capacity, status.Allocatable = f.resources(status)
 	status.Addresses = f.addresses(status.Addresses)
 	status.DaemonEndpoints.KubeletEndpoint.Port = f.Port
 	status.DeclaredFeatures = slices.Sorted(slices.Values(f.features))

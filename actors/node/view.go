@@ -79,12 +79,12 @@ func (f *facts) view(seen *v1.Node) *View {
 	if node == nil {
 		node = f.newNode(time.Time{})
 	}
-	capacity := f.capacity(node.Status.Capacity)
+	capacity, allocatable := f.resources(&node.Status)
 	return &View{
 		Node:         node,
 		Registered:   seen != nil,
 		Capacity:     capacity,
-		Allocatable:  f.Reserved.allocatable(capacity),
+		Allocatable:  allocatable,
 		PodsLimit:    f.Reserved.podsLimit(capacity, f.machine.maxPIDs),
 		HostIPs:      hostIPs(f.addresses(node.Status.Addresses)),
 		Runtime:      f.runtime,

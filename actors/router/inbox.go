@@ -95,6 +95,7 @@ func (r *Router) forward(k key, send func(*pod.Actor)) {
 func (r *Router) SetNode(node plan.Node) {
 	r.updateNode("state", func(n *plan.Node) {
 		node.Paused, node.ShrinkWatch, node.ShrinkPatience = n.Paused, n.ShrinkWatch, n.ShrinkPatience
+		node.DeviceHealth = n.DeviceHealth
 		*n = node
 	})
 }
@@ -102,6 +103,11 @@ func (r *Router) SetNode(node plan.Node) {
 // SetPaused keeps every running container at the size that it has, or ends that.
 func (r *Router) SetPaused(paused bool) {
 	r.updateNode("pause", func(n *plan.Node) { n.Paused = paused })
+}
+
+// SetDeviceHealth changes what pods' status says of their devices.
+func (r *Router) SetDeviceHealth(health plan.DeviceHealth) {
+	r.updateNode("devices", func(n *plan.Node) { n.DeviceHealth = health })
 }
 
 // SetShrinkWatch changes how long usage is watched before a memory limit is lowered.

@@ -13,6 +13,7 @@ import (
 	"github.com/resizelet/resizelet/actors/allocator/topology"
 	"github.com/resizelet/resizelet/actors/cost"
 	"github.com/resizelet/resizelet/actors/csi"
+	"github.com/resizelet/resizelet/actors/devices"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/health"
 	"github.com/resizelet/resizelet/actors/node"
@@ -65,6 +66,7 @@ type daemon struct {
 	mirrors   *static.Mirrors
 	assigner  *topology.Assigner
 	volumes   *volume.Manager
+	devices   *devices.Manager
 	csi       *csi.Actor
 	images    *image.Puller
 	eviction  *eviction.Actor

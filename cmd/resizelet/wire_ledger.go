@@ -17,12 +17,14 @@ func (d *daemon) restoreLedger() (l *ledger.Ledger, restored routes.Restored, er
 	}
 	l = ledger.New(d.node.Current().Allocatable, podutil.IsCritical)
 	l.UseTopology(d.assigner)
+	l.SetDevices(d.devices.Inventory())
 	restored = routes.Restore(l, d.records, time.Now())
 
 	inherited, err := handover.ReadAssignments(d.cfg.Layout.Root, d.assigner.InOrder)
 	if err != nil {
 		d.log.Warn("Reading the kubelet's assignments failed; pods that the store lacks are assigned anew", "err", err)
 	}
+	d.devices.Assignments(inherited.AddDevices)
 	restored.Inherit(l, inherited)
 	if err := handover.WriteMachine(d.cfg.Layout.Root, d.assigner, inherited); err != nil {
 		d.log.Warn("Writing the checkpoints of the CPU and memory managers failed", "err", err)

@@ -17,8 +17,11 @@ func (d *daemon) connectPlugins(cache *objects.Cache) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := d.connectDevices(cache); err != nil {
+		return err
+	}
 	registry, err := plugins.New(plugins.Options{
-		Layout: d.cfg.Layout, Handlers: map[string]plugins.Handler{registration.CSIPlugin: d.csi.Register}, Log: d.log,
+		Layout: d.cfg.Layout, Handlers: map[string]plugins.Handler{registration.CSIPlugin: d.csi.Register, registration.DevicePlugin: d.devices.Register}, Log: d.log,
 	})
 	if err != nil {
 		return err

@@ -52,7 +52,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.allocator = allocator.New(allocator.Options{Ledger: allocations, Store: d, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
+	d.allocator = allocator.New(allocator.Options{Ledger: allocations, Store: d, Prefer: d.devices.Prefer, Burstable: d.qos.SetBurstable, ReservedMemory: d.qos.SetReservedMemory, Log: d.log})
 	writer := status.New(status.Options{Pods: d.api.core, Spare: d.api.limiter.spare, Log: d.log})
 	d.status = writer
 	manifests, err := d.newManifests(ctx)
@@ -65,12 +65,14 @@ func (d *daemon) connectPods(ctx context.Context) error {
 		return err
 	}
 	exec := d.newExecutor(cache)
+	nodeState := d.podsView(view)
+	nodeState.DeviceHealth = d.deviceHealth(d.devices.Inventory())
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
 			Config:   plan.Config{Kernel: exec.Kernel, CPUs: d.assigner.PinnedCPUs(), DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay, Preparers: exec.PreparerNames()},
 			Executor: exec, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
-		Restored: restored, Node: d.podsView(view), NodeName: name,
+		Restored: restored, Node: nodeState, NodeName: name,
 		Runtime: d.runtime, RelistPeriod: cfg.Agent.RelistPeriod, Status: d.withAutosizer(writer), Mirrors: d.mirrors, Log: d.log,
 	})
 
@@ -104,13 +106,14 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 		}
 	}
 	volumes := executor.Volumes{Manager: d.volumes, Allocatable: func() v1.ResourceList { return d.node.Current().Allocatable }}
+	devices := executor.Devices{Manager: d.devices}
 	return &executor.Executor{
 		Checks: []admit.Check{
 			d.admitUnlessShuttingDown,
 			d.policy().Check,
 			admit.Pressure(func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) }),
 		},
-		Preparers: []executor.Preparer{volumes},
+		Preparers: []executor.Preparer{volumes, devices},
 		Images:    d.images,
 		Prober:    probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed, IgnoreExecTimeouts: cfg.Pods.IgnoreExecTimeouts}),
 		UserIDs:   &userns.Allocator{Layout: cfg.Layout, IDsPerPod: cfg.Pods.IDsPerPod, Pool: userns.SubordinateIDs},
@@ -119,7 +122,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 			NoCPUQuota: kernel.NoQuotas, CPUPeriod: kernel.Period, CgroupV2: kernel.Unified, Memory: d.node.Current().Capacity.Memory().Value(),
 			SeccompDefault: cfg.Pods.SeccompDefault, SingleProcessOOMKill: cfg.Pods.SingleProcessOOMKill, ReportStopSignals: cfg.Pods.ReportStopSignals,
 		}),
-		Runtime: d.runtime, Cgroups: d.cgroups, Volumes: volumes, Usage: sampler, Objects: cache, Store: d,
+		Runtime: d.runtime, Cgroups: d.cgroups, Volumes: volumes, Devices: devices, Usage: sampler, Objects: cache, Store: d,
 		Layout: cfg.Layout, Kernel: kernel, PIDsLimit: cfg.Pods.PIDsLimit, ResolvConf: cfg.Pods.ResolvConf, View: d.node.Current, Log: d.log,
 		Shrunk: func(cost cgroup.Shrink) { d.metrics.Shrunk(cost.Reclaimed, cost.Stall) },
 	}

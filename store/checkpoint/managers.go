@@ -77,7 +77,11 @@ func managerChecksum[T CPUManagerCheckpoint | MemoryManagerCheckpoint](c *T) Che
 	return Checksum(h.Sum32())
 }
 
-func readManager[T CPUManagerCheckpoint | MemoryManagerCheckpoint](rootDir string, name Name) (c T, err error) {
+type managerFile interface {
+	CPUManagerCheckpoint | MemoryManagerCheckpoint | deviceManagerFile
+}
+
+func readManager[T managerFile](rootDir string, name Name) (c T, err error) {
 	path := filepath.Join(rootDir, string(name))
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -115,7 +119,7 @@ func (c MemoryManagerCheckpoint) Write(rootDir string) error {
 	return writeJSON(filepath.Join(rootDir, string(MemoryManagerFile)), c)
 }
 
-func writeJSON[T CPUManagerCheckpoint | MemoryManagerCheckpoint](path string, c T) error {
+func writeJSON[T managerFile](path string, c T) error {
 	text, err := json.Marshal(c)
 	if old, _ := os.ReadFile(path); err != nil || string(old) == string(text) {
 		return err

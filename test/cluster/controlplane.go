@@ -113,7 +113,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) (err error) {
 		"--service-account-key-file=pki/service-account.key", "--service-account-signing-key-file=pki/service-account.key",
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		"--enable-bootstrap-token-auth", "--allow-privileged", "--feature-gates="+restartRulesGate+"=true",
-		"--feature-gates=ImageVolume=true,MutableCSINodeAllocatableCount=true")...)
+		"--feature-gates=ImageVolume=true,ResourceHealthStatus=true,MutableCSINodeAllocatableCount=true")...)
 	if err != nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (l *Ledger) shortages(e *entry, need fixed, u usage) []shortage {
 	for _, name := range slices.Sorted(maps.Keys(need)) {
 		capacity, known := l.capacity[name]
 		// An extended resource that the node does not list is the cluster's to count.
-		if name != v1.ResourcePods && (known || !strings.Contains(string(name), "/")) {
+		if _, plugin := l.devices[name]; name != v1.ResourcePods && !plugin && (known || !strings.Contains(string(name), "/")) {
 			all = append(all, shortage{name, need[name], u.fixed[name], capacity})
 		}
 	}
@@ -108,7 +108,7 @@ func (l *Ledger) decideArrival(e *entry, now time.Time) (until time.Time) {
 	short := l.shortages(e, need, usage{allocatable: l.reserved, fixed: l.fixedUsed})
 	conflicts := l.portConflicts(e)
 	if len(short) == 0 && len(conflicts) == 0 {
-		return l.assignArrival(e, now)
+		return l.assignArrival(e, need, now)
 	}
 
 	until = e.since.Add(admitGrace)
@@ -144,9 +144,19 @@ func (l *Ledger) decideArrival(e *entry, now time.Time) (until time.Time) {
 }
 
 // assignArrival is the rest of decideArrival, for a pod whose requests fit.
-func (l *Ledger) assignArrival(e *entry, now time.Time) (until time.Time) {
+func (l *Ledger) assignArrival(e *entry, need fixed, now time.Time) (until time.Time) {
+	if name, absent := l.absentPlugin(e, need); absent {
+		if e.decision.RequestID != e.request.ID || e.decision.Reason != ReasonNoDevices {
+			l.decide(e, Undecided, ReasonNoDevices, fmt.Sprintf("Waiting for the device plugin for %s to list a healthy device", name))
+		}
+		return time.Time{}
+	}
 	assigned, refusal := l.assign(e)
+	if e.preferences.asked {
+		return time.Time{}
+	}
 	if refusal == nil {
+		e.preferences = preferences{}
 		l.queue.remove(e)
 		l.grant(e, assigned)
 		return time.Time{}

@@ -48,9 +48,11 @@ func (l *Ledger) valid(stored record.Assignments) record.Assignments {
 
 // assign works out the entry's assignments at the size that it asks for.
 func (l *Ledger) assign(e *entry) (record.Assignments, *topology.Refusal) {
-	r := topology.Request{Spec: e.request.Spec, Sizes: e.request.Desired, Has: l.inherited[e.uid], Held: e.cpus.held}
+	r := topology.Request{Spec: e.request.Spec, Sizes: e.request.Desired, Has: l.inherited[e.uid], Held: e.cpus.held, Devices: l.devices}
 	if e.admitted() {
 		r.Has = e.decision.Grant.Assigned
+	} else {
+		r.Prefer = func(choice topology.Choice) []string { return l.prefer(e, choice) }
 	}
 	if !l.assigner.Applies(r) {
 		return nil, nil

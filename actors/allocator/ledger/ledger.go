@@ -34,6 +34,8 @@ type Ledger struct {
 	assigner  *topology.Assigner
 	inherited map[types.UID]record.Assignments
 	cpus      sharedCPUs
+	devices   map[v1.ResourceName][]topology.Device
+	questions []Question
 
 	queue   queue
 	journal journal
@@ -44,12 +46,13 @@ type entry struct {
 	uid     types.UID
 	request Request
 
-	decision  Decision           // as decided
-	delivered Decision           // as last stored, and so as the pod may know it
-	reserved  resources.Requests // zero unless admitted
-	fixed     fixed              // nil unless admitted
-	qos       v1.PodQOSClass
-	cpus      podCPUs
+	decision    Decision           // as decided
+	delivered   Decision           // as last stored, and so as the pod may know it
+	reserved    resources.Requests // zero unless admitted
+	fixed       fixed              // nil unless admitted
+	qos         v1.PodQOSClass
+	cpus        podCPUs
+	preferences preferences
 
 	want  resources.Requests // the requests of request.Desired
 	since time.Time          // when it began to wait; zero if it does not

@@ -65,7 +65,7 @@ type Decision struct {
 	RequestID    Serial
 	Generation   int64
 	Result       AdmitResult
-	Reason       string // of a rejection
+	Reason       string // of a rejection, or of a new pod that waits
 	Message      string
 	RetryTrigger record.RetryTrigger // of a grant that had been deferred
 

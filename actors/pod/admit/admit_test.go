@@ -88,8 +88,6 @@ spec:
   containers: [{name: main, volumeMounts: [{name: data}], resources: {limits: {vendor.test/gpu: 1}}}]`))
 	want := []string{
 		"spec.resourceClaims", "spec.volumes[data].iscsi",
-		"spec.initContainers[first].resources.limits[vendor.test/fpga]",
-		"spec.containers[main].resources.limits[vendor.test/gpu]",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)

@@ -2,13 +2,9 @@ package admit
 
 import (
 	"errors"
-	"maps"
-	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/volume"
 )
 
@@ -20,12 +16,6 @@ func Unsupported(pod *v1.Pod) (fields []string) {
 	}
 	if unsupported, ok := errors.AsType[*volume.UnsupportedError](volume.Check(pod)); ok {
 		fields = append(fields, unsupported.Field)
-	}
-	for c := range podutil.Containers(pod) {
-		for _, field := range unsupportedIn(c) {
-			path := strings.NewReplacer("{", "[", "}", "]").Replace(podutil.Reference(pod, c.Name).FieldPath)
-			fields = append(fields, path+"."+field)
-		}
 	}
 	for _, feature := range Undeclared(pod) {
 		fields = append(fields, "the node feature "+feature)
@@ -44,17 +34,6 @@ func UnsupportedEphemeral(pod *v1.Pod) map[string][]string {
 		alone := *pod
 		alone.Spec.EphemeralContainers = pod.Spec.EphemeralContainers[i : i+1]
 		fields[c.Name] = Unsupported(&alone)
-	}
-	return fields
-}
-
-func unsupportedIn(c *v1.Container) (fields []string) {
-	// The API demands a limit for an extended resource. Nothing in a pod tells one
-	// that is merely counted from one that a device plugin must hand over.
-	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
-		if amount := c.Resources.Limits[name]; strings.Contains(string(name), "/") && !amount.IsZero() {
-			fields = append(fields, "resources.limits["+string(name)+"]")
-		}
 	}
 	return fields
 }

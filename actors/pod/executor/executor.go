@@ -39,6 +39,7 @@ type Executor struct {
 	Cgroups *cgroup.Tree
 	Images  *image.Puller
 	Volumes Volumes
+	Devices Devices
 	UserIDs *userns.Allocator
 	Prober  *probe.Prober
 	Usage   *usage.Sampler
@@ -46,7 +47,7 @@ type Executor struct {
 	Store   Store
 
 	Checks    []admit.Check
-	Preparers []Preparer // with Volumes among them
+	Preparers []Preparer // with Volumes and Devices among them
 
 	Layout     paths.Layout
 	Kernel     resources.Kernel

@@ -20,9 +20,10 @@ import (
 
 // The kubelet's reasons for a start that has failed.
 const (
-	reasonConfig = "CreateContainerConfigError"
-	reasonCreate = "CreateContainerError"
-	reasonRun    = "RunContainerError"
+	reasonConfig   = "CreateContainerConfigError"
+	reasonCreate   = "CreateContainerError"
+	reasonPreStart = "PreStartHookError"
+	reasonRun      = "RunContainerError"
 )
 
 // starting is a Start in progress. Its pod and container have the step's size.
@@ -33,6 +34,10 @@ type starting struct {
 }
 
 func (j *job) start(ctx context.Context, step op.Start) error {
+	// Before the throttle, which a plugin that hangs would fill.
+	if err := j.Devices.Manager.PreStart(ctx, j.pod.UID, step.Container); err != nil {
+		return withReason(reasonPreStart, err)
+	}
 	release, err := j.starts.acquire(ctx)
 	if err != nil {
 		return err

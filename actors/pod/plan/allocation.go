@@ -70,6 +70,8 @@ func (p *Pod) Decided(decision ledger.Decision, now time.Time) {
 		p.life.Reject(decision.Reason, decision.Message)
 	case p.in.Grant != nil:
 		p.sizes.Decided(decision)
+	case decision.Result == ledger.Undecided && decision.Reason != "":
+		p.ops.Warn("", decision.Reason, decision.Message)
 	case decision.Result == ledger.Unstored:
 		p.ops.Warn("", podstatus.ReasonUnstored, decision.Message)
 	}

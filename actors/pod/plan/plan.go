@@ -38,6 +38,8 @@ type (
 	Node    = input.Node
 	Source  = input.Source
 	Desired = input.Desired
+
+	DeviceHealth = input.DeviceHealth
 )
 
 const (

@@ -18,6 +18,7 @@ const (
 	containerdVersion    = "2.4.2"
 	linterVersion        = "2.12.2"
 	nfpmVersion          = "2.48.0"
+	devicePluginVersion = "v0.0.0-20260515115838-2cc50b05d4d2"
 	awsProviderVersion   = "1.37.1"
 )
 
@@ -61,6 +62,8 @@ func (c *Cache) install(name string) (string, error) {
 		return c.vpaCRDs()
 	case "ecr-credential-provider":
 		return c.withOurLibraries(name, []string{"k8s.io/cloud-provider-aws/cmd/" + name + "@v" + awsProviderVersion})
+	case "generic-device-plugin":
+		return c.withOurLibraries(name, []string{"github.com/squat/generic-device-plugin@" + devicePluginVersion})
 	case "golangci-lint":
 		if hasMicromamba() {
 			return c.fromCondaForge(name, name+"-"+linterVersion, name+"="+linterVersion)

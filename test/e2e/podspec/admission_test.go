@@ -53,7 +53,6 @@ func TestUnsupportedFieldsAreNamed(t *testing.T) {
 	for name, c := range map[string]struct{ spec, field string }{
 		"flex":   {"{volumes: [{name: data, flexVolume: {driver: disk.test}}], containers: [{volumeMounts: [{name: data, mountPath: /data}]}]}", "spec.volumes[data].flexVolume"},
 		"claims": {"resourceClaims: [{name: gpu, resourceClaimName: gpu}]", "spec.resourceClaims"},
-		"device": {"containers: [{resources: {limits: {vendor.test/gpu: 1}}}]", "spec.containers[main].resources.limits[vendor.test/gpu]"},
 	} {
 		pod := e.Wait(e.Create(e.pod(name, c.spec)), "a reason", func(p *v1.Pod) bool { return p.Status.Reason != "" })
 		if s := pod.Status; s.Phase != v1.PodPending || s.Reason != "Unsupported" || !strings.Contains(s.Message, c.field) {

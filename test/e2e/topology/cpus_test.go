@@ -153,6 +153,8 @@ func TestFullCoresAndStrictReservation(t *testing.T) {
 	r.WaitResizePending(r.resize(db, "cpu=3"), v1.PodReasonInfeasible)
 	r.WaitSettled(r.resize(db, "cpu=4"))
 	r.wantCPUs(db, "2-5")
+	// A kubelet that starts kills every container with more CPUs than there are in free cores, its own too.
+	r.WaitSettled(r.resize(db, "cpu=2"))
 	for _, agent := range []cluster.Agent{cluster.Resizelet, cluster.Kubelet} {
 		if agent == cluster.Kubelet {
 			r.swap(agent)
@@ -162,6 +164,6 @@ func TestFullCoresAndStrictReservation(t *testing.T) {
 		}
 	}
 	r.undisturbed(shared, db)
-	r.wantCPUs(db, "2-5")
-	r.wantCPUs(shared, "1,6-7")
+	r.wantCPUs(db, "2-3")
+	r.wantCPUs(shared, "1,4-7")
 }

@@ -20,7 +20,11 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	cluster.Main(m, cluster.Options{BothAgents: true, NoAgent: true, Machine: guest.TwoNUMANodes, Commands: []string{"./cmd/resizectl"}})
+	options := cluster.Options{BothAgents: true, NoAgent: true, Machine: guest.TwoNUMANodes, Commands: []string{"./cmd/resizectl"}}
+	if os.Getenv("LONG") != "" {
+		options.Images = append(options.Images, genericPlugin)
+	}
+	cluster.Main(m, options)
 }
 
 const app = "app"
@@ -39,11 +43,15 @@ func newRig(t *testing.T, reserved cpuset.CPUSet, more cluster.Config) rig {
 		"memoryManagerPolicy": "Static", "reservedMemory": []cluster.Config{{"numaNode": 0, "limits": cluster.Config{"memory": "100Mi"}}},
 	}}
 	maps.Copy(r.config, more)
-	// The kubelet does not start with the files of other settings.
+	r.forgetPolicies()
+	return r
+}
+
+// forgetPolicies removes the files of other settings, with which the kubelet does not start.
+func (r rig) forgetPolicies() {
 	for _, name := range []string{"cpu_manager_state", "memory_manager_state"} {
 		r.Must(os.RemoveAll(filepath.Join(cluster.RootDir, name)))
 	}
-	return r
 }
 
 func (r rig) start(agent cluster.Agent) {

@@ -39,7 +39,12 @@ type Node struct {
 	ShrinkPatience time.Duration
 	// Paused keeps running containers at the size that they have.
 	Paused bool
+	// DeviceHealth is nil unless pods' status shows it.
+	DeviceHealth DeviceHealth
 }
+
+// DeviceHealth says, by resource and ID, whether each device that a plugin lists is healthy.
+type DeviceHealth map[v1.ResourceName]map[string]bool
 
 func (n Node) Equal(m Node) bool { return reflect.DeepEqual(n, m) }
 

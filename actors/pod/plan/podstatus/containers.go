@@ -79,7 +79,7 @@ func (v View) containerStatus(c *lifecycle.Container) v1.ContainerStatus {
 	if c.Role == resources.Ephemeral {
 		s.Started = nil // it has no probes to say so
 	} else if v.Grant != nil {
-		s.AllocatedResources = maps.Clone(c.Spec.Resources.Requests)
+		s.AllocatedResources, s.AllocatedResourcesStatus = maps.Clone(c.Spec.Resources.Requests), v.deviceHealth(c.Spec.Name)
 		if c.Running != nil {
 			*s.Resources = v.Sizes.InForce(c).Onto(*s.Resources)
 		}

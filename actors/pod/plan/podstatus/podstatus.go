@@ -48,6 +48,8 @@ func (v View) Status() v1.PodStatus {
 		s.Reason, s.Message = lifecycle.ReasonUnsupported, v.Life.UnsupportedMessage()
 	case v.Grant == nil && v.Decision.Result == ledger.Unstored:
 		s.Reason, s.Message = ReasonUnstored, v.Decision.Message
+	case v.Life.Phase == lifecycle.Allocating && v.Decision.Result == ledger.Undecided && v.Decision.Reason != "":
+		s.Reason, s.Message = v.Decision.Reason, v.Decision.Message
 	case v.Life.Phase < lifecycle.Admitted:
 		s.Reason, s.Message = v.Life.Rejection.Reason, v.Life.Rejection.Message
 	}

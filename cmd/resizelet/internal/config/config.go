@@ -85,6 +85,8 @@ type Pods struct {
 	CPUPeriod time.Duration
 	// ExclusiveCPUQuota keeps the quota of a container that has exclusive CPUs.
 	ExclusiveCPUQuota bool
+	// DeviceHealth shows the health of a container's devices in its status.
+	DeviceHealth bool
 	// PIDsLimit is not positive where there is no limit.
 	PIDsLimit            int64
 	SingleProcessOOMKill bool

@@ -33,7 +33,6 @@ var podGates = map[string]bool{
 	"PodReadyToStartContainersCondition":             true,
 	"PreventStaticPodAPIReferences":                  true,
 	"ReduceDefaultCrashLoopBackOffDecay":             false,
-	"ResourceHealthStatus":                           false,
 	"RuntimeClassInImageCriApi":                      false,
 	"SupplementalGroupsPolicy":                       true,
 	"UserNamespacesHostNetworkSupport":               false,
@@ -52,6 +51,7 @@ var switchedGates = map[string]Release{
 	"MemoryQoS":            37,
 	"ContainerStopSignals": Newest + 1,
 
+	"ResourceHealthStatus":             36,
 	"DisableCPUQuotaWithExclusiveCPUs": Oldest,
 
 	"GracefulNodeShutdown":                   Oldest,

@@ -70,7 +70,7 @@ func (s *settings) resolve(c *Command) *Config {
 	config.ReservedCgroups, config.Checkpoints = s.reservedCgroups(), s.checkpointFormat()
 	config.HugePageAwareEviction = s.gate("HugepageAwareEviction")
 	config.Topology = s.topology(config.Node.Reserved)
-	config.Pods.ExclusiveCPUQuota = !s.gate("DisableCPUQuotaWithExclusiveCPUs")
+	config.Pods.ExclusiveCPUQuota, config.Pods.DeviceHealth = !s.gate("DisableCPUQuotaWithExclusiveCPUs"), s.gate("ResourceHealthStatus")
 	config.Kubelet.TypeMeta = metav1.TypeMeta{}
 	config.Ignored, config.Unhonoured = s.ignored, s.unhonoured
 	return config
