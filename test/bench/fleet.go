@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log"
+	"slices"
 	"syscall"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 // fleetGroup is how many pods share a node, and an Autosizer.
 const fleetGroup = 100
 
+const leads = "resizelet_autosize_leader"
+
 // fleet runs two replicas of the Autosizer's controller, with the default flags, over many
 // pods in the real apiserver. Their nodes have no agent: the benchmark writes the reports.
 // It leaves them behind, since deleting them would take as long as making them.
@@ -26,10 +29,10 @@ func (r *run) fleet() {
 	r.InstallAutosizer()
 	pods := r.createFleet()
 	began := time.Now()
-	leader := r.StartAutosizer()
+	both := replicas{r.StartAutosizer()}
 	r.figures.addTime(fleetStart, time.Since(began))
-	r.awaitMetric(leader, "resizelet_autosize_leader", 1)
-	standby := r.StartAutosizer()
+	both = append(both, r.StartAutosizer())
+	r.awaitMetric(both, leads, 1)
 
 	log.Print("selecting them")
 	began = time.Now()
@@ -41,34 +44,56 @@ func (r *run) fleet() {
 `, group)
 	}
 	r.Apply(manifest)
-	r.awaitMetric(leader, `resizelet_autosize_writes_total{result="stored",to="pods/status"}`, len(pods))
+	r.awaitMetric(both, `resizelet_autosize_writes_total{result="stored",to="pods/status"}`, len(pods))
 	r.figures.add(fleetSelectAll, time.Since(began).Seconds())
 
 	log.Print("shrinking them, while a few grow")
 	probes, rest := pods[:r.samples], pods[r.samples:]
-	before, began := cpuTime(r.Env, leader.PID()), time.Now()
+	before, began := both.cpuTime(r.Env), time.Now()
 	r.inParallel(len(rest), func(i int) { r.reportNeed(rest[i], autosizeapi.Unused, 128<<20) })
-	r.figures.add(fleetBacklog, leader.Metric(`resizelet_autosize_waiting_pods{priority="shrink"}`))
+	r.figures.add(fleetBacklog, both.sum(`resizelet_autosize_waiting_pods{priority="shrink"}`))
 	for _, pod := range probes {
 		r.figures.addTime(fleetGrowBusy, r.timeGrowth(pod))
 	}
-	r.awaitMetric(leader, `resizelet_autosize_changes_total{cause="Unused",resource="memory"}`, len(rest))
+	r.awaitMetric(both, `resizelet_autosize_changes_total{cause="Unused",resource="memory"}`, len(rest))
 	r.figures.add(fleetShrinkAll, time.Since(began).Seconds())
-	r.figures.addTime(fleetOwn, (cpuTime(r.Env, leader.PID())-before)/time.Duration(len(pods)))
-	r.awaitMetric(leader, `resizelet_autosize_writes_total{result="stored",to="events"}`, len(pods))
+	r.figures.addTime(fleetOwn, (both.cpuTime(r.Env)-before)/time.Duration(len(pods)))
+	r.awaitMetric(both, `resizelet_autosize_writes_total{result="stored",to="events"}`, len(pods))
 
 	time.Sleep(10 * time.Second) // for the last statuses
-	before = cpuTime(r.Env, leader.PID())
+	before = both.cpuTime(r.Env)
 	time.Sleep(r.idle)
-	r.figures.add(fleetIdleCPU, 1000*(cpuTime(r.Env, leader.PID())-before).Seconds()/r.idle.Seconds())
-	resident, _ := memoryMiB(r.Env, leader.PID())
-	r.figures.add(fleetMemory, resident)
+	r.figures.add(fleetIdleCPU, 1000*(both.cpuTime(r.Env)-before).Seconds()/r.idle.Seconds())
+	for _, replica := range both {
+		resident, _ := memoryMiB(r.Env, replica.PID())
+		r.figures.add(fleetMemory, resident)
+	}
 	for _, pod := range probes {
 		r.figures.addTime(fleetGrowIdle, r.timeGrowth(pod))
 	}
-	leader.Stop(syscall.SIGKILL)
+	if both[0].Metric(leads) == 0 {
+		slices.Reverse(both)
+	}
+	both[0].Stop(syscall.SIGKILL)
 	r.figures.addTime(fleetFailover, r.timeGrowth(probes[0]))
-	standby.Stop(syscall.SIGTERM)
+	both[1].Stop(syscall.SIGTERM)
+}
+
+// replicas are counted together, since an overloaded apiserver can make the Lease change hands.
+type replicas []*cluster.Webhook
+
+func (all replicas) sum(series string) (sum float64) {
+	for _, replica := range all {
+		sum += replica.Metric(series)
+	}
+	return sum
+}
+
+func (all replicas) cpuTime(e *cluster.Env) (sum time.Duration) {
+	for _, replica := range all {
+		sum += cpuTime(e, replica.PID())
+	}
+	return sum
 }
 
 func (r *run) createFleet() []*v1.Pod {
@@ -116,12 +141,12 @@ func (r *run) timeGrowth(pod *v1.Pod) time.Duration {
 }
 
 // awaitMetric waits for as long as a series goes on rising towards a value.
-func (r *run) awaitMetric(replica *cluster.Webhook, series string, want int) {
+func (r *run) awaitMetric(all replicas, series string, want int) {
 	for seen := 0; seen < want; {
 		r.Eventually(series+" to rise", func() error {
 			time.Sleep(time.Second) // a scrape costs the replica CPU time
 			last := seen
-			if seen = int(replica.Metric(series)); seen <= last {
+			if seen = int(all.sum(series)); seen <= last {
 				return fmt.Errorf("it stands at %d of %d", seen, want)
 			}
 			return nil

@@ -51,13 +51,13 @@ var agentRows = []row{
 	{fleetStart, "Controller over the fleet: started → ready", "ms"},
 	{fleetSelectAll, "  Autosizers created → all pods annotated", "s"},
 	{fleetShrinkAll, "  all report a shrink → all patched", "s"},
-	{fleetOwn, "  the leader's CPU time for each", "ms"},
+	{fleetOwn, "  both replicas' CPU time for each", "ms"},
 	{fleetBacklog, "  shrinks that wait once all have reported", ""},
 	{fleetGrowBusy, "  report of growth → new spec, behind those", "ms"},
 	{fleetGrowIdle, "  the same when none waits", "ms"},
 	{fleetFailover, "  the same just after kill -9 of the leader", "ms"},
-	{fleetIdleCPU, "  the leader's idle CPU", "millicores"},
-	{fleetMemory, "  its resident memory", "MiB"},
+	{fleetIdleCPU, "  both replicas' idle CPU", "millicores"},
+	{fleetMemory, "  one replica's resident memory", "MiB"},
 }
 
 var stageRows = []row{

@@ -67,17 +67,20 @@ func (o *Options) New(env server.Environment) (server.Hook, error) {
 
 func (c *controller) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
-	var watches sync.WaitGroup
-	defer watches.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	defer cancel()
-	if !c.startWatches(ctx, &watches) {
+	if !c.startWatches(ctx, &running) {
 		return nil
 	}
 	close(c.listed)
-	return c.campaign(ctx, func(ctx context.Context) {
+	// A patch outlasts the term. A slow apiserver ends terms, and giving up on its calls
+	// would only lose their events and have them made again.
+	begin := func(w *decide.Write) { running.Go(func() { c.write(ctx, w) }) }
+	return c.campaign(ctx, func(term context.Context) {
 		var writers sync.WaitGroup
-		writers.Go(func() { c.writePods(ctx) })
-		writers.Go(func() { c.writeStatuses(ctx) })
+		writers.Go(func() { c.writePods(term, begin) })
+		writers.Go(func() { c.writeStatuses(term) })
 		writers.Wait()
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,14 +24,12 @@ const (
 )
 
 // writePods begins each write when its turn comes, until ctx ends.
-func (c *controller) writePods(ctx context.Context) {
-	var inFlight sync.WaitGroup
-	defer inFlight.Wait()
+func (c *controller) writePods(ctx context.Context, begin func(*decide.Write)) {
 	for ctx.Err() == nil {
 		var w *decide.Write
 		var wake time.Time
 		if c.with(func(cluster *decide.Cluster) { w, wake = cluster.Next(time.Now()) }); w != nil {
-			inFlight.Go(func() { c.write(ctx, w) })
+			begin(w)
 			continue
 		}
 		var due <-chan time.Time
