@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/actors/handover"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 	"github.com/resizelet/resizelet/store/checkpoint"
@@ -37,6 +39,31 @@ func checkHandback(command *config.Command) error {
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nthe kubelet would not know the pods' sizes, and may restart or reject pods, so %w", err, errDrainFirst)
+	}
+	return checkFreeCores(command)
+}
+
+// checkFreeCores foresees a fault of the kubelet's before 1.37. Under full-pcpus-only it
+// admits each running container again as if it needed free cores, and kills it if there are too few.
+func checkFreeCores(command *config.Command) error {
+	cfg, _ := command.Inspect() // settings that cannot be read are no reason to keep resizelet
+	if cfg == nil || cfg.Topology.CPU == nil || !cfg.Topology.CPU.FullCores || cfg.Release >= 37 {
+		return nil
+	}
+	assigner, err := cfg.Assigner()
+	if err != nil {
+		return nil
+	}
+	all, _ := handover.ReadAssignments(cfg.Layout.Root, cpuset.CPUSet.List)
+	exclusive, most := cpuset.New(), 0
+	for _, pod := range all {
+		exclusive = exclusive.Union(pod.CPUs())
+		for _, container := range pod {
+			most = max(most, len(container.CPUs))
+		}
+	}
+	if free := assigner.FreeCoreCPUs(exclusive); most > free {
+		return fmt.Errorf("a container has %d exclusive CPUs, and free cores have %d. Under full-pcpus-only the kubelet would kill it as it starts, so %w", most, free, errDrainFirst)
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ func (c *Cluster) setUpNewGuest(ctx context.Context) error {
 	}
 	files := []string{"pki", "images"}
 	// The runtime and iptables are the guest's own, and the control plane stays outside.
-	for _, program := range []string{"resizelet", "kubelet", "kubectl", "docker-registry", "busybox", "bridge", "host-local", "loopback", "portmap"} {
+	for _, program := range []string{"resizelet", "resizectl", "kubelet", "kubectl", "docker-registry", "busybox", "bridge", "host-local", "loopback", "portmap"} {
 		if _, err := os.Stat(binDir + "/" + program); err == nil {
 			files = append(files, "bin/"+program)
 		}

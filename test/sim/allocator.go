@@ -28,6 +28,9 @@ func newAllocator(d *daemon) *allocator {
 	a.loop = loop{daemon: d, sync: a.sync}
 	a.inbox = newInbox[string, func()](&a.loop)
 	a.ledger = ledger.New(a.allocatableList(), critical)
+	if d.hasDevices {
+		a.awaitPlugin()
+	}
 	if d.assigner != nil {
 		a.ledger.UseTopology(d.assigner)
 	}
@@ -84,6 +87,7 @@ func (a *allocator) sync() {
 	if again := a.ledger.Decide(a.now); !again.IsZero() {
 		a.setTimer(again)
 	}
+	a.askPlugin()
 	a.checkGrowth()
 	changes := a.ledger.Begin()
 	if changes == nil {

@@ -185,10 +185,11 @@ func (j *job) startContainer(s op.Start) {
 	}
 	// A start waits only so long for the disk, and its hook is then lost with the daemon.
 	unhooked := spec.Lifecycle == nil || spec.Lifecycle.PostStart == nil || !stored && j.diskTrouble
+	devices := j.devicesOf(spec)
 	var r *run
 	j.call(func() (f *op.Failure) {
 		if r, f = j.create(p, s, index, hashOf(spec)); f == nil {
-			r.grant, r.postStarted = grant, unhooked
+			r.grant, r.postStarted, r.devices = grant, unhooked, devices
 		}
 		return f
 	}, func() {

@@ -48,6 +48,7 @@ type run struct {
 	record     resources.Size // the runtime's copy of its size
 	group      cgroup
 	kernelCPUs cpuset.CPUSet // ContainerInstance has the runtime's copy
+	devices    []string
 	removed    bool
 	// late is an update that timed out. The runtime holds a lock for each
 	// container, so it lands before the next one, and before the next actor, of
@@ -265,6 +266,7 @@ func (w *world) start(p *pod, r *run) *op.Failure {
 	w.setAll(&r.group, r.record)
 	r.kernelCPUs = r.CPUs
 	w.checkOwners(r)
+	w.checkDeviceOwners(p, r)
 	if r.ephemeral() {
 		w.log(p, "runtime: %s runs", r.ID)
 		w.announce(p, r.ID)

@@ -81,7 +81,9 @@ func (w *world) newSpec() *v1.Pod {
 		spec.Resources = &v1.ResourceRequirements{}
 		w.fitPodLevel(&all)
 	}
-	return all.Onto(pod)
+	pod = all.Onto(pod)
+	w.askForDevices(pod)
+	return pod
 }
 
 // addSizedVolume gives a pod a volume that follows its size.

@@ -42,6 +42,7 @@ func randomStory(w *world) {
 	if w.chance(25) {
 		w.pinCPUs()
 	}
+	w.hasDevices = w.chance(20)
 	w.setUp(w.chance(50), w.chance(75), pick(w, 0, time.Second, 5*time.Second), w.newAllocatable())
 	for range pick(w, 1, 1, 2, 3) {
 		w.add(w.newSpec())

@@ -32,6 +32,7 @@ type world struct {
 
 	config      plan.Config
 	assigner    *topology.Assigner // nil unless the CPU policy is static
+	hasDevices  bool
 	node        plan.Node
 	allocatable resources.Requests
 	pods        []*pod

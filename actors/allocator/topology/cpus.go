@@ -52,6 +52,11 @@ func (a *Assigner) SharedCPUs(exclusive cpuset.CPUSet) cpuset.CPUSet {
 	return a.reserved
 }
 
+// FreeCoreCPUs counts the CPUs that are neither exclusive nor on a core with a reserved one.
+func (a *Assigner) FreeCoreCPUs(exclusive cpuset.CPUSet) int {
+	return a.fullCores(a.allocatable).Difference(exclusive).Size()
+}
+
 // InOrder sorts a set whose order of assignment is unknown, so that a shrink keeps whole cores.
 func (a *Assigner) InOrder(set cpuset.CPUSet) []int {
 	ids := set.List()

@@ -18,7 +18,7 @@ const (
 	containerdVersion    = "2.4.2"
 	linterVersion        = "2.12.2"
 	nfpmVersion          = "2.48.0"
-	devicePluginVersion = "v0.0.0-20260515115838-2cc50b05d4d2"
+	devicePluginVersion  = "v0.0.0-20260515115838-2cc50b05d4d2"
 	awsProviderVersion   = "1.37.1"
 )
 

@@ -154,7 +154,19 @@ func TestFullCoresAndStrictReservation(t *testing.T) {
 	r.WaitSettled(r.resize(db, "cpu=4"))
 	r.wantCPUs(db, "2-5")
 	// A kubelet that starts kills every container with more CPUs than there are in free cores, its own too.
+	objects := func(want bool) {
+		t.Helper()
+		r.Eventually(fmt.Sprint("the check before a handback to object: ", want), func() error {
+			out, err := exec.CommandContext(r.Ctx, cluster.Resizelet.Path(), "--check-handback", "--config", cluster.AgentConfigFile, "--kubeconfig", cluster.NodeKubeconfig).CombinedOutput()
+			if err != nil != want || strings.Contains(string(out), "the kubelet would kill it") != want {
+				return fmt.Errorf("%s (%w)", out, err)
+			}
+			return nil
+		})
+	}
+	objects(true)
 	r.WaitSettled(r.resize(db, "cpu=2"))
+	objects(false)
 	for _, agent := range []cluster.Agent{cluster.Resizelet, cluster.Kubelet} {
 		if agent == cluster.Kubelet {
 			r.swap(agent)
