@@ -46,6 +46,7 @@ func checkHandback(command *config.Command) error {
 // checkFreeCores foresees a fault of the kubelet's before 1.37. Under full-pcpus-only it
 // admits each running container again as if it needed free cores, and kills it if there are too few.
 func checkFreeCores(command *config.Command) error {
+	_, _ = followKubelet(command)
 	cfg, _ := command.Inspect() // settings that cannot be read are no reason to keep resizelet
 	if cfg == nil || cfg.Topology.CPU == nil || !cfg.Topology.CPU.FullCores || cfg.Release >= 37 {
 		return nil
