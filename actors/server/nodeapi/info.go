@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,12 +23,23 @@ func (s *Server) pods(w http.ResponseWriter, _ *http.Request) error {
 	return writeJSON(w, &list)
 }
 
+const masked = "<masked>"
+
 func (s *Server) configz(w http.ResponseWriter, _ *http.Request) error {
 	config := s.opts.InForce().DeepCopy()
 	for name := range config.StaticPodURLHeader {
-		config.StaticPodURLHeader[name] = []string{"<masked>"} // usually credentials
+		config.StaticPodURLHeader[name] = []string{masked} // usually credentials
 	}
+	config.StaticPodURL = withoutCredentials(config.StaticPodURL)
 	return writeJSON(w, map[string]*kubeletconfig.KubeletConfiguration{"kubeletconfig": config})
+}
+
+// withoutCredentials masks a URL that has a login, or a query, which may hold a token.
+func withoutCredentials(address string) string {
+	if u, err := url.Parse(address); err != nil || u.User != nil || u.RawQuery != "" {
+		return masked
+	}
+	return address
 }
 
 func writeJSON[T any](w http.ResponseWriter, value T) error {

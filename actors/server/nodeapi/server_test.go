@@ -80,4 +80,12 @@ func TestConfigzMasksCredentials(t *testing.T) {
 	if f.Config.StaticPodURLHeader["Authorization"][0] != "hunter2" {
 		t.Error("the configuration in force was changed")
 	}
+	for address, want := range map[string]string{
+		"https://pods.example/a":               "https://pods.example/a",
+		"https://node:hunter2@pods.example/a":  `\u003cmasked\u003e`,
+		"https://pods.example/a?token=hunter2": `\u003cmasked\u003e`,
+	} {
+		f.Config.StaticPodURL = address
+		root.want(t, f.handler(), "/configz", http.StatusOK, `"staticPodURL":"`+want+`"`)
+	}
 }
