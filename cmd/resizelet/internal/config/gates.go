@@ -33,9 +33,11 @@ var podGates = map[string]bool{
 	"PodReadyToStartContainersCondition":             true,
 	"PreventStaticPodAPIReferences":                  true,
 	"ReduceDefaultCrashLoopBackOffDecay":             false,
+	"RestartAllContainersOnContainerExits":           true,
 	"RuntimeClassInImageCriApi":                      false,
 	"SupplementalGroupsPolicy":                       true,
 	"UserNamespacesHostNetworkSupport":               false,
+	"UserNamespacesSupport":                          true,
 	"VolumeBindMountOptions":                         false,
 }
 

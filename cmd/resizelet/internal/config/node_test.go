@@ -89,3 +89,11 @@ func TestHeadersAreSecret(t *testing.T) {
 		}
 	}
 }
+
+// A kubelet with one of these off keeps a pod from what resizelet would give it.
+func TestGatesOfPodFieldsCannotBeTurnedOff(t *testing.T) {
+	for _, gate := range []string{"EnvFiles", "ImageVolume", "RestartAllContainersOnContainerExits", "UserNamespacesSupport"} {
+		equal(t, gate+" off", len(load(t, "--feature-gates="+gate+"=false", header).Unhonoured), 1)
+		equal(t, gate+" on", len(load(t, "--feature-gates="+gate+"=true", header).Unhonoured), 0)
+	}
+}
