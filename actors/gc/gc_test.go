@@ -209,3 +209,22 @@ func TestOnlyCertainOrphansAreSwept(t *testing.T) {
 		expect("afterwards", true)
 	})
 }
+
+func TestAnOrphanThatWaitsDelaysNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, began := start(t, ImagePolicy{}), time.Now()
+		away := errors.New("the driver is away")
+		err := sweeper{h.Options}.remove(t.Context(), []leftover{
+			{owner: "a", remove: func(context.Context) error { time.Sleep(10 * time.Second); return away }},
+			{owner: "b", remove: func(context.Context) error {
+				if waited := time.Since(began); waited > 0 {
+					t.Errorf("the second pod has waited %s", waited)
+				}
+				return nil
+			}},
+		})
+		if !errors.Is(err, away) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
@@ -57,10 +59,27 @@ func (s sweeper) remove(ctx context.Context, orphans []leftover) error {
 	for _, sandbox := range sandboxes {
 		inRuntime[podspec.OwnerOf(sandbox.GetLabels()).UID] = true
 	}
+	byOwner := map[types.UID][]leftover{}
+	for _, l := range orphans {
+		if !inRuntime[l.owner] {
+			byOwner[l.owner] = append(byOwner[l.owner], l)
+		}
+	}
+	// Pods go side by side, since one may wait for a CSI driver that is away.
+	var removals sync.WaitGroup
+	errs := make([]error, len(byOwner))
+	for i, uid := range slices.Sorted(maps.Keys(byOwner)) {
+		removals.Go(func() { errs[i] = s.removeInOrder(ctx, byOwner[uid]) })
+	}
+	removals.Wait()
+	return errors.Join(errs...)
+}
+
+func (s sweeper) removeInOrder(ctx context.Context, orphans []leftover) error {
 	var errs []error
 	for _, l := range orphans {
 		// Removals can be slow, and a static pod can come back under its old UID.
-		if inRuntime[l.owner] || s.owned(l) {
+		if s.owned(l) {
 			continue
 		}
 		if err := l.remove(ctx); err != nil {
