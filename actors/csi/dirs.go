@@ -2,7 +2,6 @@ package csi
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,9 +46,7 @@ func (d dirs) publication(key Key) string {
 }
 
 // staging holds the record and the mount point of a staged file system.
-func (d dirs) staging(id plan.VolumeID) string {
-	return d.shared(id.Driver, fmt.Sprintf("%x", sha256.Sum256([]byte(id.Handle))))
-}
+func (d dirs) staging(id plan.VolumeID) string { return d.shared(id.StagingDir()) }
 
 // deviceData holds the one record of a raw block device.
 func (d dirs) deviceData(name string) string { return d.devices(name, "data") }

@@ -34,6 +34,7 @@ type topic uint8
 const (
 	wantTopic topic = iota
 	releaseTopic
+	suspendTopic
 	outcomeTopic
 	nodeTopic
 	pluginTopic
@@ -80,6 +81,21 @@ func (a *Actor) Release(ctx context.Context, pod types.UID) error {
 		return fmt.Errorf("volume %q: %w", waits[0].Name, waits[0])
 	}
 	return err
+}
+
+// Suspend unpublishes the volumes of a pod in which nothing runs, and refuses its Wants
+// until Resume. Neither blocks.
+func (a *Actor) Suspend(pod types.UID) {
+	a.inbox.Put(messageKey{topic: suspendTopic, key: Key{Pod: pod}}, func(now time.Time) { a.state.Suspend(pod, now) })
+}
+
+// Resume has a suspended pod ask for its volumes again.
+func (a *Actor) Resume(pod types.UID) {
+	a.inbox.Put(messageKey{topic: suspendTopic, key: Key{Pod: pod}}, func(time.Time) {
+		if a.state.Resume(pod) {
+			a.opts.Changed(pod)
+		}
+	})
 }
 
 // AwaitUnstaged returns once these pods have no volume published, and every volume

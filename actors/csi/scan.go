@@ -90,17 +90,18 @@ func (s *scanner) stagings() {
 				s.found = append(s.found, plan.Found{Request: plan.Request{Volume: r.id(), Staging: plan.Staging{Label: r.Label}}})
 			case r.Driver != "", slices.ContainsFunc(s.found, func(f plan.Found) bool { return s.staging(f.Volume) == dir }):
 			default:
-				s.discard(dir, removeMountDir(filepath.Join(dir, stagingMountDir)))
+				s.discard(dir, plan.Found{Dir: filepath.Join(driver, hash)}, removeMountDir(filepath.Join(dir, stagingMountDir)))
 			}
 		}
 	}
 }
 
 // discard reports on the removal of a directory whose record is missing, as after a
-// crash before the first call.
-func (s *scanner) discard(dir string, err error) {
+// crash before the first call. One that cannot be removed counts as staged.
+func (s *scanner) discard(dir string, staging plan.Found, err error) {
 	if err != nil {
-		s.log.Warn("A CSI volume has no readable record, so it is left staged until a pod uses it", "dir", dir, "err", err)
+		s.log.Warn("A CSI volume has no readable record, so it stays staged until a pod or the Node's volumesInUse names it", "dir", dir, "err", err)
+		s.found = append(s.found, staging)
 	}
 }
 
@@ -117,7 +118,9 @@ func (s *scanner) blockDevices() {
 		case r.Driver != "":
 			s.found = append(s.found, plan.Found{Request: request})
 		case len(pods) == 0:
-			s.discard(s.devices(name), s.removeDevice(name))
+			s.discard(s.devices(name), plan.Found{Request: request}, s.removeDevice(name))
+		case s.mounted(s.deviceStaging(name)) || len(s.list(s.deviceStaging(name), all)) > 0:
+			s.found = append(s.found, plan.Found{Request: request})
 		}
 		for _, uid := range slices.Compact(slices.Sorted(slices.Values(pods))) {
 			request.Key = Key{Pod: types.UID(uid), Name: name}

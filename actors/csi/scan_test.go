@@ -38,14 +38,18 @@ func TestScanReadsWhatCrashesLeave(t *testing.T) {
 	put(t, filepath.Join(d.staging(id("unused")), recordFile), "")
 	data := filepath.Join(d.staging(id("full")), stagingMountDir, "table")
 	put(t, data, "rows")
+	put(t, filepath.Join(d.deviceData("unrecorded"), recordFile), "")
+	put(t, filepath.Join(d.deviceStaging("unrecorded"), "mount", "table"), "rows")
 
 	found, err := d.scan(slog.New(slog.DiscardHandler))
 	if diff := cmp.Diff([]plan.Found{
 		{Request: plan.Request{Key: inline, Volume: id("i"), Inline: true}},
 		{Request: plan.Request{Key: claimed, Volume: id("used"), Staging: plan.Staging{Label: "l"}}},
+		{Dir: id("full").StagingDir()},
 		{Request: plan.Request{Volume: id("podless")}},
 		{Request: plan.Request{Volume: id("block"), Staging: plan.Staging{Device: "raw"}}},
 		{Request: plan.Request{Key: device, Volume: id("block"), Staging: plan.Staging{Device: "raw"}}, Orphaned: true},
+		{Request: plan.Request{Staging: plan.Staging{Device: "unrecorded"}}},
 	}, found); err != nil || diff != "" {
 		t.Errorf("%v\n%s", err, diff)
 	}

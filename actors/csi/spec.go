@@ -58,7 +58,9 @@ func (s Spec) volumeID() plan.VolumeID {
 }
 
 func (s Spec) request() plan.Request {
-	r := plan.Request{Key: s.Key(), Volume: s.volumeID(), Inline: s.Inline, Exclusive: slices.Contains(s.AccessModes, v1.ReadWriteOncePod)}
+	r := plan.Request{
+		Key: s.Key(), Volume: s.volumeID(), Inline: s.Inline, ReadOnly: s.ReadOnly, Exclusive: slices.Contains(s.AccessModes, v1.ReadWriteOncePod),
+	}
 	if s.Block {
 		r.Device = r.Name
 	} else {

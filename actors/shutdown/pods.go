@@ -64,7 +64,7 @@ func (a *Actor) stopGroup(ctx context.Context, pods []*v1.Pod, grace, limit time
 		}
 	}
 	for pods = slices.Clone(pods); ; {
-		if pods = slices.DeleteFunc(pods, a.stopped); len(pods) == 0 {
+		if pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return a.stopped(pod) && a.suspendVolumes(pod) }); len(pods) == 0 {
 			break
 		}
 		if !backoff.Sleep(ctx, pollPeriod) {
@@ -92,6 +92,18 @@ func (a *Actor) stopped(pod *v1.Pod) bool {
 		return p.Phase == lifecycle.Purged // its last status waits for that
 	}
 	return p.Phase >= lifecycle.Released
+}
+
+// suspendVolumes does for a stopped static pod what any other pod's end has done, and reports whether it could.
+func (a *Actor) suspendVolumes(pod *v1.Pod) bool {
+	if !podutil.IsStatic(pod) {
+		return true
+	}
+	if a.opts.Volumes.Suspend(pod.UID) != nil {
+		return false
+	}
+	a.suspended = append(a.suspended, pod.UID)
+	return true
 }
 
 // flush gives up soon on an apiserver that hangs, since pods may be waiting for their signal.

@@ -34,6 +34,7 @@ type Options struct {
 	PodCache *podcache.Cache
 	Router   Router
 	Node     Node
+	Volumes  Volumes
 	// FlushStatus returns once the pods' statuses are written, or cannot be.
 	FlushStatus func(context.Context) error
 	// IsDriver reports whether other pods' volumes depend on a pod, and AwaitUnstaged returns
@@ -51,6 +52,12 @@ type Router interface {
 	Resume(types.UID)
 }
 
+// Volumes takes a suspended pod's CSI volumes away, and gives them back. *volume.Manager is one.
+type Volumes interface {
+	Suspend(types.UID) error
+	Resume(types.UID)
+}
+
 // Node is the node's actor.
 type Node interface {
 	Contribute(node.Source, node.Contribution)
@@ -61,6 +68,9 @@ type Node interface {
 type Actor struct {
 	opts         Options
 	shuttingDown atomic.Bool
+	// suspended are the pods whose volumes are, even if they have gone since: a static pod
+	// may come back. The goroutine that stops pods owns it until abort has returned.
+	suspended []types.UID
 
 	// Only Run touches the rest.
 	lock *os.File // nil unless a shutdown would wait
@@ -186,6 +196,10 @@ func (a *Actor) undo() {
 	a.abort()
 	a.abort = nil
 	a.shuttingDown.Store(false)
+	for _, uid := range a.suspended {
+		a.opts.Volumes.Resume(uid)
+	}
+	a.suspended = nil
 	for _, p := range a.opts.PodCache.All() {
 		a.opts.Router.Resume(p.UID)
 	}

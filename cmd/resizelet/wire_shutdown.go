@@ -16,7 +16,7 @@ func (d *daemon) connectShutdown(context.Context) error {
 	}
 	d.shutdown = shutdown.New(shutdown.Options{
 		NodeName: d.cfg.Node.Name, Periods: d.cfg.Shutdown,
-		PodCache: &d.podCache, Router: d.router, Node: d.node, FlushStatus: d.status.Flush,
+		PodCache: &d.podCache, Router: d.router, Node: d.node, Volumes: d.volumes, FlushStatus: d.status.Flush,
 		IsDriver:      func(pod *v1.Pod) bool { return csi.IsDriver(pod, d.cfg.Layout) },
 		AwaitUnstaged: d.csi.AwaitUnstaged,
 		Recorder:      d.recorder, Log: d.log,

@@ -27,7 +27,9 @@ type inUse struct {
 	known bool // the Node has been seen
 	// inherited is what the Node listed when it was first seen.
 	inherited []v1.UniqueVolumeName
-	sent      InUse
+	// unexplained is the part of that for which the node had no volume.
+	unexplained []v1.UniqueVolumeName
+	sent        InUse
 }
 
 // SetNode takes in the Node's newest state.
@@ -35,6 +37,7 @@ func (s *State) SetNode(node Node) {
 	u := &s.inUse
 	if !u.known {
 		u.inherited = slices.DeleteFunc(slices.Clone(node.InUse.Names), func(name v1.UniqueVolumeName) bool { return !IsCSI(name) })
+		u.unexplained = s.inherit(u.inherited)
 	}
 	u.node, u.known = node, true
 }
@@ -55,7 +58,7 @@ func (s *State) list() *InUse {
 	for _, v := range s.volumes {
 		name := v.id.UniqueName()
 		attaches := s.drivers != nil && !s.drivers[v.id.Driver].SkipsAttach
-		if v.listedAt == 0 && !v.inline && (attaches || slices.Contains(u.inherited, name)) {
+		if v.listedAt == 0 && !v.inline && (attaches || slices.Contains(u.inherited, name) || slices.Contains(u.unexplained, name)) {
 			v.listedAt, added = next.Revision, true
 		}
 		if v.listedAt != 0 {
@@ -66,7 +69,11 @@ func (s *State) list() *InUse {
 	if s.byID(VolumeID{}) == nil {
 		u.inherited = nil
 	}
-	next.Names = slices.Compact(slices.Sorted(slices.Values(append(next.Names, u.inherited...))))
+	// The directories of a raw block device do not tell its handle.
+	if !slices.ContainsFunc(s.unrecorded, func(f Found) bool { return f.Device != "" }) {
+		u.unexplained = nil
+	}
+	next.Names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(next.Names, u.inherited, u.unexplained))))
 	if u.sent.Revision != 0 && !added && slices.Equal(next.Names, u.sent.Names) {
 		return nil
 	}

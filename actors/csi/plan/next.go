@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -82,7 +83,8 @@ func (s *State) choose(v *volume, now time.Time) *Step {
 		return &Step{Kind: Stage, Volume: v.id, Key: p.Key, Staging: v.staging, Repeat: true}
 	}
 	if p := v.find((*publication).live); p != nil && v.expandDue && v.expandRetry.due(now) {
-		return step(Expand, p)
+		// A file system cannot be grown through a read-only mount.
+		return step(Expand, cmp.Or(v.find(func(p *publication) bool { return p.live() && !p.ReadOnly }), p))
 	}
 	if p := v.find(func(p *publication) bool {
 		return s.republishes(v, p) && !now.Before(p.republishAt) && clearToPublish(p)

@@ -54,6 +54,7 @@ type Request struct {
 	Inline bool
 	// Exclusive is ReadWriteOncePod.
 	Exclusive bool
+	ReadOnly  bool
 }
 
 // Found is what the disk has of a volume at start: a publication or, without a Key,
@@ -64,6 +65,9 @@ type Found struct {
 	Mounted bool
 	// Orphaned says that the pod's directory is gone, so that nobody will release it.
 	Orphaned bool
+	// Dir is the StagingDir of a staged file system that has no record, and so no Volume.
+	// Of such a raw block device only the Device is known.
+	Dir string
 }
 
 // Plugin is what a registered driver can do.
@@ -127,12 +131,19 @@ type State struct {
 	plugins map[string]Plugin
 	drivers map[string]Driver // nil until they have been listed
 	inUse   inUse
+	// unrecorded are the stagings whose volume is not known yet.
+	unrecorded []Found
+	suspended  map[types.UID]bool
 }
 
 // New begins with what the disk has.
 func New(found []Found, now time.Time) *State {
-	s := &State{plugins: map[string]Plugin{}}
+	s := &State{plugins: map[string]Plugin{}, suspended: map[types.UID]bool{}}
 	for _, f := range found {
+		if f.Key == (Key{}) && f.Volume == (VolumeID{}) {
+			s.unrecorded = append(s.unrecorded, f)
+			continue
+		}
 		v := s.volume(f.Request)
 		if !v.inline && (v.staged == absent || f.Key == Key{}) {
 			v.staged, v.staging = uncertain, f.Staging
@@ -155,6 +166,7 @@ func (s *State) volume(r Request) *volume {
 	if v == nil {
 		v = &volume{id: r.Volume, inline: r.Inline || r.Volume == VolumeID{}}
 		s.volumes = append(s.volumes, v)
+		s.recognize(v, r)
 	}
 	return v
 }
@@ -182,11 +194,13 @@ func (v *volume) find(match func(*publication) bool) *publication {
 	return nil
 }
 
-// Want asks for a publication. It reports false if the pod has been released, or has
-// another volume under that name.
+// Want asks for a publication. It reports false if the pod has been released or
+// suspended, or has another volume under that name.
 func (s *State) Want(r Request, now time.Time) bool {
 	v, p := s.byKey(r.Key)
 	switch {
+	case s.suspended[r.Pod]:
+		return false
 	case p == nil:
 		v, p = s.volume(r), &publication{}
 		v.publications = append(v.publications, p)
@@ -217,6 +231,19 @@ func (s *State) Release(pod types.UID, now time.Time) {
 			}
 		}
 	}
+}
+
+// Suspend is Release for a pod that lives on, and so would ask again. Until Resume it gets nothing.
+func (s *State) Suspend(pod types.UID, now time.Time) {
+	s.suspended[pod] = true
+	s.Release(pod, now)
+}
+
+// Resume reports whether the pod was suspended.
+func (s *State) Resume(pod types.UID) bool {
+	was := s.suspended[pod]
+	delete(s.suspended, pod)
+	return was
 }
 
 // Register says that a driver has registered, or has done so again. What has failed

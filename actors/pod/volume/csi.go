@@ -21,6 +21,8 @@ type CSI interface {
 	Want(csi.Spec)
 	Status(csi.Spec) (csi.Status, error)
 	Release(ctx context.Context, pod types.UID) error
+	Suspend(types.UID)
+	Resume(types.UID)
 }
 
 // csiVolume never waits for its driver, and does not touch a mount that is set up, so a

@@ -17,6 +17,8 @@ type stuckCSI struct{ status plan.Status }
 
 func (*stuckCSI) Want(csi.Spec)                            {}
 func (*stuckCSI) Release(context.Context, types.UID) error { return nil }
+func (*stuckCSI) Suspend(types.UID)                        {}
+func (*stuckCSI) Resume(types.UID)                         {}
 func (s *stuckCSI) Status(csi.Spec) (csi.Status, error)    { return csi.Status{Status: s.status}, nil }
 
 func TestTokensAreRefreshedWhateverADriverDoes(t *testing.T) {
@@ -41,5 +43,22 @@ func TestTokensAreRefreshedWhateverADriverDoes(t *testing.T) {
 			t.Errorf("%s: got %+v, %v", step.name, result, err)
 		}
 		n.wantFile(dir+"/volumes/kubernetes.io~projected/v/token", step.name)
+	}
+}
+
+func TestSuspendRemovesTheSubPathsOfCSIVolumes(t *testing.T) {
+	n := newNode(t)
+	n.opts.CSI = &stuckCSI{}
+	dir := podDir(n.opts.Layout.Pod("p"))
+	plugins := map[string]string{"disk": csi.Plugin, "scratch": emptyDirPlugin}
+	for name, plugin := range plugins {
+		n.must(os.MkdirAll(dir.join(volumesDir, plugin, name), dirMode))
+		n.must(os.MkdirAll(dir.mountPath(name, "main", 0), dirMode))
+	}
+	n.must(n.Suspend("p"))
+	for name, plugin := range plugins {
+		if kept, pinned := exists(dir.join(volumesDir, plugin, name)), exists(dir.mountPath(name, "main", 0)); !kept || pinned == (plugin == csi.Plugin) {
+			t.Errorf("%s: the volume is kept: %v; its subPath: %v", name, kept, pinned)
+		}
 	}
 }

@@ -87,16 +87,38 @@ func (m *Manager) RemovePodDir(ctx context.Context, uid types.UID) error {
 	return removeTree(ctx, m.opts.Layout.Pod(uid), refuse)
 }
 
+// Suspend gives up the CSI volumes of a pod whose containers have stopped, until Resume.
+// It does not wait for their drivers. The pod's other volumes keep their files.
+func (m *Manager) Suspend(uid types.UID) error {
+	dir, err := m.podDir(uid)
+	if err != nil {
+		return err
+	}
+	volumes, err := descendants(dir.join(volumesDir), 2)
+	if err != nil {
+		return err
+	}
+	others := slices.DeleteFunc(volumes, func(path string) bool { return pluginAt(path) == csi.Plugin })
+	if err := unpinSubPaths(dir, others); err != nil {
+		return err
+	}
+	m.opts.CSI.Suspend(uid)
+	return nil
+}
+
+// Resume undoes Suspend.
+func (m *Manager) Resume(uid types.UID) { m.opts.CSI.Resume(uid) }
+
 func refuse(string) error { return fmt.Errorf("a mount point: %w", ErrForeign) }
 
 func driverAt(volume string) (Driver, bool) {
 	return findDriver(func(d Driver) bool { return d.Plugin == pluginAt(volume) })
 }
 
-func unpinSubPaths(dir podDir, foreign []string) error {
+func unpinSubPaths(dir podDir, except []string) error {
 	volumes, err := descendants(dir.join(subPathsDir), 1)
 	for _, volume := range volumes {
-		if slices.ContainsFunc(foreign, func(f string) bool { return filepath.Base(f) == filepath.Base(volume) }) {
+		if slices.ContainsFunc(except, func(f string) bool { return filepath.Base(f) == filepath.Base(volume) }) {
 			continue
 		}
 		for depth := 2; depth >= 0; depth-- { // the mounts, their containers' directories, the volume's
