@@ -22,11 +22,7 @@ var ErrForeign = errors.New("left for the kubelet to remove, since resizelet did
 // stopped. It needs no spec. What a hostPath or a claim holds is never touched.
 // errors.Is(err, ErrForeign) holds only if all the rest is done.
 func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
-	dir, err := m.podDir(uid)
-	if err != nil {
-		return err
-	}
-	volumes, err := descendants(dir.join(volumesDir), 2)
+	dir, volumes, err := m.onDisk(uid)
 	if err != nil {
 		return err
 	}
@@ -90,11 +86,7 @@ func (m *Manager) RemovePodDir(ctx context.Context, uid types.UID) error {
 // Suspend gives up the CSI volumes of a pod whose containers have stopped, until Resume.
 // It does not wait for their drivers. The pod's other volumes keep their files.
 func (m *Manager) Suspend(uid types.UID) error {
-	dir, err := m.podDir(uid)
-	if err != nil {
-		return err
-	}
-	volumes, err := descendants(dir.join(volumesDir), 2)
+	dir, volumes, err := m.onDisk(uid)
 	if err != nil {
 		return err
 	}
@@ -108,6 +100,14 @@ func (m *Manager) Suspend(uid types.UID) error {
 
 // Resume undoes Suspend.
 func (m *Manager) Resume(uid types.UID) { m.opts.CSI.Resume(uid) }
+
+// onDisk returns a pod's directory and the volumes in it.
+func (m *Manager) onDisk(uid types.UID) (dir podDir, volumes []string, err error) {
+	if dir, err = m.podDir(uid); err == nil {
+		volumes, err = descendants(dir.join(volumesDir), 2)
+	}
+	return dir, volumes, err
+}
 
 func refuse(string) error { return fmt.Errorf("a mount point: %w", ErrForeign) }
 
