@@ -105,6 +105,14 @@ func (l *Ledger) decideArrivals(now time.Time) (again time.Time) {
 // decideArrival admits or rejects a new pod, or says until when it waits.
 func (l *Ledger) decideArrival(e *entry, now time.Time) (until time.Time) {
 	need := fixedRequests(e.request.Spec)
+	if e.decision.Reason == ReasonNoDevices {
+		if e.decision.RequestID == e.request.ID && l.awaitPlugin(e, need) { // a new size must fit again
+			return time.Time{}
+		}
+		// The time for which it may wait for room begins only now.
+		e.since = now
+		l.decide(e, Undecided, "", "")
+	}
 	short := l.shortages(e, need, usage{allocatable: l.reserved, fixed: l.fixedUsed})
 	conflicts := l.portConflicts(e)
 	if len(short) == 0 && len(conflicts) == 0 {
@@ -145,10 +153,7 @@ func (l *Ledger) decideArrival(e *entry, now time.Time) (until time.Time) {
 
 // assignArrival is the rest of decideArrival, for a pod whose requests fit.
 func (l *Ledger) assignArrival(e *entry, need fixed, now time.Time) (until time.Time) {
-	if name, absent := l.absentPlugin(e, need); absent {
-		if e.decision.RequestID != e.request.ID || e.decision.Reason != ReasonNoDevices {
-			l.decide(e, Undecided, ReasonNoDevices, fmt.Sprintf("Waiting for the device plugin for %s to list a healthy device", name))
-		}
+	if l.awaitPlugin(e, need) {
 		return time.Time{}
 	}
 	assigned, refusal := l.assign(e)

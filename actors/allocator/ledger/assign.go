@@ -59,6 +59,14 @@ func (l *Ledger) assign(e *entry) (record.Assignments, *topology.Refusal) {
 	}
 	r.Taken = l.taken(e)
 	assigned, refusal := l.assigner.Assign(r)
+	if refusal != nil && e.admitted() {
+		// No resize waits for the devices of a plugin that came after its pod.
+		r.Devices = maps.Clone(r.Devices)
+		maps.DeleteFunc(r.Devices, func(name v1.ResourceName, _ []topology.Device) bool { return !hasDevices(r.Has, name) })
+		if len(r.Devices) < len(l.devices) {
+			assigned, refusal = l.assigner.Assign(r)
+		}
+	}
 	// A pod that ran before a policy was switched on goes on as it is, if need be.
 	if refusal != nil && e.admitted() && e.request.Desired.Equal(e.decision.Grant.Sizes) {
 		return r.Has, nil

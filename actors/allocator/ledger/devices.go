@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -8,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/allocator/topology"
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/store/record"
 )
 
 // ReasonNoDevices is the reason of a new pod that waits for a device plugin.
@@ -60,13 +63,38 @@ func (l *Ledger) prefer(e *entry, choice topology.Choice) []string {
 	return ids
 }
 
-// absentPlugin names a resource that a new pod needs, and of which no device is healthy.
-// That is how it looks until a plugin has registered and found its hardware.
-func (l *Ledger) absentPlugin(e *entry, need fixed) (name v1.ResourceName, absent bool) {
+// awaitPlugin reports whether a new pod lacks a resource of which no device is healthy, and tells
+// the pod so. That is how it looks until a plugin has registered and found its hardware.
+func (l *Ledger) awaitPlugin(e *entry, need fixed) bool {
 	for _, name := range slices.Sorted(maps.Keys(need)) {
-		if devices, plugin := l.devices[name]; plugin && need[name] > 0 && !slices.ContainsFunc(devices, func(d topology.Device) bool { return d.Healthy }) {
-			return name, l.inherited[e.uid] == nil
+		devices, plugin := l.devices[name]
+		if !plugin || need[name] == 0 || hasDevices(l.inherited[e.uid], name) || slices.ContainsFunc(devices, func(d topology.Device) bool { return d.Healthy }) {
+			continue
+		}
+		if e.decision.RequestID != e.request.ID || e.decision.Reason != ReasonNoDevices {
+			l.decide(e, Undecided, ReasonNoDevices, fmt.Sprintf("Waiting for the device plugin for %s to list a healthy device", name))
+		}
+		return true
+	}
+	return false
+}
+
+func hasDevices(assigned record.Assignments, name v1.ResourceName) bool {
+	for _, a := range assigned {
+		if len(a.Devices[name]) > 0 {
+			return true
 		}
 	}
-	return "", false
+	return false
+}
+
+// awaited is the requests of the new pods that fit, and wait for a device plugin. No resize
+// may take that room, or they would be rejected when the plugin answers.
+func (l *Ledger) awaited() (sum resources.Requests) {
+	for _, e := range l.queue.arrivals {
+		if e.decision.Reason == ReasonNoDevices || e.preferences.asked {
+			sum = sum.Plus(e.want)
+		}
+	}
+	return sum
 }

@@ -151,7 +151,7 @@ func (l *Ledger) decideResize(e *entry) {
 		if lacks[r] > 0 {
 			l.queue.least[r] = min(l.queue.least[r], e.want[r]-e.reserved[r])
 			l.postpone(e, Deferred, func() string {
-				return shortage{r.Name(), e.want[r], l.reserved[r] - e.reserved[r], l.allocatable[r]}.String()
+				return shortage{r.Name(), e.want[r], l.reserved[r] + l.awaited()[r] - e.reserved[r], l.allocatable[r]}.String()
 			})
 			return
 		}
@@ -171,9 +171,10 @@ func (l *Ledger) decideResize(e *entry) {
 // lacks is how much more must be free for the entry's request. A resource that it
 // has reserved enough of already needs none, even on a node that is overfull.
 func (l *Ledger) lacks(e *entry) (lacks resources.Requests) {
+	taken := l.reserved.Plus(l.awaited())
 	for _, r := range resources.All {
 		if growth := e.want[r] - e.reserved[r]; growth > 0 {
-			lacks[r] = max(0, l.reserved[r]+growth-l.allocatable[r])
+			lacks[r] = max(0, taken[r]+growth-l.allocatable[r])
 		}
 	}
 	return lacks

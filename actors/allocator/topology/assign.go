@@ -104,7 +104,7 @@ func (p *picker) align(group []container) (cpuset.CPUSet, *Refusal) {
 	if !p.Aligns() {
 		return cpuset.New(), nil
 	}
-	// Whatever the policy, containers that stay on the nodes that they have break nothing.
+	// Containers may always stay on their nodes, or a shrink could be refused for being too wide.
 	own := p.nodesInUse(group)
 	if !own.IsEmpty() && p.fits(group, own) {
 		return own, nil
