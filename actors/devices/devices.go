@@ -64,9 +64,9 @@ type Manager struct {
 
 // resource is one that a plugin offers, or did.
 type resource struct {
-	plugin  *plugin // nil while it is away
-	devices []topology.Device
-	leftAt  time.Time
+	plugin *plugin // nil while it is away
+	leftAt time.Time
+	listing
 }
 
 // New reads the checkpoint. Its resources have no devices until their plugins register again.
@@ -139,7 +139,7 @@ func (m *Manager) Run(ctx context.Context) {
 
 // attach takes a plugin whose devices count once it has listed them.
 func (m *Manager) attach(ctx context.Context, p *plugin, running *sync.WaitGroup) {
-	listing, stop := context.WithCancel(ctx)
+	following, stop := context.WithCancel(ctx)
 	p.stop = stop
 	m.update(func() bool {
 		r := m.resources[p.resource]
@@ -149,25 +149,25 @@ func (m *Manager) attach(ctx context.Context, p *plugin, running *sync.WaitGroup
 		} else if r.plugin != nil {
 			r.plugin.stop()
 		}
-		r.plugin = p
+		r.plugin, r.skipsPreStart = p, false
 		return true
 	})
 	running.Go(func() {
 		defer stop()
-		p.follow(listing, m.opts.Log, func(devices []topology.Device) { m.listed(p, devices) })
+		p.follow(following, m.opts.Log, func(l listing) { m.listed(p, l) })
 		if ctx.Err() == nil {
 			m.detach(p)
 		}
 	})
 }
 
-func (m *Manager) listed(p *plugin, devices []topology.Device) {
+func (m *Manager) listed(p *plugin, l listing) {
 	m.update(func() bool {
 		r := m.resources[p.resource]
-		if r == nil || r.plugin != p || reflect.DeepEqual(r.devices, devices) {
+		if r == nil || r.plugin != p || reflect.DeepEqual(r.listing, l) {
 			return false
 		}
-		r.devices = devices
+		r.listing = l
 		return true
 	})
 }

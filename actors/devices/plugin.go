@@ -52,7 +52,7 @@ func (p *plugin) call(ctx context.Context, method string, request func(context.C
 }
 
 // follow passes on each list of devices, until the plugin or ctx ends.
-func (p *plugin) follow(ctx context.Context, log *slog.Logger, listed func([]topology.Device)) {
+func (p *plugin) follow(ctx context.Context, log *slog.Logger, listed func(listing)) {
 	log = log.With("resource", string(p.resource))
 	connecting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -72,12 +72,23 @@ func (p *plugin) follow(ctx context.Context, log *slog.Logger, listed func([]top
 	}
 }
 
-func watch(ctx context.Context, client api.DevicePluginClient, listed func([]topology.Device)) error {
+// listing is what a plugin has last said.
+type listing struct {
+	devices []topology.Device
+	// skipsPreStart is false too while the plugin has not said.
+	skipsPreStart bool
+}
+
+func watch(ctx context.Context, client api.DevicePluginClient, listed func(listing)) error {
+	options, err := client.GetDevicePluginOptions(ctx, &api.Empty{})
+	if err != nil {
+		return err
+	}
 	stream, err := client.ListAndWatch(ctx, &api.Empty{})
 	for err == nil {
 		var list *api.ListAndWatchResponse
 		if list, err = stream.Recv(); err == nil {
-			listed(devicesOf(list))
+			listed(listing{devicesOf(list), !options.GetPreStartRequired()})
 		}
 	}
 	return err

@@ -212,10 +212,31 @@ func (m *Manager) Edit(uid types.UID, container string, config *runtimeapi.Conta
 	return nil
 }
 
-// PreStart lets the plugins that ask for it reset a container's devices. One that is away
-// may be among them, so the start waits for it.
+// toReset returns those of a container's entries whose plugin is not known to do without PreStartContainer.
+func (m *Manager) toReset(uid types.UID, container string) []checkpoint.PodDevicesEntry {
+	entries := m.entriesOf(uid, container)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.DeleteFunc(entries, func(e checkpoint.PodDevicesEntry) bool {
+		r := m.resources[v1.ResourceName(e.ResourceName)]
+		return r != nil && r.skipsPreStart
+	})
+}
+
+// CheckPreStart fails if PreStart would wait for a plugin that stays away.
+func (m *Manager) CheckPreStart(ctx context.Context, uid types.UID, container string) error {
+	for _, entry := range m.toReset(uid, container) {
+		if _, _, err := m.await(ctx, uid, v1.ResourceName(entry.ResourceName), nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PreStart lets the plugins that ask for it reset a container's devices. The start waits
+// for one that is away, unless that has said that it does not ask.
 func (m *Manager) PreStart(ctx context.Context, uid types.UID, container string) error {
-	for _, entry := range m.entriesOf(uid, container) {
+	for _, entry := range m.toReset(uid, container) {
 		p, _, err := m.await(ctx, uid, v1.ResourceName(entry.ResourceName), nil)
 		if err != nil {
 			return err

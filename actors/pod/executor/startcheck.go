@@ -15,6 +15,9 @@ import (
 
 // checkStart works out as much of a start as can be done beside the running instance.
 func (j *job) checkStart(ctx context.Context, step op.CheckStart) error {
+	if err := j.Devices.Manager.CheckPreStart(ctx, j.pod.UID, step.Start.Container); err != nil {
+		return err
+	}
 	s := starting{Start: step.Start, pod: j.pod, container: j.container(step.Start.Container)}
 	if _, _, err := j.containerConfig(ctx, s); errors.Is(err, errImageRemoved) {
 		return fmt.Errorf("%w: %w", err, cri.ErrNotFound)
