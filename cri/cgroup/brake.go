@@ -58,26 +58,29 @@ func (b *Brake) set(ctx context.Context, high int64) error {
 	if err != nil {
 		return err
 	}
-	if now != b.high {
+	// The kernel has the value before it begins to reclaim. Only the first write has page cache to
+	// drop. A later one races with the program, and must wait neither for that nor for the disk.
+	reclaim := fenceWait
+	if !b.On() || now != b.high && b.marker.Value != b.group.format(fenceFile, now) || !exists(b.marker.path) {
 		if err := b.forget(); err != nil {
 			return err
 		}
+		m, err := b.group.mark(fenceFile)
+		if err != nil {
+			return err // without a marker nothing could lift it after a crash
+		}
+		b.marker, reclaim = m, roundTime
 	}
-	m, err := b.group.mark(fenceFile)
-	if err != nil {
-		return err // without a marker nothing could lift it after a crash
-	}
-	b.marker = m
-	if resting, err := parseNumber(m.Value); err != nil || !below(high, resting) {
+	if resting, err := parseNumber(b.marker.Value); err != nil || !below(high, resting) {
 		if now != resting {
-			if err := m.restore(); err != nil {
+			if err := b.marker.restore(); err != nil {
 				return err
 			}
 		}
 		return b.forget()
 	}
 	b.high = high
-	ctx, cancel := context.WithTimeout(ctx, roundTime) // the kernel has the value before it begins to reclaim
+	ctx, cancel := context.WithTimeout(ctx, reclaim)
 	defer cancel()
 	if err = b.group.writeReclaiming(ctx, fenceFile, high); errors.Is(err, unix.EINTR) {
 		return nil
