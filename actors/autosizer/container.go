@@ -115,6 +115,9 @@ func (c *container) read(ctx context.Context, now time.Time) {
 		Memory: a.Unreclaimable, Charged: a.Usage, ActiveCache: a.ActiveCache, Limit: max(a.Limit, 0), High: max(a.High, 0),
 		Refaulted: a.Refaulted, CPU: a.CPU, Throttled: a.Throttled, Waiting: a.Waiting,
 	}
+	if c.sample.Limit != g.notified && g.brake.On() { // it is the brake of the last limit, and no reason to grow again
+		c.sample.High = 0
+	}
 	c.policy.Observe(now, c.sample)
 	if limit := c.sample.Limit; limit != g.notified {
 		g.stopNotify()
