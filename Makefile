@@ -16,7 +16,7 @@ export CGO_ENABLED = 0
 export GOFLAGS := $(shell go env GOFLAGS) $(shell grep '^-' cmd/release.flags)
 
 # go test starts packages in the order given, so the longest are named first.
-E2E = $(addprefix ./test/e2e/,gceviction csi resize faults lifecycle takeover downscale shrink) ./test/parity ./test/e2e/... ./test/cluster
+E2E = $(addprefix ./test/e2e/,takeover gceviction csi resize faults topology lifecycle downscale shrink) ./test/parity ./test/e2e/... ./test/cluster
 NO_RACE = $(E2E) ./test/sim/... ./test/bench ./test/guest
 UNIT = $(filter-out $(shell go list $(NO_RACE)),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 # make lint runs go vet.
@@ -71,6 +71,7 @@ ifdef SHORT
 	GUEST=1 go run ./test/guest/share $(TEST) -p 1 -parallel 3 -timeout 60m -short $(GUEST_PACKAGES) $(ARGS)
 else
 	GUEST=1 $(TEST) -p 1 -parallel 3 -timeout 60m $(GUEST_PACKAGES) ./test/e2e/nfs ./test/e2e/topology ./test/cluster/isolate ./test/guest $(ARGS)
+	GUEST=1 $(TEST) -timeout 30m -run SwapAndMemoryQoS ./test/e2e/takeover $(ARGS)
 endif
 
 # A pod that is stuck costs its batch one wait, so the waits are shorter than usual.

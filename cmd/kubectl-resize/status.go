@@ -163,7 +163,7 @@ func heldBy(progress *v1.PodCondition, warnings []v1.Event) (cause string) {
 	return cause
 }
 
-func (s podStatus) print(p printer) {
+func (s *podStatus) print(p printer) {
 	age := ""
 	if !s.Since.IsZero() {
 		age = " for " + report.Age(time.Since(s.Since.Time))

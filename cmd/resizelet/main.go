@@ -38,7 +38,7 @@ func run(args []string) error {
 	case config.WriteCheckpoints:
 		return writeCheckpoints(command.Layout())
 	case config.CheckHandback:
-		return checkHandback(command)
+		return checkHandback(command, args)
 	case config.UnlabelNode:
 		return unlabelNode()
 	case config.Check:

@@ -30,7 +30,7 @@ func followKubelet(command *config.Command) (handover.Installed, error) {
 }
 
 // checkHandback says why the kubelet would not get the pods' sizes.
-func checkHandback(command *config.Command) error {
+func checkHandback(command *config.Command, args []string) error {
 	err := handover.Writable(command.Layout().Root)
 	if kubelet, _ := handover.FindInstalled(context.Background(), command.Layout()); err == nil {
 		if release, _ := config.ReleaseOf(kubelet.Version); release > config.Newest {
@@ -40,7 +40,7 @@ func checkHandback(command *config.Command) error {
 	if err != nil {
 		return fmt.Errorf("%w\nthe kubelet would not know the pods' sizes, and may restart or reject pods, so %w", err, errDrainFirst)
 	}
-	return checkFreeCores(command)
+	return checkFreeCores(config.ParseKubelet(args, ""))
 }
 
 // checkFreeCores foresees a fault of the kubelet's before 1.37. Under full-pcpus-only it

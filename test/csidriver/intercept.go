@@ -56,7 +56,7 @@ func (i *interceptor) intercept(ctx context.Context, request any, info *grpc.Una
 	case control.Stage, control.Unstage, control.Publish, control.Unpublish, control.Expand:
 		if abandoned, busy := i.acquire(ctx, call.Volume); busy {
 			if !abandoned {
-				call.Violation = control.Overlap
+				call.Violation = control.ErrOverlap
 			}
 			return nil, status.Error(codes.Aborted, "the volume has an operation pending")
 		}

@@ -105,10 +105,10 @@ func unusedBesides(device loop.Device, staging string) error {
 	paths, err := mountsOf(device)
 	paths = slices.DeleteFunc(paths, func(path string) bool { return path == staging || path == stagedDevice(staging) })
 	if len(paths) > 0 {
-		return fmt.Errorf("%w: %q", control.StillMounted, paths)
+		return fmt.Errorf("%w: %q", control.ErrStillMounted, paths)
 	}
 	if holders := device.Holders(); len(holders) > 0 {
-		return fmt.Errorf("%w: %q", control.StillHeldOpen, holders)
+		return fmt.Errorf("%w: %q", control.ErrStillHeldOpen, holders)
 	}
 	return err
 }

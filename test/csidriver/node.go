@@ -51,7 +51,7 @@ func (d *driver) device(volume string, publishContext map[string]string) (loop.D
 	if device, attached := loop.Find(d.dir.Image(volume)); attached && string(device) == publishContext[deviceKey] {
 		return device, nil
 	}
-	return "", control.NotAttached
+	return "", control.ErrNotAttached
 }
 
 // stagedDevice is where a raw block volume is bound while it is staged.
@@ -136,7 +136,7 @@ func (d *driver) publish(r *csi.NodePublishVolumeRequest) error {
 		return err
 	}
 	if d.stages && !slices.Contains(uses, staging) && !slices.Contains(uses, stagedDevice(staging)) {
-		return control.NotStaged
+		return control.ErrNotStaged
 	}
 	if capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER && unusedBesides(device, staging) != nil {
 		return status.Error(codes.FailedPrecondition, "the volume has its one writer")

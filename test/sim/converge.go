@@ -201,7 +201,7 @@ func (w *world) lacksSizes(p *pod, allocated resources.Pod) string {
 		case r == nil:
 		case r.group.reading != want || w.config.Kernel.Limits(r.record) != w.config.Kernel.Limits(size):
 			return fmt.Sprintf("%s is allocated %s; the kernel has %+v and the runtime %s", r.ID, size, r.group.reading, r.record)
-		case w.config.Kernel.MemoryRequests && !p.tampered && !(r.record[resources.Memory].Same(size[resources.Memory]) && r.group.size[resources.Memory].Same(size[resources.Memory])):
+		case w.config.Kernel.MemoryRequests && !p.tampered && (!r.record[resources.Memory].Same(size[resources.Memory]) || !r.group.size[resources.Memory].Same(size[resources.Memory])):
 			return fmt.Sprintf("%s is allocated %s; its memory controls are those of %s, and the runtime's of %s", r.ID, size, r.group.size, r.record)
 		}
 	}

@@ -28,8 +28,8 @@ func (p *peaks) add(now time.Time, value int64, grain, keep time.Duration) {
 }
 
 // since falls back on the last value if all are older.
-func (p peaks) since(start time.Time) (value int64) {
-	for _, peak := range p {
+func (p *peaks) since(start time.Time) (value int64) {
+	for _, peak := range *p {
 		if value = peak.value; peak.at.After(start) {
 			break
 		}

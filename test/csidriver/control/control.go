@@ -70,11 +70,11 @@ const (
 type OrderError string
 
 const (
-	Overlap       OrderError = "a second call while the volume has one in flight"
-	NotAttached   OrderError = "staged without the attachment's publish context"
-	NotStaged     OrderError = "published before it was staged"
-	StillMounted  OrderError = "unstaged or detached while it is mounted"
-	StillHeldOpen OrderError = "unstaged or detached while a loop device holds it"
+	ErrOverlap       OrderError = "a second call while the volume has one in flight"
+	ErrNotAttached   OrderError = "staged without the attachment's publish context"
+	ErrNotStaged     OrderError = "published before it was staged"
+	ErrStillMounted  OrderError = "unstaged or detached while it is mounted"
+	ErrStillHeldOpen OrderError = "unstaged or detached while a loop device holds it"
 )
 
 func (v OrderError) Error() string { return string(v) }

@@ -307,7 +307,7 @@ const csiDir = cluster.RootDir + "/plugins/kubernetes.io/csi"
 func (e *env) violations() (err error) {
 	for _, c := range e.allCalls() {
 		// The kubelet publishes one volume to several pods at once.
-		if c.Violation != "" && (c.Violation != control.Overlap || cluster.DefaultAgent() != cluster.Kubelet) {
+		if c.Violation != "" && (c.Violation != control.ErrOverlap || cluster.DefaultAgent() != cluster.Kubelet) {
 			err = errors.Join(err, fmt.Errorf("%s of %s: %w: %s", c.Method, c.Volume, c.Violation, c.Error))
 		}
 	}

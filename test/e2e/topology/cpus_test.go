@@ -159,7 +159,7 @@ func TestFullCoresAndStrictReservation(t *testing.T) {
 		r.Eventually(fmt.Sprint("the check before a handback to object: ", want), func() error {
 			out, err := exec.CommandContext(r.Ctx, cluster.Resizelet.Path(), "--check-handback", "--config", cluster.AgentConfigFile, "--kubeconfig", cluster.NodeKubeconfig).CombinedOutput()
 			if err != nil != want || strings.Contains(string(out), "the kubelet would kill it") != want {
-				return fmt.Errorf("%s (%w)", out, err)
+				return fmt.Errorf("it says %q", out)
 			}
 			return nil
 		})

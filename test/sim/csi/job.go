@@ -38,10 +38,12 @@ func (j *job) run() {
 	case j.Kind == plan.Expand && j.volume.size == j.volume.claimed:
 		j.end(plan.Succeeded)
 	default:
-		if j.Kind == plan.Stage {
+		switch j.Kind {
+		case plan.Stage:
 			j.volume.record = &j.Staging
-		} else if j.Kind == plan.Publish {
+		case plan.Publish:
 			j.mount.record, j.mount.recorded = intact, j.Staging
+		default:
 		}
 		j.later(j.latency(), j.call)
 	}

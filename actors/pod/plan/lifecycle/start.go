@@ -39,12 +39,12 @@ func (p *Pod) start(c *Container) {
 	case p.cache.invalid || p.awaitsDecision() || sized && !p.resizer.ReadyToStart(c) || !p.preparedToStart():
 	case p.in.Desired.Source == input.Stored && !c.HasRun(): // it may have been deleted since
 	default:
-		saved, vacant := true, false
+		saved := true
 		if sized {
 			step.Size, saved = p.resizer.StartSize(c)
 		}
-		step.CPUs, vacant = p.resizer.StartCPUs(c)
-		step.MemoryNodes = cpuset.New(p.in.Assigned[c.Spec.Name].MemoryNodes...)
+		cpus, vacant := p.resizer.StartCPUs(c)
+		step.CPUs, step.MemoryNodes = cpus, cpuset.New(p.in.Assigned[c.Spec.Name].MemoryNodes...)
 		if saved && vacant && (p.PostStartSaved(c) || p.diskLags()) {
 			p.ops.Begin(step)
 		}
