@@ -11,6 +11,7 @@ import (
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	nodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
+	resourcev1 "k8s.io/client-go/kubernetes/typed/resource/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 
@@ -27,6 +28,7 @@ type clients struct {
 	objects      *corev1.CoreV1Client
 	classes      *nodev1.NodeV1Client
 	storage      *storagev1.StorageV1Client
+	resources    *resourcev1.ResourceV1Client
 	limiter      limiter
 	events       *corev1.CoreV1Client
 	authn        *authenticationv1.AuthenticationV1Client
@@ -39,7 +41,7 @@ func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
 	forPods, forObjects, forEvents := rest.CopyConfig(api), rest.CopyConfig(api), rest.CopyConfig(api)
 	forPods.RateLimiter, forObjects.RateLimiter = c.limiter, c.limiter.lowPriority()
 	forEvents.RateLimiter = newLimiter(float32(events.QPS), int(events.Burst))
-	var errs [8]error
+	var errs [9]error
 	c.core, errs[0] = corev1.NewForConfig(forPods)
 	c.classes, errs[1] = nodev1.NewForConfig(forObjects)
 	c.events, errs[2] = corev1.NewForConfig(forEvents)
@@ -48,6 +50,7 @@ func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
 	c.objects, errs[5] = corev1.NewForConfig(forObjects)
 	c.storage, errs[6] = storagev1.NewForConfig(forObjects)
 	c.certificates, errs[7] = objects.NewCertificateClient(forObjects)
+	c.resources, errs[8] = resourcev1.NewForConfig(forObjects)
 	if err := errors.Join(errs[:]...); err != nil {
 		return c, fmt.Errorf("make the API clients: %w", err)
 	}

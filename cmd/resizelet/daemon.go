@@ -14,6 +14,7 @@ import (
 	"github.com/resizelet/resizelet/actors/cost"
 	"github.com/resizelet/resizelet/actors/csi"
 	"github.com/resizelet/resizelet/actors/devices"
+	"github.com/resizelet/resizelet/actors/dra"
 	"github.com/resizelet/resizelet/actors/eviction"
 	"github.com/resizelet/resizelet/actors/health"
 	"github.com/resizelet/resizelet/actors/node"
@@ -68,6 +69,7 @@ type daemon struct {
 	volumes   *volume.Manager
 	devices   *devices.Manager
 	csi       *csi.Actor
+	claims    *dra.Manager
 	images    *image.Puller
 	eviction  *eviction.Actor
 	shutdown  *shutdown.Actor // nil unless it is configured
@@ -107,7 +109,7 @@ func serve(ctx context.Context, s *settings, log *slog.Logger) (err error) {
 
 	for _, connect := range []func(context.Context) error{
 		d.connectAPI, d.connectNode, d.connectCgroups, d.connectHandover, d.connectPods, d.connectCosts, d.connectObservers, d.connectAdmin, d.connectReload,
-		d.connectShutdown, d.connectReserved, d.connectIPTables,
+		d.connectShutdown, d.connectReserved, d.connectIPTables, d.connectPodResources,
 	} {
 		if err := connect(ctx); err != nil {
 			if ctx.Err() != nil {

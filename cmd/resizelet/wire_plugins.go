@@ -20,8 +20,14 @@ func (d *daemon) connectPlugins(cache *objects.Cache) (err error) {
 	if err := d.connectDevices(cache); err != nil {
 		return err
 	}
+	if err := d.connectClaims(cache); err != nil {
+		return err
+	}
 	registry, err := plugins.New(plugins.Options{
-		Layout: d.cfg.Layout, Handlers: map[string]plugins.Handler{registration.CSIPlugin: d.csi.Register, registration.DevicePlugin: d.devices.Register}, Log: d.log,
+		Layout: d.cfg.Layout, Log: d.log,
+		Handlers: map[string]plugins.Handler{
+			registration.CSIPlugin: d.csi.Register, registration.DevicePlugin: d.devices.Register, registration.DRAPlugin: d.claims.Register,
+		},
 	})
 	if err != nil {
 		return err

@@ -113,7 +113,7 @@ func (d *daemon) newExecutor(cache *objects.Cache) *executor.Executor {
 			d.policy().Check,
 			admit.Pressure(func(pod *v1.Pod) (string, bool) { return d.eviction.Admit(pod) }),
 		},
-		Preparers: []executor.Preparer{volumes, devices},
+		Preparers: []executor.Preparer{d.claims, volumes, devices}, // cleaned up in reverse, so an absent DRA driver keeps no volume mounted
 		Images:    d.images,
 		Prober:    probe.New(probe.Options{Runtime: d.runtime, Version: cfg.Release.String(), Observe: probed, IgnoreExecTimeouts: cfg.Pods.IgnoreExecTimeouts}),
 		UserIDs:   &userns.Allocator{Layout: cfg.Layout, IDsPerPod: cfg.Pods.IDsPerPod, Pool: userns.SubordinateIDs},

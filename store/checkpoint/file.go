@@ -87,6 +87,9 @@ func (f File) Replace(entries Entries) error {
 	return replaceFile(f.Path, text)
 }
 
+// Write is Replace for a file of any format.
+func (f File) Write(text []byte) error { return replaceFile(f.Path, text) }
+
 func replaceFile(path string, text []byte) error {
 	if err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err

@@ -85,9 +85,10 @@ spec:
   resourceClaims: [{name: gpu}]
   volumes: [{name: data, iscsi: {}}]
   initContainers: [{name: first, resources: {limits: {vendor.test/fpga: 1}}}]
-  containers: [{name: main, volumeMounts: [{name: data}], resources: {limits: {vendor.test/gpu: 1}}}]`))
+  containers: [{name: main, volumeMounts: [{name: data}], resources: {limits: {vendor.test/gpu: 1}}}]
+status: {extendedResourceClaimStatus: {resourceClaimName: gpu}}`))
 	want := []string{
-		"spec.resourceClaims", "spec.volumes[data].iscsi",
+		"status.extendedResourceClaimStatus", "spec.volumes[data].iscsi",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)

@@ -11,8 +11,8 @@ import (
 // Unsupported names the fields of a pod that resizelet cannot honour. Such a pod
 // must not be started, since it would run without what it asked for.
 func Unsupported(pod *v1.Pod) (fields []string) {
-	if len(pod.Spec.ResourceClaims) > 0 {
-		fields = append(fields, "spec.resourceClaims")
+	if pod.Status.ExtendedResourceClaimStatus != nil { // a DRA driver provides one of its extended resources
+		fields = append(fields, "status.extendedResourceClaimStatus")
 	}
 	if unsupported, ok := errors.AsType[*volume.UnsupportedError](volume.Check(pod)); ok {
 		fields = append(fields, unsupported.Field)

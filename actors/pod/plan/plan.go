@@ -18,6 +18,7 @@ package plan
 
 import (
 	"maps"
+	"reflect"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -108,16 +109,17 @@ func (p *Pod) Want(d Desired) {
 	}
 	p.in.Desired = d
 	was, is := before.Pod, d.Pod
-	feedsVolumes := !maps.Equal(was.Labels, is.Labels) || !maps.Equal(was.Annotations, is.Annotations) ||
-		len(was.Spec.EphemeralContainers) != len(is.Spec.EphemeralContainers)
-	if feedsVolumes || d.Source != before.Source { // the second if the apiserver is back
+	feedsPreparers := !maps.Equal(was.Labels, is.Labels) || !maps.Equal(was.Annotations, is.Annotations) ||
+		len(was.Spec.EphemeralContainers) != len(is.Spec.EphemeralContainers) ||
+		!reflect.DeepEqual(was.Status.ResourceClaimStatuses, is.Status.ResourceClaimStatuses)
+	if feedsPreparers || d.Source != before.Source { // the second if the apiserver is back
 		p.life.PrepareAgain()
 	}
 	if was.Annotations[resize.WatchAnnotation] != is.Annotations[resize.WatchAnnotation] {
 		p.sizes.WindowChanged()
 	}
 	// The same generation has the same spec.
-	if feedsVolumes || was.Generation != is.Generation || !was.DeletionTimestamp.Equal(is.DeletionTimestamp) {
+	if feedsPreparers || was.Generation != is.Generation || !was.DeletionTimestamp.Equal(is.DeletionTimestamp) {
 		p.in.RequestDue = true
 		if p.in.Grant == nil {
 			p.in.Allocated = resources.Of(is)
@@ -129,7 +131,7 @@ func (p *Pod) Want(d Desired) {
 // rebuildSpec lays the allocation over the desired spec.
 func (p *Pod) rebuildSpec() {
 	p.in.Spec = p.in.Allocated.Onto(p.in.Desired.Pod)
-	p.in.Spec.Status = v1.PodStatus{QOSClass: resources.QOS(p.in.Desired.Pod)}
+	p.in.Spec.Status = v1.PodStatus{QOSClass: resources.QOS(p.in.Desired.Pod), ResourceClaimStatuses: p.in.Desired.Pod.Status.ResourceClaimStatuses}
 	p.publisher.specChanged = true
 	p.life.SpecChanged()
 	p.sizes.SpecChanged()

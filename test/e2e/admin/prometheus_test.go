@@ -116,7 +116,8 @@ scrape_configs: [{job_name: resizelet, static_configs: [{targets: ["127.0.0.1:92
 	o.WaitResizePending(o.resize(busy, "cpu=1000:1000"), v1.PodReasonInfeasible)
 	o.resize(o.inMemory("held"), "memory=:32Mi")
 	unsupported := cluster.Pod("unsupported", cluster.Container("main", cluster.Idle, ""))
-	unsupported.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "gpu", ResourceClaimName: new("gpu")}}
+	unsupported.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: "disk.test"}}}}
+	unsupported.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "data", MountPath: "/data"}}
 	o.Create(unsupported)
 
 	autosized := cluster.Pod("autosized", cluster.Container("main", "while :; do :; done", "cpu=0:20m memory=0:64Mi"))

@@ -51,8 +51,7 @@ func TestUnsupportedFieldsAreNamed(t *testing.T) {
 	cluster.ResizeletOnly(t, "the kubelet supports these")
 	e := parallel(t)
 	for name, c := range map[string]struct{ spec, field string }{
-		"flex":   {"{volumes: [{name: data, flexVolume: {driver: disk.test}}], containers: [{volumeMounts: [{name: data, mountPath: /data}]}]}", "spec.volumes[data].flexVolume"},
-		"claims": {"resourceClaims: [{name: gpu, resourceClaimName: gpu}]", "spec.resourceClaims"},
+		"flex": {"{volumes: [{name: data, flexVolume: {driver: disk.test}}], containers: [{volumeMounts: [{name: data, mountPath: /data}]}]}", "spec.volumes[data].flexVolume"},
 	} {
 		pod := e.Wait(e.Create(e.pod(name, c.spec)), "a reason", func(p *v1.Pod) bool { return p.Status.Reason != "" })
 		if s := pod.Status; s.Phase != v1.PodPending || s.Reason != "Unsupported" || !strings.Contains(s.Message, c.field) {

@@ -52,10 +52,15 @@ func (r rig) wantDevices(pod *v1.Pod, want string) {
 	}
 }
 
-func TestDevicePlugins(t *testing.T) {
-	r := newDeviceRig(t)
+// writeCDISpec defines the CDI device that a devicePlugin names.
+func (r rig) writeCDISpec() {
 	r.Must(os.MkdirAll(cdiDir, 0o755))
 	r.Must(os.WriteFile(cdiDir+"/gpu.json", []byte(`{"cdiVersion": "0.5.0", "kind": "`+gpu+`", "devices": [{"name": "all", "containerEdits": {"env": ["BY_CDI=yes"]}}]}`), 0o644))
+}
+
+func TestDevicePlugins(t *testing.T) {
+	r := newDeviceRig(t)
+	r.writeCDISpec()
 	plugin := r.newDevicePlugin(gpu, "a", "b", "c", "d", "e")
 
 	t.Log("the kubelet's pod keeps its device")

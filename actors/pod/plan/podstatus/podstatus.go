@@ -85,6 +85,13 @@ func (v View) mayBeRejected() bool {
 
 func (v View) stopped() bool { return v.Life.Phase >= lifecycle.Stopped }
 
+// holdsClaims reports whether a stopped pod's ResourceClaims may still be prepared. Its
+// final phase waits, since that gives their devices to other pods.
+func (v View) holdsClaims() bool {
+	rejected := v.Life.Termination != nil && v.Life.Termination.Rejected
+	return len(v.Spec.Spec.ResourceClaims) > 0 && v.Life.Phase == lifecycle.Stopped && !rejected && !podutil.IsTerminal(v.Published.Phase)
+}
+
 // observedGeneration is the newest generation that the node has decided on.
 func (v View) observedGeneration() int64 {
 	decided := v.Decision.Generation
@@ -101,7 +108,7 @@ func (v View) phase() v1.PodPhase {
 	switch {
 	case podutil.IsTerminal(v.Desired.Pod.Status.Phase):
 		return v.Desired.Pod.Status.Phase
-	case v.stopped():
+	case v.stopped() && !v.holdsClaims():
 		return v.Life.FinalPhase()
 	// A restarted daemon may come to the same end again, if the store never had it.
 	case v.Life.Termination != nil && v.Published.Phase == v.Life.Termination.Phase && !v.Life.AnyRunning():
