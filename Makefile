@@ -70,7 +70,7 @@ ifdef SHORT
 	@go list -deps -test $(GUEST_PACKAGES) ./cmd/resizectl >/dev/null
 	GUEST=1 go run ./test/guest/share $(TEST) -p 1 -parallel 3 -timeout 60m -short $(GUEST_PACKAGES) $(ARGS)
 else
-	GUEST=1 $(TEST) -p 1 -parallel 3 -timeout 60m $(GUEST_PACKAGES) ./test/e2e/nfs ./test/e2e/topology ./test/cluster/isolate ./test/guest $(ARGS)
+	GUEST=1 $(TEST) -p 1 -parallel 3 -timeout 60m $(GUEST_PACKAGES) ./test/e2e/autosize ./test/e2e/nfs ./test/e2e/topology ./test/cluster/isolate ./test/guest $(ARGS)
 	GUEST=1 $(TEST) -timeout 30m -run SwapAndMemoryQoS ./test/e2e/takeover $(ARGS)
 endif
 

@@ -80,6 +80,7 @@ func (b *Brake) set(ctx context.Context, high int64) error {
 		return b.forget()
 	}
 	b.high = high
+	b.group.tree.brakes.set(b.group, high)
 	ctx, cancel := context.WithTimeout(ctx, reclaim)
 	defer cancel()
 	if err = b.group.writeReclaiming(ctx, fenceFile, high); errors.Is(err, unix.EINTR) {
@@ -91,6 +92,7 @@ func (b *Brake) set(ctx context.Context, high int64) error {
 // forget drops the marker, and leaves the file as it is.
 func (b *Brake) forget() error {
 	m := b.marker
+	b.group.tree.brakes.set(b.group, 0)
 	if b.marker, b.high = nil, 0; m == nil {
 		return nil
 	}

@@ -118,8 +118,10 @@ func (b *systemdBus) record(ctx context.Context, g Cgroup, r Reading, more ...sd
 		values = sliceValues(g, r, tasks)
 	}
 	values = append(values, more...)
-	err = b.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
-		return conn.SetUnitPropertiesContext(ctx, unit, true, values...)
+	err = g.KeepBraked(ctx, func() error {
+		return b.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
+			return conn.SetUnitPropertiesContext(ctx, unit, true, values...)
+		})
 	})
 	if err != nil && !g.exists() {
 		return g.gone()

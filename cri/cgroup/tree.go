@@ -42,6 +42,7 @@ type Options struct {
 
 // Tree is the kubepods hierarchy. It and its cgroups are safe for concurrent use.
 type Tree struct {
+	brakes      brakeTable
 	unified     bool                // v2 alone; a hybrid host counts as v1
 	subsystems  []cgroup1.Subsystem // v1: those mounted
 	controllers []string            // v2: those on offer

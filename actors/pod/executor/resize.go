@@ -170,7 +170,7 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 		return err
 	}
 	if err := g.KeepThawed(func() (over bool, err error) {
-		err = j.callUpdate(ctx, s)
+		err = g.KeepBraked(ctx, func() error { return j.callUpdate(ctx, s) })
 		return !errors.Is(err, cri.ErrUnknownOutcome), err
 	}); err != nil {
 		return err
