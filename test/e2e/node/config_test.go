@@ -110,7 +110,7 @@ func TestRefusesWhatItCannotHonour(t *testing.T) {
 	e := cluster.New(t)
 	e.StopAgent()
 	for want, config := range map[string]cluster.Config{
-		"cpuManagerPolicy: pinning": {"cpuManagerPolicy": "static"},
+		"cpuManagerPolicy: static needs": {"cpuManagerPolicy": "static"},
 		"maxPods: expected a whole": {"maxPods": "many"},
 		"the machine has":           {"kubeReserved": cluster.Config{"memory": "1Pi"}},
 	} {
