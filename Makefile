@@ -79,7 +79,7 @@ parity: tools
 	SCENARIOS=$(SCENARIOS) RESIZELET_PATIENCE=$${RESIZELET_PATIENCE:-45s} $(TEST) -timeout 0 -v -run TestParity ./test/parity $(ARGS)
 
 sim:
-	SEEDS=$(SEEDS) $(TEST) -timeout 0 ./test/sim $(ARGS)
+	SEEDS=$(SEEDS) $(TEST) -timeout 0 ./test/sim/... $(ARGS)
 
 soak:
 	SOAK=long $(TEST) -timeout 0 -v -bench . ./test/soak $(ARGS)
