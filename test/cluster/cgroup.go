@@ -132,8 +132,26 @@ func (g Cgroup) number(text string) int64 {
 	return n
 }
 
-// Limits reads the cgroup's cpu and memory settings.
+// Limits reads the cpu and memory settings that bind the cgroup's processes. crun may
+// keep those in a child, and then the lower of the two limits counts.
 func (g Cgroup) Limits() Limits {
+	g.env.t.Helper()
+	limits := g.ownLimits()
+	if child := (Cgroup{Path: g.Path + "/container", env: g.env}); child.Exists() {
+		inner := child.ownLimits()
+		limits.MilliCPU, limits.Memory = lower(limits.MilliCPU, inner.MilliCPU), lower(limits.Memory, inner.Memory)
+	}
+	return limits
+}
+
+func lower(a, b int64) int64 {
+	if a == Unlimited || b == Unlimited {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+func (g Cgroup) ownLimits() Limits {
 	g.env.t.Helper()
 	var weight, quota, period, memory string
 	if isolate.CgroupV2() {

@@ -8,6 +8,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -64,6 +65,8 @@ type Options struct {
 	NoNetwork bool
 	// DebianContainerd takes Debian's containerd (1.6 or 1.7) in place of 2.x.
 	DebianContainerd bool
+	// Runtime is how containerd is set up. The default is what RUNTIME says, or else Stock.
+	Runtime Runtime
 	// Images are built and imported at start, besides Busybox and Pause.
 	Images []Image
 	// Registry makes Env.StartRegistry available.
@@ -138,6 +141,10 @@ func start(options Options) {
 	log.SetFlags(0)
 	if _, err := chosenAgent(); err != nil {
 		log.Fatal(err)
+	}
+	options.Runtime = cmp.Or(options.Runtime, Runtime(os.Getenv("RUNTIME")), Stock)
+	if options.Runtime != Stock && options.Runtime != Tuned {
+		log.Fatalf("the runtime %q is neither %s nor %s: see RUNTIME in docs/testing.md", options.Runtime, Stock, Tuned)
 	}
 	if !isolate.InGuest() && !guest.Shared() {
 		isolate.Enter(func(varLib string) error { return provision(filepath.Join(varLib, filepath.Base(Dir)), options) })

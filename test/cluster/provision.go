@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/resizelet/resizelet/test/cluster/isolate"
@@ -80,6 +81,9 @@ func (o Options) programs() []string {
 			name = "debian/" + name
 		}
 		programs = append(programs, name)
+	}
+	if o.Runtime == Tuned && !slices.Contains(programs, Tuned.Program()) {
+		programs = append(programs, Tuned.Program())
 	}
 	if o.Registry {
 		programs = append(programs, "docker-registry")

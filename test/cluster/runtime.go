@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	v1 "k8s.io/api/core/v1"
@@ -15,8 +16,32 @@ import (
 	"github.com/resizelet/resizelet/test/cluster/tools"
 )
 
-// OtherHandler is a second runtime handler, for RuntimeClass. It is runc too.
+// Runtime is a way to set containerd up.
+type Runtime string
+
+const (
+	// Stock is containerd's defaults, with runc.
+	Stock Runtime = "stock"
+	// Tuned is what docs/install.md advises: crun, statistics once a minute, and no CNI plugin for loopback.
+	Tuned Runtime = "tuned"
+)
+
+// Program is the name of the OCI runtime, which is on the PATH.
+func (r Runtime) Program() string {
+	if r == Tuned {
+		return "crun"
+	}
+	return "runc"
+}
+
+// NodeRuntime is how this process's cluster has set containerd up.
+func NodeRuntime() Runtime { return shared.options.Runtime }
+
+// OtherHandler is a second runtime handler, for RuntimeClass. It is the same as the first.
 const OtherHandler = "other"
+
+// CrunHandler runs crun, whatever the other handlers run. It is there if Options.Programs has crun.
+const CrunHandler = "crun"
 
 // CNIConfig is the pod network's configuration, as a .conflist file.
 const CNIConfig = `{"cniVersion": "0.4.0", "name": "test", "plugins": [
@@ -40,20 +65,35 @@ config_path = "` + registriesDir + `"
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = %[3]q
 conf_dir = %[4]q
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+use_internal_loopback = %[5]t
+`
+
+const handlerConfig = `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.%s]
 runtime_type = "io.containerd.runc.v2"
-options = { SystemdCgroup = %[5]t }
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.%[6]s]
-runtime_type = "io.containerd.runc.v2"
-options = { SystemdCgroup = %[5]t }
+options = { SystemdCgroup = %t, BinaryName = %q }
+`
+
+// In io.containerd.grpc.v1.cri, a key of this name is the period for snapshots. containerd 1 ignores this section.
+const rareStats = `[plugins."io.containerd.cri.v1.runtime"]
+stats_collect_period = "60s"
 `
 
 // SystemdDriver reports whether the node's cgroup driver is systemd rather than cgroupfs.
 func SystemdDriver() bool { return nodeIsGuest() }
 
 func (c *Cluster) writeRuntimeConfig() error {
+	runtime := c.options.Runtime
 	// Outside the guest there may be no right to lower an OOM score.
-	config := fmt.Sprintf(containerdConfig, Pause, !nodeIsGuest(), binDir, CNIConfigDir, SystemdDriver(), OtherHandler)
+	config := fmt.Sprintf(containerdConfig, Pause, !nodeIsGuest(), binDir, CNIConfigDir, runtime == Tuned)
+	for _, handler := range []string{"runc", OtherHandler} {
+		config += fmt.Sprintf(handlerConfig, handler, SystemdDriver(), runtime.Program())
+	}
+	if slices.Contains(c.options.Programs, Tuned.Program()) {
+		config += fmt.Sprintf(handlerConfig, CrunHandler, SystemdDriver(), Tuned.Program())
+	}
+	if runtime == Tuned {
+		config += rareStats
+	}
 	if err := os.WriteFile(Dir+"/containerd.toml", []byte(config), 0o644); err != nil {
 		return err
 	}
@@ -116,6 +156,13 @@ func (e *Env) StopContainerd(signal syscall.Signal) {
 func (e *Env) StartContainerd() {
 	e.t.Helper()
 	e.Must(e.startContainerd(e.waitContext()))
+}
+
+// SetRuntime changes how containerd is set up from its next start. Tuned needs crun in Options.Programs.
+func (e *Env) SetRuntime(runtime Runtime) {
+	e.t.Helper()
+	e.options.Runtime = runtime
+	e.Must(e.writeRuntimeConfig())
 }
 
 // LostByContainerd reports whether a containerd that started again has killed a

@@ -14,7 +14,7 @@ import (
 
 const (
 	suite    = "trixie"
-	packages = "systemd-sysv,dbus,udev,kmod,iproute2,iptables,procps,containerd,runc,linux-image-cloud-amd64"
+	packages = "systemd-sysv,dbus,udev,kmod,iproute2,iptables,procps,containerd,runc,crun,linux-image-cloud-amd64"
 )
 
 //go:embed disk.sh

@@ -114,7 +114,7 @@ func (g *Guest) RunSelf(ctx context.Context) (int, error) {
 	}
 	name := home + "/" + filepath.Base(os.Args[0])
 	words := []string{"env", insideVar + "=1"}
-	for _, setting := range []string{"AGENT", "CI", "LONG", "RESIZELET_PATIENCE"} {
+	for _, setting := range []string{"AGENT", "CI", "LONG", "RESIZELET_PATIENCE", "RUNTIME"} {
 		words = append(words, setting+"="+os.Getenv(setting))
 	}
 	words = append(words, name)

@@ -14,6 +14,7 @@ import (
 const (
 	kubernetesVersion    = "1.34.3"
 	runcVersion          = "1.4.1"
+	crunVersion          = "1.27"
 	metricsServerVersion = "0.8.1"
 	containerdVersion    = "2.4.2"
 	linterVersion        = "2.12.2"
@@ -51,6 +52,11 @@ func (c *Cache) install(name string) (string, error) {
 				"kubernetes-server="+kubernetesVersion, "kubernetes-node="+kubernetesVersion, "kubernetes-client="+kubernetesVersion)
 		}
 		return c.fromRelease(name)
+	case "crun":
+		if hasMicromamba() {
+			return c.fromCondaForge(name, name+"-"+crunVersion, name+"="+crunVersion)
+		}
+		return c.launcher(name, name, name)
 	case "containerd", "containerd-shim-runc-v2", "ctr":
 		const commands = "github.com/containerd/containerd/v2/cmd/"
 		return c.fromGo(name, "containerd", containerdVersion, commands+"containerd", commands+"containerd-shim-runc-v2", commands+"ctr")

@@ -137,7 +137,7 @@ func TestContainerInTheUnknownState(t *testing.T) {
 // until the flag "return" is raised.
 func (s *scene) holdStarts() {
 	s.t.Helper()
-	runc := filepath.Join(filepath.Dir(cluster.Resizelet.Path()), "runc")
+	runc := filepath.Join(filepath.Dir(cluster.Resizelet.Path()), cluster.NodeRuntime().Program())
 	s.Must(os.Rename(runc, runc+".real"))
 	s.t.Cleanup(func() { s.Must(os.Rename(runc+".real", runc)) })
 	script := fmt.Sprintf(`#!/bin/sh

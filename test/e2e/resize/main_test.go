@@ -15,7 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	var options cluster.Options
+	options := cluster.Options{Programs: []string{"crun"}}
 	if cluster.DefaultAgent() == cluster.Resizelet {
 		// Every case must settle on events alone.
 		options.Agent.Flags = []string{"--relist-period=0", "--shrink-watch=1s"}

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 			upgrade = append(upgrade, path)
 		}
 	}
-	cluster.Main(m, cluster.Options{NoAgent: true, DebianContainerd: true})
+	cluster.Main(m, cluster.Options{NoAgent: true, DebianContainerd: true, Programs: []string{"crun"}})
 }
 
 // One client and one Watch last through both generations, as a daemon's would.
@@ -59,6 +59,9 @@ func TestContainerd(t *testing.T) {
 	r.await(0, cri.Event{Kind: cri.Resync})
 
 	r.run("1.x", func(r rig) { r.generation("1.", "") })
+	if missing, err := client.MissingTunings(t.Context()); slices.Contains(missing, cri.RareStats) || err != nil {
+		t.Errorf("containerd 1 polls no shim, but lacks the tunings %v (%v)", missing, err)
+	}
 	if isolate.InGuest() {
 		return // it has Debian's alone
 	}
@@ -70,6 +73,23 @@ func TestContainerd(t *testing.T) {
 		}
 	})
 	r.run("2.x", func(r rig) { r.generation("2.", "cgroupfs") })
+
+	if cluster.NodeRuntime() == cluster.Stock {
+		r.wantMissing(cri.Crun, cri.RareStats, cri.InternalLoopback)
+	}
+	r.restart(syscall.SIGTERM, func() { e.SetRuntime(cluster.Tuned) })
+	r.wantMissing()
+	r.run("tuned", func(r rig) {
+		r.run("exits", rig.exits)
+		r.run("update", rig.update)
+	})
+}
+
+func (r rig) wantMissing(want ...cri.Tuning) {
+	r.t.Helper()
+	if got, err := r.client.MissingTunings(r.Ctx); !slices.Equal(got, want) || err != nil {
+		r.t.Errorf("containerd lacks the tunings %v (%v), want %v", got, err, want)
+	}
 }
 
 func (r rig) generation(version, driver string) {

@@ -30,14 +30,14 @@ exec "$runc" "$@"
 
 // wrapRunc puts the wrapper among the cluster's own programs, which lead its PATH.
 var wrapRunc = sync.OnceValue(func() error {
-	runc, err := exec.LookPath("runc")
+	runc, err := exec.LookPath(cluster.NodeRuntime().Program())
 	if err == nil {
 		runc, err = filepath.EvalSymlinks(runc)
 	}
 	if err != nil {
 		return err
 	}
-	own := filepath.Join(filepath.Dir(cluster.Resizelet.Path()), "runc")
+	own := filepath.Join(filepath.Dir(cluster.Resizelet.Path()), cluster.NodeRuntime().Program())
 	return errors.Join(os.MkdirAll(hookDir, 0o755), os.WriteFile(own+".new", fmt.Appendf(nil, wrapper, runc), 0o755), os.Rename(own+".new", own))
 })
 

@@ -54,6 +54,9 @@ func TestTheCheckComparesTheRunningKubelet(t *testing.T) {
 	r.wantLines(0, same("--kube-reserved=cpu=0.1", "-v=2", "--feature-gates=SidecarContainers=true,PodLevelResources=true"),
 		"note kubelet logging.verbosity would change", "note settings .*SidecarContainers", "note settings .*PodLevelResources")
 	r.wantLines(0, []string{"--check"}, "ok kubelet", "note settings .*takeover --dry-run")
+	if cluster.NodeRuntime() == cluster.Stock {
+		r.wantLines(0, same(), "note tuning .*crun")
+	}
 	r.wantLines(3, same("--feature-gates=GitRepoVolumeDriver=true,InPlacePodVerticalScaling=false"),
 		"FORCE settings .*GitRepoVolumeDriver", "FORCE settings .*InPlacePodVerticalScaling")
 	r.wantLines(1, same("--root-dir", r.TempDir()), "STOP kubelet --root-dir would change from "+cluster.RootDir)

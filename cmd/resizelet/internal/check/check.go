@@ -78,6 +78,7 @@ func (c *checker) runtime(ctx context.Context) {
 		c.add(Force, "runtime", "%s %s is untested: resizelet is made for containerd 1.6 to 2.x", name, number)
 	default:
 		c.add(OK, "runtime", "%s %s", name, number)
+		c.tuning(ctx, client)
 	}
 }
 
