@@ -21,6 +21,8 @@ type Contribution struct {
 	VolumesInUse *VolumesInUse
 	// Devices may come from one source only.
 	Devices *Devices
+	// ServingKey is the fingerprint of the HTTPS API's key. It may come from one source only.
+	ServingKey string
 }
 
 // Contribute replaces what the source gave before. It never blocks, and what is
@@ -46,6 +48,15 @@ func (f *facts) contributedNotReady() string {
 	for _, source := range slices.Sorted(maps.Keys(f.contributions)) {
 		if why := f.contributions[source].NotReady; why != "" {
 			return why
+		}
+	}
+	return ""
+}
+
+func (f *facts) servingKey() string {
+	for _, c := range f.contributions {
+		if c.ServingKey != "" {
+			return c.ServingKey
 		}
 	}
 	return ""

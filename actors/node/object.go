@@ -10,6 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
+
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 )
 
 const (
@@ -101,6 +103,10 @@ func (f *facts) annotate(node *v1.Node) {
 	delete(node.Annotations, attachAnnotation)
 	if f.ControllerAttaches {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, attachAnnotation, "true")
+	}
+	delete(node.Annotations, costapi.ServingKey)
+	if key := f.servingKey(); key != "" {
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, costapi.ServingKey, key)
 	}
 	delete(node.Annotations, providedIPAnnotation)
 	if ips := f.givenIPs(); f.ExternalCloud && len(ips) > 0 {

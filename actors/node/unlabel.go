@@ -8,11 +8,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 )
 
-// Unlabel removes the agent's label and the features that it declared from a Node.
-// The kubelet knows neither, so it would leave them, and the apiserver would go on
-// accepting resizes that the kubelet cannot make.
+// Unlabel removes the agent's label, its key's fingerprint and the features that it declared
+// from a Node. The kubelet knows none of them, so it would leave them, and the apiserver
+// would go on accepting resizes that the kubelet cannot make.
 func Unlabel(ctx context.Context, nodes corev1.NodeInterface, name string, features []string) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
@@ -24,6 +26,7 @@ func Unlabel(ctx context.Context, nodes corev1.NodeInterface, name string, featu
 	}
 	desired := base.DeepCopy()
 	delete(desired.Labels, agentLabel)
+	delete(desired.Annotations, costapi.ServingKey)
 	desired.Status.DeclaredFeatures = slices.DeleteFunc(desired.Status.DeclaredFeatures, func(f string) bool { return slices.Contains(features, f) })
 	patch, err := statusPatch(base, desired)
 	if err == nil {

@@ -33,6 +33,7 @@ func (d *daemon) newRuntime() (*cri.Client, error) {
 func (d *daemon) connectAPI(ctx context.Context) (err error) {
 	client, serving := d.cfg.Client, d.cfg.Serving
 	client.RenewalErrors, serving.RenewalErrors = d.metrics.ClientRenewalErrors, d.metrics.ServingRenewalErrors
+	serving.OnChange = d.publishServingKey
 	if d.identity, err = identity.NewClient(client, d.log); err != nil {
 		return err
 	}
@@ -61,9 +62,14 @@ func (d *daemon) connectNode(context.Context) (err error) {
 		Recorder: d.recorder, Log: d.log, OnChange: d.viewChanged,
 	})
 	if err == nil {
+		d.publishServingKey()
 		d.add(d.node.Run)
 	}
 	return err
+}
+
+func (d *daemon) publishServingKey() {
+	d.node.Contribute("serving", node.Contribution{ServingKey: d.serving.Fingerprint()})
 }
 
 // viewChanged passes the node's state to the parts that follow it.

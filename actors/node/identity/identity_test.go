@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -160,6 +161,28 @@ func TestServingFollowsItsFiles(t *testing.T) {
 	must(t, current().Leaf.VerifyHostname("old"))
 	writeKey()
 	must(t, current().Leaf.VerifyHostname("new"))
+}
+
+func TestAReplacedKeyIsReportedThoughNoOneConnects(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reported := make(chan struct{}, 1)
+		opts := ServingOptions{NodeName: "lab", CertDir: t.TempDir(), OnChange: func() { reported <- struct{}{} }}
+		s, err := NewServing(opts, &rest.Config{}, quiet)
+		must(t, err)
+		go s.Run(t.Context())
+		old := s.Fingerprint()
+		must(t, os.Remove(opts.CertDir+"/kubelet.crt"))
+		_, err = openSelfSigned(opts.CertDir, "lab", quiet)
+		must(t, err)
+		select {
+		case <-reported:
+		case <-time.After(rereadPeriod + time.Second):
+			t.Fatal("the change was not reported")
+		}
+		if now := s.Fingerprint(); now == old || now == "" {
+			t.Errorf("the fingerprint was %q, and is %q", old, now)
+		}
+	})
 }
 
 func TestServingRequest(t *testing.T) {

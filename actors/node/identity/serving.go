@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 
 	certificates "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
@@ -19,8 +20,12 @@ import (
 	"k8s.io/client-go/util/certificate"
 
 	"github.com/resizelet/resizelet/actors/certfile"
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/actors/mailbox"
 )
+
+// rereadPeriod bounds how long a replaced pair goes unnoticed while no one connects.
+const rereadPeriod = time.Minute
 
 // ServingOptions says where the HTTPS API's certificate comes from: from the
 // cluster if Request is set, else from the two files if they are given, else
@@ -32,6 +37,8 @@ type ServingOptions struct {
 	Request           bool
 	// RenewalErrors, if set, counts the requests that fail.
 	RenewalErrors certificate.Counter
+	// OnChange, if set, is called by Run when the certificate may be another. It must not block.
+	OnChange func()
 }
 
 // Serving holds the certificate of the node's HTTPS API.
@@ -39,6 +46,7 @@ type Serving struct {
 	opts      ServingOptions
 	log       *slog.Logger
 	addresses *mailbox.Latest[[]v1.NodeAddress]
+	changed   *mailbox.Latest[struct{}]
 
 	files *certfile.KeyPair // or else:
 	store *notingStore
@@ -48,7 +56,7 @@ type Serving struct {
 // NewServing loads or makes the certificate, or prepares to ask api for it. It
 // sends nothing.
 func NewServing(opts ServingOptions, api *rest.Config, log *slog.Logger) (*Serving, error) {
-	s := &Serving{opts: opts, log: log, api: api, addresses: mailbox.NewLatest[[]v1.NodeAddress]()}
+	s := &Serving{opts: opts, log: log, api: api, addresses: mailbox.NewLatest[[]v1.NodeAddress](), changed: mailbox.NewLatest[struct{}]()}
 	var err error
 	switch {
 	case opts.Request:
@@ -61,11 +69,16 @@ func NewServing(opts ServingOptions, api *rest.Config, log *slog.Logger) (*Servi
 	if err != nil {
 		return nil, err
 	}
+	if s.files != nil {
+		s.files.OnChange = func(bool) { s.noteChange() }
+	}
 	return s, nil
 }
 
+func (s *Serving) noteChange() { s.changed.Put(struct{}{}) }
+
 func (s *Serving) openIssued() (err error) {
-	s.store, err = openStore("kubelet-server", s.opts.CertDir, s.opts.CertFile, s.opts.KeyFile, s.log, func() {})
+	s.store, err = openStore("kubelet-server", s.opts.CertDir, s.opts.CertFile, s.opts.KeyFile, s.log, s.noteChange)
 	if err != nil {
 		return err
 	}
@@ -88,21 +101,40 @@ func (s *Serving) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	return nil, errors.New("the node has no serving certificate yet: approve its CertificateSigningRequest")
 }
 
+// Fingerprint identifies the key that is served; empty if there is none.
+func (s *Serving) Fingerprint() string {
+	cert, err := s.GetCertificate(nil)
+	if err != nil {
+		return ""
+	}
+	return costapi.Fingerprint(cert.Leaf)
+}
+
 // SetAddresses says which addresses a requested certificate must cover. It
 // never blocks, and may be told the same ones again.
 func (s *Serving) SetAddresses(addresses []v1.NodeAddress) { s.addresses.Put(addresses) }
 
-// Run requests and renews the certificate, if that is wanted, until ctx ends.
+// Run requests and renews the certificate, if that is wanted, and reports its changes, until ctx ends.
 func (s *Serving) Run(ctx context.Context) {
 	// A manager can follow changing names only by polling for them each second,
 	// so every set of names gets a manager of its own.
 	var requested *x509.CertificateRequest
 	stop := func() {}
+	var reread <-chan time.Time
+	if s.files != nil {
+		reread = time.Tick(rereadPeriod)
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			stop()
 			return
+		case <-reread:
+			s.files.Get()
+		case <-s.changed.C():
+			if s.opts.OnChange != nil {
+				s.opts.OnChange()
+			}
 		case addresses := <-s.addresses.C():
 			request := servingRequest(s.opts.NodeName, addresses)
 			if !s.opts.Request || request == nil || reflect.DeepEqual(request, requested) {

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	certificates "k8s.io/api/certificates/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -132,5 +134,9 @@ func approveServing(e *cluster.Env, old *x509.Certificate) (cert *x509.Certifica
 		cert, err = served(e)
 		return unless(cert != nil && !cert.Equal(old), "it serves no new one: %v", err)
 	})
+	if cluster.DefaultAgent() == cluster.Resizelet {
+		want := fmt.Sprintf("%x", sha256.Sum256(cert.RawSubjectPublicKeyInfo))
+		e.WaitNode("its new key", func(n *v1.Node) bool { return n.Annotations["resizelet.io/serving-key-sha256"] == want })
+	}
 	return cert
 }

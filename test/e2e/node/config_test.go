@@ -82,6 +82,7 @@ func compare(t *testing.T, got, kubelet report) {
 	for _, r := range []report{got, kubelet} {
 		status := &r.node.Status
 		delete(r.node.Labels, "resizelet.io/agent")
+		delete(r.node.Annotations, "resizelet.io/serving-key-sha256")
 		delete(r.node.Annotations, "node.alpha.kubernetes.io/ttl") // a controller's, in its own time
 		status.NodeInfo.KubeletVersion = ""
 		// Images of one size come in any order.

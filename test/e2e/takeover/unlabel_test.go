@@ -3,6 +3,7 @@ package takeover_test
 import (
 	"testing"
 
+	"github.com/resizelet/resizelet/actors/core/api/costapi"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
@@ -12,6 +13,9 @@ func TestTheLabelGoesWithAHandbackAndNotWithAStop(t *testing.T) {
 		t.Helper()
 		if got := r.Node().Labels["resizelet.io/agent"]; got != want {
 			t.Errorf("%s the label is %q, want %q", when, got, want)
+		}
+		if key := r.Node().Annotations[costapi.ServingKey]; (key == "") != (want == "") {
+			t.Errorf("%s the published key is %q", when, key)
 		}
 	}
 	r.start(cluster.Resizelet)

@@ -3,6 +3,7 @@ package downscale
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
@@ -23,12 +25,17 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
+
+const keyPoll = 100 * time.Millisecond
 
 // nodes asks nodes to run their pods' cost probes.
 type nodes struct {
 	api       coreclient.NodeInterface
-	transport http.RoundTripper
+	config    rest.Config
+	trust     trust
+	keyWait   time.Duration // for a Node to show a new key
 	tokenFile string
 	// anonymous means that there is neither a token nor a certificate to show.
 	anonymous bool
@@ -41,19 +48,27 @@ func newNodes(o Options, api *rest.Config, client coreclient.NodeInterface) (*no
 	if !o.NodeInsecure && o.NodeCAFile == "" {
 		secure.CAFile, secure.CAData = api.CAFile, api.CAData
 	}
-	n := &nodes{api: client, tokenFile: o.NodeTokenFile}
+	n := &nodes{api: client, trust: o.trust(), keyWait: o.Deadline / 4, tokenFile: o.NodeTokenFile}
 	if o.NodeTokenFile == "" {
 		secure.CertFile, secure.CertData, secure.KeyFile, secure.KeyData = api.CertFile, api.CertData, api.KeyFile, api.KeyData
 		n.anonymous = api.CertFile == "" && len(api.CertData) == 0
 	} else if _, err := n.token(); err != nil {
 		return nil, err
 	}
-	var err error
-	direct := func(*http.Request) (*url.URL, error) { return nil, nil }
-	if n.transport, err = rest.TransportFor(&rest.Config{TLSClientConfig: secure, Proxy: direct, UserAgent: api.UserAgent}); err != nil {
-		return nil, fmt.Errorf("load the certificates for reaching nodes (--node-ca-file): %w", err)
+	n.config = rest.Config{TLSClientConfig: secure, UserAgent: api.UserAgent}
+	if _, err := n.loadTLS(); err != nil {
+		return nil, err
 	}
 	return n, nil
+}
+
+// loadTLS reads the authority's file, which may have been replaced.
+func (n *nodes) loadTLS() (*tls.Config, error) {
+	secure, err := rest.TLSConfigFor(&n.config)
+	if err != nil {
+		return nil, fmt.Errorf("load the certificates for reaching nodes (--node-ca-file): %w", err)
+	}
+	return cmp.Or(secure, &tls.Config{}), nil
 }
 
 // token is read each time, since a projected one is replaced before it expires.
@@ -71,6 +86,10 @@ func (n *nodes) cheapest(ctx context.Context, pods []*v1.Pod) ([]string, error) 
 	if n.anonymous {
 		return nil, errors.New("the webhook has neither --node-token-file nor a client certificate with which to ask nodes")
 	}
+	secure, err := n.loadTLS()
+	if err != nil {
+		return nil, err
+	}
 	byNode := map[string][]*v1.Pod{}
 	for _, pod := range pods {
 		byNode[pod.Spec.NodeName] = append(byNode[pod.Spec.NodeName], pod)
@@ -81,7 +100,7 @@ func (n *nodes) cheapest(ctx context.Context, pods []*v1.Pod) ([]string, error) 
 	asking.SetLimit(8 * parallel) // most of each call is spent waiting for probes
 	for node, its := range byNode {
 		asking.Go(func() error {
-			answer, err := n.ask(ctx, node, its)
+			answer, err := n.ask(ctx, secure, node, its)
 			if err != nil {
 				return fmt.Errorf("ask node %s for costs: %w", node, err)
 			}
@@ -116,11 +135,35 @@ func byCost(pods []*v1.Pod, readings map[*v1.Pod]costapi.Reading) (ranking []str
 	return namesOf(known), err
 }
 
-func (n *nodes) ask(ctx context.Context, name string, pods []*v1.Pod) (answer costapi.Answer, err error) {
+func (n *nodes) ask(ctx context.Context, secure *tls.Config, name string, pods []*v1.Pod) (costapi.Answer, error) {
 	node, err := n.api.Get(ctx, name, metav1.GetOptions{ResourceVersion: "0"})
 	if err != nil {
-		return answer, err
+		return costapi.Answer{}, err
 	}
+	answer, err := n.request(ctx, secure, node, pods)
+	if errors.Is(err, errOtherKey) {
+		// A node whose files were replaced may have noticed only at this handshake.
+		if newer := n.awaitNewKey(ctx, node); newer != nil {
+			return n.request(ctx, secure, newer, pods)
+		}
+	}
+	return answer, err
+}
+
+// awaitNewKey returns the Node once it publishes another key, or nil if it does not in time.
+func (n *nodes) awaitNewKey(ctx context.Context, old *v1.Node) *v1.Node {
+	ctx, cancel := context.WithTimeout(ctx, n.keyWait)
+	defer cancel()
+	for backoff.Sleep(ctx, keyPoll) {
+		node, err := n.api.Get(ctx, old.Name, metav1.GetOptions{})
+		if err == nil && node.Annotations[costapi.ServingKey] != old.Annotations[costapi.ServingKey] {
+			return node
+		}
+	}
+	return nil
+}
+
+func (n *nodes) request(ctx context.Context, secure *tls.Config, node *v1.Node, pods []*v1.Pod) (answer costapi.Answer, err error) {
 	address, err := addressOf(node)
 	if err != nil {
 		return answer, err
@@ -131,6 +174,7 @@ func (n *nodes) ask(ctx context.Context, name string, pods []*v1.Pod) (answer co
 	if err != nil {
 		return answer, err
 	}
+	req.Header.Set("User-Agent", n.config.UserAgent)
 	if n.tokenFile != "" {
 		token, err := n.token()
 		if err != nil {
@@ -138,7 +182,13 @@ func (n *nodes) ask(ctx context.Context, name string, pods []*v1.Pod) (answer co
 		}
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := n.transport.RoundTrip(req) // a transport follows no redirect
+	// No connection is kept: it was verified for this Node as it is now.
+	transport := &http.Transport{
+		TLSClientConfig:   n.trust.tlsFor(secure, target.Hostname(), node.Annotations[costapi.ServingKey]),
+		DisableKeepAlives: true,
+	}
+	defer transport.CloseIdleConnections() // which also ends a handshake that has outlasted the request
+	resp, err := transport.RoundTrip(req)  // a transport follows no redirect
 	if err != nil {
 		return answer, err
 	}

@@ -35,7 +35,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.Settle, "downscale-settle", 100*time.Millisecond, "wait for the ReplicaSet controller's cache, once the marks show on a watch")
 	flags.DurationVar(&o.MarkLife, "downscale-mark-lifetime", 30*time.Second, "how long a mark lasts if its scale-down is never done")
 	flags.StringVar(&o.NodeTokenFile, "node-token-file", "", "token for nodes' cost probes (default: the kubeconfig's client certificate)")
-	flags.StringVar(&o.NodeCAFile, "node-ca-file", "", "who vouches for nodes' serving certificates (default: the apiserver's authority)")
+	flags.StringVar(&o.NodeCAFile, "node-ca-file", "", "the only authority for nodes' serving certificates (default: the apiserver's, or the key that a Node publishes)")
 	flags.BoolVar(&o.NodeInsecure, "node-insecure-skip-tls-verify", false, "do not check nodes' serving certificates")
 }
 
