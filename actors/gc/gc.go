@@ -32,6 +32,7 @@ type Runtime interface {
 	Status(ctx context.Context, verbose bool) (*runtimeapi.StatusResponse, error)
 	ListPodSandbox(ctx context.Context, filter *runtimeapi.PodSandboxFilter) ([]*runtimeapi.PodSandbox, error)
 	ListContainers(ctx context.Context, filter *runtimeapi.ContainerFilter) ([]*runtimeapi.Container, error)
+	ContainerStatus(ctx context.Context, id string) (*runtimeapi.ContainerStatus, error)
 	ReopenContainerLog(ctx context.Context, id string) error
 	ListImages(ctx context.Context) ([]*runtimeapi.Image, error)
 	RemoveImage(ctx context.Context, image string) error

@@ -82,6 +82,11 @@ func (h *host) ListContainers(context.Context, *runtimeapi.ContainerFilter) (lis
 	return list, err
 }
 
+// ContainerStatus shows each container with a volume of the image "mounted".
+func (*host) ContainerStatus(context.Context, string) (*runtimeapi.ContainerStatus, error) {
+	return &runtimeapi.ContainerStatus{Mounts: []*runtimeapi.Mount{{}, {Image: &runtimeapi.ImageSpec{Image: "mounted"}}}}, nil
+}
+
 func (h *host) ListImages(context.Context) (list []*runtimeapi.Image, _ error) {
 	h.with(func() { list = slices.Clone(h.images) })
 	return list, nil
@@ -157,15 +162,15 @@ func TestImagesExpire(t *testing.T) {
 func TestReclaimSparesWhatIsNeededAndRemovesNothingInDoubt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := start(t, ImagePolicy{HighPercent: 100})
-		h.pull("idle used pinned pause awaited")
+		h.pull("idle used mounted pinned pause awaited")
 		h.use("used")
 		h.PodCache.Set(&podcache.Pod{Pod: &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Image: "awaited"}}}}})
 		h.with(func() { h.listErr = errors.New("down") })
 		h.actor.ReclaimImages(t.Context())
-		h.imagesAfter(t, 0, "idle used pinned pause awaited")
+		h.imagesAfter(t, 0, "idle used mounted pinned pause awaited")
 		h.with(func() { h.listErr = nil })
 		h.actor.ReclaimImages(t.Context())
-		h.imagesAfter(t, 0, "used pinned pause awaited")
+		h.imagesAfter(t, 0, "used mounted pinned pause awaited")
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/pod/plan/lifecycle"
+	"github.com/resizelet/resizelet/cri"
 )
 
 // collector removes the images that nothing needs.
@@ -104,6 +105,14 @@ func (c *collector) review(ctx context.Context) ([]imageRecord, error) {
 	}
 	for _, container := range containers {
 		needed.add(container.GetImageId(), container.GetImageRef(), container.GetImage().GetImage())
+		// A volume keeps the image that it has mounted when its tag moves on.
+		status, err := c.Runtime.ContainerStatus(ctx, container.GetId())
+		if err != nil && !errors.Is(err, cri.ErrNotFound) {
+			return nil, err
+		}
+		for _, mount := range status.GetMounts() {
+			needed.add(mount.GetImage().GetImage())
+		}
 	}
 	sandbox, err := c.sandboxImage(ctx)
 	if err != nil {
@@ -113,15 +122,13 @@ func (c *collector) review(ctx context.Context) ([]imageRecord, error) {
 	return c.imageRecords.review(images, needed, time.Now()), nil
 }
 
-// namedByPods covers the images of containers that are yet to be created, and those of
-// volumes. A volume keeps the image that it has mounted when its tag moves on.
+// namedByPods covers the images of containers that are yet to be created, and of their volumes.
 func (c *collector) namedByPods() references {
 	named := references{}
 	for _, pod := range c.PodCache.All() {
 		if pod.Phase >= lifecycle.Released {
 			continue
 		}
-		named.add(pod.VolumeImages...)
 		for container := range podutil.Containers(pod.Pod) {
 			named.add(container.Image)
 			for _, volume := range podutil.ImageMounts(pod.Pod, container) {

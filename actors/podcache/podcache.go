@@ -23,8 +23,6 @@ type Pod struct {
 	SandboxID string
 	// Containers has the init, regular and ephemeral containers, by name.
 	Containers map[string]Container
-	// VolumeImages has the IDs of the images that they have mounted.
-	VolumeImages []string
 	// CostProbe is the cost probe that the pod was admitted with, if any.
 	CostProbe string
 	Phase     lifecycle.Phase

@@ -122,9 +122,6 @@ func (p *Pod) snapshot(status v1.PodStatus) *podcache.Pod {
 	}
 	for _, c := range p.life.Containers {
 		snapshot.Containers[c.Spec.Name] = podcache.Container{Current: instance(c.Newest()), Previous: instance(c.Previous()), OOMKills: p.oom.Kills[c.Spec.Name]}
-		if i := c.Newest(); i != nil && i.VolumeImages != nil {
-			snapshot.VolumeImages = slices.AppendSeq(snapshot.VolumeImages, maps.Values(i.VolumeImages))
-		}
 	}
 	return snapshot
 }
