@@ -98,6 +98,12 @@ func TestSizesComeDownSlowly(t *testing.T) {
 	c.want(c.limit(memAt) == 512*mi && c.limit(cpuAt) == 50, "within a tenth of the target, or at minAllowed")
 }
 
+func TestTheStepToMinAllowedMayBeSmall(t *testing.T) {
+	c := check(t, "nearly least", newWorld(pair(54, 54), pair(256*mi, 256*mi)))
+	c.run(2 * window)
+	c.want(c.limit(cpuAt) == 50, "minAllowed")
+}
+
 func TestAHeldShrinkIsWithdrawn(t *testing.T) {
 	c := check(t, "large", newWorld(pair(50, 50), pair(1024*mi, 1024*mi)))
 	c.latency = 900 * time.Millisecond

@@ -196,14 +196,15 @@ func (t *track) wish(z sizing, r autosizeapi.ResourceReport) (size, autosizeapi.
 }
 
 // smaller is the next step down, or the desired size if none is due. A step takes at least
-// a tenth, since each is a write and an event, and at most half.
+// a tenth, since each is a write and an event, and at most half. Only the step to
+// minAllowed, which is the last, may be smaller.
 func (t *track) smaller(z sizing, target int64) size {
 	s, window := z.desired, z.window<<t.doublings
 	if target == 0 || z.state != Ready || z.now.Sub(t.since) < window || z.now.Sub(t.shortAt) < window || z.now.Sub(t.resizedAt) < window/4 {
 		return s
 	}
 	step := func(from, to int64) int64 {
-		if to > from-from/10 {
+		if to >= from || to > from-from/10 && to != z.bounds.Min {
 			return from
 		}
 		return max(to, roundUp(z.resource, from/2))
