@@ -112,8 +112,8 @@ func TestRefusesWhatItCannotHonour(t *testing.T) {
 	e.StopAgent()
 	for want, config := range map[string]cluster.Config{
 		"cpuManagerPolicy: static needs": {"cpuManagerPolicy": "static"},
-		"maxPods: expected a whole": {"maxPods": "many"},
-		"the machine has":           {"kubeReserved": cluster.Config{"memory": "1Pi"}},
+		"maxPods: expected a whole":      {"maxPods": "many"},
+		"the machine has":                {"kubeReserved": cluster.Config{"memory": "1Pi"}},
 	} {
 		e.LaunchAgent(cluster.Settings{Config: config})
 		if status := e.WaitAgentExit(); status == 0 || !strings.Contains(e.AgentLog(), want) {
