@@ -14,9 +14,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/api/autosizeapi"
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/core/resources"
@@ -29,7 +29,7 @@ import (
 type Options struct {
 	PodCache *podcache.Cache
 	Cgroups  *cgroup.Tree
-	Pods     corev1.PodsGetter
+	Pods     apiclient.PodsGetter
 	// Room is what the node has not reserved.
 	Room func(context.Context) resources.Requests
 	// CPUStep is the millicores in which exclusive CPUs are given; zero if none are.

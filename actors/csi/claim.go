@@ -9,8 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/csi/plan"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/source/listwatch"
@@ -31,7 +31,7 @@ const (
 // claim follows the PersistentVolumeClaim of a volume that can be expanded.
 type claim struct {
 	name   string
-	client coreclient.PersistentVolumeClaimInterface
+	client apiclient.PersistentVolumeClaimInterface
 	expand func()
 	stop   context.CancelFunc
 	// hints say that one of its pods has changed, and watching whether polls are needless.
@@ -54,7 +54,7 @@ func (a *Actor) followClaims(ctx context.Context, statuses map[Key]plan.Status) 
 		}
 		ctx, stop := context.WithCancel(ctx)
 		c := &claim{
-			name: p.spec.Claim, client: a.opts.Core.PersistentVolumeClaims(p.spec.Pod.Namespace), stop: stop,
+			name: p.spec.Claim, client: a.opts.API.PersistentVolumeClaims(p.spec.Pod.Namespace), stop: stop,
 			hints: mailbox.NewLatest[struct{}](), watching: mailbox.NewLatest[bool](),
 			expand: func() {
 				a.inbox.Put(messageKey{topic: expandTopic, volume: id}, func(time.Time) { a.state.Expand(id) })

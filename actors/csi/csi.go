@@ -16,10 +16,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/actors/csi/plan"
 	"github.com/resizelet/resizelet/actors/mailbox"
@@ -41,8 +40,7 @@ type Objects interface {
 type Options struct {
 	NodeName string
 	Layout   paths.Layout
-	Core     coreclient.CoreV1Interface
-	Storage  storageclient.StorageV1Interface
+	API      *apiclient.Client
 	Objects  Objects
 	// Contribute gives the Node its volumesInUse. Changed tells a pod that the Status
 	// of one of its volumes has changed. Neither may block.

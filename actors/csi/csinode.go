@@ -19,8 +19,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
+
+	"github.com/resizelet/resizelet/actors/apiclient"
 )
 
 const (
@@ -39,15 +39,15 @@ var errTopology = errors.New("the driver's topology disagrees with the Node")
 // the scheduler keeps to its attach limit while the driver's pod starts.
 type csiNode struct {
 	name     string
-	nodes    coreclient.NodeInterface
-	csiNodes storageclient.CSINodeInterface
+	nodes    apiclient.NodeInterface
+	csiNodes apiclient.CSINodeInterface
 	plugin   func(driver string) *plugin
 	log      *slog.Logger
 	writing  sync.Mutex
 }
 
 func newCSINode(opts Options, plugin func(string) *plugin) *csiNode {
-	return &csiNode{name: opts.NodeName, nodes: opts.Core.Nodes(), csiNodes: opts.Storage.CSINodes(), plugin: plugin, log: opts.Log}
+	return &csiNode{name: opts.NodeName, nodes: opts.API.Nodes(), csiNodes: opts.API.CSINodes(), plugin: plugin, log: opts.Log}
 }
 
 // restore makes sure that there is a CSINode, which the Node owns, with these drivers.

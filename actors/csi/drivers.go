@@ -18,7 +18,7 @@ var apiRetries = backoff.Exponential{First: 100 * time.Millisecond, Max: 10 * ti
 // followDrivers posts the cluster's CSIDriver objects, and again at each change.
 func (a *Actor) followDrivers(ctx context.Context) {
 	specs := map[string]storagev1.CSIDriverSpec{}
-	listwatch.Run(ctx, a.opts.Storage.CSIDrivers(), listwatch.Options[*storagev1.CSIDriver, *storagev1.CSIDriver]{
+	listwatch.Run(ctx, a.opts.API.CSIDrivers(), listwatch.Options[*storagev1.CSIDriver, *storagev1.CSIDriver]{
 		Name: "CSIDrivers", Delay: apiRetries.Delay, Log: a.opts.Log, Reduce: listwatch.Whole[*storagev1.CSIDriver],
 		Replace: func(all []*storagev1.CSIDriver, _ string) {
 			clear(specs)

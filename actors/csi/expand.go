@@ -133,7 +133,7 @@ func (j *job) patchClaim(ctx context.Context, pvc *v1.PersistentVolumeClaim, edi
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	patched, err := j.opts.Core.PersistentVolumeClaims(pvc.Namespace).Patch(ctx, pvc.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	patched, err := j.opts.API.PersistentVolumeClaims(pvc.Namespace).Patch(ctx, pvc.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	if err != nil {
 		return nil, fmt.Errorf("writing the status of claim %q: %w", pvc.Name, err)
 	}

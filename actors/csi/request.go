@@ -77,7 +77,7 @@ func (j *job) publishContext(ctx context.Context) (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	name := attachmentName(j.Volume, j.opts.NodeName)
-	attachment, err := j.opts.Storage.VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
+	attachment, err := j.opts.API.VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("reading VolumeAttachment %s: %w", name, err)

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/paths"
 )
@@ -28,7 +28,7 @@ type Options struct {
 	Layout   paths.Layout
 	// BootID tells what was prepared before a reboot, and must be prepared again.
 	BootID string
-	API    resourceclient.ResourceV1Interface
+	API    *apiclient.Client
 	// Changed has a pod prepare again.
 	Changed func(types.UID)
 	// Orphaned reports whether nothing of a pod runs, and no actor will clean up after it.

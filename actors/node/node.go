@@ -19,10 +19,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/mailbox"
 )
 
@@ -73,7 +73,7 @@ type Options struct {
 	// API is where the actor's clients come from. The lease gets a client, and
 	// so a rate limiter, of its own.
 	API *rest.Config
-	// Reconnect, if set, drops the connections to the apiserver. It is called
+	// Reconnect drops the connections to the apiserver. It is called
 	// when the lease fails repeatedly, since a dead connection can look open.
 	Reconnect func()
 	Runtime   Runtime
@@ -87,7 +87,7 @@ type Options struct {
 
 type Actor struct {
 	opts    Options
-	nodes   corev1.NodeInterface
+	nodes   apiclient.NodeInterface
 	lease   *leaseKeeper
 	current atomic.Pointer[View]
 
@@ -119,9 +119,9 @@ func New(opts Options) (*Actor, error) {
 	if m.addresses, err = findAddresses(context.Background(), opts.Settings); err != nil {
 		opts.Log.Warn("The node has no address yet", "err", err)
 	}
-	core, err := corev1.NewForConfig(opts.API)
+	core, err := apiclient.New(opts.API)
 	if err != nil {
-		return nil, fmt.Errorf("make the Node's client: %w", err)
+		return nil, err
 	}
 	a := &Actor{
 		opts:          opts,

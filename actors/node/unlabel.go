@@ -7,15 +7,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
 )
 
 // Unlabel removes the agent's label, its key's fingerprint and the features that it declared
 // from a Node. The kubelet knows none of them, so it would leave them, and the apiserver
 // would go on accepting resizes that the kubelet cannot make.
-func Unlabel(ctx context.Context, nodes corev1.NodeInterface, name string, features []string) error {
+func Unlabel(ctx context.Context, nodes apiclient.NodeInterface, name string, features []string) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	base, err := nodes.Get(ctx, name, metav1.GetOptions{})

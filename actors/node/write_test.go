@@ -14,15 +14,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/mailbox"
 )
 
 // olderAPI keeps one Node, and drops declaredFeatures as Kubernetes 1.34 does.
 type olderAPI struct {
-	corev1.NodeInterface
+	apiclient.NodeInterface
 	node           *v1.Node
 	down           bool
 	writes, failed int

@@ -17,8 +17,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/mailbox"
 	"github.com/resizelet/resizelet/actors/status/outbox"
 )
@@ -37,7 +37,7 @@ const (
 )
 
 type Options struct {
-	Pods corev1.PodsGetter
+	Pods apiclient.PodsGetter
 	// Spare reports whether the node's API rate has room beyond a reserve.
 	Spare func() bool
 	Log   *slog.Logger

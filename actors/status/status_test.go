@@ -20,8 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/status"
 )
 
@@ -33,7 +33,7 @@ const (
 // server has one pod, and merges patches as an apiserver does. Like an older
 // one, it drops the sizes of the pod as a whole.
 type server struct {
-	corev1.PodInterface
+	apiclient.PodInterface
 	t     *testing.T
 	actor *status.Actor
 
@@ -56,7 +56,7 @@ func withServer(t *testing.T, test func(*server)) {
 	})
 }
 
-func (s *server) Pods(string) corev1.PodInterface { return s }
+func (s *server) Pods(string) apiclient.PodInterface { return s }
 
 func (s *server) edit(change func(*v1.Pod)) *v1.Pod {
 	s.mu.Lock()

@@ -3,18 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
-	authenticationv1 "k8s.io/client-go/kubernetes/typed/authentication/v1"
-	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	nodev1 "k8s.io/client-go/kubernetes/typed/node/v1"
-	resourcev1 "k8s.io/client-go/kubernetes/typed/resource/v1"
-	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/source/objects"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 )
@@ -24,16 +18,9 @@ import (
 // the objects that they refer to. Events, and reviews of who calls the node, each
 // have their own, so that a flood of either cannot hold up a pod.
 type clients struct {
-	core         *corev1.CoreV1Client
-	objects      *corev1.CoreV1Client
-	classes      *nodev1.NodeV1Client
-	storage      *storagev1.StorageV1Client
-	resources    *resourcev1.ResourceV1Client
-	limiter      limiter
-	events       *corev1.CoreV1Client
-	authn        *authenticationv1.AuthenticationV1Client
-	authz        *authorizationv1.AuthorizationV1Client
-	certificates *objects.CertificateClient
+	core, objects, events, reviews *apiclient.Client
+	limiter                        limiter
+	certificates                   *objects.CertificateClient
 }
 
 func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
@@ -41,20 +28,13 @@ func newClients(api *rest.Config, events config.Rate) (c clients, err error) {
 	forPods, forObjects, forEvents := rest.CopyConfig(api), rest.CopyConfig(api), rest.CopyConfig(api)
 	forPods.RateLimiter, forObjects.RateLimiter = c.limiter, c.limiter.lowPriority()
 	forEvents.RateLimiter = newLimiter(float32(events.QPS), int(events.Burst))
-	var errs [9]error
-	c.core, errs[0] = corev1.NewForConfig(forPods)
-	c.classes, errs[1] = nodev1.NewForConfig(forObjects)
-	c.events, errs[2] = corev1.NewForConfig(forEvents)
-	c.authn, errs[3] = authenticationv1.NewForConfig(api)
-	c.authz, errs[4] = authorizationv1.NewForConfig(api)
-	c.objects, errs[5] = corev1.NewForConfig(forObjects)
-	c.storage, errs[6] = storagev1.NewForConfig(forObjects)
-	c.certificates, errs[7] = objects.NewCertificateClient(forObjects)
-	c.resources, errs[8] = resourcev1.NewForConfig(forObjects)
-	if err := errors.Join(errs[:]...); err != nil {
-		return c, fmt.Errorf("make the API clients: %w", err)
-	}
-	return c, nil
+	var errs [5]error
+	c.core, errs[0] = apiclient.New(forPods)
+	c.objects, errs[1] = apiclient.New(forObjects)
+	c.events, errs[2] = apiclient.New(forEvents)
+	c.reviews, errs[3] = apiclient.New(api)
+	c.certificates, errs[4] = objects.NewCertificateClient(forObjects)
+	return c, errors.Join(errs[:]...)
 }
 
 // limiter is client-go's rate limiter, with a view of how much is left.

@@ -8,8 +8,7 @@ import (
 	"net"
 	"time"
 
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/node"
 	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/actors/pod/admit"
@@ -39,9 +38,9 @@ func unlabelNode() error {
 	if err != nil {
 		return err
 	}
-	core, err := corev1.NewForConfig(api)
+	core, err := apiclient.New(api)
 	if err != nil {
-		return fmt.Errorf("make the Node's client: %w", err)
+		return err
 	}
 	if err := node.Unlabel(context.Background(), core.Nodes(), record.NodeName, admit.DeclaredFeatures()); err != nil {
 		return fmt.Errorf("remove resizelet's label and declared features from the Node %s: %w", record.NodeName, err)

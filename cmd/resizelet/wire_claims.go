@@ -23,7 +23,7 @@ func (d *daemon) connectClaims(cache *objects.Cache) error {
 		return err
 	}
 	d.claims, err = dra.New(dra.Options{
-		NodeName: d.cfg.Node.Name, Layout: d.cfg.Layout, BootID: strings.TrimSpace(string(boot)), API: d.api.resources,
+		NodeName: d.cfg.Node.Name, Layout: d.cfg.Layout, BootID: strings.TrimSpace(string(boot)), API: d.api.objects,
 		Changed: cache.Changed, Orphaned: d.orphaned, Log: d.log,
 	})
 	if err == nil {

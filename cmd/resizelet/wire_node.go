@@ -152,7 +152,7 @@ func (d *daemon) connectObservers(context.Context) error {
 
 	server, err := nodeapi.Listen(nodeapi.Options{
 		NodeName: name, Config: cfg.Kubelet, GetCertificate: d.serving.GetCertificate,
-		Tokens: d.api.authn.TokenReviews(), Access: d.api.authz.SubjectAccessReviews(),
+		Tokens: d.api.reviews.TokenReviews(), Access: d.api.reviews.SubjectAccessReviews(),
 		Pods: &d.podCache, Runtime: d.runtime, Health: d.ping, Stats: usage, Costs: d.costs, Log: d.log,
 		InForce: func() *kubeletconfig.KubeletConfiguration { return d.settings.inForce.Load().Kubelet },
 		Metrics: nodeapi.Metrics{Main: d.metrics.Handler(), Cadvisor: d.metrics.CadvisorHandler(d.machine), Probes: d.metrics.ProbesHandler()},

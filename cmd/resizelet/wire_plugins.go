@@ -11,7 +11,7 @@ import (
 // connectPlugins makes the registry of plugins, and the parts that take them in.
 func (d *daemon) connectPlugins(cache *objects.Cache) (err error) {
 	d.csi, err = csi.New(csi.Options{
-		NodeName: d.cfg.Node.Name, Layout: d.cfg.Layout, Core: d.api.objects, Storage: d.api.storage, Objects: cache,
+		NodeName: d.cfg.Node.Name, Layout: d.cfg.Layout, API: d.api.objects, Objects: cache,
 		Contribute: d.node.Contribute, Changed: cache.Changed, Recorder: d.recorder, Log: d.log,
 	})
 	if err != nil {

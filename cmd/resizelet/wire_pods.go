@@ -33,7 +33,7 @@ import (
 func (d *daemon) connectPods(ctx context.Context) error {
 	cfg, name, view := d.cfg, d.cfg.Node.Name, d.node.Current()
 	cache := objects.New(objects.Options{
-		Core: d.api.objects, RuntimeClasses: d.api.classes, Certificates: d.api.certificates, Log: d.log,
+		API: d.api.objects, Certificates: d.api.certificates, Log: d.log,
 		NodeName: name, NodeUID: func() types.UID { return d.node.Current().Node.UID },
 	})
 	if err := d.connectPlugins(cache); err != nil {

@@ -14,17 +14,17 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/router"
 )
 
 // api is an apiserver with the client's rate limiter in front of it.
 type api struct {
-	corev1.PodInterface // the calls that the node must not make
-	watch               *router.Router
-	limiter             *rate.Limiter
-	latency             time.Duration
+	apiclient.PodInterface // the calls that the node must not make
+	watch                  *router.Router
+	limiter                *rate.Limiter
+	latency                time.Duration
 
 	requests, throttled atomic.Int64
 
@@ -44,7 +44,7 @@ func (a *api) spare() bool {
 	return a.limiter.Limit() == rate.Inf || a.limiter.Tokens() > float64(a.limiter.Burst())/2
 }
 
-func (a *api) Pods(string) corev1.PodInterface { return a }
+func (a *api) Pods(string) apiclient.PodInterface { return a }
 
 func (a *api) admit() {
 	a.requests.Add(1)

@@ -7,6 +7,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -20,9 +21,7 @@ import (
 	certificates "k8s.io/api/certificates/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/kubernetes" //nolint:depguard // the library takes this interface, and gets only the typed clients that it calls
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/certificate"
 	"k8s.io/client-go/util/connrotation"
 )
 
@@ -38,7 +37,7 @@ type ClientOptions struct {
 	// Rotate renews the client certificate before it expires.
 	Rotate bool
 	// RenewalErrors, if set, counts the requests for a certificate that fail.
-	RenewalErrors certificate.Counter
+	RenewalErrors Counter
 
 	// QPS and Burst limit each client that is made from Config.
 	QPS, Burst  int32
@@ -54,9 +53,8 @@ type Client struct {
 	fixedExpiry time.Time // of the certificate in a kubeconfig that is used as it stands
 
 	// The rest is unset where the kubeconfig is used as it stands.
-	manager certificate.Manager
-	store   *notingStore
-	joined  chan struct{} // closed once there is a certificate
+	store  *store
+	joined chan struct{} // closed once there is a certificate
 }
 
 // NewClient reads the node's credentials, and sends nothing.
@@ -97,17 +95,15 @@ func (c *Client) Reconnect() { c.dialer.CloseAll() }
 
 // Run obtains and renews the client certificate until ctx ends.
 func (c *Client) Run(ctx context.Context) {
-	if c.manager != nil {
-		defer c.manager.Stop()
-		if c.opts.Rotate || c.store.newest.Load() == nil {
-			c.manager.Start()
+	if c.store != nil {
+		r := renewer{
+			store: c.store, template: requestFor(c.opts.NodeName), api: c.requester, failures: c.opts.RenewalErrors,
+			signer: certificates.KubeAPIServerClientKubeletSignerName, usage: certificates.UsageClientAuth,
 		}
-		if !c.opts.Rotate {
-			select {
-			case <-ctx.Done():
-			case <-c.joined:
-				c.manager.Stop()
-			}
+		if c.opts.Rotate {
+			r.run(ctx)
+		} else if c.store.valid() == nil {
+			r.obtain(ctx)
 		}
 	}
 	<-ctx.Done()
@@ -142,7 +138,7 @@ func (c *Client) join(because error) error {
 	if err := c.manage(bootstrap, nil); err != nil {
 		return err
 	}
-	return writeKubeconfig(c.opts.Kubeconfig, bootstrap, c.store.CurrentPath())
+	return writeKubeconfig(c.opts.Kubeconfig, bootstrap, c.store.currentPath())
 }
 
 // manage makes the configuration that reaches cluster's server with the newest
@@ -154,52 +150,35 @@ func (c *Client) manage(cluster, seed *rest.Config) error {
 	c.store, err = openStore("kubelet-client", c.opts.CertDir, "", "", c.log, func() {
 		// A connection keeps the certificate that it was opened with.
 		c.Reconnect()
-		join()
+		if c.store.valid() != nil {
+			join()
+		}
 	})
 	if err != nil {
 		return err
 	}
-	config := certificate.Config{
-		Template:         requestFor(c.opts.NodeName),
-		SignerName:       certificates.KubeAPIServerClientKubeletSignerName,
-		GetUsages:        certificate.DefaultKubeletClientGetUsages,
-		CertificateStore: c.store,
-
-		CertificateRenewFailure: c.opts.RenewalErrors,
-		ClientsetFn: func(current *tls.Certificate) (kubernetes.Interface, error) {
-			if current != nil {
-				return requestClient(c.Config())
-			}
-			return c.clientWithoutCertificate()
-		},
-	}
-	if seed != nil {
-		if config.BootstrapCertificatePEM, config.BootstrapKeyPEM, err = clientPEM(seed); err != nil {
+	if seed != nil && c.store.newest.Load() == nil {
+		cert, key, err := clientPEM(seed)
+		if err == nil && cert != nil {
+			err = c.store.save(cert, key)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	if c.manager, err = certificate.NewManager(&config); err != nil {
-		return fmt.Errorf("load the client certificate in %s: %w", c.opts.CertDir, err)
-	}
-	if current := c.manager.Current(); current != nil {
-		c.store.newest.Store(current)
+	if c.store.valid() != nil {
 		join()
 	}
 	return c.connect(cluster)
 }
 
-// clientWithoutCertificate reads its kubeconfig at each try, so that a node
-// whose certificate or token has expired recovers once it is given a new one.
-func (c *Client) clientWithoutCertificate() (kubernetes.Interface, error) {
-	path := c.opts.BootstrapKubeconfig
-	if path == "" {
-		path = c.opts.Kubeconfig
+// requester has the credentials with which to ask for a certificate. A kubeconfig is read at
+// each try, so that a node whose certificate or token has expired recovers once it is given a new one.
+func (c *Client) requester() (*rest.Config, error) {
+	if c.store.valid() != nil {
+		return c.Config(), nil
 	}
-	config, err := loadKubeconfig(path)
-	if err != nil {
-		return nil, err
-	}
-	return requestClient(config)
+	return loadKubeconfig(cmp.Or(c.opts.BootstrapKubeconfig, c.opts.Kubeconfig))
 }
 
 func (c *Client) connect(cluster *rest.Config) error {

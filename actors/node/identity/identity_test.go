@@ -19,9 +19,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/resizelet/resizelet/actors/apiclient"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -65,7 +66,7 @@ func apiserver(t *testing.T) (string, *atomic.Int32) {
 }
 
 func getNode(ctx context.Context, c *Client) error {
-	core, err := corev1.NewForConfig(c.Config())
+	core, err := apiclient.New(c.Config())
 	if err == nil {
 		_, err = core.Nodes().Get(ctx, "lab", metav1.GetOptions{})
 	}

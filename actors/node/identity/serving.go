@@ -5,19 +5,17 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	certificates "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes" //nolint:depguard // the library takes this interface, and gets only the typed clients that it calls
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/certificate"
 
 	"github.com/resizelet/resizelet/actors/certfile"
 	"github.com/resizelet/resizelet/actors/core/api/costapi"
@@ -36,7 +34,7 @@ type ServingOptions struct {
 	CertFile, KeyFile string
 	Request           bool
 	// RenewalErrors, if set, counts the requests that fail.
-	RenewalErrors certificate.Counter
+	RenewalErrors Counter
 	// OnChange, if set, is called by Run when the certificate may be another. It must not block.
 	OnChange func()
 }
@@ -49,7 +47,7 @@ type Serving struct {
 	changed   *mailbox.Latest[struct{}]
 
 	files *certfile.KeyPair // or else:
-	store *notingStore
+	store *store
 	api   *rest.Config
 }
 
@@ -60,7 +58,7 @@ func NewServing(opts ServingOptions, api *rest.Config, log *slog.Logger) (*Servi
 	var err error
 	switch {
 	case opts.Request:
-		err = s.openIssued()
+		s.store, err = openStore("kubelet-server", opts.CertDir, opts.CertFile, opts.KeyFile, log, s.noteChange)
 	case opts.CertFile != "":
 		s.files, err = openFilePair(opts.CertFile, opts.KeyFile, log)
 	default:
@@ -76,19 +74,6 @@ func NewServing(opts ServingOptions, api *rest.Config, log *slog.Logger) (*Servi
 }
 
 func (s *Serving) noteChange() { s.changed.Put(struct{}{}) }
-
-func (s *Serving) openIssued() (err error) {
-	s.store, err = openStore("kubelet-server", s.opts.CertDir, s.opts.CertFile, s.opts.KeyFile, s.log, s.noteChange)
-	if err != nil {
-		return err
-	}
-	cert, err := s.store.Current()
-	if _, none := errors.AsType[*certificate.NoCertKeyError](err); err != nil && !none {
-		return fmt.Errorf("load the serving certificate in %s: %w", s.opts.CertDir, err)
-	}
-	s.store.newest.Store(cert)
-	return nil
-}
 
 // GetCertificate suits tls.Config.
 func (s *Serving) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -116,8 +101,6 @@ func (s *Serving) SetAddresses(addresses []v1.NodeAddress) { s.addresses.Put(add
 
 // Run requests and renews the certificate, if that is wanted, and reports its changes, until ctx ends.
 func (s *Serving) Run(ctx context.Context) {
-	// A manager can follow changing names only by polling for them each second,
-	// so every set of names gets a manager of its own.
 	var requested *x509.CertificateRequest
 	stop := func() {}
 	var reread <-chan time.Time
@@ -140,23 +123,24 @@ func (s *Serving) Run(ctx context.Context) {
 			if !s.opts.Request || request == nil || reflect.DeepEqual(request, requested) {
 				continue
 			}
-			manager, err := certificate.NewManager(&certificate.Config{
-				Template:         request,
-				SignerName:       certificates.KubeletServingSignerName,
-				GetUsages:        certificate.DefaultKubeletServingGetUsages,
-				CertificateStore: s.store,
-				ClientsetFn:      func(*tls.Certificate) (kubernetes.Interface, error) { return requestClient(s.api) },
-
-				CertificateRenewFailure: s.opts.RenewalErrors,
-			})
-			if err != nil {
-				s.log.Error("Cannot renew the serving certificate", "dir", s.opts.CertDir, "err", err)
-				continue
-			}
 			stop()
-			manager.Start()
-			requested, stop = request, manager.Stop
+			requested, stop = request, s.keepRenewing(ctx, request)
 		}
+	}
+}
+
+func (s *Serving) keepRenewing(ctx context.Context, request *x509.CertificateRequest) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		renewer{
+			store: s.store, template: request, signer: certificates.KubeletServingSignerName, usage: certificates.UsageServerAuth,
+			api: func() (*rest.Config, error) { return s.api, nil }, failures: s.opts.RenewalErrors,
+		}.run(ctx)
+	})
+	return func() {
+		cancel()
+		renewing.Wait()
 	}
 }
 

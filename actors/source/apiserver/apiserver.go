@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/source/listwatch"
@@ -29,7 +29,7 @@ type Sink interface {
 }
 
 // Pods follows the pods that are bound to a node until ctx ends.
-func Pods(ctx context.Context, client corev1.PodsGetter, nodeName string, sink Sink, log *slog.Logger) {
+func Pods(ctx context.Context, client apiclient.PodsGetter, nodeName string, sink Sink, log *slog.Logger) {
 	r := &relay{sink: sink, known: map[types.UID]*v1.Pod{}}
 	listwatch.Run(ctx, client.Pods(""), listwatch.Options[*v1.Pod, *v1.Pod]{
 		Name: "pods", FieldSelector: fields.OneTermEqualSelector("spec.nodeName", nodeName).String(), Delay: retries.Delay, Log: log,

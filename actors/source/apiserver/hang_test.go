@@ -9,18 +9,18 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/source/listwatch"
 )
 
 // silentAPI takes lists and never answers.
 type silentAPI struct {
-	corev1.PodInterface
+	apiclient.PodInterface
 	lists chan struct{}
 }
 
-func (s silentAPI) Pods(string) corev1.PodInterface { return s }
+func (s silentAPI) Pods(string) apiclient.PodInterface { return s }
 
 func (s silentAPI) List(ctx context.Context, _ metav1.ListOptions) (*v1.PodList, error) {
 	s.lists <- struct{}{}

@@ -19,8 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	nodeclient "k8s.io/client-go/kubernetes/typed/node/v1"
+
+	"github.com/resizelet/resizelet/actors/apiclient"
 )
 
 var (
@@ -31,7 +31,7 @@ var (
 
 // apiserver lives in a synctest bubble, where hours pass at once.
 type apiserver struct {
-	coreclient.CoreV1Interface
+	API
 
 	mu         sync.Mutex
 	fault      error
@@ -44,7 +44,7 @@ type apiserver struct {
 func bubble(t *testing.T, test func(*testing.T, *Cache, *apiserver)) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &apiserver{configMaps: map[string]*v1.ConfigMap{}, watches: map[string]*watch.RaceFreeFakeWatcher{}}
-		c := New(Options{Core: api, RuntimeClasses: api, Log: slog.New(slog.DiscardHandler)})
+		c := New(Options{API: api, Log: slog.New(slog.DiscardHandler)})
 		go func() { _ = c.Run(t.Context()) }()
 		synctest.Wait()
 		test(t, c, api)
@@ -105,11 +105,11 @@ func (a *apiserver) watched() (names []string) {
 }
 
 type configMapClient struct {
-	coreclient.ConfigMapInterface
+	apiclient.ConfigMapInterface
 	api *apiserver
 }
 
-func (a *apiserver) ConfigMaps(string) coreclient.ConfigMapInterface { return configMapClient{api: a} }
+func (a *apiserver) ConfigMaps(string) apiclient.ConfigMapInterface { return configMapClient{api: a} }
 
 func selected(o metav1.ListOptions) string {
 	return strings.TrimPrefix(o.FieldSelector, "metadata.name=")
@@ -133,9 +133,9 @@ func (c configMapClient) Watch(ctx context.Context, o metav1.ListOptions) (watch
 	})
 }
 
-type serviceClient struct{ coreclient.ServiceInterface }
+type serviceClient struct{ apiclient.ServiceInterface }
 
-func (*apiserver) Services(string) coreclient.ServiceInterface { return serviceClient{} }
+func (*apiserver) Services(string) apiclient.ServiceInterface { return serviceClient{} }
 
 func (serviceClient) List(context.Context, metav1.ListOptions) (*v1.ServiceList, error) {
 	return &v1.ServiceList{}, nil
@@ -146,11 +146,11 @@ func (serviceClient) Watch(context.Context, metav1.ListOptions) (watch.Interface
 }
 
 type accountClient struct {
-	coreclient.ServiceAccountInterface
+	apiclient.ServiceAccountInterface
 	api *apiserver
 }
 
-func (a *apiserver) ServiceAccounts(string) coreclient.ServiceAccountInterface {
+func (a *apiserver) ServiceAccounts(string) apiclient.ServiceAccountInterface {
 	return accountClient{api: a}
 }
 
@@ -167,11 +167,11 @@ func (c accountClient) CreateToken(ctx context.Context, _ string, ask *authentic
 }
 
 type classClient struct {
-	nodeclient.RuntimeClassInterface
+	apiclient.RuntimeClassInterface
 	api *apiserver
 }
 
-func (a *apiserver) RuntimeClasses() nodeclient.RuntimeClassInterface { return classClient{api: a} }
+func (a *apiserver) RuntimeClasses() apiclient.RuntimeClassInterface { return classClient{api: a} }
 
 func (c classClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*nodev1.RuntimeClass, error) {
 	return answer(ctx, c.api, func() *nodev1.RuntimeClass { return &nodev1.RuntimeClass{Handler: name} })

@@ -18,13 +18,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	nodeclient "k8s.io/client-go/kubernetes/typed/node/v1"
+
+	"github.com/resizelet/resizelet/actors/apiclient"
 )
 
+// API has the objects that pods refer to. *apiclient.Client is one.
+type API interface {
+	ConfigMaps(namespace string) apiclient.ConfigMapInterface
+	Secrets(namespace string) apiclient.SecretInterface
+	Services(namespace string) apiclient.ServiceInterface
+	ServiceAccounts(namespace string) apiclient.ServiceAccountInterface
+	PersistentVolumeClaims(namespace string) apiclient.PersistentVolumeClaimInterface
+	PersistentVolumes() apiclient.PersistentVolumeInterface
+	RuntimeClasses() apiclient.RuntimeClassInterface
+}
+
 type Options struct {
-	Core           coreclient.CoreV1Interface
-	RuntimeClasses nodeclient.RuntimeClassesGetter
+	API API
 	// Certificates, NodeName and NodeUID are for the projections of certificates.
 	Certificates *CertificateClient
 	NodeName     string
@@ -69,7 +79,7 @@ func New(opts Options) *Cache {
 		classes: map[string]*nodev1.RuntimeClass{},
 	}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.services = newWatchCache(newSource("services", opts.Core.Services(metav1.NamespaceAll), fields.Everything()), opts.Log, func(change) {})
+	c.services = newWatchCache(newSource("services", opts.API.Services(metav1.NamespaceAll), fields.Everything()), opts.Log, func(change) {})
 	return c
 }
 
@@ -166,13 +176,13 @@ func (c *Cache) notify(r ref, ch change) {
 // ConfigMap returns a ConfigMap's name and data. One that does not exist gives
 // an error for which apierrors.IsNotFound holds.
 func (c *Cache) ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error) {
-	return lookUp(ctx, c, ref{configMaps, namespace, name}, c.opts.Core.ConfigMaps(namespace).Get)
+	return lookUp(ctx, c, ref{configMaps, namespace, name}, c.opts.API.ConfigMaps(namespace).Get)
 }
 
 // Secret returns a Secret's name, UID, type and data. One that does not exist gives
 // an error for which apierrors.IsNotFound holds.
 func (c *Cache) Secret(ctx context.Context, namespace, name string) (*v1.Secret, error) {
-	return lookUp(ctx, c, ref{secrets, namespace, name}, c.opts.Core.Secrets(namespace).Get)
+	return lookUp(ctx, c, ref{secrets, namespace, name}, c.opts.API.Secrets(namespace).Get)
 }
 
 // lookUp answers from the object's watch, or asks the apiserver if no pod refers to it.
@@ -206,7 +216,7 @@ func (c *Cache) Services(ctx context.Context) ([]*v1.Service, error) {
 
 // RuntimeClass asks for a RuntimeClass, and falls back on the last answer.
 func (c *Cache) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
-	class, err := getter[*nodev1.RuntimeClass](c.opts.RuntimeClasses.RuntimeClasses().Get).byName(ctx, name)
+	class, err := getter[*nodev1.RuntimeClass](c.opts.API.RuntimeClasses().Get).byName(ctx, name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -223,15 +233,15 @@ func (c *Cache) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeC
 
 // ServiceAccount asks for the account of one of the node's pods.
 func (c *Cache) ServiceAccount(ctx context.Context, namespace, name string) (*v1.ServiceAccount, error) {
-	return getter[*v1.ServiceAccount](c.opts.Core.ServiceAccounts(namespace).Get).byName(ctx, name)
+	return getter[*v1.ServiceAccount](c.opts.API.ServiceAccounts(namespace).Get).byName(ctx, name)
 }
 
 // PersistentVolumeClaim asks for a PersistentVolumeClaim that one of the node's pods names.
 func (c *Cache) PersistentVolumeClaim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, error) {
-	return getter[*v1.PersistentVolumeClaim](c.opts.Core.PersistentVolumeClaims(namespace).Get).byName(ctx, name)
+	return getter[*v1.PersistentVolumeClaim](c.opts.API.PersistentVolumeClaims(namespace).Get).byName(ctx, name)
 }
 
 // PersistentVolume asks for the volume that such a claim is bound to.
 func (c *Cache) PersistentVolume(ctx context.Context, name string) (*v1.PersistentVolume, error) {
-	return getter[*v1.PersistentVolume](c.opts.Core.PersistentVolumes().Get).byName(ctx, name)
+	return getter[*v1.PersistentVolume](c.opts.API.PersistentVolumes().Get).byName(ctx, name)
 }

@@ -117,7 +117,7 @@ func (r ref) source(opts Options) source {
 	byName := fields.OneTermEqualSelector(metav1.ObjectNameField, r.name)
 	switch r.kind {
 	case secrets:
-		return newSource(r.String(), opts.Core.Secrets(r.namespace), byName)
+		return newSource(r.String(), opts.API.Secrets(r.namespace), byName)
 	case trustBundles:
 		return opts.Certificates.source(r, trustBundles, byName)
 	case signerBundles:
@@ -125,7 +125,7 @@ func (r ref) source(opts Options) source {
 	case certificateRequests:
 		return opts.Certificates.source(r, certificateRequests, fields.SelectorFromSet(fields.Set{"spec.nodeName": opts.NodeName, "spec.podName": r.name}))
 	default:
-		return newSource(r.String(), opts.Core.ConfigMaps(r.namespace), byName)
+		return newSource(r.String(), opts.API.ConfigMaps(r.namespace), byName)
 	}
 }
 

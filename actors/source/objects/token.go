@@ -76,7 +76,7 @@ func (c *Cache) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (To
 	// The apiserver's admission looks the pod up in a cache that lags too.
 	lagging := func(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
 	answer, err := request(ctx, lagging, func(ctx context.Context) (*authenticationv1.TokenRequest, error) {
-		return c.opts.Core.ServiceAccounts(pod.Namespace).CreateToken(ctx, account, tokenRequest, metav1.CreateOptions{})
+		return c.opts.API.ServiceAccounts(pod.Namespace).CreateToken(ctx, account, tokenRequest, metav1.CreateOptions{})
 	})
 	if err != nil {
 		return Token{}, fmt.Errorf("requesting a token for service account %q: %w", account, err)

@@ -11,7 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/resizelet/resizelet/actors/apiclient"
 )
 
 // dryRunTimeout is for all of a directory's new pods together. One of them may be the
@@ -25,7 +26,7 @@ var policyFields = regexp.MustCompile(`\.resources\b|\.securityContext\.privileg
 // DryRun returns a DirOptions.DryRun that has the apiserver validate a pod's
 // mirror pod. Only a field that it finds invalid counts against the pod: static
 // pods are not subject to admission, and need no apiserver.
-func DryRun(core corev1.CoreV1Interface) func(context.Context, *v1.Pod) error {
+func DryRun(core *apiclient.Client) func(context.Context, *v1.Pod) error {
 	return func(ctx context.Context, pod *v1.Pod) error {
 		// Admission stops a mirror pod before validation unless its owner is the
 		// Node, and a daemon that has just started does not know the Node's UID.

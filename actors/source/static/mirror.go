@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/mailbox"
@@ -24,7 +24,7 @@ const apiTimeout = 10 * time.Second
 var stepDelays = backoff.Exponential{First: time.Second, Max: 30 * time.Second}
 
 type MirrorOptions struct {
-	Pods     corev1.PodsGetter
+	Pods     apiclient.PodsGetter
 	NodeName string
 	Log      *slog.Logger
 }

@@ -11,7 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/resizelet/resizelet/actors/apiclient"
 )
 
 func TestPlan(t *testing.T) {
@@ -41,11 +42,11 @@ func TestPlan(t *testing.T) {
 
 // refusingAPI reports each creation, and fails it.
 type refusingAPI struct {
-	corev1.PodInterface
+	apiclient.PodInterface
 	tried chan *v1.Pod
 }
 
-func (r refusingAPI) Pods(string) corev1.PodInterface { return r }
+func (r refusingAPI) Pods(string) apiclient.PodInterface { return r }
 
 func (r refusingAPI) Create(_ context.Context, pod *v1.Pod, _ metav1.CreateOptions) (*v1.Pod, error) {
 	r.tried <- pod

@@ -13,9 +13,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/handover"
 	"github.com/resizelet/resizelet/actors/node/identity"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
@@ -130,14 +130,14 @@ func (c *checker) checkpoints() {
 }
 
 // node returns a client and the Node, if the apiserver has it.
-func (c *checker) node(ctx context.Context) (corev1.CoreV1Interface, *v1.Node) {
+func (c *checker) node(ctx context.Context) (*apiclient.Client, *v1.Node) {
 	api, err := identity.ReadOnly(c.cfg.Client)
 	if err != nil {
 		c.add(Stop, "node", "%v", err)
 		return nil, nil
 	}
 	api.Timeout = timeout
-	core, err := corev1.NewForConfig(api)
+	core, err := apiclient.New(api)
 	if err != nil {
 		c.add(Stop, "node", "%v", err)
 		return nil, nil

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/admit"
 	"github.com/resizelet/resizelet/actors/pod/volume"
@@ -25,7 +25,7 @@ import (
 // ofPod is false for a sandbox that no node agent made.
 func ofPod(s *runtimeapi.PodSandbox) bool { return podspec.OwnerOf(s.GetLabels()).UID != "" }
 
-func (c *checker) pods(ctx context.Context, core corev1.CoreV1Interface, node *v1.Node) {
+func (c *checker) pods(ctx context.Context, core *apiclient.Client, node *v1.Node) {
 	list, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String()})
 	if err != nil {
 		c.add(Stop, "pods", "cannot list them: %v", err)
@@ -33,7 +33,7 @@ func (c *checker) pods(ctx context.Context, core corev1.CoreV1Interface, node *v
 	}
 	volumes := volume.New(volume.Options{
 		Layout: c.cfg.Layout, NodeName: node.Name, NodeLabels: func() map[string]string { return node.Labels },
-		Objects: objects.New(objects.Options{Core: core, Log: slog.New(slog.DiscardHandler)}),
+		Objects: objects.New(objects.Options{API: core, Log: slog.New(slog.DiscardHandler)}),
 	})
 	before, live := len(c.Report), 0
 	for i := range list.Items {

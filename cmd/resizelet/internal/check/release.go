@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/version"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/cmd/resizelet/internal/config"
 )
 
@@ -15,7 +15,7 @@ import (
 const maxSkew = 3
 
 // release compares the one that resizelet would stand in for with the Node's and the apiserver's.
-func (c *checker) release(ctx context.Context, core corev1.CoreV1Interface, node *v1.Node) {
+func (c *checker) release(ctx context.Context, core *apiclient.Client, node *v1.Node) {
 	own, runs := c.cfg.Release, node.Status.NodeInfo.KubeletVersion
 	switch theirs, _ := config.ReleaseOf(runs); {
 	case !theirs.Supported():
