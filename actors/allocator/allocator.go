@@ -50,6 +50,7 @@ type Actor struct {
 	committed   chan error // holds the result of the one commit in flight
 	devices     *mailbox.Latest[map[v1.ResourceName][]topology.Device]
 	answers     *mailbox.Keyed[types.UID, answer]
+	adopted     *mailbox.Latest[struct{}]
 	reads       chan func()
 
 	// Only the loop touches the rest.
@@ -73,6 +74,7 @@ func New(opts Options) *Actor {
 		committed:   make(chan error, 1),
 		devices:     mailbox.NewLatest[map[v1.ResourceName][]topology.Device](),
 		answers:     mailbox.NewKeyed[types.UID, answer](),
+		adopted:     mailbox.NewLatest[struct{}](),
 		reads:       make(chan func()),
 		replies:     map[types.UID]func(ledger.Decision){},
 		burstable:   -1,
@@ -84,6 +86,9 @@ func New(opts Options) *Actor {
 func (a *Actor) Submit(uid types.UID, request ledger.Request, reply func(ledger.Decision)) {
 	a.requests.Put(uid, submission{request, reply})
 }
+
+// Adopted ends the ledger's wait for adoption, after the requests that were submitted before.
+func (a *Actor) Adopted() { a.adopted.Put(struct{}{}) }
 
 func (a *Actor) SetAllocatable(allocatable v1.ResourceList) { a.allocatable.Put(allocatable) }
 
@@ -109,6 +114,8 @@ func (a *Actor) Run(ctx context.Context) {
 			for _, item := range a.answers.Take() {
 				l.Answer(item.Value.question, item.Value.ids)
 			}
+		case <-a.adopted.C():
+			l.Adopted()
 		case read = <-a.reads:
 		case err := <-a.committed:
 			a.endCommit(err)

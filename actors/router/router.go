@@ -17,9 +17,10 @@ import (
 )
 
 type Options struct {
-	Pods     *pod.Options
-	Restored routes.Restored
-	Node     plan.Node
+	Pods      *pod.Options
+	Restored  routes.Restored
+	Allocator routes.Allocator
+	Node      plan.Node
 	// NodeName is the object of events about the runtime.
 	NodeName string
 
@@ -52,7 +53,7 @@ type Router struct {
 func New(opts Options) *Router {
 	r := &Router{opts: opts, inbox: mailbox.NewKeyed[key, func()](), synced: make(chan struct{}), ping: make(mailbox.Wakeup)}
 	r.table = routes.New(routes.Options[*pod.Actor]{
-		Node: opts.Node, Start: r.start, Allocator: opts.Pods.Allocator, Status: opts.Status, Mirrors: opts.Mirrors, PodCache: opts.Pods.PodCache, Log: opts.Log,
+		Node: opts.Node, Start: r.start, Allocator: opts.Allocator, Status: opts.Status, Mirrors: opts.Mirrors, PodCache: opts.Pods.PodCache, Log: opts.Log,
 		OnSynced: func() {
 			close(r.synced)
 			r.beginRelist() // for orphans

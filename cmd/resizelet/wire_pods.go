@@ -72,7 +72,7 @@ func (d *daemon) connectPods(ctx context.Context) error {
 			Config:   plan.Config{Kernel: exec.Kernel, CPUs: d.assigner.PinnedCPUs(), DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay, Preparers: exec.PreparerNames()},
 			Executor: exec, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
-		Restored: restored, Node: nodeState, NodeName: name,
+		Restored: restored, Allocator: d.allocator, Node: nodeState, NodeName: name,
 		Runtime: d.runtime, RelistPeriod: cfg.Agent.RelistPeriod, Status: d.withAutosizer(writer), Mirrors: d.mirrors, Log: d.log,
 	})
 

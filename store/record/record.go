@@ -35,9 +35,14 @@ type Allocation struct {
 	Assigned  Assignments `json:"assigned,omitempty"`
 	// HeldCPUs are its exclusive CPUs, with those that it has yet to leave. Of those,
 	// other pods have yet to leave BusyCPUs.
-	HeldCPUs []int `json:"heldCPUs,omitempty"`
-	BusyCPUs []int `json:"busyCPUs,omitempty"`
+	HeldCPUs      []int     `json:"heldCPUs,omitempty"`
+	BusyCPUs      []int     `json:"busyCPUs,omitempty"`
+	EarlierLimits CPULimits `json:"earlierCPULimits,omitempty"`
 }
+
+// CPULimits are the millicores of earlier grants that systemd would have rounded, by container and
+// newest first. One may still be in the kernel, from which it could not be read back.
+type CPULimits map[string][]int64
 
 // Sizes is all of a pod that a resize can change.
 type Sizes struct {

@@ -80,6 +80,8 @@ func (a *allocator) Submit(uid types.UID, request ledger.Request, reply func(led
 	})
 }
 
+func (a *allocator) Adopted() { a.inbox.Put("adopted", a.ledger.Adopted) }
+
 func (a *allocator) sync() {
 	for _, item := range a.inbox.Take() {
 		item.Value()

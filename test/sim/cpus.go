@@ -16,10 +16,10 @@ const reservedCPU = 0
 
 // pinCPUs switches the static CPU policy on. The machine has no more CPUs than the
 // largest node offers, so they change hands often.
-func (w *world) pinCPUs() {
+func (w *world) pinCPUs(alsoReserved ...int) {
 	machine := topology.Machine{CPUs: []topology.CPU{{ID: 0, Core: 0}, {ID: 1, Core: 1}, {ID: 2, Core: 2, Node: 1}, {ID: 3, Core: 3, Node: 1}}}
 	var err error
-	if w.assigner, err = topology.New(machine, topology.Options{CPU: &topology.CPUOptions{Reserved: cpuset.New(reservedCPU)}}); err != nil {
+	if w.assigner, err = topology.New(machine, topology.Options{CPU: &topology.CPUOptions{Reserved: cpuset.New(append(alsoReserved, reservedCPU)...)}}); err != nil {
 		panic(err)
 	}
 }

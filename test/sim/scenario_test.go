@@ -345,3 +345,96 @@ func TestARevertWaitsForTheVolumesThatAreBeingResized(t *testing.T) {
 			"the files are still being written")
 	})
 }
+
+func TestARevertUndoesTheOOMScoreOfAWriteThatFailed(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=300Mi:512Mi")
+		s.inject("Write a", appliesFails)
+		s.patch(p, "a memory=100Mi:512Mi")
+		s.pass(time.Second)
+		s.patch(p, "a memory=300Mi:512Mi")
+		s.pass(time.Second)
+		s.script = nil
+		s.settle(converges)
+		s.runsAt(p, 0, "cpu 100m:100m memory 300Mi:512Mi")
+	})
+}
+
+func TestTheNodesListCountsThoughThePodsFirstIsOlder(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi")
+		s.kill9()
+		s.boot()
+		var list *job
+		s.until("the pod's list has read the container", func() bool {
+			jobs := s.actor(p).jobs
+			i := slices.IndexFunc(jobs, func(j *job) bool { return !j.ended && len(j.outcome.Containers) > 0 })
+			if i >= 0 {
+				list = jobs[i]
+			}
+			return i >= 0
+		})
+		r := p.running(0)
+		r.Unknown, r.wasUnready, r.excuse = true, true, "the runtime has lost track of it"
+		s.actor(p).Relisted(p.alive())
+		list.succeed()
+	})
+}
+
+func TestAWaitingResizeLeavesTheRoomOfAPodWithADamagedRecord(t *testing.T) {
+	play(t, func(s stage) {
+		big, waiting := s.run("a cpu=1500m memory=64Mi"), s.run("a cpu=100m memory=64Mi")
+		s.patch(waiting, "a cpu=1")
+		s.settle(converges)
+		s.kill9()
+		big.record.Allocation, big.tampered, s.apiDown = nil, true, true // it holds no room
+		s.boot()
+		s.pass(10 * time.Second)
+		s.runsAt(waiting, 0, "cpu 100m:100m memory 64Mi:64Mi")
+		s.apiDown = false
+		s.settle(converges)
+		s.shows(waiting, "Pending(2) Deferred")
+	})
+}
+
+func TestAdoptionTakesNoRoundedQuotaForALimit(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi", "b cpu=100m memory=64Mi")
+		s.inject("Update", fails)
+		s.patch(p, "a cpu=333m")
+		s.pass(time.Second)
+		s.setAll(&p.running(0).group, resources.Of(p.api).Effective(0)) // runc has failed after it wrote the files
+		s.script = func(_ *pod, step op.Step) fault {
+			if step.Key().Kind == op.SaveKind {
+				return none
+			}
+			return fails
+		}
+		s.patch(p, "a cpu=200m")
+		s.pass(time.Second)
+		s.script = nil
+		s.restartDaemon()
+	})
+}
+
+func TestAPodThatRanBeforeThePolicyGetsItsCPUsOnceTheyAreFree(t *testing.T) {
+	play(t, func(s stage) {
+		s.setAllocatable(largestNode)
+		for _, cpus := range []string{"2", "1"} {
+			p := s.create(v1.RestartPolicyAlways, "a memory=64Mi cpu="+cpus)
+			p.api.Status.QOSClass, p.spec().Status.QOSClass = v1.PodQOSGuaranteed, v1.PodQOSGuaranteed
+		}
+		s.settle(converges)
+		s.kill9()
+		s.pinCPUs(1) // which leaves two
+		s.config.CPUs = s.assigner.PinnedCPUs()
+		s.loseStore()
+		s.boot()
+		s.pass(time.Second)
+		for _, p := range s.pods {
+			if len(p.record.Allocation.Assigned) > 0 {
+				s.deleteGracefully(p)
+			}
+		}
+	})
+}

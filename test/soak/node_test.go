@@ -73,7 +73,7 @@ func startNode(tb testing.TB, server *api, adjust func(*pod.Options)) *node {
 		adjust(pods)
 	}
 	server.watch = router.New(router.Options{
-		Pods: pods, Node: plan.Node{Runtime: "fake", NetworkReady: true}, Runtime: absent{}, Status: writer, Log: log,
+		Pods: pods, Allocator: allocations, Node: plan.Node{Runtime: "fake", NetworkReady: true}, Runtime: absent{}, Status: writer, Log: log,
 	})
 	observer.Attach(admin.Parts{
 		Allocator: allocations, Router: server.watch, Usage: absent{}, Expiries: func() (_, _ time.Time) { return },

@@ -48,6 +48,7 @@ func (l *Ledger) valid(stored record.Assignments) record.Assignments {
 
 // assign works out the entry's assignments at the size that it asks for.
 func (l *Ledger) assign(e *entry) (record.Assignments, *topology.Refusal) {
+	l.queue.dropUnassigned(e)
 	r := topology.Request{Spec: e.request.Spec, Sizes: e.request.Desired, Has: l.inherited[e.uid], Held: e.cpus.held, Devices: l.devices}
 	if e.admitted() {
 		r.Has = e.decision.Grant.Assigned
@@ -69,9 +70,22 @@ func (l *Ledger) assign(e *entry) (record.Assignments, *topology.Refusal) {
 	}
 	// A pod that ran before a policy was switched on goes on as it is, if need be.
 	if refusal != nil && e.admitted() && e.request.Desired.Equal(e.decision.Grant.Sizes) {
+		l.queue.unassigned = append(l.queue.unassigned, e)
 		return r.Has, nil
 	}
 	return assigned, refusal
+}
+
+// retryUnassigned gives the pods that have gone on as they were what has come free since.
+func (l *Ledger) retryUnassigned() {
+	for _, e := range slices.Clone(l.queue.unassigned) {
+		if !e.staying() || e.decision.Grant.RequestID != e.request.ID {
+			continue
+		}
+		if assigned, _ := l.assign(e); !slices.Contains(l.queue.unassigned, e) {
+			l.grant(e, assigned)
+		}
+	}
 }
 
 // taken lists what all pods but one have, or have yet to give up.

@@ -75,7 +75,7 @@ func (e *entry) change() record.Change {
 	case e.admitted():
 		grant := e.decision.Grant
 		c.Allocation = &record.Allocation{
-			Generation: grant.Generation, Sizes: grant.Sizes.Record(), CostProbe: grant.CostProbe,
+			Generation: grant.Generation, Sizes: grant.Sizes.Record(), CostProbe: grant.CostProbe, EarlierLimits: grant.EarlierLimits,
 			ReservedCPU: e.reserved[resources.CPU], ReservedMemory: e.reserved[resources.Memory], DeferredSince: e.since,
 			Assigned: grant.Assigned, HeldCPUs: e.cpus.held.List(), BusyCPUs: e.cpus.busy.List(),
 		}

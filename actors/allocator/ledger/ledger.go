@@ -82,8 +82,11 @@ func (l *Ledger) SetAllocatable(allocatable v1.ResourceList) {
 // which the pod's actor begins. Restore every record before the first request.
 func (l *Ledger) Restore(spec *v1.Pod, stored record.Allocation) Request {
 	request := Request{
-		Spec:     spec,
-		Grant:    &Grant{Generation: stored.Generation, Sizes: resources.Stored(spec, stored.Sizes), CostProbe: stored.CostProbe, Assigned: l.valid(stored.Assigned)},
+		Spec: spec,
+		Grant: &Grant{
+			Generation: stored.Generation, Sizes: resources.Stored(spec, stored.Sizes),
+			CostProbe: stored.CostProbe, Assigned: l.valid(stored.Assigned), EarlierLimits: stored.EarlierLimits,
+		},
 		Actuated: resources.Requests{resources.CPU: stored.ReservedCPU, resources.Memory: stored.ReservedMemory},
 	}
 	e := l.open(spec.UID, request)
@@ -190,6 +193,7 @@ func (l *Ledger) release(e *entry) {
 	}
 	l.dropInherited(e.uid)
 	l.queue.remove(e)
+	l.queue.dropUnassigned(e)
 	l.queue.retryTrigger = record.RetryOnExit
 	l.journal.note(e, decisionPart)
 	if e.request.Stage == Gone {

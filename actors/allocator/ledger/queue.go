@@ -25,6 +25,7 @@ type queue struct {
 	arrivals     []*entry            // new pods, oldest first
 	resizes      []*entry            // in the order in which they are tried
 	fresh        []*entry            // the resizes that have not been decided at their newest request
+	unassigned   []*entry            // admitted, and without the CPUs or memory nodes that their sizes call for
 	dirty        bool                // every resize is to be tried again
 	retryTrigger record.RetryTrigger // the last thing that freed capacity
 
@@ -34,9 +35,21 @@ type queue struct {
 
 	expected    []*entry // waited before the restart, and have not asked since
 	expectUntil time.Time
+	adopting    bool // see AwaitAdoption
 }
 
+// AwaitAdoption says that pods may be running whose reservations were not restored.
+// No resize gets more room until Adopted.
+func (l *Ledger) AwaitAdoption() { l.queue.adopting = true }
+
+// Adopted says that every such pod has been submitted.
+func (l *Ledger) Adopted() { l.queue.adopting = false }
+
 func (q *queue) expect(e *entry) { q.expected = append(q.expected, e) }
+
+func (q *queue) dropUnassigned(e *entry) {
+	q.unassigned = slices.DeleteFunc(q.unassigned, func(other *entry) bool { return other == e })
+}
 
 // reconsider is for an entry whose own stage or reservation has changed.
 func (q *queue) reconsider(e *entry) { q.dirty = q.dirty || !e.since.IsZero() }
@@ -109,6 +122,9 @@ func (l *Ledger) Decide(now time.Time) (again time.Time) {
 	q := &l.queue
 	again = l.decideArrivals(now)
 
+	if q.adopting {
+		return again
+	}
 	if len(q.expected) > 0 && len(q.resizes) > 0 {
 		if q.expectUntil.IsZero() {
 			q.expectUntil = now.Add(restoreGrace)
@@ -117,6 +133,9 @@ func (l *Ledger) Decide(now time.Time) (again time.Time) {
 			return backoff.Earlier(again, q.expectUntil)
 		}
 		q.expected = nil
+	}
+	if q.dirty {
+		l.retryUnassigned()
 	}
 	tried := q.fresh
 	free := l.allocatable.Minus(l.reserved)
@@ -196,7 +215,10 @@ func (l *Ledger) grant(e *entry, assigned record.Assignments) {
 	if e.decision.Grant != nil {
 		probe = e.decision.Grant.CostProbe
 	}
-	l.allocate(e, &Grant{RequestID: e.request.ID, Generation: e.request.Spec.Generation, Sizes: e.request.Desired, CostProbe: probe, Assigned: assigned})
+	l.allocate(e, &Grant{
+		RequestID: e.request.ID, Generation: e.request.Spec.Generation, Sizes: e.request.Desired,
+		CostProbe: probe, Assigned: assigned, EarlierLimits: e.decision.Grant.earlierLimits(),
+	})
 	l.decide(e, Granted, "", "")
 }
 

@@ -49,8 +49,9 @@ type Grant struct {
 	Sizes      resources.Pod
 	// CostProbe is fixed by the first grant, so that the right to annotate a pod
 	// is not the right to run commands in it. An adopted pod has none.
-	CostProbe string
-	Assigned  record.Assignments
+	CostProbe     string
+	Assigned      record.Assignments
+	EarlierLimits record.CPULimits
 }
 
 // Decision is all that the ledger has to tell a pod's actor. Each decision replaces

@@ -124,7 +124,7 @@ func (j *job) write(ctx context.Context, s op.Write) error {
 	if s.Resource == resources.CPU {
 		err = g.SetCPU(ctx, limits.Shares, limits.Quota, limits.Period)
 	} else if err = j.setMemory(ctx, s, g); err == nil && s.ID != "" {
-		err = j.rescore(g, s.Container, s.Was, s.Size)
+		err = j.rescore(g, s.Container, s.Was, s.Tried, s.Size)
 	}
 	if err != nil {
 		return err
@@ -163,7 +163,7 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 	if err == nil {
 		_, err = j.lowerMemory(ctx, s.ID, g, j.Kernel.Limits(s.Size).Memory, s.Verified)
 	}
-	if err == nil && !s.Was[resources.Memory].Same(s.Size[resources.Memory]) {
+	if err == nil && (len(s.Tried) > 0 || !s.Was[resources.Memory].Same(s.Size[resources.Memory])) {
 		err = j.setMemoryControls(ctx, g, s.Container, s.Size) // the runtime knows nothing of a fence
 	}
 	if err != nil {
@@ -175,7 +175,7 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 	}); err != nil {
 		return err
 	}
-	if err := j.rescore(g, s.Container, s.Was, s.Size); err != nil {
+	if err := j.rescore(g, s.Container, s.Was, s.Tried, s.Size); err != nil {
 		return err
 	}
 	return j.read(s.ID, g)
@@ -197,9 +197,14 @@ func (j *job) pin(linux *runtimeapi.LinuxContainerResources, size resources.Size
 }
 
 // rescore makes the OOM score of a container's processes follow its memory request.
-func (j *job) rescore(g cgroup.Cgroup, name string, from, to resources.Size) error {
-	if from[resources.Memory].Request.Value() == to[resources.Memory].Request.Value() {
-		return nil
+func (j *job) rescore(g cgroup.Cgroup, name string, was resources.Size, tried op.Tried, to resources.Size) error {
+	for _, from := range append(op.Tried{was[resources.Memory]}, tried...) {
+		if from.Request.Value() == to[resources.Memory].Request.Value() {
+			continue
+		}
+		if err := g.Rescore(j.Node().OOMScore(j.sized(name, was.With(resources.Memory, from))), j.Node().OOMScore(j.sized(name, to))); err != nil {
+			return err
+		}
 	}
-	return g.Rescore(j.Node().OOMScore(j.sized(name, from)), j.Node().OOMScore(j.sized(name, to)))
+	return nil
 }

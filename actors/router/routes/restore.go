@@ -44,6 +44,7 @@ func Restore(l *ledger.Ledger, records map[types.UID]record.Pod, now time.Time) 
 		rec := records[uid]
 		if !Restorable(rec) {
 			restored.Partial[uid] = rec
+			l.AwaitAdoption()
 			if rec.Allocation != nil {
 				l.Inherit(uid, rec.Allocation.Assigned)
 			}
@@ -69,6 +70,7 @@ func (r Restored) Inherit(l *ledger.Ledger, assigned map[types.UID]record.Assign
 		l.Inherit(uid, assigned[uid])
 		if _, ok := r.Partial[uid]; !ok && !slices.ContainsFunc(r.Pods, func(o plan.Origin) bool { return o.Pod.UID == uid }) {
 			r.Partial[uid] = record.Pod{}
+			l.AwaitAdoption()
 		}
 	}
 }

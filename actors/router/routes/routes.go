@@ -45,6 +45,8 @@ type Actor interface {
 // Allocator takes requests on behalf of pods whose actors have not started.
 type Allocator interface {
 	Submit(uid types.UID, request ledger.Request, reply func(ledger.Decision))
+	// Adopted follows the requests for all the API's pods that had no stored allocation.
+	Adopted()
 }
 
 // Status is the status actor's side for the API's copies of pods.

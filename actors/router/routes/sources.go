@@ -61,6 +61,7 @@ func (t *Table[A]) Listed() {
 			origins = append(origins, t.origin(pod, pod))
 		}
 	}
+	t.opts.Allocator.Adopted()
 	for _, uid := range sortedUIDs(t.routes) {
 		t.route(uid, false)
 	}

@@ -19,6 +19,7 @@ type calls struct{ made []string }
 func (c *calls) Submit(uid types.UID, _ ledger.Request, _ func(ledger.Decision)) {
 	c.made = append(c.made, "adopt "+string(uid))
 }
+func (*calls) Adopted()                {}
 func (c *calls) Want(d plan.Desired)   { c.made = append(c.made, "want "+d.Pod.Name) }
 func (*calls) SetNode(plan.Node)       {}
 func (*calls) Relisted([]string)       {}

@@ -42,6 +42,9 @@ func (p *Pod) Relist() { p.cache.relistDue = true }
 // CompareAlive takes the IDs of the pod's running containers and ready sandboxes,
 // from a list of the whole node. It makes up for events that were lost.
 func (p *Pod) CompareAlive(alive []string) {
+	if p.ops.Busy(op.Relist{}.Key()) {
+		p.Relist() // the one in flight may bring what is older than this list
+	}
 	var cached []string
 	for _, c := range p.Containers {
 		if c.Running != nil {

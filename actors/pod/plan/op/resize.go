@@ -19,8 +19,13 @@ type Write struct {
 	Container, ID string
 	Resource      resources.Resource
 	Size, Was     resources.Size
+	Tried         Tried
 	Verified      bool
 }
+
+// Tried are the memory sizes of the steps that have failed since Was. Each may have
+// left its OOM score and its memory controls behind.
+type Tried []resources.RequestLimit
 
 // Update gives a container's whole size to the runtime, which writes all of it.
 // It would kill to meet a lower memory limit, so that is written first, as by Write.
@@ -28,6 +33,7 @@ type Write struct {
 type Update struct {
 	Container, ID string
 	Size, Was     resources.Size
+	Tried         Tried
 	Verified      bool
 	CPUs          cpuset.CPUSet // if it is empty, the container stays where it is
 }

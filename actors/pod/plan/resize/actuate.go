@@ -153,7 +153,7 @@ func (p *Pod) resizePod() {
 }
 
 func (p *Pod) write(g *cgroup, container string, r resources.Resource, to resources.RequestLimit, verified bool) {
-	step := op.Write{Container: container, ID: g.id, Resource: r, Size: g.written.With(r, to), Was: g.written, Verified: verified}
+	step := op.Write{Container: container, ID: g.id, Resource: r, Size: g.written.With(r, to), Was: g.written, Tried: g.tried, Verified: verified}
 	if !g.needsWrite(r, to) {
 		p.ops.ForgetFailures(step.Key())
 	} else if p.ops.Begin(step) {
@@ -164,7 +164,7 @@ func (p *Pod) write(g *cgroup, container string, r resources.Resource, to resour
 
 func (p *Pod) update(c *container, to resources.Size, verified bool) {
 	g, cpus := c.cgroup, p.nextCPUs(c, to)
-	if p.ops.Begin(op.Update{Container: c.Spec.Name, ID: g.id, Size: to, Was: g.written, Verified: verified, CPUs: cpus}) {
+	if p.ops.Begin(op.Update{Container: c.Spec.Name, ID: g.id, Size: to, Was: g.written, Tried: g.tried, Verified: verified, CPUs: cpus}) {
 		p.beginCPUs(c.Container, cpus)
 		for _, r := range resources.All {
 			g.beginWrite(r, to[r])
@@ -214,7 +214,9 @@ func (p *Pod) written(s op.Write, o op.Outcome) {
 	switch g := p.cgroupOf(s.ID); {
 	case g == nil:
 	case o.Failure == nil:
-		g.assume(s.Resource, s.Size[s.Resource], clean)
+		if g.assume(s.Resource, s.Size[s.Resource], clean); s.Resource == resources.Memory {
+			g.tried = nil
+		}
 		if values, ok := o.Cgroups[s.ID]; ok {
 			g.lastRead = g.lastRead.With(s.Resource, values)
 			g.wasRead = g.wasRead || g.state == [...]writeState{clean, clean}
@@ -237,7 +239,7 @@ func (p *Pod) updated(s op.Update, o op.Outcome) {
 	}
 	switch g := c.cgroup; {
 	case o.Failure == nil:
-		g.runtime, g.update, g.weight = s.Size, updateDone, resources.Amount{}
+		g.runtime, g.update, g.weight, g.tried = s.Size, updateDone, resources.Amount{}, nil
 		p.noteWeight(g, s.Size)
 		for _, r := range resources.All {
 			g.assume(r, s.Size[r], clean)

@@ -76,6 +76,18 @@ func (p *Pod) candidates(c *container, i *lifecycle.Instance) []resources.Size {
 	return []resources.Size{c.inherited, c.target}
 }
 
+// earlierSizes is a size with each CPU limit that the container was granted before.
+func (p *Pod) earlierSizes(c *container, size resources.Size) (sizes []resources.Size) {
+	if p.in.Grant == nil {
+		return nil
+	}
+	for _, limit := range p.in.Grant.EarlierLimits[c.Spec.Name] {
+		size[resources.CPU].Limit = resources.Exactly(limit)
+		sizes = append(sizes, size)
+	}
+	return sizes
+}
+
 // Adopted implements lifecycle.Resizer.
 func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	c, i := p.containers[of.Index], of.Newest()
@@ -91,7 +103,7 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	p.hookAdopted(c)
 	g, kernel := c.cgroup, recorded
 	if g.wasRead {
-		kernel = p.in.Config.Kernel.Read(g.lastRead, slices.Concat([]resources.Size{recorded}, candidates)...)
+		kernel = p.in.Config.Kernel.Read(g.lastRead, slices.Concat([]resources.Size{recorded}, candidates, p.earlierSizes(c, recorded))...)
 	}
 	for _, r := range resources.All {
 		g.assume(r, kernel[r], clean)

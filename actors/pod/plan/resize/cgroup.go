@@ -17,6 +17,7 @@ type cgroup struct {
 	state   [len(resources.All)]writeState
 	// unverified is set from when a resource needs a rewrite until one has succeeded.
 	unverified [len(resources.All)]bool
+	tried      op.Tried
 	shrink     shrink
 
 	// lastRead is what was read back after the last write, if wasRead. Drift is measured
@@ -73,10 +74,16 @@ func (g *cgroup) assume(r resources.Resource, at resources.RequestLimit, state w
 	g.written[r], g.most[r], g.state[r], g.unverified[r] = at, at, state, state == needsRewrite
 }
 
+// mostTried bounds what a cgroup remembers while its writes fail and patches go on.
+const mostTried = 16
+
 // beginWrite notes a write that is about to begin.
 func (g *cgroup) beginWrite(r resources.Resource, to resources.RequestLimit) {
 	if !to.Same(g.written[r]) {
 		g.most[r], g.state[r] = g.most[r].Max(to), writePending
+		if r == resources.Memory && !slices.ContainsFunc(g.tried, to.Same) {
+			g.tried = slices.Concat(g.tried[max(len(g.tried)+1-mostTried, 0):], op.Tried{to})
+		}
 	}
 }
 
