@@ -48,6 +48,7 @@ func (p *Pod) restore() {
 	if c := podstatus.Condition(last, v1.PodResizeInProgress); c != nil {
 		p.sizes.Resume(c)
 	}
+	p.sizes.ResumeWait(podstatus.Condition(last, v1.PodResizePending))
 }
 
 // Report is what is true of the pod.

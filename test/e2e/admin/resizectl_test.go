@@ -85,6 +85,13 @@ func TestHistoryIsBoundedAndSurvivesAKill(t *testing.T) {
 	o.KillAgent()
 	o.StartAgent(cluster.Settings{})
 	o.says("explain p", "p: Infeasible")
+	o.Eventually("the wait to date from before the kill", func() error {
+		want := cluster.Condition(pod, v1.PodResizePending).LastTransitionTime.Time
+		if got := ask[report.Explanation](o, "explain", nameOf(pod)).WaitingSince; !got.Equal(want) {
+			return fmt.Errorf("it dates from %s, want %s", got, want)
+		}
+		return nil
+	})
 	var generations []int64
 	for _, z := range ask[report.Explanation](o, "explain", nameOf(pod)).Resizes {
 		if z.Result == record.Completed && len(z.Stages) == 3 {
@@ -135,7 +142,7 @@ func TestPauseHoldsResizesAcrossARestart(t *testing.T) {
 	o.WaitEvent(pod, "ResizeHeld")
 	o.KillAgent()
 	o.StartAgent(cluster.Settings{})
-	o.says("explain p", "p: Paused", "resizectl resume")
+	o.says("explain p", "p: Paused", "resizectl resume", "main cpu limit 100m → 300m")
 	o.says("node", "PAUSED")
 	o.idle("new", cpu(10))
 	now := o.Get(pod)

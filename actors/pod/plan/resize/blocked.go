@@ -97,6 +97,17 @@ func (s *shrink) blocked(container string) (_ podcache.BlockedShrink, ok bool) {
 	return b, b.Cause != ""
 }
 
+// awaitsFirstSample reports whether a shrink is under way, and nothing is known yet of the usage that may block it.
+func (p *Pod) awaitsFirstSample() (awaits bool) {
+	for _, g := range p.cgroups() {
+		if s := &g.shrink; s.level != unsampled || s.cause != "" {
+			return false
+		}
+		awaits = awaits || g.shrink.limit != 0
+	}
+	return awaits && !p.in.Node.Paused
+}
+
 // updateBlocked lists the blocked shrinks. The pod's own counts only once its
 // containers are out of the way, since until then its usage is theirs.
 func (p *Pod) updateBlocked() {

@@ -1,6 +1,7 @@
 package resize
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -33,8 +34,12 @@ type progress struct {
 	requested *record.Resize // sent to the allocator, and not granted
 	active    *record.Resize // granted, and not yet in force
 	since     time.Time      // when this daemon began to work on active
+	// pending is the PodResizePending that an earlier daemon had published.
+	pending *v1.PodCondition
 	// err is why active is not getting anywhere, once that is worth saying.
 	err string
+	// inheritedErr is the last daemon's err, which stands until this one has looked at usage.
+	inheritedErr string
 
 	blocked      []podcache.BlockedShrink
 	blockedSince time.Time
@@ -70,6 +75,23 @@ func (p *Pod) Requesting(request ledger.Request) {
 	p.finish(&z.requested, record.Superseded)
 	if p.in.Grant != nil && !request.Desired.Equal(p.in.Allocated) {
 		z.requested = &record.Resize{Generation: generation, From: p.in.Allocated.Record(), To: request.Desired.Record(), Seen: p.ops.Now}
+		p.backdateRequest()
+	}
+}
+
+// ResumeWait dates a resize that an earlier daemon had published as pending.
+func (p *Pod) ResumeWait(pending *v1.PodCondition) {
+	p.progress.pending = pending
+	p.backdateRequest()
+}
+
+func (p *Pod) backdateRequest() {
+	z, pending := p.progress.requested, p.progress.pending
+	if z == nil || pending == nil || pending.ObservedGeneration != z.Generation {
+		return
+	}
+	if since := pending.LastTransitionTime.Time; !since.IsZero() && since.Before(z.Seen) {
+		z.Seen = since
 	}
 }
 
@@ -101,7 +123,7 @@ func (p *Pod) Granted(from resources.Pod, trigger record.RetryTrigger) {
 		z.active, z.requested = z.requested, nil
 	}
 	z.active.Granted, z.active.RetryTrigger = p.ops.Now, trigger
-	z.since, z.err, z.warnedBlocked = p.ops.Now, "", false
+	z.since, z.err, z.inheritedErr, z.warnedBlocked = p.ops.Now, "", "", false
 	p.emit(record.WasGranted, z.active)
 	for i, c := range p.containers {
 		if !from.Effective(i).Same(c.target) {
@@ -124,14 +146,22 @@ func (p *Pod) Resume(inProgress *v1.PodCondition) {
 	p.activate()
 	if z := p.progress.active; z.Granted.IsZero() {
 		z.Generation, z.Seen = min(inProgress.ObservedGeneration, z.Generation), inProgress.LastTransitionTime.Time
+		if inProgress.Reason == v1.PodReasonError && inProgress.ObservedGeneration == p.in.Grant.Generation {
+			p.progress.inheritedErr = inProgress.Message
+		}
 	}
 }
 
 // activate begins work that no grant has set off.
 func (p *Pod) activate() {
 	if z := &p.progress; z.active == nil {
-		to := p.in.Allocated.Record()
-		z.active, z.since = &record.Resize{Generation: p.in.Grant.Generation, From: to, To: to, Seen: p.ops.Now}, p.ops.Now
+		from, to := p.in.Allocated.Record(), p.in.Allocated.Record()
+		for i, c := range p.containers {
+			if c.cgroup != nil && !c.cgroup.actuated.Same(c.target) {
+				from.Containers[c.Spec.Name] = c.cgroup.actuated.Only(p.in.Allocated.Containers[i].Size).Record()
+			}
+		}
+		z.active, z.since = &record.Resize{Generation: p.in.Grant.Generation, From: from, To: to, Seen: p.ops.Now}, p.ops.Now
 	}
 }
 
@@ -158,6 +188,9 @@ func (p *Pod) UpdateProgress() {
 		p.finish(&z.active, record.Abandoned)
 		z.blocked, z.err = nil, ""
 		return
+	}
+	if z.inheritedErr != "" && !p.awaitsFirstSample() {
+		z.inheritedErr = ""
 	}
 	p.updateBlocked()
 	p.updateVolumesBehind()
@@ -205,7 +238,7 @@ func (p *Pod) updateActive(match match, err string) {
 // force, with its error if it has one.
 func (p *Pod) InProgress() (generation int64, err string, ok bool) {
 	if z := &p.progress; z.active != nil {
-		return z.active.Generation, z.err, true
+		return z.active.Generation, cmp.Or(z.err, z.inheritedErr), true
 	}
 	return 0, "", false
 }
