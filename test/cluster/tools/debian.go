@@ -106,7 +106,7 @@ func (c *Cache) unpack(dir string, args ...string) error {
 
 // locate finds a program in an unpacked package. Debian 13 moved many to /usr.
 func locate(root, program string) (string, error) {
-	for _, dir := range []string{"usr/bin", "usr/sbin", "bin", "sbin", "usr/lib/cni"} {
+	for _, dir := range []string{"usr/bin", "usr/sbin", "bin", "sbin", "usr/lib/cni", "usr/share/bash-completion"} {
 		if path := filepath.Join(root, dir, program); exists(path) {
 			return path, nil
 		}

@@ -18,6 +18,7 @@ const (
 	metricsServerVersion = "0.8.1"
 	containerdVersion    = "2.4.2"
 	linterVersion        = "2.12.2"
+	krewVersion          = "0.4.3"
 	nfpmVersion          = "2.48.0"
 	devicePluginVersion  = "v0.0.0-20260515115838-2cc50b05d4d2"
 	awsProviderVersion   = "1.37.1"
@@ -75,6 +76,14 @@ func (c *Cache) install(name string) (string, error) {
 			return c.fromCondaForge(name, name+"-"+linterVersion, name+"="+linterVersion)
 		}
 		return c.fromGo(name, name, linterVersion, "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
+	case LastRelease:
+		return c.fromHistory()
+	case "rpm-root": // a directory, for the guest, which has none of this machine's libraries
+		return c.RootFS("rpm")
+	case "krew":
+		return c.fromGo(name, name, krewVersion, "sigs.k8s.io/krew/cmd/krew")
+	case "bash_completion":
+		return c.fromDebian("bash-completion", name)
 	case "nfpm":
 		return c.fromGo(name, name, nfpmVersion, "github.com/goreleaser/nfpm/v2/cmd/nfpm")
 	case "debian/containerd", "debian/containerd-shim-runc-v2", "debian/ctr":
@@ -156,13 +165,13 @@ func (c *Cache) Build(pkg, out string) error {
 	if err != nil {
 		return err
 	}
-	flags, err := os.ReadFile(filepath.Join(root, "cmd/release.flags"))
+	flags, err := releaseFlags(root)
 	if err != nil {
 		return err
 	}
 	name := "build-" + filepath.Base(pkg) + "-" + Digest(root, pkg)
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(c.dir, name))
-	cmd.Args = append(append(cmd.Args, flagLine.FindAllString(string(flags), -1)...), pkg)
+	cmd.Args = append(append(cmd.Args, flags...), pkg)
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	return c.locked(name, func() error {
 		if err := Run(cmd); err != nil {
@@ -173,6 +182,11 @@ func (c *Cache) Build(pkg, out string) error {
 }
 
 var flagLine = regexp.MustCompile(`(?m)^-\S+`)
+
+func releaseFlags(root string) ([]string, error) {
+	text, err := os.ReadFile(filepath.Join(root, "cmd/release.flags"))
+	return flagLine.FindAllString(string(text), -1), err
+}
 
 // Digest is a short name for the inputs of a cache entry.
 func Digest(inputs ...string) string {

@@ -35,7 +35,7 @@ func (c *Cache) withOurLibraries(name string, wanted []string) (string, error) {
 		if err != nil {
 			return err
 		}
-		flags, err := os.ReadFile(filepath.Join(root, "cmd/release.flags"))
+		flags, err := releaseFlags(root)
 		if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (c *Cache) withOurLibraries(name string, wanted []string) (string, error) {
 		}
 		command, _, _ := strings.Cut(wanted[0], "@")
 		build := goCommand("build", "-mod=mod", "-buildvcs=false", "-o", name)
-		build.Args = append(append(build.Args, flagLine.FindAllString(string(flags), -1)...), command)
+		build.Args = append(append(build.Args, flags...), command)
 		return Run(build)
 	})
 	return filepath.Join(dir, name), err

@@ -17,10 +17,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/tools"
 )
 
 func TestMain(m *testing.M) {
-	cluster.Main(m, cluster.Options{BothAgents: true, NoAgent: true, APIServerFlags: []string{
+	cluster.Main(m, cluster.Options{BothAgents: true, NoAgent: true, Programs: cluster.IfLong(tools.LastRelease), APIServerFlags: []string{
 		"--feature-gates=" + strings.Join(fieldGates, "=true,") + "=true",
 		"--runtime-config=certificates.k8s.io/v1alpha1/podcertificaterequests=true,certificates.k8s.io/v1beta1=true",
 	}})
@@ -45,7 +46,7 @@ func (r rig) start(agent cluster.Agent) {
 	maps.Copy(config, r.config)
 	r.StartAgent(cluster.Settings{Agent: agent, Config: config})
 	r.WaitNode("its status to be "+string(agent)+"'s", func(n *v1.Node) bool {
-		return strings.Contains(n.Status.NodeInfo.KubeletVersion, "resizelet") == (agent == cluster.Resizelet)
+		return strings.Contains(n.Status.NodeInfo.KubeletVersion, "resizelet") == (agent != cluster.Kubelet)
 	})
 }
 

@@ -99,13 +99,7 @@ func (r *tour) takeOver() {
 	r.carryOn(before)
 
 	for i, now := range []*v1.Pod{r.web, r.waiter, r.static} {
-		histories[i].Wait("its newest version", func(p *v1.Pod) bool { return p.ResourceVersion == now.ResourceVersion })
-		versions := histories[i].Versions()
-		for _, version := range versions {
-			if diff := cmp.Diff(readiness(versions[0].Pod), readiness(version.Pod)); diff != "" {
-				r.t.Fatalf("the takeover changed %s:\n%s", now.Name, diff)
-			}
-		}
+		r.wantUndisturbed(histories[i], now)
 	}
 	if now := r.endpoints(); now != endpoints {
 		r.t.Errorf("the EndpointSlice was written: its version went from %s to %s", endpoints, now)
@@ -189,6 +183,24 @@ func (r *tour) endpoints() (version string) {
 		return nil
 	})
 	return version
+}
+
+// caughtUp returns every version of a pod up to the present one.
+func (r rig) caughtUp(history *cluster.History, pod *v1.Pod) []cluster.Version {
+	r.t.Helper()
+	now := r.Get(pod)
+	history.Wait("its newest version", func(p *v1.Pod) bool { return p.ResourceVersion == now.ResourceVersion })
+	return history.Versions()
+}
+
+func (r rig) wantUndisturbed(history *cluster.History, pod *v1.Pod) {
+	r.t.Helper()
+	versions := r.caughtUp(history, pod)
+	for _, version := range versions {
+		if diff := cmp.Diff(readiness(versions[0].Pod), readiness(version.Pod)); diff != "" {
+			r.t.Fatalf("the new agent changed %s:\n%s", pod.Name, diff)
+		}
+	}
 }
 
 // readiness is every state and time of a pod that is not about a resize.
