@@ -8,6 +8,9 @@ SEEDS ?= 1000000
 SCENARIOS ?= 300
 # What make package builds.
 ARCHES ?= amd64 arm64
+PLUGIN_PLATFORMS ?= $(foreach os,linux darwin windows,$(addprefix $(os)-,$(ARCHES)))
+# Where the krew manifest says that the plugin's archives are.
+RELEASE_URL ?= https://github.com/resizelet/resizelet/releases/download/v$(VERSION)
 VERSION = $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' actors/core/api/report/version.go)
 
 # Everything here is compiled as for a release, so that programs, tests and linters share
@@ -38,7 +41,11 @@ package:
 		GOOS=linux GOARCH=$$arch go build -o bin/linux-$$arch/ ./cmd/resizelet ./cmd/resizectl ./cmd/kubectl-resize && \
 		ARCH=$$arch VERSION=$(VERSION) NFPM=$$nfpm systemd/package/pack.sh bin/linux-$$arch dist deb rpm tar.gz || exit; \
 	done
-	cd dist && sha256sum resizelet* >SHA256SUMS
+	for platform in $(PLUGIN_PLATFORMS); do \
+		GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -o bin/$$platform/ ./cmd/kubectl-resize || exit; \
+	done
+	VERSION=$(VERSION) RELEASE_URL='$(RELEASE_URL)' systemd/package/krew.sh bin dist $(PLUGIN_PLATFORMS)
+	cd dist && sha256sum * >SHA256SUMS
 
 demo shell:
 	@go build -o bin/demo ./test/demo

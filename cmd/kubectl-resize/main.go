@@ -18,6 +18,7 @@ import (
 	batchv1 "k8s.io/client-go/kubernetes/typed/batch/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 )
 
@@ -35,7 +36,12 @@ const (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	status := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	var status int
+	if isCompleter(os.Args[0]) {
+		status = complete(ctx, os.Args[1:], os.Stdout)
+	} else {
+		status = run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	}
 	stop()
 	os.Exit(status)
 }
@@ -92,6 +98,7 @@ type client struct {
 	budgets   policyv1.PodDisruptionBudgetInterface
 	apps      appsv1.AppsV1Interface
 	batch     batchv1.BatchV1Interface
+	metadata  metadata.Interface
 }
 
 func connect(o *options, warnings io.Writer) (*client, error) {
@@ -109,11 +116,12 @@ func connect(o *options, warnings io.Writer) (*client, error) {
 	apps, appsErr := appsv1.NewForConfig(config)
 	batch, batchErr := batchv1.NewForConfig(config)
 	policy, policyErr := policyv1.NewForConfig(config)
-	if err := cmp.Or(coreErr, appsErr, batchErr, policyErr); err != nil {
+	names, namesErr := metadata.NewForConfig(config)
+	if err := cmp.Or(coreErr, appsErr, batchErr, policyErr, namesErr); err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", config.Host, err)
 	}
 	return &client{
 		namespace: namespace, pods: core.Pods(namespace), claims: core.PersistentVolumeClaims(namespace), events: core.Events(namespace),
-		budgets: policy.PodDisruptionBudgets(namespace), apps: apps, batch: batch,
+		budgets: policy.PodDisruptionBudgets(namespace), apps: apps, batch: batch, metadata: names,
 	}, nil
 }

@@ -60,6 +60,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(o.controlCommands()...)
 	root.AddCommand(o.versionCommand())
 	root.AddCommand(takeoverCommands()...)
+	o.addCompletions(root)
 	return root
 }
 

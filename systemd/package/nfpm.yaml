@@ -12,8 +12,21 @@ description: |
 depends:
   - systemd
 contents:
-  - src: usr/bin/*
+  - src: usr/bin/{resizelet,resizectl,kubectl-resize}
     dst: /usr/bin/
+  - src: kubectl-resize
+    dst: /usr/bin/kubectl_complete-resize
+    type: symlink
+  - src: usr/share/bash-completion/completions/resizectl
+    dst: /usr/share/bash-completion/completions/resizectl
+  - src: usr/share/fish/vendor_completions.d/resizectl.fish
+    dst: /usr/share/fish/vendor_completions.d/resizectl.fish
+  - src: usr/share/zsh/vendor-completions/_resizectl
+    dst: /usr/share/zsh/vendor-completions/_resizectl
+    packager: deb
+  - src: usr/share/zsh/site-functions/_resizectl
+    dst: /usr/share/zsh/site-functions/_resizectl
+    packager: rpm
   - src: usr/lib/systemd/system/resizelet.service
     dst: /usr/lib/systemd/system/resizelet.service
   - src: usr/lib/systemd/system/resizelet-unlabel.service

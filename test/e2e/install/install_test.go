@@ -36,7 +36,7 @@ func TestANodesLife(t *testing.T) {
 		}
 	})
 	joinLikeKubeadm(e)
-	copyPackage(e, firstVersion)
+	copyPackage(e, "deb", firstVersion)
 	// The controller manager deletes a pod whose node is slow to appear.
 	e.WaitNode("to be registered", func(*v1.Node) bool { return true })
 	l := &life{pod: e.Run(cluster.Pod("steady", cluster.Container("main", cluster.Idle, "cpu=10m:1 memory=16Mi:64Mi"))), memory: 64}
@@ -68,6 +68,8 @@ func TestANodesLife(t *testing.T) {
 		{name: "a handback that would lose sizes needs force", run: l.refuseToHandBack, long: true},
 		{name: "removal hands back", run: l.remove, long: true},
 		{name: "the handback outlasts a reboot", run: func() { l.reboot(cluster.Kubelet) }, long: true},
+		{name: "the rpm is installed, upgraded and removed", run: l.useRPM, long: true},
+		{name: "the archive is installed, upgraded and removed", run: l.useArchive, long: true},
 	} {
 		if step.long && testing.Short() {
 			continue
@@ -105,9 +107,11 @@ func (l *life) wantSize() {
 	}
 }
 
-func (l *life) install() {
+func (l *life) install() { l.installWith("dpkg --install /opt/" + deb(firstVersion)) }
+
+func (l *life) installWith(script string) {
 	kubelet := l.show("kubelet", "MainPID")
-	l.InGuest("dpkg --install /opt/" + deb(firstVersion))
+	l.InGuest(script + "; [ /usr/bin/kubectl_complete-resize -ef /usr/bin/kubectl-resize ]; [ -s /usr/share/bash-completion/completions/resizectl ]")
 	l.wantProcess(cluster.Kubelet, kubelet)
 	if out := l.InGuest("systemd-analyze verify resizelet.service resizelet-unlabel.service"); out != "" {
 		l.t.Errorf("systemd-analyze says:\n%s", out)
@@ -276,7 +280,7 @@ func (l *life) hang() {
 
 func (l *life) upgrade() {
 	daemon := l.show("resizelet", "MainPID")
-	copyPackage(l.Env, nextVersion)
+	copyPackage(l.Env, "deb", nextVersion)
 	l.InGuest("ip route add prohibit " + apiServer + "; dpkg --install /opt/" + deb(nextVersion))
 	l.wantAgent(cluster.Resizelet)
 	if l.show("resizelet", "MainPID") == daemon {
@@ -318,8 +322,13 @@ func (l *life) reboot(agent cluster.Agent) {
 	l.wantSize()
 }
 
-func (l *life) remove() {
-	l.InGuest("dpkg --remove resizelet; [ ! -e /usr/bin/resizelet ]")
+func (l *life) remove() { l.removeWith("dpkg --remove resizelet") }
+
+func (l *life) removeWith(script string) {
+	l.InGuest(script)
+	if left := l.InGuest(`find /usr/bin /usr/lib/systemd /usr/share/{bash-completion,doc,fish,zsh} /etc/systemd ! -type d -path '*resize[lc][et]*' -print -o -name 'kubectl*-resize' -print 2>/dev/null || true`); left != "" {
+		l.t.Errorf("these files are left:\n%s", left)
+	}
 	l.wantAgent(cluster.Kubelet)
 	l.resize()
 }

@@ -20,25 +20,28 @@ import (
 func TestMain(m *testing.M) {
 	options := cluster.Options{Guest: true, BothAgents: true, Programs: []string{"nfpm"}}
 	if !guest.Shared() {
-		options.Registry, options.Programs = true, append(options.Programs, cluster.ECRProvider)
+		options.Registry, options.Programs = true, append(options.Programs, cluster.ECRProvider, rpmRoot)
 	}
 	cluster.Main(m, options)
 }
 
 // copyPackage packs the programs under test, into the guest's /opt. Every megabyte
 // costs the emulator time, so the kubectl plugin is left empty.
-func copyPackage(e *cluster.Env, version string) {
+func copyPackage(e *cluster.Env, format, version string) (path string) {
 	cache, err := tools.Open()
 	e.Must(err)
 	root, err := tools.ModuleRoot()
 	e.Must(err)
 	dir := filepath.Dir(e.WriteFile("kubectl-resize", nil))
 	e.Must(cache.Build("./cmd/resizectl", dir+"/resizectl"))
-	pack := exec.CommandContext(e.Ctx, "sh", "-ec", `cp "$1" .; "$2" . . deb`,
-		"sh", cluster.Resizelet.Path(), root+"/systemd/package/pack.sh")
+	pack := exec.CommandContext(e.Ctx, "sh", "-ec", `cp "$1" .; "$2" . out "$3"`,
+		"sh", cluster.Resizelet.Path(), root+"/systemd/package/pack.sh", format)
 	pack.Dir, pack.Env = dir, append(os.Environ(), "ARCH="+runtime.GOARCH, "VERSION="+version, "NFPM=nfpm")
 	e.Must(tools.Run(pack))
-	e.Must(e.Guest.Copy(e.Ctx, dir, "/opt", deb(version)))
+	packed, err := os.ReadDir(dir + "/out")
+	e.Must(err)
+	e.Must(e.Guest.Copy(e.Ctx, dir+"/out", "/opt", packed[0].Name()))
+	return "/opt/" + packed[0].Name()
 }
 
 func deb(version string) string { return fmt.Sprintf("resizelet_%s_%s.deb", version, runtime.GOARCH) }

@@ -15,7 +15,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	options := cluster.Options{Webhook: true, Commands: []string{"./cmd/kubectl-resize"}}
+	options := cluster.Options{Webhook: true, Commands: []string{"./cmd/kubectl-resize", "./cmd/resizectl"}}
+	options.Programs = append(cluster.IfLong("krew"), "bash_completion")
 	if cluster.DefaultAgent() == cluster.Resizelet {
 		options.Agent.Flags = []string{"--shrink-watch=200ms"}
 	}
