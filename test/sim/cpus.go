@@ -78,6 +78,22 @@ func (j *job) setCPUs(s op.SetCPUs) {
 	}
 }
 
+// lacksFreeCPUs reports whether a pod has none of its own and too few are free. With the store
+// lost, more pods can turn out to be running than the machine has CPUs for.
+func (w *world) lacksFreeCPUs(p *pod, allocated resources.Pod) bool {
+	whole := 0
+	for _, c := range allocated.Containers {
+		if c.Role != resources.Init {
+			whole += c.Size.WholeCPUs()
+		}
+	}
+	for _, c := range allocated.Containers {
+		whole = max(whole, c.Size.WholeCPUs())
+	}
+	free := w.daemon.allocator.ledger.SharedCPUs().Intersection(w.assigner.AllocatableCPUs())
+	return w.storeLost && p.record.Allocation.Assigned.CPUs().IsEmpty() && whole > free.Size()
+}
+
 // lacksCPUs demands that a settled container have its whole CPUs to itself, or else all
 // that nobody has.
 func (w *world) lacksCPUs(p *pod, allocated resources.Pod) string {
@@ -92,6 +108,9 @@ func (w *world) lacksCPUs(p *pod, allocated resources.Pod) string {
 			want = allocated.Containers[r.index].Size.WholeCPUs()
 		}
 		shared := w.daemon.allocator.ledger.SharedCPUs()
+		if w.lacksFreeCPUs(p, allocated) {
+			want = 0
+		}
 		if want == 0 && !r.kernelCPUs.Equals(shared) || want > 0 && (r.kernelCPUs.Size() != want || !r.kernelCPUs.Intersection(shared).IsEmpty()) {
 			return fmt.Sprintf("%s is on CPUs %s; it is allocated %d of its own, and %s are shared", r.ID, r.kernelCPUs, want, shared)
 		}

@@ -62,6 +62,7 @@ func (p *pod) actuated() (room resources.Requests) {
 		}
 		has := r.group.size.Requests()
 		// No file holds a memory request. It is in force as long as its limit is.
+		has[resources.Memory] = min(has[resources.Memory], r.group.size[resources.Memory].Bound())
 		if granted := p.grants[len(p.grants)-1].Effective(r.index)[resources.Memory]; r.group.size[resources.Memory].Bound() <= granted.Bound() {
 			has[resources.Memory] = min(has[resources.Memory], granted.Request.Value())
 		}

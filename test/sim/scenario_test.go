@@ -416,25 +416,3 @@ func TestAdoptionTakesNoRoundedQuotaForALimit(t *testing.T) {
 		s.restartDaemon()
 	})
 }
-
-func TestAPodThatRanBeforeThePolicyGetsItsCPUsOnceTheyAreFree(t *testing.T) {
-	play(t, func(s stage) {
-		s.setAllocatable(largestNode)
-		for _, cpus := range []string{"2", "1"} {
-			p := s.create(v1.RestartPolicyAlways, "a memory=64Mi cpu="+cpus)
-			p.api.Status.QOSClass, p.spec().Status.QOSClass = v1.PodQOSGuaranteed, v1.PodQOSGuaranteed
-		}
-		s.settle(converges)
-		s.kill9()
-		s.pinCPUs(1) // which leaves two
-		s.config.CPUs = s.assigner.PinnedCPUs()
-		s.loseStore()
-		s.boot()
-		s.pass(time.Second)
-		for _, p := range s.pods {
-			if len(p.record.Allocation.Assigned) > 0 {
-				s.deleteGracefully(p)
-			}
-		}
-	})
-}

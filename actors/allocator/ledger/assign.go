@@ -68,12 +68,17 @@ func (l *Ledger) assign(e *entry) (record.Assignments, *topology.Refusal) {
 			assigned, refusal = l.assigner.Assign(r)
 		}
 	}
-	// A pod that ran before a policy was switched on goes on as it is, if need be.
-	if refusal != nil && e.admitted() && e.request.Desired.Equal(e.decision.Grant.Sizes) {
-		l.queue.unassigned = append(l.queue.unassigned, e)
-		return r.Has, nil
+	if refusal == nil || !e.admitted() || !e.want.Within(e.allocated()) {
+		return assigned, refusal
 	}
-	return assigned, refusal
+	// A pod that ran before a policy was switched on goes on as it is, if need be, and may shrink.
+	if r.Sizes = e.decision.Grant.Sizes; !r.Sizes.Equal(e.request.Desired) {
+		if _, asItIs := l.assigner.Assign(r); asItIs == nil {
+			return nil, refusal
+		}
+	}
+	l.queue.unassigned = append(l.queue.unassigned, e)
+	return r.Has, nil
 }
 
 // retryUnassigned gives the pods that have gone on as they were what has come free since.

@@ -215,7 +215,8 @@ func (p *Pod) inForce(c *container) resources.Size {
 			size[resources.CPU].Request = g.runtime[resources.CPU].Request
 		}
 	}
-	if p.matchCPUs(c) == differs {
+	// A size is not in force before its cpuset is, but a withdrawn shrink's lower quota is.
+	if cpu := size[resources.CPU]; p.matchCPUs(c) == differs && (cpu.Same(c.target[resources.CPU]) || !cpu.Within(g.actuated[resources.CPU])) {
 		size[resources.CPU] = g.actuated[resources.CPU]
 	}
 	for _, r := range resources.All {
