@@ -69,7 +69,10 @@ func (d *daemon) connectPods(ctx context.Context) error {
 	nodeState.DeviceHealth = d.deviceHealth(d.devices.Inventory())
 	d.router = router.New(router.Options{
 		Pods: &pod.Options{
-			Config:   plan.Config{Kernel: exec.Kernel, CPUs: d.assigner.PinnedCPUs(), DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), MaxBackOff: cfg.Pods.MaxRestartDelay, Preparers: exec.PreparerNames()},
+			Config: plan.Config{
+				Kernel: exec.Kernel, CPUs: d.assigner.PinnedCPUs(), MaxBackOff: cfg.Pods.MaxRestartDelay, Preparers: exec.PreparerNames(),
+				DirectWrites: cfg.Agent.DirectCgroupWrites && d.cgroups.WritesContainers(), Systemd: d.cgroups.UnderSystemd(),
+			},
 			Executor: exec, Allocator: d.allocator, Status: writer, Objects: cache, PodCache: &d.podCache, Recorder: d.recorder, Observer: d.admin, Log: d.log,
 		},
 		Restored: restored, Allocator: d.allocator, Node: nodeState, NodeName: name,

@@ -53,7 +53,7 @@ func (g Cgroup) setControls(ctx context.Context, controls []control) error {
 		if err != nil {
 			return err
 		}
-		return g.tree.bus.record(ctx, g, now, properties...)
+		return g.recordWith(ctx, now, properties)
 	})
 }
 

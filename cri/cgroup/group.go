@@ -165,7 +165,7 @@ func (g Cgroup) setCaps(ctx context.Context, spec Spec) error {
 	if now, err := g.readNumber("pids.max"); err != nil || now == limit {
 		return err
 	}
-	return g.change(ctx, func() error { return g.writeNumber("pids.max", limit) })
+	return g.change(ctx, func(*Reading) error { return g.writeNumber("pids.max", limit) })
 }
 
 // maxPIDs is the most that pids.max takes, and that a kernel can have.

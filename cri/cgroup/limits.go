@@ -59,21 +59,25 @@ func (g Cgroup) readBandwidth() (b bandwidth, err error) {
 
 // change runs write, and then hands a unit's values to systemd, which would
 // otherwise put its old ones back. The kernel hears first, so that systemd's
-// own writes, which nothing checks, only ever repeat what is in force.
-func (g Cgroup) change(ctx context.Context, write func() error) error {
+// own writes, which nothing checks, only ever repeat what is in force. write notes
+// in values what it has changed: a reload might undo that before it was read back.
+func (g Cgroup) change(ctx context.Context, write func(values *Reading) error) error {
+	if !g.isUnit() {
+		return write(new(Reading))
+	}
 	return g.locked(ctx, func() error {
-		if err := write(); err != nil || !g.isUnit() {
-			return err
-		}
-		now, err := g.readOwn()
+		values, err := g.readOwn()
 		if err != nil {
 			return err
 		}
-		return g.tree.bus.record(ctx, g, now)
+		if err := write(&values); err != nil {
+			return err
+		}
+		return g.record(ctx, values)
 	})
 }
 
-// locked keeps the changes to a unit in order, since each sends all its values.
+// locked keeps the changes to a unit in order, since systemd answers each by writing all its values.
 func (g Cgroup) locked(ctx context.Context, f func() error) error {
 	if g.isUnit() {
 		release, err := g.tree.locks.acquire(ctx, "values "+g.path)
@@ -88,7 +92,16 @@ func (g Cgroup) locked(ctx context.Context, f func() error) error {
 // SetCPU writes the cgroup's CPU values, given as in units.Limits. On v2 a
 // container's weight is left to the runtime, which has its own formula.
 func (g Cgroup) SetCPU(ctx context.Context, shares, quota, period int64) error {
-	want := bandwidthFor(quota, period)
+	return g.change(ctx, func(values *Reading) error { return g.writeCPU(ctx, shares, bandwidthFor(quota, period), values) })
+}
+
+// SetCPUUnrecorded is SetCPU with no call to systemd, which may put the old values back until SetCPU follows.
+func (g Cgroup) SetCPUUnrecorded(ctx context.Context, shares, quota, period int64) error {
+	return g.locked(ctx, func() error { return g.writeCPU(ctx, shares, bandwidthFor(quota, period), new(Reading)) })
+}
+
+// writeCPU notes in own what it writes to g itself.
+func (g Cgroup) writeCPU(ctx context.Context, shares int64, want bandwidth, own *Reading) error {
 	groups, err := g.limiting(func(r Reading) int64 { return r.Quota })
 	if err != nil {
 		return err
@@ -99,17 +112,23 @@ func (g Cgroup) SetCPU(ctx context.Context, shares, quota, period int64) error {
 			slices.Reverse(groups)
 		}
 	}
-	return g.change(ctx, func() error {
-		for _, g := range groups {
-			if err := g.writeBandwidth(ctx, want); err != nil {
-				return err
-			}
+	for _, limiting := range groups {
+		if err := limiting.writeBandwidth(ctx, want); err != nil {
+			return err
 		}
-		if g.tree.unified && g.level == containerLevel {
-			return nil
+		if limiting == g {
+			own.Quota, own.Period = want.quota, want.period
 		}
-		return g.writeNumber(g.weightFile(), g.weightFor(shares))
-	})
+	}
+	if g.tree.unified && g.level == containerLevel {
+		return nil
+	}
+	return g.writeWeight(shares, own)
+}
+
+func (g Cgroup) writeWeight(shares int64, own *Reading) error {
+	own.Weight = g.weightFor(shares)
+	return g.writeNumber(g.weightFile(), own.Weight)
 }
 
 func (g Cgroup) weightFor(shares int64) int64 {
@@ -162,9 +181,19 @@ func (g Cgroup) RaiseMemory(ctx context.Context, limit int64) error {
 	return err
 }
 
+// RaiseMemoryAlone is RaiseMemory for a unit whose other values systemd has already. Its call is
+// shorter, since systemd writes a file for each value that it is sent.
+func (g Cgroup) RaiseMemoryAlone(ctx context.Context, limit int64) error {
+	_, err := g.limitMemory(ctx, limit, Cgroup.recordMemory)
+	return err
+}
+
+// recorder gives systemd some or all of a unit's values.
+type recorder func(Cgroup, context.Context, Reading) error
+
 // raise is the one change of which systemd hears first. A reload between the two
 // would put the lower limit back, and v2 kills to meet it.
-func (g Cgroup) raise(ctx context.Context, limit int64) error {
+func (g Cgroup) raise(ctx context.Context, limit int64, record recorder) error {
 	return g.locked(ctx, func() error {
 		if g.isUnit() {
 			values, err := g.readOwn()
@@ -172,7 +201,7 @@ func (g Cgroup) raise(ctx context.Context, limit int64) error {
 				return err
 			}
 			values.Memory = limit
-			if err := g.tree.bus.record(ctx, g, values); err != nil {
+			if err := record(g, ctx, values); err != nil {
 				return err
 			}
 		}

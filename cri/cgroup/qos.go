@@ -53,5 +53,5 @@ func (g Cgroup) createQOSCgroup(ctx context.Context) error {
 }
 
 func (g Cgroup) setShares(ctx context.Context, shares int64) error {
-	return g.change(ctx, func() error { return g.writeNumber(g.weightFile(), g.weightFor(shares)) })
+	return g.change(ctx, func(values *Reading) error { return g.writeWeight(shares, values) })
 }

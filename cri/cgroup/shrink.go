@@ -46,22 +46,26 @@ type Shrink struct {
 //
 // v1 refuses a limit below usage. v2 kills instead, so there the pod is frozen
 // from the last check to the write, unless the margin is wide.
-func (g Cgroup) LowerMemory(ctx context.Context, limit int64) (cost Shrink, err error) {
+func (g Cgroup) LowerMemory(ctx context.Context, limit int64) (Shrink, error) {
+	return g.limitMemory(ctx, limit, Cgroup.record)
+}
+
+func (g Cgroup) limitMemory(ctx context.Context, limit int64, recordRaise recorder) (cost Shrink, err error) {
 	groups, err := g.limiting(func(r Reading) int64 { return r.Memory })
 	for i := 0; err == nil && i < len(groups); i++ {
-		err = groups[i].setMemory(ctx, limit, &cost)
+		err = groups[i].setMemory(ctx, limit, recordRaise, &cost)
 	}
 	return cost, err
 }
 
-func (g Cgroup) setMemory(ctx context.Context, limit int64, cost *Shrink) error {
+func (g Cgroup) setMemory(ctx context.Context, limit int64, recordRaise recorder, cost *Shrink) error {
 	now, err := g.readNumber(g.limitFile())
 	if err != nil {
 		return err
 	}
 	target := wholePages(limit)
 	if !below(target, now) {
-		return g.raise(ctx, target)
+		return g.raise(ctx, target, recordRaise)
 	}
 	s := shrinker{group: g, limit: limit, target: target, cost: cost}
 	if g.tree.unified {
@@ -170,7 +174,8 @@ func (s *shrinker) check() error {
 
 func (s *shrinker) writeV1(ctx context.Context) error {
 	g := s.group
-	return g.change(ctx, func() error {
+	return g.change(ctx, func(values *Reading) error {
+		values.Memory = s.target
 		old, err := g.readNumber(g.limitFile())
 		if err != nil {
 			return err
@@ -208,7 +213,8 @@ func (s *shrinker) writeV2(ctx context.Context) error {
 		}
 		return g.writeNumber(g.limitFile(), s.target)
 	}
-	return g.change(ctx, func() error {
+	return g.change(ctx, func(values *Reading) error {
+		values.Memory = s.target
 		m, err := g.Memory()
 		if err != nil {
 			return err

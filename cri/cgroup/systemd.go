@@ -104,9 +104,10 @@ func (b *systemdBus) stop(ctx context.Context, g Cgroup) error {
 }
 
 // record gives systemd the values of g. It sends every one that we write, since
-// systemd answers a change to one by writing all that it has. It outlives a
-// cancelled ctx: a stale copy is the greater harm.
-func (b *systemdBus) record(ctx context.Context, g Cgroup, r Reading, more ...sd.Property) (err error) {
+// systemd answers a change to one by writing all that it has.
+func (g Cgroup) record(ctx context.Context, r Reading) error { return g.recordWith(ctx, r, nil) }
+
+func (g Cgroup) recordWith(ctx context.Context, r Reading, more []sd.Property) (err error) {
 	values := limitValues(g, r)
 	if g.isSlice() {
 		tasks := int64(units.None)
@@ -117,9 +118,17 @@ func (b *systemdBus) record(ctx context.Context, g Cgroup, r Reading, more ...sd
 		}
 		values = sliceValues(g, r, tasks)
 	}
-	values = append(values, more...)
-	err = g.KeepBraked(ctx, func() error {
-		return b.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
+	return g.setProperties(ctx, append(values, more...)...)
+}
+
+func (g Cgroup) recordMemory(ctx context.Context, r Reading) error {
+	return g.setProperties(ctx, memoryLimit(g, r))
+}
+
+// setProperties outlives a cancelled ctx: a stale copy is the greater harm.
+func (g Cgroup) setProperties(ctx context.Context, values ...sd.Property) error {
+	err := g.KeepBraked(ctx, func() error {
+		return g.tree.bus.call(context.WithoutCancel(ctx), "update", g, func(ctx context.Context, conn *sd.Conn, unit string) error {
 			return conn.SetUnitPropertiesContext(ctx, unit, true, values...)
 		})
 	})
@@ -137,13 +146,17 @@ func sliceValues(g Cgroup, r Reading, tasks int64) []sd.Property {
 func limitValues(g Cgroup, r Reading) []sd.Property {
 	values := []sd.Property{
 		property("CPUQuotaPerSecUSec", orInfinity(quotaPerSecond(r.Quota, r.Period))),
-		property(g.pick("MemoryLimit", "MemoryMax"), orInfinity(r.Memory)),
+		memoryLimit(g, r),
 	}
 	// Some v1 hosts have a systemd from before this property.
 	if g.tree.unified || r.Period != units.DefaultPeriod {
 		values = append(values, property("CPUQuotaPeriodUSec", uint64(r.Period)))
 	}
 	return values
+}
+
+func memoryLimit(g Cgroup, r Reading) sd.Property {
+	return property(g.pick("MemoryLimit", "MemoryMax"), orInfinity(r.Memory))
 }
 
 // quotaPerSecond rounds up to a whole percent of a CPU. That is all systemd

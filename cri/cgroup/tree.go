@@ -107,6 +107,9 @@ func (t *Tree) Close() {
 // Unified reports whether the host runs cgroup v2.
 func (t *Tree) Unified() bool { return t.unified }
 
+// UnderSystemd reports whether systemd keeps a copy of the cgroups' values.
+func (t *Tree) UnderSystemd() bool { return t.bus != nil }
+
 // WritesContainers reports whether a container's limits can be raised ahead of
 // the runtime. Not on v1 under systemd: its copy would undo the raise at a reload,
 // and updating that copy rewrites the device rules, which takes runc's freeze.

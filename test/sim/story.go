@@ -27,6 +27,7 @@ func (w *world) newAllocatable() resources.Requests {
 func (w *world) setUp(unified, direct bool, watch time.Duration, room resources.Requests) {
 	w.config = plan.Config{Kernel: resources.Kernel{Unified: unified, Period: 100_000, PageSize: pageSize}, DirectWrites: direct, MaxBackOff: 20 * time.Second}
 	w.config.Kernel.MemoryRequests = unified && w.seed%3 == 0
+	w.config.Systemd = w.seed%2 == 0 && (unified || !direct)
 	if w.assigner != nil {
 		w.config.CPUs = w.assigner.PinnedCPUs()
 	}

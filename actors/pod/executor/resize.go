@@ -121,10 +121,15 @@ func (j *job) write(ctx context.Context, s op.Write) error {
 	if s.ID == "" {
 		limits = j.Kernel.OfPod().Limits(s.Size)
 	}
-	if s.Resource == resources.CPU {
+	switch {
+	case s.Resource == resources.Memory:
+		if err = j.setMemory(ctx, s, g); err == nil && s.ID != "" {
+			err = j.rescore(g, s.Container, s.Was, s.Tried, s.Size)
+		}
+	case s.Record == op.RecordNothing:
+		err = g.SetCPUUnrecorded(ctx, limits.Shares, limits.Quota, limits.Period)
+	default:
 		err = g.SetCPU(ctx, limits.Shares, limits.Quota, limits.Period)
-	} else if err = j.setMemory(ctx, s, g); err == nil && s.ID != "" {
-		err = j.rescore(g, s.Container, s.Was, s.Tried, s.Size)
 	}
 	if err != nil {
 		return err
@@ -138,7 +143,11 @@ func (j *job) setMemory(ctx context.Context, s op.Write, g cgroup.Cgroup) error 
 	}
 	limit := j.Kernel.Limits(s.Size).Memory
 	lowered, err := j.lowerMemory(ctx, s.ID, g, limit, s.Verified)
-	if err == nil && !lowered {
+	switch {
+	case err != nil || lowered:
+	case s.Record == op.RecordMemoryLimit:
+		err = g.RaiseMemoryAlone(ctx, limit)
+	default:
 		err = g.RaiseMemory(ctx, limit)
 	}
 	if err != nil {

@@ -35,6 +35,7 @@ type node struct {
 	failing     map[string]bool
 	runtimeDown bool
 	apiDown     bool
+	systemd     bool
 	kills       uint64 // in each cgroup
 	full        bool
 	usage       int64
@@ -64,7 +65,7 @@ func (n *node) log(format string, args ...any) {
 
 func (n *node) start(origin plan.Origin) {
 	origin.Desired, n.request = plan.Desired{Pod: n.pod, Source: plan.Live, Reported: &n.pod.Status}, ledger.Request{}
-	n.plan = plan.New(plan.Config{Kernel: kernel, DirectWrites: true, MaxBackOff: 5 * time.Minute},
+	n.plan = plan.New(plan.Config{Kernel: kernel, DirectWrites: true, Systemd: n.systemd, MaxBackOff: 5 * time.Minute},
 		plan.Node{Runtime: "test", NetworkReady: true, ShrinkWatch: 5 * time.Second, ShrinkPatience: time.Minute}, origin, n.now)
 }
 
@@ -85,9 +86,17 @@ func (n *node) settle() {
 	n.t.Fatalf("the planner does not come to rest:\n%s", strings.Join(n.transcript, "\n"))
 }
 
+// describe is describeStep, with what a write tells systemd.
+func (n *node) describe(step op.Step) string {
+	if s, ok := step.(op.Write); ok && n.systemd {
+		return fmt.Sprintf("%s, %s to systemd", describeStep(s), [...]string{op.RecordAll: "all", op.RecordNothing: "nothing", op.RecordMemoryLimit: "only that"}[s.Record])
+	}
+	return describeStep(step)
+}
+
 func (n *node) canEnd(step op.Step) bool {
 	for prefix := range n.hanging {
-		if strings.HasPrefix(describeStep(step), prefix) {
+		if strings.HasPrefix(n.describe(step), prefix) {
 			return false
 		}
 	}
@@ -99,7 +108,7 @@ func (n *node) canEnd(step op.Step) bool {
 func (n *node) turn() (again bool) {
 	work := n.plan.Next(n.now)
 	for _, step := range work.Steps {
-		n.log("%s", describeStep(step))
+		n.log("%s", n.describe(step))
 	}
 	n.inFlight = append(n.inFlight, work.Steps...)
 	for _, e := range work.Events {
@@ -196,7 +205,7 @@ func (n *node) do(step op.Step) op.Outcome {
 		}
 	}
 	for prefix := range n.failing {
-		if strings.HasPrefix(describeStep(step), prefix) {
+		if strings.HasPrefix(n.describe(step), prefix) {
 			o.Failure = &op.Failure{Message: "it has failed"}
 			return o
 		}

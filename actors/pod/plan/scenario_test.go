@@ -29,6 +29,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts in testdata")
 // starts with > is a command, one with # is a comment, and an indented one is what
 // the planner must do. Steps succeed at once, unless a command says otherwise:
 //
+//	systemd                   manages the cgroups; it goes before create
 //	create SPEC, patch SPEC   the pod's spec as YAML; a patch is a strategic merge
 //	delete, remove            a graceful delete, and the pod's removal from the API
 //	evict                     for node pressure, with 1 s of grace
@@ -85,6 +86,9 @@ func (n *node) play(command string) []string {
 	case "quiet":
 		n.play(rest)
 		return []string{n.status}
+	case "systemd":
+		n.systemd = true
+		return nil
 	case "create":
 		n.pod = &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "pod", Generation: 1}}
 		n.must(yaml.UnmarshalStrict([]byte(rest), &n.pod.Spec))

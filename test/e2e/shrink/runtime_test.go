@@ -200,12 +200,7 @@ func TestARaiseSurvivesAReloadBeforeTheRuntimeHasIt(t *testing.T) {
 	})
 	r.allocate(pod, "main", 100*mi)
 	group := r.ContainerCgroup(pod, "main")
-	// Some releases write nothing at a reload, but all of a controller's values at its next change.
-	for _, args := range [][]string{{"daemon-reload"}, {"set-property", "--runtime", filepath.Base(group.Path), "MemoryLow=1M"}} {
-		if out, err := exec.CommandContext(r.Ctx, "systemctl", args...).CombinedOutput(); err != nil {
-			t.Fatalf("systemctl %s: %v: %s", args, err, out)
-		}
-	}
+	r.reload(group)
 	if got := group.Limits().Memory; got != 256*mi {
 		t.Errorf("after a reload the limit is %d", got)
 	}

@@ -21,6 +21,8 @@ type Config struct {
 	CPUs cpuset.CPUSet
 	// DirectWrites lets containers' cgroups be written ahead of the runtime.
 	DirectWrites bool
+	// Systemd means that systemd keeps a copy of the cgroups' values, which it may write back.
+	Systemd bool
 	// MaxBackOff caps the wait before a crashed container starts again.
 	MaxBackOff time.Duration
 	// Preparers names those that the executor has. op.Volumes is implied.

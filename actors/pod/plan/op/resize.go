@@ -21,11 +21,21 @@ type Write struct {
 	Size, Was     resources.Size
 	Tried         Tried
 	Verified      bool
+	Record        Record
 }
 
 // Tried are the memory sizes of the steps that have failed since Was. Each may have
 // left its OOM score and its memory controls behind.
 type Tried []resources.RequestLimit
+
+// Record is what a Write tells systemd, where that keeps a copy of the cgroup's values.
+type Record uint8
+
+const (
+	RecordAll         Record = iota
+	RecordNothing            // for CPU; the Write is repeated later
+	RecordMemoryLimit        // for a raise; systemd has the other values, and each that is sent costs it a file
+)
 
 // Update gives a container's whole size to the runtime, which writes all of it.
 // It would kill to meet a lower memory limit, so that is written first, as by Write.

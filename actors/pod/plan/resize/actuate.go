@@ -34,6 +34,7 @@ func (p *Pod) Actuate() {
 	if p.cgroup.exists && !p.ops.Busy(op.CreateCgroup{}.Key()) {
 		p.resizePod()
 	}
+	p.recordCPU()
 	for _, c := range p.containers {
 		if c.cgroup != nil {
 			p.syncRuntime(c)
@@ -58,7 +59,7 @@ func (p *Pod) reachable(c *container, r resources.Resource) resources.RequestLim
 		return target
 	}
 	next, pod, total := at.Min(target), p.cgroup.written[r], p.ceiling(r, c)
-	if p.cgroup.state[r] != clean || target.Bound() > at.Bound() && total.Bound() > pod.Bound() {
+	if !p.cgroup.state[r].inKernel() || target.Bound() > at.Bound() && total.Bound() > pod.Bound() {
 		return next
 	}
 	if hasRoom(pod, total, at, target) {
@@ -153,12 +154,15 @@ func (p *Pod) resizePod() {
 }
 
 func (p *Pod) write(g *cgroup, container string, r resources.Resource, to resources.RequestLimit, verified bool) {
-	step := op.Write{Container: container, ID: g.id, Resource: r, Size: g.written.With(r, to), Was: g.written, Tried: g.tried, Verified: verified}
-	if !g.needsWrite(r, to) {
+	step := op.Write{Container: container, ID: g.id, Resource: r, Size: g.written.With(r, to), Was: g.written, Tried: g.tried, Verified: verified, Record: p.recordFor(g, r, to)}
+	switch {
+	case g.needsWrite(r, to):
+		if !p.awaitsCPU(g, r, to) && p.ops.Begin(step) {
+			g.beginWrite(r, to)
+			p.drift.overlapped = true
+		}
+	case g.state[r] == clean:
 		p.ops.ForgetFailures(step.Key())
-	} else if p.ops.Begin(step) {
-		g.beginWrite(r, to)
-		p.drift.overlapped = true
 	}
 }
 
@@ -216,6 +220,9 @@ func (p *Pod) written(s op.Write, o op.Outcome) {
 	case o.Failure == nil:
 		if g.assume(s.Resource, s.Size[s.Resource], clean); s.Resource == resources.Memory {
 			g.tried = nil
+		}
+		if s.Record == op.RecordNothing {
+			g.state[s.Resource] = unrecorded
 		}
 		if values, ok := o.Cgroups[s.ID]; ok {
 			g.lastRead = g.lastRead.With(s.Resource, values)

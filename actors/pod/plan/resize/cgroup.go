@@ -33,7 +33,10 @@ const (
 	clean        writeState = iota
 	needsRewrite            // though no resize is behind that
 	writePending            // a write is in flight, or has failed
+	unrecorded              // the kernel was given it, and systemd was not
 )
+
+func (s writeState) inKernel() bool { return s == clean || s == unrecorded }
 
 type podCgroup struct {
 	cgroup
@@ -89,7 +92,7 @@ func (g *cgroup) beginWrite(r resources.Resource, to resources.RequestLimit) {
 
 // needsWrite reports whether it takes a write to bring the resource to a value.
 func (g *cgroup) needsWrite(r resources.Resource, to resources.RequestLimit) bool {
-	return g.state[r] != clean || !to.Same(g.written[r])
+	return !g.state[r].inKernel() || !to.Same(g.written[r])
 }
 
 // readBack takes what a step has read of the cgroup, or that it has read nothing.

@@ -12,7 +12,7 @@ import (
 // a size. A limit that the container does not ask for is no concern of a resize.
 func (p *Pod) overridden(c *container, r resources.Resource) (has resources.RequestLimit, ok bool) {
 	g := c.cgroup
-	if !g.wasRead {
+	if !g.wasRead || g.state[r] == unrecorded { // systemd may have undone that write
 		return has, false
 	}
 	given := g.written[r]

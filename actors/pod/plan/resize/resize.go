@@ -138,7 +138,7 @@ func (p *Pod) match(r resources.Resource) match {
 		switch {
 		case g.state[r] == writePending || !g.written[r].Same(target):
 			worst = differs
-		case g.state[r] == needsRewrite:
+		case g.state[r] != clean:
 			worst = min(worst, unconfirmed)
 		}
 	}
