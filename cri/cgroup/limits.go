@@ -59,8 +59,8 @@ func (g Cgroup) readBandwidth() (b bandwidth, err error) {
 
 // change runs write, and then hands a unit's values to systemd, which would
 // otherwise put its old ones back. The kernel hears first, so that systemd's
-// own writes, which nothing checks, only ever repeat what is in force. write notes
-// in values what it has changed: a reload might undo that before it was read back.
+// own writes, which nothing checks, only ever repeat what is in force. write only
+// sets in values what it changes: a reload might undo that before it was read back.
 func (g Cgroup) change(ctx context.Context, write func(values *Reading) error) error {
 	if !g.isUnit() {
 		return write(new(Reading))

@@ -60,6 +60,20 @@ func TestTheLimitsOfCrunsSubgroupCount(t *testing.T) {
 	})
 }
 
+func TestOnlyAQuotaThatCrunsSubgroupLacksIsLifted(t *testing.T) {
+	eachDriver(t, func(f fixture) {
+		for _, inner := range []int64{units.None, 1000} {
+			g, w := f.running(64 * mi)
+			f.underCrun(g, w, inner, 64*mi)
+			f.must(g.writeBandwidth(f.Context(), bandwidthFor(1000, 0)))
+			f.must(g.LiftStrayQuota(f.Context()))
+			if own, err := g.readOwn(); own.Quota != inner || err != nil {
+				f.Errorf("above a quota of %d the scope has %d (%v)", inner, own.Quota, err)
+			}
+		}
+	})
+}
+
 func TestAContainersRaiseSurvivesAReload(t *testing.T) {
 	isolate.GuestOnly(t)
 	f := newFixture(t, Systemd)

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"path"
 
@@ -55,4 +56,28 @@ func (g Cgroup) limiting(limit func(Reading) int64) ([]Cgroup, error) {
 		return []Cgroup{g}, nil
 	}
 	return []Cgroup{g, sub}, nil
+}
+
+// HasSubgroup reports whether the container is crun's, under systemd.
+func (g Cgroup) HasSubgroup() bool {
+	_, ok := g.subgroup()
+	return ok
+}
+
+// LiftStrayQuota follows an update that asked for no CPU quota. crun 1.21 passes -1 to
+// systemd as an unsigned number, which leaves the scope, and it alone, with the least quota.
+func (g Cgroup) LiftStrayQuota(ctx context.Context) error {
+	sub, ok := g.subgroup()
+	if !ok {
+		return nil
+	}
+	outer, outerErr := g.readBandwidth()
+	inner, innerErr := sub.readBandwidth()
+	if err := errors.Join(outerErr, innerErr); err != nil || outer.quota == units.None || inner.quota != units.None {
+		return err
+	}
+	return g.change(ctx, func(values *Reading) error {
+		values.Quota = units.None
+		return g.writeBandwidth(ctx, bandwidthFor(units.None, outer.period))
+	})
 }

@@ -164,7 +164,7 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 		if err := j.checkByRuntime(ctx, s); err != nil {
 			return err
 		}
-		return j.callUpdate(ctx, s)
+		return j.callUpdate(ctx, s.ID, j.updateRequest(s))
 	}
 	if err == nil {
 		err = j.checkRoom(g, s.Container, s.Was, s.Size)
@@ -178,10 +178,7 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 	if err != nil {
 		return err
 	}
-	if err := g.KeepThawed(func() (over bool, err error) {
-		err = g.KeepBraked(ctx, func() error { return j.callUpdate(ctx, s) })
-		return !errors.Is(err, cri.ErrUnknownOutcome), err
-	}); err != nil {
+	if err := j.updateCgroup(ctx, s, g); err != nil {
 		return err
 	}
 	if err := j.rescore(g, s.Container, s.Was, s.Tried, s.Size); err != nil {
@@ -190,12 +187,33 @@ func (j *job) update(ctx context.Context, s op.Update) error {
 	return j.read(s.ID, g)
 }
 
-func (j *job) callUpdate(ctx context.Context, s op.Update) error {
-	ctx, cancel := lingering(ctx)
-	defer cancel()
+// updateCgroup makes the call for a container on the host, and undoes what else the runtime does to its cgroup.
+func (j *job) updateCgroup(ctx context.Context, s op.Update, g cgroup.Cgroup) error {
+	linux := j.updateRequest(s)
+	noQuota := linux.GetCpuQuota() == units.None
+	if s.Size[resources.CPU].Limit.Value() == 0 && j.outcome.Cgroups[s.ID].Quota == units.None && g.HasSubgroup() {
+		linux.CpuQuota = 0 // there is none to remove, and -1 could throttle it until LiftStrayQuota
+	}
+	err := g.KeepThawed(func() (over bool, err error) {
+		err = g.KeepBraked(ctx, func() error { return j.callUpdate(ctx, s.ID, linux) })
+		return !errors.Is(err, cri.ErrUnknownOutcome), err
+	})
+	if err != nil || !noQuota {
+		return err
+	}
+	return g.LiftStrayQuota(ctx)
+}
+
+func (j *job) updateRequest(s op.Update) *runtimeapi.LinuxContainerResources {
 	linux := j.Node().Resources(j.sized(s.Container, s.Size))
 	j.pin(linux, s.Size, s.CPUs)
-	return j.Runtime.UpdateContainerResources(ctx, s.ID, linux)
+	return linux
+}
+
+func (j *job) callUpdate(ctx context.Context, id string, linux *runtimeapi.LinuxContainerResources) error {
+	ctx, cancel := lingering(ctx)
+	defer cancel()
+	return j.Runtime.UpdateContainerResources(ctx, id, linux)
 }
 
 // pin adds a container's cpuset. A quota could only throttle one that has its CPUs to itself.

@@ -118,6 +118,7 @@ func (j *job) configure(ctx context.Context, s starting) (*runtimeapi.ContainerC
 		return nil, err
 	}
 	j.pin(config.Linux.Resources, s.Size, s.CPUs)
+	config.Linux.Resources.CpuQuota = max(config.Linux.Resources.GetCpuQuota(), 0) // crun 1.21 takes -1 for the least quota
 	config.Linux.Resources.CpusetMems = s.MemoryNodes.String()
 	recursive, err := j.recursiveReadOnly(ctx, s)
 	if err != nil {
