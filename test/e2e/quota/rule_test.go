@@ -81,6 +81,45 @@ func TestQuotaHoldsOnlyNonPreemptiblePods(t *testing.T) {
 	f.becomes(pods["classless"], "cpu=6:", false)
 }
 
+func TestValuesThatMeanNothingGiveAWarning(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	high := f.PriorityClass(f.named("high"), 100, false)
+	low := "priorityClassName: " + f.PriorityClass(f.named("low"), 1, false)
+	f.queue("team", "", "cpu: {limit: 100000, quota: 100000}")
+	f.register(f.StartWebhook("--kubeconfig=" + f.serviceAccount()))
+	labelled := func(labels map[string]string) func(*v1.Pod) { return func(pod *v1.Pod) { pod.Labels = labels } }
+	for i, c := range []struct {
+		fields  []string
+		labels  map[string]string
+		warning string
+	}{
+		{
+			fields:  []string{low, "preemptibility: Non-Preemptible"},
+			warning: `spec.preemptibility is ignored: "Non-Preemptible" is neither "preemptible" nor "non-preemptible"; the pod counts as preemptible in queue`,
+		},
+		{fields: []string{"priorityClassName: " + high, "preemptibility: 'yes'"}, warning: "the pod counts as non-preemptible"},
+		{fields: []string{"priorityClassName: hihg"}, warning: `spec.priorityClassName is ignored: "hihg" names no PriorityClass`},
+		{labels: map[string]string{"kai.scheduler/preemptibility": "Non-Preemptible"}, warning: `label kai.scheduler/preemptibility is ignored: "Non-Preemptible"`},
+		{labels: map[string]string{"priorityClassName": "hihg"}, warning: `label priorityClassName is ignored: "hihg"`},
+		{labels: map[string]string{"kai.scheduler/queue": "Team"}, warning: `label kai.scheduler/queue is ignored: "Team" names no queue`},
+	} {
+		name := fmt.Sprint("pod", i)
+		f.group(name, "team", c.fields...)
+		pod := f.pod(name, name, "cpu=1:", labelled(c.labels))
+		f.warned(pod, "cpu=2:", c.warning)
+		f.warned(pod, "cpu=1:", c.warning)
+		if r := f.try(pod, "cpu=101:"); r.err == nil || !strings.Contains(r.warnings, c.warning) {
+			t.Errorf("above the limit: error %v, warnings %q, want a refusal and %q", r.err, r.warnings, c.warning)
+		}
+	}
+	f.group("right", "team", low, "preemptibility: non-preemptible")
+	f.passes(f.pod("right", "right", "cpu=1:", labelled(map[string]string{
+		"kai.scheduler/preemptibility": "non-preemptible", "priorityClassName": high, "kai.scheduler/queue": f.named("team"),
+	})), "cpu=2:")
+	f.waitMetric("resizelet_quota_ignored_values_total", 18)
+}
+
 // It fills the real node, so it is not parallel.
 func TestChargesFollowTheNodesAnswers(t *testing.T) {
 	f := start(t)

@@ -30,6 +30,7 @@ type wirePod struct {
 		Name            string            `json:"name"`
 		ResourceVersion string            `json:"resourceVersion"`
 		Generation      int64             `json:"generation"`
+		Labels          map[string]string `json:"labels"`
 		Annotations     map[string]string `json:"annotations"`
 	} `json:"metadata"`
 	Spec struct {
@@ -111,7 +112,7 @@ func decodePod(raw []byte) (*v1.Pod, error) {
 	pod := &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			UID: meta.UID, Namespace: meta.Namespace, Name: meta.Name,
-			ResourceVersion: meta.ResourceVersion, Generation: meta.Generation, Annotations: meta.Annotations,
+			ResourceVersion: meta.ResourceVersion, Generation: meta.Generation, Labels: meta.Labels, Annotations: meta.Annotations,
 		},
 		Spec: v1.PodSpec{
 			NodeName: spec.NodeName, SchedulerName: spec.SchedulerName, Resources: spec.requirements(), Overhead: spec.Overhead.list(),

@@ -10,7 +10,7 @@ import (
 
 type metrics struct {
 	decisions, unchecked, writes *prometheus.CounterVec
-	expired                      prometheus.Counter
+	expired, ignored             prometheus.Counter
 }
 
 func newMetrics(registry prometheus.Registerer, v *view) *metrics {
@@ -21,6 +21,9 @@ func newMetrics(registry prometheus.Registerer, v *view) *metrics {
 		writes:    counters(registry, "ledger_writes_total", "Writes of a batch of reservations.", "result", []string{"ok", "conflict", "error"}),
 		expired: promauto.With(registry).NewCounter(prometheus.CounterOpts{
 			Name: "resizelet_quota_reservations_expired_total", Help: "Reservations dropped without their resize having been seen.",
+		}),
+		ignored: promauto.With(registry).NewCounter(prometheus.CounterOpts{
+			Name: "resizelet_quota_ignored_values_total", Help: "Warnings about a label or a field of a PodGroup that means nothing.",
 		}),
 	}
 }

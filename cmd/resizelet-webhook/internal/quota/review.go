@@ -35,12 +35,30 @@ func (h *hook) Review(ctx context.Context, request *admissionv1.AdmissionRequest
 		return nil, fmt.Errorf("decode object: %w", err)
 	}
 	a := &answer{decision: exempt}
+	var warnings []string
 	if charge.Counts(old) {
-		a = h.decide(ctx, usagecache.PodOf(old, h.options.Scheduler), charge.Spec(resized), request.DryRun != nil && *request.DryRun)
+		pod := usagecache.PodOf(old, h.options.Scheduler)
+		a = h.decide(ctx, pod, charge.Spec(resized), request.DryRun != nil && *request.DryRun)
+		if a.decision != unknownPod && a.decision != unchecked && a.decision != retry {
+			warnings = h.warnings(pod, old.Labels)
+		}
 	}
 	h.metrics.decisions.WithLabelValues(string(a.decision)).Inc()
 	h.log.Debug("Reviewed a resize", "namespace", old.Namespace, "pod", old.Name, "decision", a.decision, "message", a.message)
-	return a.response(), nil
+	response := a.response()
+	response.Warnings = append(response.Warnings, warnings...)
+	return response, nil
+}
+
+// warnings waits for nothing, since it is asked about shrinks too.
+func (h *hook) warnings(pod *usagecache.Pod, labels map[string]string) (warnings []string) {
+	h.view.read(func() {
+		if h.view.full() == nil {
+			warnings = h.view.cache.Warnings(pod.GroupName(), labels)
+		}
+	})
+	h.metrics.ignored.Add(float64(len(warnings)))
+	return warnings
 }
 
 // decide reviews a pod's move to a new spec total. What needs no room passes on the
