@@ -1,4 +1,4 @@
-# Prometheus alert rules for nodes that run resizelet. docs/monitoring.md has the series.
+# Prometheus alert rules for nodes that run resizelet, and for resizelet-webhook. docs/monitoring.md has the series.
 groups:
   - name: resizelet
     rules:
@@ -56,3 +56,50 @@ groups:
         annotations:
           summary: "{{ $labels.container }} in {{ $labels.namespace }}/{{ $labels.pod }} has needed more {{ $labels.resource }} than its Autosizer allows for 5 minutes."
           action: "Raise maxAllowed, or look for a leak. See: kubectl get autosizer -n {{ $labels.namespace }}"
+
+  - name: resizelet-webhook
+    rules:
+      - alert: ResizeletWebhookDown
+        # A webhook with no pod has no series at all, so it is known by those that it had.
+        expr: |
+          max by (cluster, webhook) (max_over_time(resizelet_webhook_ready[6h]))
+          unless max by (cluster, webhook) (resizelet_webhook_ready) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of resizelet-{{ $labels.webhook }} is ready."
+          action: "See: kubectl get pods -A -l app.kubernetes.io/name=resizelet-{{ $labels.webhook }}"
+
+      - alert: ResizeletWebhookFailingOpen
+        # The series begins with the first failure, which increase() does not see.
+        expr: |
+          count by (cluster, name) (
+            increase(apiserver_admission_webhook_fail_open_count{name=~".+[.]resizelet[.]io"}[10m]) > 0
+            or (
+              apiserver_admission_webhook_fail_open_count{name=~".+[.]resizelet[.]io"}
+              unless apiserver_admission_webhook_fail_open_count offset 10m
+            ) and on (job, instance) up offset 10m == 1
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "In the last 10 minutes the apiserver has passed requests without an answer from {{ $labels.name }}."
+          action: "The apiserver's log has the cause, after: Failed calling webhook, failing open"
+
+      - alert: ResizeletWebhookCertificateExpiring
+        # The webhook and cert-manager both renew with a third of the life left.
+        expr: |
+          resizelet_webhook_certificate_not_after_timestamp_seconds - time()
+          < (resizelet_webhook_certificate_not_after_timestamp_seconds - resizelet_webhook_certificate_not_before_timestamp_seconds) / 10
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate of the webhook at {{ $labels.instance }} is near its end, or past it."
+          action: "Renew it, or let the webhook do so: see docs/cluster-install.md"
+
+      - alert: ResizeletWebhookCertificateFailing
+        expr: resizelet_webhook_certificate_reload_successful == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The webhook at {{ $labels.instance }} cannot read or renew its {{ $labels.certificate }} certificate."
+          action: "Its log has the cause."

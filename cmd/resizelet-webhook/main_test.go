@@ -7,10 +7,14 @@ import (
 
 func TestBadCommandLinesNameTheirCause(t *testing.T) {
 	for line, cause := range map[string]string{
-		"":                                  "--tls-cert-file and --tls-private-key-file are required",
-		"--serve=quotas":                    `"quotas" is not one of ["quota" "downscale" "autosize"`,
-		"--validate-pod-resize-quota false": "--flag=false",
-		"--max-upsizes-per-minute=-1":       "--max-upsizes-per-minute",
+		"":                                     "--tls-cert-file and --tls-private-key-file are required",
+		"--serve=quotas":                       `"quotas" is not one of ["quota" "downscale" "autosize"`,
+		"--validate-pod-resize-quota false":    "--flag=false",
+		"--max-upsizes-per-minute=-1":          "--max-upsizes-per-minute",
+		"--tls-self-signed":                    "needs --serve with one webhook",
+		"--tls-self-signed --serve=quota,keep": "needs --serve with one webhook",
+		"--tls-self-signed --serve=keep --tls-cert-file=c": "excludes --tls-cert-file",
+		"--clean-up": "--clean-up needs --serve",
 		"--tls-cert-file=gone --tls-private-key-file=k":                  "open gone",
 		"--tls-cert-file=c --tls-private-key-file=k --client-names=some": "needs --client-ca-file",
 	} {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/downscale"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/keep"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/quota"
+	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/selfsigned"
 	"github.com/resizelet/resizelet/cmd/resizelet-webhook/internal/server"
 )
 
@@ -23,6 +25,8 @@ import (
 // built, so it watches nothing and needs no rights.
 type webhook struct {
 	name, path string
+	// configuration is the kind that registers it.
+	configuration schema.GroupVersionResource
 	// right is one that only this webhook's RBAC grants.
 	right authorizationv1.ResourceAttributes
 	// options are the webhook's own flags.
@@ -32,22 +36,28 @@ type webhook struct {
 	}
 }
 
+// leaver is the options of a webhook that writes to objects that are not its own.
+type leaver interface {
+	// CleanUp removes what the webhook has left, once no replica runs.
+	CleanUp(context.Context, server.Environment) error
+}
+
 func allWebhooks() []webhook {
 	return []webhook{
 		{
-			name: "quota", path: quota.Path, options: &quota.Options{},
+			name: "quota", path: quota.Path, options: &quota.Options{}, configuration: selfsigned.Validating,
 			right: authorizationv1.ResourceAttributes{Verb: "watch", Group: "scheduling.run.ai", Resource: "queues"},
 		},
 		{
-			name: "downscale", path: "/downscale", options: &downscale.Options{},
+			name: "downscale", path: "/downscale", options: &downscale.Options{}, configuration: selfsigned.Validating,
 			right: authorizationv1.ResourceAttributes{Verb: "patch", Resource: "pods"},
 		},
 		{
-			name: "autosize", path: "/autosize", options: &autosize.Options{},
+			name: "autosize", path: "/autosize", options: &autosize.Options{}, configuration: selfsigned.Mutating,
 			right: authorizationv1.ResourceAttributes{Verb: "update", Group: "resizelet.io", Resource: "autosizers", Subresource: "status"},
 		},
 		{
-			name: "keep", path: "/keep", options: keep.Options{},
+			name: "keep", path: "/keep", options: keep.Options{}, configuration: selfsigned.Mutating,
 			right: authorizationv1.ResourceAttributes{Verb: "get", Group: "apps", Resource: "daemonsets"},
 		},
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -19,6 +20,17 @@ import (
 const WebhookPath = binDir + "/resizelet-webhook"
 
 var webhooks atomic.Int32
+
+// ImportWebhookImage makes the image that the manifests name, sooner than deploy/image.sh.
+func (e *Env) ImportWebhookImage() {
+	e.t.Helper()
+	program, err := os.ReadFile(WebhookPath)
+	e.Must(err)
+	e.ImportImage(Image{
+		Name: "localhost/resizelet-webhook:dev", Files: map[string][]byte{"/resizelet-webhook": program},
+		Config: ImageConfig{Entrypoint: []string{"/resizelet-webhook"}, User: "65532:65532"},
+	})
+}
 
 // Webhook is one replica of resizelet-webhook, on loopback. Cluster.CA signs its certificate.
 type Webhook struct {

@@ -1,4 +1,4 @@
-# The Autosizer's controller. docs/autosizer.md says how to install it.
+# The Autosizer's controller. docs/cluster-install.md says how to install it.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -94,6 +94,45 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: resizelet-autos
 subjects:
   - {kind: ServiceAccount, name: resizelet-autosize, namespace: resizelet-system}
 ---
+# To keep its own certificate. The policy in namespace.yaml limits the patch to caBundle.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: resizelet-autosize-certificate
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [resizelet-autosize]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: resizelet-autosize-certificate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: resizelet-autosize-certificate}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-autosize, namespace: resizelet-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: resizelet-autosize-certificate
+  namespace: resizelet-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [resizelet-autosize-tls]
+    verbs: [get, list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: resizelet-autosize-certificate
+  namespace: resizelet-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: resizelet-autosize-certificate}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-autosize, namespace: resizelet-system}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -127,8 +166,7 @@ spec:
           args:
             - --serve=autosize
             - --namespace=$(NAMESPACE)
-            - --tls-cert-file=/tls/tls.crt
-            - --tls-private-key-file=/tls/tls.key
+            - --tls-self-signed
           env:
             - name: NAMESPACE
               valueFrom:
@@ -153,11 +191,6 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: tls, mountPath: /tls, readOnly: true}
-      volumes:
-        - name: tls
-          secret: {secretName: resizelet-autosize-tls}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,4 +1,4 @@
-# The scale-down webhook. docs/scale-down.md says how to install it.
+# The scale-down webhook. docs/cluster-install.md says how to install it.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -29,6 +29,45 @@ kind: ClusterRoleBinding
 metadata:
   name: resizelet-downscale
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: resizelet-downscale}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-downscale, namespace: resizelet-system}
+---
+# To keep its own certificate. The policy in namespace.yaml limits the patch to caBundle.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: resizelet-downscale-certificate
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [resizelet-downscale]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: resizelet-downscale-certificate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: resizelet-downscale-certificate}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-downscale, namespace: resizelet-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: resizelet-downscale-certificate
+  namespace: resizelet-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [resizelet-downscale-tls]
+    verbs: [get, list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: resizelet-downscale-certificate
+  namespace: resizelet-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: resizelet-downscale-certificate}
 subjects:
   - {kind: ServiceAccount, name: resizelet-downscale, namespace: resizelet-system}
 ---
@@ -65,8 +104,12 @@ spec:
           args:
             - --serve=downscale
             - --node-token-file=/node/token
-            - --tls-cert-file=/tls/tls.crt
-            - --tls-private-key-file=/tls/tls.key
+            - --namespace=$(NAMESPACE)
+            - --tls-self-signed
+          env:
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           ports:
             - {name: https, containerPort: 9443}
           readinessProbe:
@@ -88,7 +131,6 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: tls, mountPath: /tls, readOnly: true}
             - {name: node, mountPath: /node, readOnly: true}
       volumes:
         # Nodes get a token that the apiserver, and their own other routes, refuse.
@@ -96,8 +138,6 @@ spec:
           projected:
             sources:
               - serviceAccountToken: {path: token, audience: resizelet.io/costs, expirationSeconds: 600}
-        - name: tls
-          secret: {secretName: resizelet-downscale-tls}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

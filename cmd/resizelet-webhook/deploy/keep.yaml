@@ -1,4 +1,4 @@
-# The webhook behind `kubectl resize --keep`. docs/kubectl-resize.md says how to install it.
+# The webhook behind `kubectl resize --keep`. docs/cluster-install.md says how to install it.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -22,6 +22,45 @@ kind: ClusterRoleBinding
 metadata:
   name: resizelet-keep
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: resizelet-keep}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-keep, namespace: resizelet-system}
+---
+# To keep its own certificate. The policy in namespace.yaml limits the patch to caBundle.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: resizelet-keep-certificate
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [resizelet-keep]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: resizelet-keep-certificate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: resizelet-keep-certificate}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-keep, namespace: resizelet-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: resizelet-keep-certificate
+  namespace: resizelet-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [resizelet-keep-tls]
+    verbs: [get, list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: resizelet-keep-certificate
+  namespace: resizelet-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: resizelet-keep-certificate}
 subjects:
   - {kind: ServiceAccount, name: resizelet-keep, namespace: resizelet-system}
 ---
@@ -57,8 +96,12 @@ spec:
           image: localhost/resizelet-webhook:dev
           args:
             - --serve=keep
-            - --tls-cert-file=/tls/tls.crt
-            - --tls-private-key-file=/tls/tls.key
+            - --namespace=$(NAMESPACE)
+            - --tls-self-signed
+          env:
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           ports:
             - {name: https, containerPort: 9443}
           readinessProbe:
@@ -79,11 +122,6 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: tls, mountPath: /tls, readOnly: true}
-      volumes:
-        - name: tls
-          secret: {secretName: resizelet-keep-tls}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

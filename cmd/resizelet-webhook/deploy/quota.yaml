@@ -1,4 +1,4 @@
-# The quota webhook. docs/quota.md says how to install it.
+# The quota webhook. docs/cluster-install.md says how to install it.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -48,6 +48,45 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: resizelet-quota
 subjects:
   - {kind: ServiceAccount, name: resizelet-quota, namespace: resizelet-system}
 ---
+# To keep its own certificate. The policy in namespace.yaml limits the patch to caBundle.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: resizelet-quota-certificate
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [resizelet-quota]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: resizelet-quota-certificate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: resizelet-quota-certificate}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-quota, namespace: resizelet-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: resizelet-quota-certificate
+  namespace: resizelet-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [resizelet-quota-tls]
+    verbs: [get, list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: resizelet-quota-certificate
+  namespace: resizelet-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: resizelet-quota-certificate}
+subjects:
+  - {kind: ServiceAccount, name: resizelet-quota, namespace: resizelet-system}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -81,8 +120,7 @@ spec:
           args:
             - --serve=quota
             - --namespace=$(NAMESPACE)
-            - --tls-cert-file=/tls/tls.crt
-            - --tls-private-key-file=/tls/tls.key
+            - --tls-self-signed
           env:
             - name: NAMESPACE
               valueFrom:
@@ -107,11 +145,6 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: tls, mountPath: /tls, readOnly: true}
-      volumes:
-        - name: tls
-          secret: {secretName: resizelet-quota-tls}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -19,6 +19,7 @@ const (
 	containerdVersion    = "2.4.2"
 	linterVersion        = "2.12.2"
 	krewVersion          = "0.4.3"
+	helmVersion          = "4.2.0"
 	nfpmVersion          = "2.48.0"
 	devicePluginVersion  = "v0.0.0-20260515115838-2cc50b05d4d2"
 	awsProviderVersion   = "1.37.1"
@@ -84,6 +85,11 @@ func (c *Cache) install(name string) (string, error) {
 		return c.fromGo(name, name, krewVersion, "sigs.k8s.io/krew/cmd/krew")
 	case "bash_completion":
 		return c.fromDebian("bash-completion", name)
+	case "helm":
+		if hasMicromamba() {
+			return c.fromCondaForge(name, name+"-"+helmVersion, "kubernetes-helm="+helmVersion)
+		}
+		return c.fromGo(name, name, helmVersion, "helm.sh/helm/v4/cmd/helm")
 	case "nfpm":
 		return c.fromGo(name, name, nfpmVersion, "github.com/goreleaser/nfpm/v2/cmd/nfpm")
 	case "debian/containerd", "debian/containerd-shim-runc-v2", "debian/ctr":

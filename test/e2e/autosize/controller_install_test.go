@@ -14,7 +14,7 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
-// It follows docs/autosizer.md. The replicas see every namespace, so it is not parallel.
+// It follows docs/cluster-install.md. The replicas see every namespace, so it is not parallel.
 func TestLongControllerInstallsFromItsManifests(t *testing.T) {
 	cluster.Long(t)
 	const deploy, name, system = "../../../cmd/resizelet-webhook/deploy/", "resizelet-autosize", "resizelet-system"
@@ -32,7 +32,6 @@ func TestLongControllerInstallsFromItsManifests(t *testing.T) {
 	t.Cleanup(func() {
 		command("kubectl", "delete", "--namespace="+system, "--cascade=foreground", "mutatingwebhookconfiguration/"+name, "deployment/"+name)
 	})
-	command(deploy+"certificate.sh", name)
 	command("kubectl", "rollout", "status", "--namespace="+system, "--timeout="+cluster.Patience().String(), "deployment/"+name)
 
 	// With no kube-proxy the apiserver cannot reach the Service, so all that follows is the controller alone.

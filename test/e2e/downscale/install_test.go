@@ -24,16 +24,11 @@ var slowFlags = []string{"--downscale-deadline=20s", "--downscale-settle=1s", "-
 
 // install applies the shipped manifests, and returns the webhook's pods once they are ready.
 func install(t *testing.T, e *cluster.Env) []v1.Pod {
-	program, err := os.ReadFile(cluster.WebhookPath)
-	e.Must(err)
-	e.ImportImage(cluster.Image{
-		Name: "localhost/resizelet-webhook:dev", Files: map[string][]byte{"/resizelet-webhook": program},
-		Config: cluster.ImageConfig{Entrypoint: []string{"/resizelet-webhook"}, User: "65532:65532"},
-	})
+	e.ImportWebhookImage()
 	const namespace = "resizelet-system"
 	core, credential := e.Admin.CoreV1(), e.CA.Issue("resizelet-downscale")
-	e.ApplyDownscale()
-	_, err = core.Secrets(namespace).Create(e.Ctx, &v1.Secret{
+	e.ApplyDownscale("Role", "RoleBinding")
+	_, err := core.Secrets(namespace).Create(e.Ctx, &v1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "resizelet-downscale-tls"},
 		Data:       map[string][]byte{v1.TLSCertKey: credential.Cert, v1.TLSPrivateKeyKey: credential.Key},
 	}, metav1.CreateOptions{})

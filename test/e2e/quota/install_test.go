@@ -3,14 +3,13 @@ package quota_test
 import (
 	"bytes"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
-	"io"
-	"net"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -23,6 +22,8 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
+const image = "localhost/resizelet-webhook:dev"
+
 func (f *fixture) command(program string, args ...string) {
 	f.t.Helper()
 	if out, err := exec.Command(program, args...).CombinedOutput(); err != nil {
@@ -30,80 +31,103 @@ func (f *fixture) command(program string, args ...string) {
 	}
 }
 
-// It follows docs/quota.md. The webhook then sees every namespace, so it is not parallel.
+// It follows docs/cluster-install.md. The webhook then sees every namespace, so it is not parallel.
 func TestInstallFromImageAndManifests(t *testing.T) {
 	f := newFixture(t)
 	archive := filepath.Join(f.TempDir(), "image.tar")
-	f.command(deploy+"image.sh", "localhost/resizelet-webhook:dev", archive)
+	f.command(deploy+"image.sh", image, archive)
 	f.Ctr("images", "import", archive)
-	f.command("kubectl", "apply", "--warnings-as-errors", "-f", deploy+"namespace.yaml", "-f", deploy+"quota.yaml")
-	t.Cleanup(func() {
-		f.command("kubectl", "delete", "--namespace="+system, "validatingwebhookconfiguration/"+name, "deployment/"+name)
-	})
-	f.command(deploy+"certificate.sh", name)
-	f.command("kubectl", "rollout", "status", "--namespace="+system, "--timeout="+cluster.Patience().String(), "deployment/"+name)
-
-	pods, err := f.Admin.CoreV1().Pods(system).List(f.Ctx, metav1.ListOptions{})
-	f.Must(err)
-	if len(pods.Items) != 2 {
-		t.Fatalf("there are %d replicas, want 2", len(pods.Items))
-	}
-	service, err := f.Admin.CoreV1().Services(system).Get(f.Ctx, name, metav1.GetOptions{})
-	f.Must(err)
-	replica := net.JoinHostPort(pods.Items[0].Status.PodIP, "9443")
-	f.forward(service.Spec.ClusterIP, replica)
-
+	f.onlyATLSSecretMayBeCreated()
+	f.applyManifest(deploy + "quota.yaml")
+	f.rolledOut(system, name)
 	f.team(2000)
 	pod := f.pod("pod", "team", "cpu=1:")
+	f.becomesRefused(pod)
+	f.passes(pod, "cpu=2:")
+	first := f.stored(system)
+	f.onlyCABundleMayChange()
+
+	// The script replaces the certificate, and the webhook one that nears its end.
+	stillTrusted := f.watchTrust(pod)
+	f.command(deploy+"certificate.sh", name)
+	if f.stored(system).Equal(first) {
+		t.Error("certificate.sh has changed nothing")
+	}
+	f.allServe(f.stored(system))
+	stillTrusted()
+	old := f.plantOldCertificate()
+	stillTrusted = f.watchTrust(pod)
+	f.renewed(old)
+	stillTrusted()
+
+	f.Kubectl("patch", "validatingwebhookconfiguration", name, "--type=json", `--patch=[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]`)
+	f.allServe(f.stored(system))
+	f.becomesRefused(pod)
+
+	// What another issuer has stored is served, and left as it is.
+	foreign, bundle := f.CA.Issue(name), f.bundle()
+	f.storeCertificate(foreign)
+	for _, replica := range f.replicaAddresses() {
+		f.Eventually("another issuer's certificate to be served", func() error {
+			return handshake(replica, &tls.Config{RootCAs: f.CA.Pool(), ServerName: "localhost"})
+		})
+	}
+	if !bytes.Equal(f.bundle(), bundle) || !f.stored(system).Equal(foreign.TLS().Leaf) {
+		t.Error("the webhook has written over another issuer")
+	}
+
+	series := f.Kubectl("get", "--raw", "/api/v1/namespaces/"+system+"/services/https:"+name+":9443/proxy/metrics")
+	f.Kubectl("delete", "--namespace="+system, "deployment/"+name)
+	f.Eventually("the apiserver to fail open", func() error { return f.try(pod, "cpu=3:", dryRun).err })
+	f.alertsHaveTheirSeries(series + f.Kubectl("get", "--raw", "/metrics"))
+}
+
+// applyManifest installs the quota webhook until the test ends.
+func (f *fixture) applyManifest(file string) {
+	f.t.Helper()
+	f.command("kubectl", "apply", "--warnings-as-errors", "-f", deploy+"namespace.yaml", "-f", file)
+	f.t.Cleanup(func() {
+		f.logWebhooks(system)
+		f.Kubectl("delete", "--namespace="+system, "--ignore-not-found", "validatingwebhookconfiguration/"+name, "deployment/"+name, "secret/"+name+"-tls")
+	})
+}
+
+func (f *fixture) logWebhooks(namespace string) {
+	if f.t.Failed() {
+		state, _ := f.TryKubectl("get", "--namespace="+namespace, "pods,events")
+		log, _ := f.TryKubectl("logs", "--namespace="+namespace, "--selector=app.kubernetes.io/name", "--prefix", "--tail=20")
+		f.t.Logf("the webhooks:\n%s\n%s", state, log)
+	}
+}
+
+func (f *fixture) rolledOut(namespace, deployment string) {
+	f.t.Helper()
+	f.command("kubectl", "rollout", "status", "--namespace="+namespace, "--timeout="+cluster.Patience().String(), "deployment/"+deployment)
+}
+
+// becomesRefused waits until the apiserver reaches a webhook, for a pod under a limit of 2.
+func (f *fixture) becomesRefused(pod *v1.Pod) {
+	f.t.Helper()
 	f.Eventually("the webhook to refuse", func() error {
 		if !apierrors.IsForbidden(f.try(pod, "cpu=3:", dryRun).err) {
 			return errors.New("nothing was refused")
 		}
 		return nil
 	})
-	f.passes(pod, "cpu=2:")
-
-	f.command(deploy+"certificate.sh", name)
-	secret, err := f.Admin.CoreV1().Secrets(system).Get(f.Ctx, name+"-tls", metav1.GetOptions{})
-	f.Must(err)
-	renewed := x509.NewCertPool()
-	renewed.AppendCertsFromPEM(secret.Data[v1.TLSCertKey])
-	f.Eventually("the renewed certificate to be served", func() error {
-		f.refused(pod, "cpu=3:", "limit of 2")
-		connection, err := tls.Dial("tcp", replica, &tls.Config{RootCAs: renewed, ServerName: name + "." + system + ".svc"})
-		if err != nil {
-			return err
-		}
-		return connection.Close()
-	})
 }
 
-// forward stands in for kube-proxy, within the cluster's network namespace.
-func (f *fixture) forward(clusterIP, to string) {
-	f.command("busybox", "ip", "addr", "add", clusterIP+"/32", "dev", "lo")
-	f.t.Cleanup(func() { f.command("busybox", "ip", "addr", "del", clusterIP+"/32", "dev", "lo") })
-	listener, err := net.Listen("tcp", net.JoinHostPort(clusterIP, "9443"))
+func (f *fixture) alertsHaveTheirSeries(served string) {
+	rules, err := os.ReadFile("../../../metrics/alerts.yaml")
 	f.Must(err)
-	f.t.Cleanup(func() { _ = listener.Close() })
-	pipe := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
+	wanted := regexp.MustCompile(`\b(resizelet_webhook|resizelet_quota|apiserver)_\w+`).FindAllString(string(rules), -1)
+	if len(wanted) == 0 {
+		f.t.Error("no alert is about the webhooks")
 	}
-	go func() {
-		for {
-			in, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			out, err := net.Dial("tcp", to)
-			if err != nil {
-				_ = in.Close()
-				continue
-			}
-			go pipe(in, out)
-			go pipe(out, in)
+	for _, series := range append(wanted, `apiserver_admission_webhook_fail_open_count{name="quota.resizelet.io"`, `resizelet_webhook_ready{webhook="quota"} 1`) {
+		if !strings.Contains(served, "\n"+series) {
+			f.t.Errorf("an alert reads %s, which nothing serves", series)
 		}
-	}()
+	}
 }
 
 // review sends a replica the review of a pod's growth to 2 cores, as the apiserver would.

@@ -1,5 +1,5 @@
 // Package quota_test proves the quota webhook behind the real apiserver, with the
-// RBAC and the webhook configuration that deploy/ ships.
+// RBAC and the webhook configuration that deploy/ ships, and the ways to install all webhooks.
 package quota_test
 
 import (
@@ -35,7 +35,10 @@ const (
 	emptyNode = "empty"
 )
 
-func TestMain(m *testing.M) { cluster.Main(m, cluster.Options{Webhook: true}) }
+func TestMain(m *testing.M) {
+	// With the flag, the apiserver itself resolves a Service to its ready pods, and needs no kube-proxy.
+	cluster.Main(m, cluster.Options{Webhook: true, Programs: []string{"helm"}, APIServerFlags: []string{"--enable-aggregator-routing"}})
+}
 
 // shipped returns the documents of deploy/quota.yaml that are of some kinds.
 func shipped(e *cluster.Env, kinds ...string) string {
@@ -57,6 +60,10 @@ func installCRDs(e *cluster.Env) {
 	e.Kubectl("wait", "--for=condition=Established", "--timeout="+cluster.Patience().String(), "-f", "testdata/crds.yaml")
 }
 
+func installRBAC(e *cluster.Env) {
+	e.ApplyManifests("quota.yaml", "Role", "RoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+}
+
 var installed sync.Once
 
 // fixture is a namespace whose resizes go to replicas of its own.
@@ -71,13 +78,8 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	e := cluster.New(t)
 	installed.Do(func() {
-		e.Kubectl("apply", "-f", deploy+"namespace.yaml")
-		for _, manifest := range []string{
-			shipped(e, "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"),
-			"{apiVersion: v1, kind: Node, metadata: {name: " + emptyNode + "}}",
-		} {
-			e.Kubectl("apply", "--namespace="+system, "-f", e.WriteFile("manifest.yaml", []byte(manifest)))
-		}
+		installRBAC(e)
+		e.Apply("{apiVersion: v1, kind: Node, metadata: {name: " + emptyNode + "}}")
 		installCRDs(e)
 	})
 	t.Cleanup(func() {

@@ -11,13 +11,18 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// Worker is a part of the server that has background work.
+type Worker interface {
+	// Run does that work until ctx ends, which is after the last review has
+	// returned. An error ends the process.
+	Run(ctx context.Context) error
+	// Ready says why the server should get no requests yet, or is nil.
+	Ready() error
+}
+
 // Hook is one admission webhook.
 type Hook interface {
-	// Run does the hook's background work until ctx ends, which is after the last
-	// Review has returned. An error ends the process.
-	Run(ctx context.Context) error
-	// Ready says why the hook should get no requests yet, or is nil.
-	Ready() error
+	Worker
 	// Review answers one request, and may be called before the hook is ready. The
 	// deadline of ctx leaves just the time to send the answer. The server fills in
 	// the response's UID. An error means that the request is malformed.

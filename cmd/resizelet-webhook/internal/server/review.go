@@ -51,6 +51,7 @@ func (s *Server) review(hook Hook, w http.ResponseWriter, r *http.Request) outco
 		return malformed
 	}
 	response.UID = request.UID
+	response.Warnings = append(response.Warnings, s.expiryWarnings(time.Now())...)
 	w.Header().Set("Content-Type", "application/json")
 	if err := json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: reviewType, Response: response}); err != nil {
 		s.log.Warn("Cannot send an answer", "path", r.URL.Path, "err", err)

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -12,30 +15,75 @@ import (
 	"github.com/resizelet/resizelet/actors/certfile"
 )
 
-func (s *Server) loadCertificates() (*tls.Config, error) {
-	good := promauto.With(s.registry).NewGaugeVec(prometheus.GaugeOpts{
-		Name: "resizelet_webhook_certificate_reload_successful",
-		Help: "Whether the files were usable when last read. If not, the last good ones are in force.",
-	}, []string{"certificate"})
-	report := func(certificate string) func(bool) {
-		gauge := good.WithLabelValues(certificate)
-		gauge.Set(1)
-		return func(usable bool) {
-			if usable {
-				gauge.Set(1)
-			} else {
-				gauge.Set(0)
-			}
+// Issuer has a serving certificate that comes from no file.
+type Issuer interface {
+	Worker
+	Get() *tls.Certificate
+	// Failing is whether the last attempt to read or renew it failed.
+	Failing() bool
+}
+
+// UseIssuer must be called before Serve if the options say SelfSigned.
+func (s *Server) UseIssuer(issuer Issuer) {
+	s.workers, s.certificate = append(s.workers, issuer), issuer.Get
+	s.reloaded("serving", func() bool { return !issuer.Failing() })
+}
+
+// BoolGauge exports a gauge that is 1 while something holds.
+func BoolGauge(registry prometheus.Registerer, options prometheus.GaugeOpts, holds func() bool) {
+	promauto.With(registry).NewGaugeFunc(options, func() float64 {
+		if holds() {
+			return 1
 		}
+		return 0
+	})
+}
+
+func (s *Server) reloaded(certificate string, usable func() bool) {
+	BoolGauge(s.registry, prometheus.GaugeOpts{
+		Name: "resizelet_webhook_certificate_reload_successful", ConstLabels: prometheus.Labels{"certificate": certificate},
+		Help: "Whether the certificate could be read, and if need be renewed, at the last attempt. If not, the last good one is in force.",
+	}, usable)
+}
+
+func (s *Server) reportFiles(certificate string) func(usable bool) {
+	var unusable atomic.Bool
+	s.reloaded(certificate, func() bool { return !unusable.Load() })
+	return func(usable bool) { unusable.Store(!usable) }
+}
+
+// expiryWarnings tell whoever makes a request of a certificate in the last tenth of its
+// life. Once it has ended, the apiserver passes every request and tells no one.
+func (s *Server) expiryWarnings(now time.Time) []string {
+	leaf := s.served.Load()
+	if leaf.NotAfter.Sub(now) > leaf.NotAfter.Sub(leaf.NotBefore)/10 {
+		return nil
 	}
-	serving, err := certfile.OpenKeyPair(s.options.CertFile, s.options.KeyFile, s.log)
-	if err != nil {
-		return nil, fmt.Errorf("load --tls-cert-file and --tls-private-key-file: %w", err)
+	return []string{fmt.Sprintf("resizelet-webhook's certificate for %s ends at %s and has not been renewed; the apiserver cannot call it after that",
+		strings.Join(leaf.DNSNames, ", "), leaf.NotAfter.UTC().Format(time.RFC3339))}
+}
+
+func (s *Server) loadCertificates() (_ *tls.Config, err error) {
+	if !s.options.SelfSigned {
+		serving, err := certfile.OpenKeyPair(s.options.CertFile, s.options.KeyFile, s.log)
+		if err != nil {
+			return nil, fmt.Errorf("load --tls-cert-file and --tls-private-key-file: %w", err)
+		}
+		serving.OnChange, s.certificate = s.reportFiles("serving"), serving.Get
 	}
-	serving.OnChange = report("serving")
+	promauto.With(s.registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "resizelet_webhook_certificate_not_before_timestamp_seconds", Help: "When the serving certificate began.",
+	}, func() float64 { return float64(s.certificate().Leaf.NotBefore.Unix()) })
+	promauto.With(s.registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "resizelet_webhook_certificate_not_after_timestamp_seconds", Help: "When the serving certificate ends.",
+	}, func() float64 { return float64(s.certificate().Leaf.NotAfter.Unix()) })
 	config := &tls.Config{
-		MinVersion:     tls.VersionTLS12,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return serving.Get(), nil },
+		MinVersion: tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			certificate := s.certificate()
+			s.served.Store(certificate.Leaf)
+			return certificate, nil
+		},
 	}
 	if s.options.ClientCAFile == "" {
 		return config, nil
@@ -43,7 +91,7 @@ func (s *Server) loadCertificates() (*tls.Config, error) {
 	if s.clientCAs, err = certfile.OpenCABundle(s.options.ClientCAFile, s.log); err != nil {
 		return nil, fmt.Errorf("load --client-ca-file: %w", err)
 	}
-	s.clientCAs.OnChange = report("client_ca")
+	s.clientCAs.OnChange = s.reportFiles("client_ca")
 	// Probes have no certificate, and a connection can outlive an authority, so the
 	// check is made for each review and not in the handshake.
 	config.ClientAuth = tls.RequestClientCert
