@@ -20,6 +20,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/loopcsi"
+	"github.com/resizelet/resizelet/test/csidriver/control"
 )
 
 // perform carries out a step. It fails if the step does not apply, as happens
@@ -34,9 +36,15 @@ func (r *run) perform(next step) error {
 	case actCreate:
 		return r.create()
 	case actProvide:
+		if next.Container == "" {
+			r.cure()
+			return nil
+		}
 		return r.provide(pod, r.scenario.container(next.Container))
 	case actUnblock, actExit, actCrashAgain, actOOM, actChildOOM, actFailProbe, actPassProbe:
 		return r.command(next)
+	case actFailDevice:
+		return r.failDevice(pod, next.Container)
 	case actKillSandbox:
 		r.expectStop(r.state().containers()...)
 		if r.sandboxPID == 0 {
@@ -48,7 +56,11 @@ func (r *run) perform(next step) error {
 			r.expectStop(c)
 		}
 		n := len(r.steps)
-		_, err := r.TryResize(pod, cluster.Sizes{next.Container: fmt.Sprintf("cpu=%dm: memory=16Mi:%dMi", 6+n, 50+n)})
+		limit := 50 + n
+		if next.Shrinks {
+			limit = 47 - n
+		}
+		_, err := r.TryResize(pod, cluster.Sizes{next.Container: fmt.Sprintf("cpu=%dm: memory=16Mi:%dMi", 6+n, limit)})
 		return err
 	case actResizeTooFar:
 		_, err := r.TryResize(pod, cluster.Sizes{next.Container: "cpu=4000:"})
@@ -88,6 +100,10 @@ func scratchDir(pod *v1.Pod) string {
 func (r *run) manifestFile() string { return filepath.Join(r.manifests, r.name+".yaml") }
 
 func (r *run) create() (err error) {
+	r.provisionVolume()
+	if slices.ContainsFunc(r.scenario.Containers, func(c container) bool { return c.PrivateImage && c.Lacks != pullSecret }) {
+		r.Must(r.createPullSecret())
+	}
 	pod := r.manifest()
 	switch r.scenario.Owner {
 	case ownerJob:
@@ -99,22 +115,64 @@ func (r *run) create() (err error) {
 	default:
 		_, err = r.Pods.Create(r.Ctx, pod, metav1.CreateOptions{})
 	}
-	r.Must(err)
+	if r.Must(err); r.scenario.boundLater() {
+		r.bind()
+	}
 	return nil
+}
+
+// bind does the scheduler's work. The real one can miss a new claim, and then waits for minutes.
+func (r *run) bind() {
+	var pod *v1.Pod
+	r.Eventually("the pod to exist", func() error {
+		if pod = r.state().pod; pod == nil {
+			return errors.New("it does not")
+		}
+		return nil
+	})
+	if r.scenario.Device == claimedDevice {
+		r.allocateClaim(pod)
+	}
+	if r.scenario.Volume == genericEphemeral {
+		loopcsi.WaitClaim(r.Env, r.volume.Claim, "to be bound", func(c *v1.PersistentVolumeClaim) bool { return c.Status.Phase == v1.ClaimBound })
+	}
+	r.Must(r.Pods.Bind(r.Ctx, &v1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: v1.ObjectReference{Kind: "Node", Name: cluster.NodeName},
+	}, metav1.CreateOptions{}))
 }
 
 func (r *run) provide(pod *v1.Pod, c container) (err error) {
 	switch c.Lacks {
-	case imageInRegistry:
+	case imageInRegistry, volumeImage:
 		r.registry.Push(cluster.Image{Name: r.lateImage()})
 	case imageOnNode:
 		r.ImportImage(cluster.Image{Name: r.containerSpec(c).Image})
 	case validImageName:
 		err = r.setImage(pod, c.Name, cluster.Busybox)
+	case pullSecret:
+		err = r.createPullSecret()
 	case configMap:
 		_, err = r.Admin.CoreV1().ConfigMaps(r.Namespace).Create(r.Ctx, &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: r.name}}, metav1.CreateOptions{})
 	}
 	return err
+}
+
+func (r *run) createPullSecret() error {
+	config := fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, r.privateRegistry.Host, login.User, login.Password)
+	_, err := r.Admin.CoreV1().Secrets(r.Namespace).Create(r.Ctx, &v1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: r.name}, Type: v1.SecretTypeDockerConfigJson, StringData: map[string]string{v1.DockerConfigJsonKey: config},
+	}, metav1.CreateOptions{})
+	return err
+}
+
+// cure ends the scenario's fault.
+func (r *run) cure() {
+	if r.scenario.Fault == driverLate && r.driver != nil && !r.cured {
+		r.driver.Register()
+	}
+	r.cured = true
+	r.setVolumeFault(control.None)
+	r.dra.refused.Delete(r.name)
 }
 
 // command tells a program what to do, and returns once it has.

@@ -34,7 +34,7 @@ func (d difference) ofContainer(aspects ...string) bool {
 }
 
 func (d difference) ofContainerStatus() bool {
-	return d.ofContainer("state", "lastState", "restarts", "ready", "started", "image", "size")
+	return d.ofContainer("state", "lastState", "restarts", "ready", "started", "image", "size", "device")
 }
 
 // ofReadiness reports whether the field is one of the two conditions that sum up the containers.

@@ -3,6 +3,7 @@ package parity
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ const (
 	finalizer = "resizelet.test/parity"
 
 	otherImage      = "resizelet.test/other:2"
+	privateImage    = "private:1"
 	sharedConfigMap = "settings"
 
 	// longGrace outlasts every wait, so what ends within it was not ended by it.
@@ -49,7 +51,19 @@ func (r *run) manifest() *v1.Pod {
 		{Name: "settings", VolumeSource: settings},
 		{Name: "scratch", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("64Ki"))}}},
 	}
+	if s.Volume != "" {
+		spec.Volumes = append(spec.Volumes, v1.Volume{Name: dataVolume, VolumeSource: r.volumeSource()})
+	}
+	if s.Device == claimedDevice {
+		spec.ResourceClaims = []v1.PodResourceClaim{{Name: claimName, ResourceClaimName: &r.name}}
+	}
+	if s.boundLater() {
+		spec.NodeName, spec.SchedulerName = "", "none"
+	}
 	for _, c := range s.Containers {
+		if c.PrivateImage {
+			spec.ImagePullSecrets = []v1.LocalObjectReference{{Name: r.name}}
+		}
 		if c.Role == roleRegular {
 			spec.Containers = append(spec.Containers, r.containerSpec(c))
 		} else {
@@ -67,6 +81,7 @@ func (r *run) manifest() *v1.Pod {
 		pod.Name = fmt.Sprintf("%s-%0*d", r.name, 221-len(r.name), 0)
 	case hostNetwork:
 		spec.HostNetwork = true
+	case tooManyDevices: // see requestDevice
 	}
 	return pod
 }
@@ -87,7 +102,20 @@ func (r *run) containerSpec(c container) v1.Container {
 	spec.VolumeMounts = append(spec.VolumeMounts, v1.VolumeMount{Name: "scratch", MountPath: "/scratch"})
 	if c.SubPath {
 		spec.VolumeMounts = append(spec.VolumeMounts, v1.VolumeMount{Name: "settings", MountPath: "/etc/colour", SubPath: "colour"})
-		spec.Command = append(spec.Command, "/etc/colour")
+		spec.Command = append(spec.Command, "read:/etc/colour")
+	}
+	if c.HasVolume {
+		r.mountData(&spec)
+	}
+	if c.HasDevice {
+		r.requestDevice(&spec)
+	}
+	if c.PrivateImage {
+		spec.Image = r.privateRegistry.Host + "/" + privateImage
+	}
+	if c.has(callResize) {
+		command := strings.Join(puppetCommand(c, callResize), ", ")
+		spec.Env = []v1.EnvVar{{Name: "RESIZELET_ON_RESIZE", Value: "{exec: {command: [" + command + ", 'say:$(RESIZE_MEMORY_LIMIT)']}, timeoutSeconds: 120}"}}
 	}
 	switch c.Lacks {
 	case imageInRegistry:
@@ -98,6 +126,7 @@ func (r *run) containerSpec(c container) v1.Container {
 		spec.Image = "resizelet.test/UPPER:1"
 	case configMap:
 		spec.EnvFrom = []v1.EnvFromSource{{ConfigMapRef: &v1.ConfigMapEnvSource{LocalObjectReference: v1.LocalObjectReference{Name: r.name}}}}
+	case pullSecret, volumeImage:
 	}
 	if c.Role == roleSidecar {
 		spec.RestartPolicy = new(v1.ContainerRestartPolicyAlways)

@@ -15,6 +15,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/deviceplugin"
+	"github.com/resizelet/resizelet/test/cluster/loopcsi"
 )
 
 const (
@@ -32,26 +34,37 @@ const (
 	pidsEvictionThreshold = "2000"
 )
 
+// login is that of the private registry.
+var login = cluster.Login{User: "parity", Password: "test"}
+
 // node is the cluster's node, on which the agents take turns.
 type node struct {
-	t         *testing.T
-	env       *cluster.Env
-	agent     cluster.Agent
-	objects   *objects
-	registry  *cluster.Registry
-	manifests string
-	pidLimit  string
-	starting  chan struct{}
-	runs      atomic.Int32
+	t               *testing.T
+	env             *cluster.Env
+	agent           cluster.Agent
+	objects         *objects
+	registry        *cluster.Registry
+	privateRegistry *cluster.Registry
+	sharedDriver    *loopcsi.Driver
+	plugin          *deviceplugin.Plugin
+	dra             *draDriver
+	manifests       string
+	pidLimit        string
+	starting        chan struct{}
+	runs            atomic.Int32
 }
 
 func newNode(t *testing.T) *node {
 	e := cluster.New(t)
 	n := &node{
 		t: t, env: e, objects: watchObjects(e), registry: e.StartRegistry(cluster.Login{}),
+		privateRegistry: e.StartRegistry(login), plugin: startDevicePlugin(e), dra: startDRADriver(e),
 		starting:  make(chan struct{}, startingAtOnce),
 		manifests: e.TempDir(), pidLimit: e.WriteFile("threads-max", []byte(manyPIDs)),
 	}
+	n.privateRegistry.Push(cluster.Image{Name: privateImage})
+	n.sharedDriver = n.launchDriver()
+	n.sharedDriver.Register()
 	e.Must(syscall.Mount(n.pidLimit, threadsMax, "", syscall.MS_BIND, ""))
 	t.Cleanup(func() { e.Must(syscall.Unmount(threadsMax, syscall.MNT_DETACH)) })
 	_, err := e.Admin.CoreV1().ConfigMaps(e.Namespace).Create(e.Ctx, &v1.ConfigMap{
@@ -66,11 +79,12 @@ func (n *node) startAgent() {
 	n.env.StartAgent(cluster.Settings{Agent: n.agent, Config: cluster.Config{
 		"staticPodPath": n.manifests,
 		// What the kubelet would show after a minute, it shows after seconds.
-		"syncFrequency":        "2s",
-		"fileCheckFrequency":   "2s",
-		"volumeStatsAggPeriod": "3s",
-		"featureGates":         cluster.FeatureGates("KubeletCrashLoopBackOffMax"),
-		"crashLoopBackOff":     cluster.Config{"maxContainerRestartPeriod": "10s"},
+		"syncFrequency":             "2s",
+		"fileCheckFrequency":        "2s",
+		"nodeStatusUpdateFrequency": "1s",
+		"volumeStatsAggPeriod":      "3s",
+		"featureGates":              cluster.FeatureGates("KubeletCrashLoopBackOffMax", "ImageVolume", "KubeletEnsureSecretPulledImages", "ResourceHealthStatus"),
+		"crashLoopBackOff":          cluster.Config{"maxContainerRestartPeriod": "10s"},
 		// No scenario waits for another.
 		"kubeAPIQPS": 500, "kubeAPIBurst": 500, "eventRecordQPS": 500, "eventBurst": 500,
 		"registryPullQPS": 0, "serializeImagePulls": false,
@@ -102,6 +116,7 @@ func (n *node) playAll(name string, agent cluster.Agent, tasks []task, done func
 	}
 	n.agent = agent
 	n.startAgent()
+	n.offerDevices()
 	var mu sync.Mutex
 	slots := make(chan struct{}, sideBySide)
 	// A batch starts as slots come free, and its outage waits until all before it have finished.

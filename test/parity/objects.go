@@ -12,14 +12,15 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
-// objects follows the pods, Jobs and warning events of all runs, with one watch for each kind.
+// objects follows the Node, and the pods, Jobs and warning events of all runs, with one watch for each kind.
 type objects struct {
-	mu       sync.Mutex
-	pods     map[string]*v1.Pod      // by run
-	jobs     map[string]*batchv1.Job // by run
-	podNames map[string]string       // by run, also once the pod has gone
-	warnings map[string]map[types.UID]*v1.Event
-	deleted  map[types.UID]bool
+	mu           sync.Mutex
+	pods         map[string]*v1.Pod      // by run
+	jobs         map[string]*batchv1.Job // by run
+	podNames     map[string]string       // by run, also once the pod has gone
+	warnings     map[string]map[types.UID]*v1.Event
+	deleted      map[types.UID]bool
+	volumesInUse []v1.UniqueVolumeName
 }
 
 func watchObjects(e *cluster.Env) *objects {
@@ -57,7 +58,21 @@ func watchObjects(e *cluster.Env) *objects {
 			return false
 		})
 	}()
+	go func() {
+		_ = cluster.Follow(e.Ctx, e.Admin.CoreV1().Nodes(), "", func(node *v1.Node, _ bool) bool {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			o.volumesInUse = node.Status.VolumesInUse
+			return false
+		})
+	}()
 	return o
+}
+
+func (o *objects) inUse(volume v1.UniqueVolumeName) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Contains(o.volumesInUse, volume)
 }
 
 // forget takes a pod for deleted without waiting for the watch to say so.

@@ -14,12 +14,14 @@ import (
 	"testing"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/loopcsi"
 )
 
 func TestMain(m *testing.M) {
 	cluster.Main(m, cluster.Options{
 		NoAgent: true, BothAgents: true, Registry: true,
-		Commands: []string{"./test/parity/puppet"}, Images: []cluster.Image{{Name: otherImage}},
+		Commands: []string{"./test/parity/puppet", loopcsi.Command}, Programs: append(loopcsi.Programs(), loopcsi.Registrar),
+		Images: []cluster.Image{{Name: otherImage}},
 	})
 }
 

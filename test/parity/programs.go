@@ -31,6 +31,7 @@ type process struct {
 	released  []call // calls that block no more
 	failing   []call // probes
 	probed    []call // probes that have had the present answer
+	told      string // the memory limit that its resize hook had last
 	// stopDue is set once the agent has a reason to stop the process.
 	stopDue bool
 }
@@ -133,7 +134,7 @@ func (p *programs) servePuppet(ctx context.Context, conn net.Conn) {
 		return
 	}
 	go func() {
-		process{conn: conn}.send(map[bool]string{true: "exit 0", false: "exit 1"}[p.answer(ctx, name, call(greeting))])
+		process{conn: conn}.send(map[bool]string{true: "exit 0", false: "exit 1"}[p.answerExec(ctx, name, greeting)])
 	}()
 	lines.Scan() // until the hook or the probe has exited
 }
@@ -173,6 +174,17 @@ func (p *programs) serveProcess(name, greeting string, conn net.Conn, lines *buf
 			s.process = process{}
 		}
 	})
+}
+
+func (p *programs) answerExec(ctx context.Context, name, greeting string) (ok bool) {
+	what, limit, _ := strings.Cut(greeting, " ")
+	if call(what) != callResize {
+		return p.answer(ctx, name, call(what))
+	}
+	if p.await(ctx, name, program.alive) {
+		p.update(name, func(s *program) { s.told = limit })
+	}
+	return p.scenario.container(name).Handlers[callResize].Reply == succeeds
 }
 
 // answer reports whether a hook or a probe succeeds.

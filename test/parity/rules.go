@@ -27,6 +27,11 @@ var rules = []rule{
 	{name: "a static pod's file is removed while the agent is down", explains: killedAsOrphan, parts: true},
 	{name: "an `OnFailure` pod runs its init containers again", explains: statusRefused, parts: true},
 
+	{name: "a container has `RESIZELET_ON_RESIZE`", explains: toldOfResize},
+	{name: "a pod with a resource claim waits for a volume", explains: preparedAlongside},
+	{name: "a pod ends before its CSI driver has registered", explains: neverStagedInUse},
+	{name: "the health of an init container's or a sidecar's device", explains: initDeviceShown},
+	{name: "an image volume cannot be pulled", explains: volumePullBlamedOnPod},
 	{name: "a hook runs or a container stops", explains: statusStandsStill},
 	{name: "the agent or containerd restarts while a container stops", explains: preStopRepeated},
 	{name: "the phase while a dead sandbox is replaced", explains: phaseStepsBack},

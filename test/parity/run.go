@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/loopcsi"
 )
 
 const (
@@ -35,6 +36,10 @@ type run struct {
 	name, dir         string
 	programs          *programs
 	steps             []step
+	driver            *loopcsi.Driver
+	volume            *loopcsi.Volume // if it has a claim
+	failedDevice      string
+	cured             bool
 	sandboxPID        int
 	endedWhileBlocked bool
 }
@@ -104,6 +109,8 @@ func (r *run) state() state {
 		_, err := os.Stat(scratchDir(s.pod))
 		s.hasVolumes = err == nil
 	}
+	s.volumeUses = r.volumeUses(s.pod)
+	_, s.claimPrepared = r.dra.prepared.Load(r.name)
 	for _, c := range s.containers() {
 		s.programs[c.Name] = r.programs.get(c.Name)
 	}
@@ -221,6 +228,8 @@ func (r *run) remove() {
 			r.Must(err)
 		}
 	}
+	r.cure()
+	r.mendDevice()
 	switch r.scenario.Owner {
 	case ownerFile:
 		gone(os.Remove(r.manifestFile()))

@@ -21,6 +21,9 @@ type scenario struct {
 	SharedPID    bool             `json:",omitempty"`
 	ShortGrace   bool             `json:",omitempty"`
 	Outage       outage           `json:",omitempty"`
+	Volume       volumeKind       `json:",omitempty"`
+	Device       deviceKind       `json:",omitempty"`
+	Fault        fault            `json:",omitempty"`
 	Disturbances int
 	Containers   []container `json:",omitempty"`
 }
@@ -35,11 +38,12 @@ const (
 type oddity string
 
 const (
-	tooLarge    oddity = "tooLarge"
-	wrongNode   oddity = "wrongNodeSelector"
-	badSysctl   oddity = "forbiddenSysctl"
-	longName    oddity = "longName"
-	hostNetwork oddity = "hostNetwork"
+	tooLarge       oddity = "tooLarge"
+	wrongNode      oddity = "wrongNodeSelector"
+	badSysctl      oddity = "forbiddenSysctl"
+	longName       oddity = "longName"
+	hostNetwork    oddity = "hostNetwork"
+	tooManyDevices oddity = "tooManyDevices"
 )
 
 // outage is a disturbance of the whole node, which a batch of scenarios shares.
@@ -59,6 +63,9 @@ type container struct {
 	RestartRule    bool                      `json:",omitempty"` // restart on ruleExitCode
 	Lacks          lack                      `json:",omitempty"`
 	SubPath        bool                      `json:",omitempty"`
+	PrivateImage   bool                      `json:",omitempty"`
+	HasVolume      bool                      `json:",omitempty"`
+	HasDevice      bool                      `json:",omitempty"`
 	ResizeRestarts bool                      `json:",omitempty"`
 	OnSIGTERM      reply                     `json:",omitempty"`
 	Handlers       map[call]handler          `json:",omitempty"`
@@ -83,6 +90,8 @@ const (
 	imageOnNode     lack = "imageOnNode"
 	configMap       lack = "configMap"
 	validImageName  lack = "validImageName"
+	pullSecret      lack = "pullSecret"
+	volumeImage     lack = "volumeImage"
 )
 
 // call is something that the node does to a program.
@@ -95,6 +104,7 @@ const (
 	callStartup   call = "startup"
 	callReadiness call = "readiness"
 	callLiveness  call = "liveness"
+	callResize    call = "resize"
 	callSIGTERM   call = "SIGTERM"
 )
 
@@ -174,6 +184,7 @@ func generate(seed uint64) scenario {
 		}
 		s.Containers[d.IntN(len(s.Containers))].Lacks = oneOf(d, lacks...)
 	}
+	s.addFeatures(newDice(seed, 3))
 	return s
 }
 

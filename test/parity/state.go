@@ -20,7 +20,9 @@ type state struct {
 	job      *batchv1.Job
 	warnings []*v1.Event
 	// hasVolumes is cleared by the last thing that an agent does before a pod's final status.
-	hasVolumes bool
+	hasVolumes    bool
+	volumeUses    []string
+	claimPrepared bool
 	// endedWhileBlocked is set if the kubelet had a hook or a stop to finish before it could stop the pod.
 	endedWhileBlocked bool
 }
@@ -81,16 +83,29 @@ func (s state) unstartable(c container) bool {
 	return waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
 }
 
+// faulty reports whether a driver's fault holds up the pod's start, or its end.
+func (s state) faulty() bool {
+	switch {
+	case s.scenario.Fault == "" || s.did(actProvide):
+		return false
+	case s.scenario.Fault == unpublishFails:
+		return s.ending() && !s.anyAlive() && slices.Contains(s.volumeUses, "published")
+	}
+	return !s.ending()
+}
+
 // settled says what the agent has still to do, going by the programs and the
 // policies, or is nil. It decides when to look, and never what is right.
 func (s state) settled() error {
-	switch {
+	switch last := s.steps[len(s.steps)-1]; {
 	case s.pod == nil && s.deleted() && !s.anyAlive():
 		return nil
 	case s.pod == nil && !s.deleted():
 		return errors.New("there is no pod")
 	case s.anyBlocked():
 		return s.settledWhileBlocked()
+	case s.faulty():
+		return s.settledWhileFaulty()
 	case s.ending():
 		return s.settledAtEnd()
 	case s.scenario.Oddity == longName && len(s.warnings) > 0: // it gets no sandbox
@@ -99,10 +114,26 @@ func (s state) settled() error {
 		return errors.New("the status is of an older spec")
 	case cluster.Condition(s.pod, v1.PodResizeInProgress).Type != "" && len(s.advances()) == 0:
 		return errors.New("a resize is in progress")
+	case last.Action == actFailDevice && deviceOf(cluster.Status(s.pod, last.Container)).Health == v1.ResourceHealthStatusHealthy:
+		return errors.New("the device shows as healthy")
 	case s.did(actResizeTooFar) && cluster.Condition(s.pod, v1.PodResizePending).Type == "":
 		return errors.New("the resize is not answered")
 	}
 	return s.settledWhileActive()
+}
+
+func (s state) settledWhileFaulty() error {
+	switch {
+	case s.ending() && !s.terminal():
+		return errors.New("the phase is not final")
+	case s.ending():
+		return nil
+	case len(s.warnings) == 0 || len(s.pod.Status.ContainerStatuses) == 0:
+		return errors.New("the fault does not show")
+	case s.scenario.Fault == publishFails && !slices.Contains(s.volumeUses, "staged"):
+		return errors.New("the volume is not staged")
+	}
+	return nil
 }
 
 func (s state) settledWhileBlocked() error {
@@ -143,8 +174,10 @@ func (s state) settledAtEnd() error {
 		return errors.New("a program still runs")
 	case !s.terminal():
 		return errors.New("the phase is not final")
-	case s.hasVolumes:
+	case s.hasVolumes || len(s.volumeUses) > 0 && (s.scenario.Fault != driverLate || s.did(actProvide)):
 		return errors.New("the volumes are not released")
+	case s.claimPrepared:
+		return errors.New("the claim is still prepared")
 	case s.deleted() && (!s.removed() || s.scenario.Owner == ownerFile):
 		return errors.New("the pod is not removed")
 	case s.scenario.Owner == ownerJob && jobResult(s.job) == "":

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/resizelet/resizelet/test/cluster"
 )
 
 // step is one thing that happens to a pod.
@@ -15,6 +17,7 @@ type step struct {
 	Container string `json:",omitempty"`
 	Call      call   `json:",omitempty"`
 	ExitCode  int    `json:",omitempty"`
+	Shrinks   bool   `json:",omitempty"`
 	During    outage `json:",omitempty"`
 }
 
@@ -31,6 +34,7 @@ const (
 	actChildOOM     action = "childOOM"
 	actFailProbe    action = "failProbe"
 	actPassProbe    action = "passProbe"
+	actFailDevice   action = "failDevice"
 	actKillSandbox  action = "killSandbox"
 	actResize       action = "resize"
 	actResizeTooFar action = "resizeBeyondTheNode"
@@ -47,6 +51,9 @@ func (s step) String() string {
 	words := []string{string(s.Action), s.Container, string(s.Call)}
 	if s.Action == actExit {
 		words = append(words, strconv.Itoa(s.ExitCode))
+	}
+	if s.Shrinks {
+		words = append(words, "down")
 	}
 	if s.During != noOutage {
 		words = append(words, "during", string(s.During))
@@ -82,7 +89,7 @@ func (a *author) next(s state) (_ step, ok bool) {
 	if len(s.steps) == 0 {
 		return step{Action: actCreate}, true
 	}
-	if s.removed() || len(s.steps) >= maxSteps {
+	if s.removed() && !s.faulty() || len(s.steps) >= maxSteps {
 		return step{}, false
 	}
 	last := s.steps[len(s.steps)-1]
@@ -133,6 +140,9 @@ func (s state) restartedAfter(last step) bool {
 
 // advances are the steps that the pod waits for.
 func (s state) advances() (steps []step) {
+	if s.faulty() {
+		return []step{{Action: actProvide}}
+	}
 	for _, c := range s.containers() {
 		p := s.programs[c.Name]
 		switch {
@@ -160,8 +170,8 @@ func (s state) disturbances() (steps []step) {
 			steps = append(steps, slices.Repeat([]step{choice}, times)...)
 		}
 	}
-	// While a hook or a stop goes on, the kubelet would only put off what a step asks for.
-	static, active := s.scenario.Owner == ownerFile, !s.ending() && !s.anyBlocked()
+	// While a hook, a stop or a wait for a volume goes on, the kubelet would only put off what a step asks for.
+	static, active := s.scenario.Owner == ownerFile, !s.ending() && !s.anyBlocked() && (!s.faulty() || s.scenario.Fault == prepareFails)
 	for _, c := range s.containers() {
 		p := s.programs[c.Name]
 		on := func(what action, which call) step { return step{Action: what, Container: c.Name, Call: which} }
@@ -182,8 +192,12 @@ func (s state) disturbances() (steps []step) {
 		add(5, probed && c.has(callLiveness), on(actFailProbe, callLiveness))
 		add(3, probed && c.has(callReadiness) && len(p.failing) == 0, on(actFailProbe, callReadiness))
 		add(3, slices.Contains(p.failing, callReadiness), on(actPassProbe, callReadiness))
-		resizable := !static && c.Role != roleInit && !s.did(actResizeTooFar)
+		add(6, p.alive() && deviceOf(cluster.Status(s.pod, c.Name)).ResourceID != "" && !s.did(actFailDevice), on(actFailDevice, ""))
+		// The 1.34 apiserver refuses to resize a pod with a claim.
+		resizable := !static && c.Role != roleInit && !s.did(actResizeTooFar) && s.scenario.Device != claimedDevice
 		add(3, resizable, on(actResize, ""))
+		add(6, resizable && c.has(callResize), on(actResize, ""))
+		add(9, resizable && c.has(callResize), step{Action: actResize, Container: c.Name, Shrinks: true})
 		add(1, resizable && c.Name == "main", on(actResizeTooFar, ""))
 		add(1, !static && c.Lacks == "" && !s.did(actSetImage), on(actSetImage, ""))
 	}

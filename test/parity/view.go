@@ -35,6 +35,7 @@ func (s state) view() view {
 	v := view{}
 	for name, p := range s.programs {
 		v.set(name, "journal", p.journal...)
+		v.set(name, "told", p.told)
 		for _, what := range p.blockedIn {
 			v.set(name, "blocked", v[fieldOf(name, "blocked")], string(what))
 		}
@@ -46,6 +47,10 @@ func (s state) view() view {
 		}
 	}
 	v.set("job", "result", jobResult(s.job))
+	v.set("volume", "uses", s.volumeUses...)
+	if s.claimPrepared {
+		v.set("claim", "prepared", "true")
+	}
 	if s.pod == nil {
 		return v
 	}
@@ -70,6 +75,7 @@ func (s state) view() view {
 		if c.State.Running != nil {
 			image, _, _ := strings.Cut(path.Base(c.Image), "-") // the rest names the run
 			v.set(c.Name, "image", image)
+			v.set(c.Name, "device", string(deviceOf(c).Health))
 			if size := c.Resources; size != nil && len(size.Limits) > 0 {
 				v.set(c.Name, "size", fmt.Sprintf("cpu=%s memory=%s allocated=%s", size.Requests.Cpu(), size.Limits.Memory(), c.AllocatedResources.Cpu()))
 			}

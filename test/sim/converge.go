@@ -139,6 +139,9 @@ func (w *world) lacksGrant(p *pod, allocated resources.Pod, reserved resources.R
 
 func (p *pod) lacksContainers() string {
 	shown, running := statuses(&p.api.Status), false
+	if len(shown) < len(p.shape.Containers) {
+		return "its containers are not shown"
+	}
 	for i, c := range p.shape.Containers {
 		r := p.running(i)
 		switch {

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -35,8 +34,8 @@ import (
 // Image has the driver and the registrar. It goes in cluster.Options.Images.
 var Image = cluster.Image{
 	Name:     "resizelet.test/csidriver:1",
-	Programs: map[string]string{"/bin/csidriver": "./test/csidriver"},
-	Tools:    []string{"csi-node-driver-registrar"},
+	Programs: map[string]string{"/bin/csidriver": Command},
+	Tools:    []string{Registrar},
 }
 
 // Programs go in cluster.Options.Programs. StartResizer also needs Resizer there.
@@ -72,6 +71,12 @@ var drivers atomic.Int32
 // Deploy runs a driver in e's namespace, until e ends, and waits for its
 // registration. Pods that use it must go first, so they need another namespace.
 func Deploy(e *cluster.Env, options Options) *Driver {
+	d := newDriver(e, options)
+	d.Start()
+	return d
+}
+
+func newDriver(e *cluster.Env, options Options) *Driver {
 	name := cmp.Or(options.Name, fmt.Sprintf("loop-%d.resizelet.test", drivers.Add(1)))
 	d := &Driver{Dir: control.Dir(filepath.Join(loop.Dir, name)), Name: name, env: e, options: options}
 	e.Must(os.MkdirAll(string(d.Dir), 0o755))
@@ -88,7 +93,6 @@ func Deploy(e *cluster.Env, options Options) *Driver {
 	context.AfterFunc(e.Ctx, func() { _ = conn.Close() })
 	d.controller = csi.NewControllerClient(conn)
 	go d.serveAttachments()
-	d.Start()
 	return d
 }
 
@@ -100,12 +104,25 @@ func Socket(driver string) string {
 	return filepath.Join(cluster.RootDir, "plugins", driver, "csi.sock")
 }
 
-// Start creates the DaemonSet, and waits until the driver is registered.
-func (d *Driver) Start() {
-	driver := v1.Container{Name: "driver", Image: Image.Name, Command: append([]string{
+func (d *Driver) command() []string {
+	return append([]string{
 		"csidriver", "--name=" + d.Name, "--node=" + NodeID, "--socket=" + d.Socket(), "--dir=" + string(d.Dir),
 		"--tools=" + filepath.Dir(cluster.Kubelet.Path()), "--attach=" + strconv.FormatBool(ptr.Deref(d.options.Spec.AttachRequired, true)),
-	}, d.options.Flags...)}
+	}, d.options.Flags...)
+}
+
+const registryDir = cluster.RootDir + "/plugins_registry"
+
+func registrarCommand(driver string) []string {
+	return []string{
+		Registrar, "--csi-address=" + Socket(driver), "--kubelet-registration-path=" + Socket(driver),
+		"--plugin-registration-path=" + registryDir, "--timeout=1m",
+	}
+}
+
+// Start creates the DaemonSet, and waits until the driver is registered.
+func (d *Driver) Start() {
+	driver := v1.Container{Name: "driver", Image: Image.Name, Command: d.command()}
 	_, err := d.env.Admin.AppsV1().DaemonSets(d.env.Namespace).Create(d.env.Ctx, DaemonSet(d.Name, driver, "/dev", string(d.Dir)), metav1.CreateOptions{})
 	d.env.Must(err)
 	WaitRegistered(d.env, d.Name)
@@ -114,18 +131,14 @@ func (d *Driver) Start() {
 // DaemonSet runs any driver beside the registrar. The driver has the agent's
 // directory and the given ones at their own paths, and listens on plugins/NAME/csi.sock.
 func DaemonSet(name string, driver v1.Container, dirs ...string) *appsv1.DaemonSet {
-	registry := filepath.Join(cluster.RootDir, "plugins_registry")
-	registrar := v1.Container{Name: "registrar", Image: Image.Name, Command: []string{
-		"csi-node-driver-registrar", "--csi-address=" + Socket(name), "--kubelet-registration-path=" + Socket(name),
-		"--plugin-registration-path=" + registry, "--timeout=1m",
-	}}
+	registrar := v1.Container{Name: "registrar", Image: Image.Name, Command: registrarCommand(name)}
 	spec := v1.PodSpec{HostNetwork: true, HostPID: true, PriorityClassName: "system-node-critical", TerminationGracePeriodSeconds: new(int64(5))}
 	share := func(c *v1.Container, path string, kind v1.HostPathType, propagation v1.MountPropagationMode) {
 		name := fmt.Sprintf("host-%d", len(spec.Volumes))
 		spec.Volumes = append(spec.Volumes, v1.Volume{Name: name, VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: path, Type: &kind}}})
 		c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: name, MountPath: path, MountPropagation: &propagation})
 	}
-	share(&registrar, registry, v1.HostPathDirectory, v1.MountPropagationNone)
+	share(&registrar, registryDir, v1.HostPathDirectory, v1.MountPropagationNone)
 	share(&registrar, filepath.Dir(Socket(name)), v1.HostPathDirectoryOrCreate, v1.MountPropagationNone)
 	share(&driver, cluster.RootDir, v1.HostPathDirectory, v1.MountPropagationBidirectional)
 	for _, dir := range dirs {
@@ -188,10 +201,5 @@ func (d *Driver) Stop() {
 
 // StartResizer runs the real external-resizer for the driver. It needs no pod, since it may run anywhere.
 func (d *Driver) StartResizer() {
-	log, err := os.Create(filepath.Join(cluster.Dir, "logs", d.Name+"-resizer.log"))
-	d.env.Must(err)
-	cmd := exec.CommandContext(d.env.Ctx, Resizer, "--csi-address="+d.Socket(), "--kubeconfig="+cluster.AdminKubeconfig, "--timeout=1m")
-	cmd.Stdout, cmd.Stderr = log, log
-	d.env.Must(errors.Join(cmd.Start(), log.Close()))
-	go func() { _ = cmd.Wait() }()
+	d.spawn(Resizer, "--csi-address="+d.Socket(), "--kubeconfig="+cluster.AdminKubeconfig, "--timeout=1m")
 }

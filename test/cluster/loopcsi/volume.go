@@ -75,10 +75,8 @@ func ClaimSpec(pv *v1.PersistentVolume) v1.PersistentVolumeClaimSpec {
 	}
 }
 
-// Bind creates the claim that a PersistentVolume of any kind is kept for, and waits until it is bound.
-func Bind(e *cluster.Env, pv *v1.PersistentVolume) {
-	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: pv.Spec.ClaimRef.Name}, Spec: ClaimSpec(pv)}
-	// A claim that the controller sees before its volume waits for the next round, in 15 s.
+// WaitAvailable comes before a claim is made. One that the controller sees before its volume waits for the next round, in 15 s.
+func WaitAvailable(e *cluster.Env, pv *v1.PersistentVolume) {
 	e.Eventually("volume "+pv.Name+" to be available", func() error {
 		now, err := e.Admin.CoreV1().PersistentVolumes().Get(e.Ctx, pv.Name, metav1.GetOptions{})
 		if err == nil && now.Status.Phase != v1.VolumeAvailable {
@@ -86,6 +84,12 @@ func Bind(e *cluster.Env, pv *v1.PersistentVolume) {
 		}
 		return err
 	})
+}
+
+// Bind creates the claim that a PersistentVolume of any kind is kept for, and waits until it is bound.
+func Bind(e *cluster.Env, pv *v1.PersistentVolume) {
+	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: pv.Spec.ClaimRef.Name}, Spec: ClaimSpec(pv)}
+	WaitAvailable(e, pv)
 	_, err := e.Admin.CoreV1().PersistentVolumeClaims(e.Namespace).Create(e.Ctx, claim, metav1.CreateOptions{})
 	e.Must(err)
 	WaitClaim(e, claim.Name, "to be bound", func(c *v1.PersistentVolumeClaim) bool { return c.Status.Phase == v1.ClaimBound })

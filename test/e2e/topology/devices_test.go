@@ -14,12 +14,13 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/resizelet/resizelet/test/cluster"
+	"github.com/resizelet/resizelet/test/cluster/deviceplugin"
 	"github.com/resizelet/resizelet/test/cluster/isolate"
 )
 
 const (
 	gpu    = "vendor.test/gpu"
-	cdiDir = "/var/run/cdi"
+	cdiDir = deviceplugin.CDIDir
 )
 
 func newDeviceRig(t *testing.T) rig {
@@ -52,15 +53,16 @@ func (r rig) wantDevices(pod *v1.Pod, want string) {
 	}
 }
 
-// writeCDISpec defines the CDI device that a devicePlugin names.
-func (r rig) writeCDISpec() {
-	r.Must(os.MkdirAll(cdiDir, 0o755))
-	r.Must(os.WriteFile(cdiDir+"/gpu.json", []byte(`{"cdiVersion": "0.5.0", "kind": "`+gpu+`", "devices": [{"name": "all", "containerEdits": {"env": ["BY_CDI=yes"]}}]}`), 0o644))
+func (r rig) newDevicePlugin(resource string, ids ...string) *deviceplugin.Plugin {
+	r.Must(deviceplugin.WriteCDISpec())
+	p := deviceplugin.New(resource, ids...)
+	r.t.Cleanup(func() { p.Stop() })
+	p.Start(r.Ctx)
+	return p
 }
 
 func TestDevicePlugins(t *testing.T) {
 	r := newDeviceRig(t)
-	r.writeCDISpec()
 	plugin := r.newDevicePlugin(gpu, "a", "b", "c", "d", "e")
 
 	t.Log("the kubelet's pod keeps its device")
@@ -75,7 +77,7 @@ func TestDevicePlugins(t *testing.T) {
 	job.Spec.InitContainers = []v1.Container{withDevices(cluster.Container("init", "echo $DEVICES", "memory=16Mi:64Mi"), gpu, 1)}
 	job = r.Run(job)
 	r.wantDevices(job, "c,d")
-	if got, want := plugin.called()[2:], []string{"Allocate c", "Allocate c,d", "PreStart c", "PreStart c,d"}; !slices.Equal(got, want) {
+	if got, want := plugin.Calls()[2:], []string{"Allocate c", "Allocate c,d", "PreStart c", "PreStart c,d"}; !slices.Equal(got, want) {
 		t.Errorf("the plugin got %q, want %q", got, want)
 	}
 	if got := r.Exec(job, app, "echo $BY_CDI"); got != "yes" && !isolate.InGuest() { // containerd 1.7 has CDI off
@@ -87,22 +89,22 @@ func TestDevicePlugins(t *testing.T) {
 	}
 
 	t.Log("an unhealthy device is shown and not given out, and its pod runs on")
-	plugin.set(func() { plugin.health["b"], plugin.health["e"] = api.Unhealthy, api.Unhealthy })
+	plugin.SetHealth(api.Unhealthy, "b", "e")
 	r.waitOffered(gpu, 5, 3)
 	r.Wait(old, "its device to be unhealthy", func(p *v1.Pod) bool {
 		return strings.Contains(fmt.Sprint(cluster.Status(p, app).AllocatedResourcesStatus), "{e Unhealthy")
 	})
 	last := r.Run(devicePod("last", gpu, 1))
 	r.wantDevices(last, "a")
-	plugin.set(func() { plugin.health["b"], plugin.health["e"] = api.Healthy, api.Healthy })
+	plugin.SetHealth(api.Healthy, "b", "e")
 
 	t.Log("a plugin that hangs delays neither another pod nor a resize")
 	stuck := r.newDevicePlugin("vendor.test/stuck", "x")
-	stuck.set(func() { stuck.hangs = true })
-	r.waitOffered(stuck.resource, 1, 1)
-	waiter := r.Create(devicePod("waiter", stuck.resource, 1))
+	stuck.Hang()
+	r.waitOffered("vendor.test/stuck", 1, 1)
+	waiter := r.Create(devicePod("waiter", "vendor.test/stuck", 1))
 	r.Eventually("a call that hangs", func() error {
-		if len(stuck.called()) == 0 {
+		if len(stuck.Calls()) == 0 {
 			return os.ErrNotExist
 		}
 		return nil
@@ -114,7 +116,7 @@ func TestDevicePlugins(t *testing.T) {
 	r.WaitGone(waiter)
 
 	t.Log("after a reboot pods wait for a late plugin, new ones too")
-	plugin.stop()
+	plugin.Stop()
 	r.waitOffered(gpu, 5, 0)
 	r.KillAgent()
 	_, err := r.CRI.StopPodSandbox(r.Ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: r.Sandboxes(last)[0].GetId()})
@@ -126,7 +128,7 @@ func TestDevicePlugins(t *testing.T) {
 		t.Errorf("the new pod is %s: %s", s.Phase, s.Reason)
 	}
 	r.Wait(last, "it to be down", func(p *v1.Pod) bool { return cluster.Status(p, app).State.Running == nil })
-	plugin.start(r.Ctx)
+	plugin.Start(r.Ctx)
 	late = r.WaitReady(late)
 	r.Wait(last, "it to run again", func(p *v1.Pod) bool { return cluster.Status(p, app).RestartCount == 1 && cluster.Status(p, app).Ready })
 	r.wantDevices(late, "b")
@@ -166,7 +168,7 @@ func TestLongGenericDevicePlugin(t *testing.T) {
 	daemon := cluster.Pod("plugin", v1.Container{
 		Name: app, Image: genericPlugin.Name, SecurityContext: &v1.SecurityContext{Privileged: new(true)},
 		Command: []string{
-			"generic-device-plugin", "--listen=127.0.0.1:8080", "--domain=squat.ai", `--device={"name": "loop", "groups": [{"count": 2, "paths": [{"path": "` + deviceNode + `"}]}]}`,
+			"generic-device-plugin", "--listen=127.0.0.1:8080", "--domain=squat.ai", `--device={"name": "loop", "groups": [{"count": 2, "paths": [{"path": "` + deviceplugin.DeviceNode + `"}]}]}`,
 		},
 		VolumeMounts: []v1.VolumeMount{{Name: "plugins", MountPath: api.DevicePluginPath}},
 	})
@@ -177,7 +179,7 @@ func TestLongGenericDevicePlugin(t *testing.T) {
 	if _, err := r.TryExec(other, app, "mknod /dev/own c 10 237 && exec 3</dev/own"); err == nil {
 		t.Fatal("a container with no device can open it, so the test proves nothing")
 	}
-	reaches := func() { t.Helper(); r.Exec(user, app, "exec 3<"+deviceNode) }
+	reaches := func() { t.Helper(); r.Exec(user, app, "exec 3<"+deviceplugin.DeviceNode) }
 	reaches()
 	r.WaitSettled(r.resize(user, "cpu=20m:700m memory=32Mi:128Mi"))
 	reaches()

@@ -85,7 +85,6 @@ func TestClaimsAndPodResourcesPassBetweenAgents(t *testing.T) {
 		t.Fatalf("the test needs two CPUs, and has %q: %v", text, err)
 	}
 	r := newRig(t, cpuset.New(online.List()[0]), nil)
-	r.writeCDISpec()
 	r.newDevicePlugin(gpu, "a", "b")
 	r.start(cluster.Kubelet)
 	r.waitOffered(gpu, 2, 2)

@@ -2,8 +2,9 @@
 // scenario. It tells the test what it is and which signals it gets, and does
 // nothing until the test says so.
 //
-//	puppet SOCKET CONTAINER CALL [FILE]
+//	puppet SOCKET CONTAINER CALL [KIND:ARGUMENT...]
 //
+// Its first line also has what it finds for each of those: see look.
 // It avoids package net, which would link it to a C library that the image lacks.
 package main
 
@@ -32,9 +33,13 @@ func main() {
 		}
 	}
 	greeting := os.Args[2] + " " + os.Args[3]
-	if len(os.Args) > 4 {
-		content, err := os.ReadFile(os.Args[4])
-		greeting += fmt.Sprintf(" file=%q,%v", content, err)
+	for _, question := range os.Args[4:] {
+		kind, argument, _ := strings.Cut(question, ":")
+		found, err := look(kind, argument)
+		if err != nil {
+			found = fmt.Sprintf("(%v)", err)
+		}
+		greeting += " " + found
 	}
 	say(greeting)
 	go func() {
@@ -59,6 +64,29 @@ func main() {
 		}
 	}
 	log.Fatal("the test has hung up")
+}
+
+func look(kind, argument string) (string, error) {
+	switch kind {
+	case "say":
+		return argument, nil
+	case "env":
+		return argument + "=" + os.Getenv(argument), nil
+	case "read":
+		content, err := os.ReadFile(argument)
+		return fmt.Sprintf("file=%q", content), err
+	case "open":
+		_, err := os.Open(argument)
+		return argument, err
+	case "fs":
+		var fs syscall.Statfs_t
+		err := syscall.Statfs(argument, &fs)
+		return fmt.Sprintf("fs=%x", fs.Type), err
+	case "append":
+		marks, _ := os.ReadFile(argument) // there is none at first
+		return fmt.Sprintf("marks=%d", len(marks)), os.WriteFile(argument, append(marks, '.'), 0o644)
+	}
+	return "", fmt.Errorf("unknown kind %q", kind)
 }
 
 func dial(path string) *os.File {

@@ -1,4 +1,6 @@
-package topology_test
+// Package deviceplugin is a device plugin that does on request what no real one at hand does:
+// it has a preference, wants PreStartContainer, names a CDI device, falls ill and hangs.
+package deviceplugin
 
 import (
 	"context"
@@ -19,15 +21,23 @@ import (
 	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
-// deviceNode is outside every container's allowed devices, and to open it does nothing.
-const deviceNode = "/dev/loop-control"
+const (
+	// DeviceNode is outside every container's allowed devices, and to open it does nothing.
+	DeviceNode = "/dev/loop-control"
+	// CDIDir is where the runtime looks for CDI devices.
+	CDIDir = "/var/run/cdi"
+	// CDIDevice is what WriteCDISpec defines. It sets BY_CDI.
+	CDIDevice = cdiKind + "=all"
 
-// devicePlugin does on request what no real one at hand does: it has a preference, wants
-// PreStartContainer, names a CDI device, falls ill and hangs.
-type devicePlugin struct {
+	cdiKind = "vendor.test/gpu"
+)
+
+// Plugin gives a container DeviceNode as /dev/gpu, CDIDir as /driver, and the variables DEVICES and BY_CDI.
+type Plugin struct {
 	api.UnimplementedDevicePluginServer
+	// Stop returns once the plugin has gone.
+	Stop     func()
 	resource string
-	stop     func()
 
 	mu     sync.Mutex
 	health map[string]string
@@ -35,32 +45,48 @@ type devicePlugin struct {
 	calls  []string
 }
 
-func (r rig) newDevicePlugin(resource string, ids ...string) *devicePlugin {
-	p := &devicePlugin{resource: resource, health: map[string]string{}, stop: func() {}}
-	for _, id := range ids {
-		p.health[id] = api.Healthy
-	}
-	r.t.Cleanup(func() { p.stop() })
-	p.start(r.Ctx)
+// New returns a plugin with healthy devices, which is yet to be started.
+func New(resource string, ids ...string) *Plugin {
+	p := &Plugin{resource: resource, health: map[string]string{}, Stop: func() {}}
+	p.SetHealth(api.Healthy, ids...)
 	return p
 }
 
-func (p *devicePlugin) set(change func()) {
+// WriteCDISpec defines the CDI device that every Plugin names.
+func WriteCDISpec() error {
+	const spec = `{"cdiVersion": "0.5.0", "kind": "` + cdiKind + `", "devices": [{"name": "all", "containerEdits": {"env": ["BY_CDI=yes"]}}]}`
+	return errors.Join(os.MkdirAll(CDIDir, 0o755), os.WriteFile(CDIDir+"/gpu.json", []byte(spec), 0o644))
+}
+
+func (p *Plugin) set(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change()
 }
 
-func (p *devicePlugin) called() (calls []string) {
+// SetHealth changes what the plugin lists.
+func (p *Plugin) SetHealth(health string, ids ...string) {
+	p.set(func() {
+		for _, id := range ids {
+			p.health[id] = health
+		}
+	})
+}
+
+// Hang leaves Allocate and PreStartContainer unanswered from now on.
+func (p *Plugin) Hang() { p.set(func() { p.hangs = true }) }
+
+// Calls are those of Allocate and PreStartContainer so far, each with its devices.
+func (p *Plugin) Calls() (calls []string) {
 	p.set(func() { calls = slices.Clone(p.calls) })
 	return calls
 }
 
-// start serves and registers, and does both again whenever an agent has removed the socket.
-func (p *devicePlugin) start(ctx context.Context) {
+// Start serves and registers, and does both again whenever an agent has removed the socket.
+func (p *Plugin) Start(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	p.stop = func() { cancel(); running.Wait() }
+	p.Stop = func() { cancel(); running.Wait() }
 	socket := filepath.Join(api.DevicePluginPath, filepath.Base(p.resource)+".sock")
 	running.Go(func() {
 		for backoff.Sleep(ctx, 100*time.Millisecond) {
@@ -69,7 +95,7 @@ func (p *devicePlugin) start(ctx context.Context) {
 	})
 }
 
-func (p *devicePlugin) serve(ctx context.Context, socket string) error {
+func (p *Plugin) serve(ctx context.Context, socket string) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
 	if err != nil {
 		return err
@@ -89,11 +115,11 @@ func (p *devicePlugin) serve(ctx context.Context, socket string) error {
 	return err
 }
 
-func (*devicePlugin) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
+func (*Plugin) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
 	return &api.DevicePluginOptions{PreStartRequired: true, GetPreferredAllocationAvailable: true}, nil
 }
 
-func (p *devicePlugin) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[api.ListAndWatchResponse]) error {
+func (p *Plugin) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingServer[api.ListAndWatchResponse]) error {
 	var sent map[string]string
 	for ok := true; ok; ok = backoff.Sleep(stream.Context(), 100*time.Millisecond) {
 		var now map[string]string
@@ -113,13 +139,13 @@ func (p *devicePlugin) ListAndWatch(_ *api.Empty, stream grpc.ServerStreamingSer
 }
 
 // GetPreferredAllocation prefers the last in the alphabet.
-func (*devicePlugin) GetPreferredAllocation(_ context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
+func (*Plugin) GetPreferredAllocation(_ context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
 	asked := request.GetContainerRequests()[0]
 	ids := slices.Sorted(slices.Values(asked.GetAvailableDeviceIDs()))
 	return &api.PreferredAllocationResponse{ContainerResponses: []*api.ContainerPreferredAllocationResponse{{DeviceIDs: ids[len(ids)-int(asked.GetAllocationSize()):]}}}, nil
 }
 
-func (p *devicePlugin) note(ctx context.Context, method string, ids []string) string {
+func (p *Plugin) note(ctx context.Context, method string, ids []string) string {
 	list, hangs := strings.Join(slices.Sorted(slices.Values(ids)), ","), false
 	if p.set(func() { p.calls, hangs = append(p.calls, method+" "+list), p.hangs }); hangs {
 		<-ctx.Done()
@@ -127,17 +153,17 @@ func (p *devicePlugin) note(ctx context.Context, method string, ids []string) st
 	return list
 }
 
-func (p *devicePlugin) Allocate(ctx context.Context, request *api.AllocateRequest) (*api.AllocateResponse, error) {
+func (p *Plugin) Allocate(ctx context.Context, request *api.AllocateRequest) (*api.AllocateResponse, error) {
 	response := &api.ContainerAllocateResponse{
 		Envs:    map[string]string{"DEVICES": p.note(ctx, "Allocate", request.GetContainerRequests()[0].GetDevicesIds())},
-		Devices: []*api.DeviceSpec{{ContainerPath: "/dev/gpu", HostPath: deviceNode, Permissions: "rw"}},
-		Mounts:  []*api.Mount{{ContainerPath: "/driver", HostPath: cdiDir, ReadOnly: true}},
+		Devices: []*api.DeviceSpec{{ContainerPath: "/dev/gpu", HostPath: DeviceNode, Permissions: "rw"}},
+		Mounts:  []*api.Mount{{ContainerPath: "/driver", HostPath: CDIDir, ReadOnly: true}},
 	}
-	response.CdiDevices = []*api.CDIDevice{{Name: "vendor.test/gpu=all"}}
+	response.CdiDevices = []*api.CDIDevice{{Name: CDIDevice}}
 	return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{response}}, nil
 }
 
-func (p *devicePlugin) PreStartContainer(ctx context.Context, request *api.PreStartContainerRequest) (*api.PreStartContainerResponse, error) {
+func (p *Plugin) PreStartContainer(ctx context.Context, request *api.PreStartContainerRequest) (*api.PreStartContainerResponse, error) {
 	p.note(ctx, "PreStart", request.GetDevicesIds())
 	return &api.PreStartContainerResponse{}, nil
 }
