@@ -26,8 +26,9 @@ func TestMain(m *testing.M) {
 }
 
 // usualSeeds are those of make test. They are short, and have no outage, back-off or
-// OOM kill, so that a slow machine changes nothing. Choose again if the generator changes.
-var usualSeeds = []uint64{5, 15, 16, 25, 45, 52, 60, 79, 104}
+// OOM kill, so that a slow machine changes nothing. Between them they have each kind of
+// volume and device, a private image and a resize hook. Choose again if the generator changes.
+var usualSeeds = []uint64{3, 9, 10, 33, 41, 45, 60, 75, 86}
 
 func number(t *testing.T, name, text string) uint64 {
 	n, err := strconv.ParseUint(text, 10, 32)

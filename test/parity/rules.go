@@ -26,6 +26,7 @@ var rules = []rule{
 	{name: "the sandbox of an `OnFailure` pod dies, and its containers exit with 0 when stopped", explains: stopTakenForSuccess, parts: true},
 	{name: "a static pod's file is removed while the agent is down", explains: killedAsOrphan, parts: true},
 	{name: "an `OnFailure` pod runs its init containers again", explains: statusRefused, parts: true},
+	{name: "a pod with an unhealthy device is resized", explains: deferredForDevice, parts: true},
 
 	{name: "a container has `RESIZELET_ON_RESIZE`", explains: toldOfResize},
 	{name: "a pod with a resource claim waits for a volume", explains: preparedAlongside},

@@ -37,3 +37,8 @@ func volumePullBlamedOnPod(d difference) bool {
 	return d.is("warning Failed pod", "warning BackOff pod") && d.values("seen", "") &&
 		slices.ContainsFunc(d.scenario.Containers, func(c container) bool { return c.Lacks == volumeImage })
 }
+
+func deferredForDevice(d difference) bool {
+	const pending = "condition PodResizePending"
+	return d.did(actFailDevice) && d.step().Action == actResize && d.kubelet[pending] == "True Deferred" && d.tested[pending] == ""
+}

@@ -114,6 +114,8 @@ func (s state) settled() error {
 		return errors.New("the status is of an older spec")
 	case cluster.Condition(s.pod, v1.PodResizeInProgress).Type != "" && len(s.advances()) == 0:
 		return errors.New("a resize is in progress")
+	case s.did(actFailDevice) && cluster.Condition(s.pod, v1.PodResizePending).Reason == v1.PodReasonDeferred && last.Action == actResize:
+		return nil
 	case last.Action == actFailDevice && deviceOf(cluster.Status(s.pod, last.Container)).Health == v1.ResourceHealthStatusHealthy:
 		return errors.New("the device shows as healthy")
 	case s.did(actResizeTooFar) && cluster.Condition(s.pod, v1.PodResizePending).Type == "":
