@@ -32,6 +32,8 @@ const (
 	idleRuntimeCPU
 	residentMemory
 	anonymousMemory
+	busyCPU
+	busyMemory
 	thresholdToKernel
 	climbKills
 	climbSteps

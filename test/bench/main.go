@@ -32,6 +32,8 @@ var scenarios = []scenario{
 	{name: "deferred", run: (*run).deferred},
 	{name: "lifecycle", run: (*run).lifecycle},
 	{name: "full", run: (*run).full},
+	{name: "busy", run: (*run).busy},
+	{name: "dense", run: (*run).dense},
 	{name: "attach", run: (*run).attach},
 	{name: "expand", run: (*run).expand},
 	{name: "threshold", run: (*run).threshold, autosizer: true},
@@ -41,6 +43,9 @@ var scenarios = []scenario{
 	{name: "vpa", run: (*run).vpa, autosizer: true},
 	{name: "fleet", run: (*run).fleet, autosizer: true},
 }
+
+// densePods is about as many as the addresses of a node's /24 allow.
+const densePods = 250
 
 type settings struct {
 	scenarios  []scenario
@@ -61,19 +66,19 @@ func (s settings) has(name string) bool {
 }
 
 func parseFlags() (s settings, err error) {
-	rows := flag.String("rows", "resize,deferred,lifecycle,full,attach,expand,threshold,climbs,boost,selected", "the groups of rows to measure; there are also vpa and fleet")
+	rows := flag.String("rows", "resize,deferred,lifecycle,full,busy,dense,attach,expand,threshold,climbs,boost,selected", "the groups of rows to measure; there are also vpa and fleet")
 	agents := flag.String("agents", "kubelet,resizelet", "the agents to run, in this order")
 	flag.IntVar(&s.samples, "samples", 21, "resizes to time; the slower measures take a third as many")
 	flag.IntVar(&s.pods, "pods", 110, "pods on the full node")
 	flag.IntVar(&s.climbCount, "climbs", 50, "climbs of memory under an Autosizer")
 	flag.IntVar(&s.fleetPods, "fleet", 10_000, "pods under the Autosizer's controller")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to watch the idle full node")
-	flag.StringVar(&s.profiles, "profiles", "", "a directory for a trace of resizelet's resizes, and its heap on the full node")
+	flag.StringVar(&s.profiles, "profiles", "", "a directory for resizelet's profiles, which add to its figures")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		return s, fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	}
-	if s.samples < 1 || s.climbCount < 1 || s.pods < 1 || s.pods > 250 || s.idle <= 0 {
+	if s.samples < 1 || s.climbCount < 1 || s.pods < 1 || s.pods > densePods || s.idle <= 0 {
 		return s, errors.New("-samples, -climbs and -idle must be positive, and -pods from 1 to 250")
 	}
 	for name := range strings.SplitSeq(*rows, ",") {
@@ -100,9 +105,9 @@ func parseFlags() (s settings, err error) {
 type run struct {
 	*cluster.Env
 	settings
-	agent   cluster.Agent
-	figures figures
-	random  *rand.Rand
+	agent                 cluster.Agent
+	figures, denseFigures figures
+	random                *rand.Rand
 }
 
 func main() {
@@ -126,7 +131,7 @@ func main() {
 	}
 	cluster.Run(options, func(e *cluster.Env) {
 		begin := func(agent cluster.Agent) *run {
-			return &run{Env: e, settings: s, agent: agent, figures: figures{}, random: rand.New(rand.NewPCG(1, 1))}
+			return &run{Env: e, settings: s, agent: agent, figures: figures{}, denseFigures: figures{}, random: rand.New(rand.NewPCG(1, 1))}
 		}
 		floors := begin("")
 		if slices.ContainsFunc(s.scenarios, func(s scenario) bool { return !s.autosizer }) {
@@ -146,9 +151,9 @@ func main() {
 			}
 			e.StopAgent()
 			if agent == cluster.Kubelet {
-				all.kubelet = r.figures
+				all.kubelet, all.denseKubelet = r.figures, r.denseFigures
 			} else {
-				all.resizelet = r.figures
+				all.resizelet, all.denseResizelet = r.figures, r.denseFigures
 			}
 		}
 		fmt.Printf("\n%s\n\n", describeMachine(e))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -9,22 +10,27 @@ import (
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
-const traceSeconds = 10
-
-// keepProfile saves one of resizelet's profiles, if they are wanted. Taking one
-// costs time and memory, so it comes after its group's figures; later groups bear
-// the memory. The work, if there is any, is repeated for as long as the profile takes.
-func (r *run) keepProfile(name string, work func()) {
-	if r.profiles == "" || r.agent != cluster.Resizelet {
-		return
-	}
-	r.Must(os.MkdirAll(r.profiles, 0o750))
-	file, err := os.Create(filepath.Join(r.profiles, name))
-	r.Must(err)
-	taken := make(chan error, 1)
-	go func() { taken <- client.New(client.DefaultSocket).Profile(r.Ctx, name, traceSeconds, file) }()
+// keepProfile saves one of resizelet's profiles, if they are wanted. Taking one costs
+// time and memory. The work, if there is any, is repeated for as long as the profile takes.
+func (r *run) keepProfile(file, kind string, seconds int, work func()) {
+	taken := r.startProfile(file, kind, seconds)
 	for work != nil && len(taken) == 0 {
 		work()
 	}
-	r.Must(errors.Join(<-taken, file.Close()))
+	r.Must(<-taken)
+}
+
+func (r *run) startProfile(file, kind string, seconds int) <-chan error {
+	taken := make(chan error, 1)
+	if r.profiles == "" || r.agent != cluster.Resizelet {
+		taken <- nil
+		return taken
+	}
+	r.Must(os.MkdirAll(r.profiles, 0o750))
+	out, err := os.Create(filepath.Join(r.profiles, fmt.Sprintf("%d-%s", r.pods, file)))
+	r.Must(err)
+	go func() {
+		taken <- errors.Join(client.New(client.DefaultSocket).Profile(r.Ctx, kind, seconds, out), out.Close())
+	}()
+	return taken
 }

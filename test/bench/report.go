@@ -9,11 +9,18 @@ import (
 	"text/tabwriter"
 )
 
-type results struct{ floors, kubelet, resizelet figures }
+type results struct {
+	floors, kubelet, resizelet   figures
+	denseKubelet, denseResizelet figures // with densePods
+}
 
 type row struct {
 	measure    measure
 	name, unit string
+}
+
+func (r row) with(pods int) string {
+	return strings.Replace(r.name, "N pods", strconv.Itoa(pods)+" pods", 1)
 }
 
 var agentRows = []row{
@@ -29,16 +36,18 @@ var agentRows = []row{
 	{expansionToDone, "expansion asked → done", "ms"},
 	{watchedExpansionToDone, "  where nodes may watch claims", "ms"},
 	{createAll, "N pods created → all Ready", "ms"},
-	{createAllOwn, "  the agent's own CPU time in that", "ms"},
+	{createAllOwn, "  the agent's own CPU time to start them", "ms"},
 	{createAllBusy, "  the whole machine's", "ms"},
 	{resizeAll, "N pods resized at once → all settled", "ms"},
-	{resizeAllOwn, "  the agent's own CPU time in that", "ms"},
+	{resizeAllOwn, "  the agent's own CPU time to resize them", "ms"},
 	{resizeAllBusy, "  the whole machine's", "ms"},
 	{killToStatus, "kill -9 with N pods → next resize settled", "ms"},
 	{idleCPU, "idle CPU with N pods", "millicores"},
 	{idleRuntimeCPU, "containerd's idle CPU with N pods", "millicores"},
 	{residentMemory, "resident memory with N pods", "MiB"},
 	{anonymousMemory, "  of that not backed by a file", "MiB"},
+	{busyCPU, "CPU with N pods that are busy, probed and scraped", "millicores"},
+	{busyMemory, "  resident memory then", "MiB"},
 	{thresholdToKernel, "Autosizer: threshold crossed → new limit in the kernel", "ms"},
 	{climbKills, "Autosizer: kills in all climbs from 256Mi to 1Gi", ""},
 	{climbSteps, "  resizes in one climb", ""},
@@ -89,22 +98,20 @@ func (r results) targets() []target {
 		return target{m, fmt.Sprintf("%g × kubelet", share), share * r.kubelet.median(m)}
 	}
 	return []target{
-		ofKubelet(toCgroup, 0.3),
-		{toCgroup, "1.6 × one write + commit", 1.6*r.floors.median(oneWrite) + r.floors.median(syncedCommit)},
-		ofKubelet(toStatus, 0.1),
+		{toCgroup, "1.7 × one write", 1.7 * r.floors.median(oneWrite)},
 		{toStatus, "1.3 × (two writes + update)", 1.3 * (r.floors.median(twoWrites) + r.floors.median(runtimeUpdate))},
 		{statusWrites, "one", 1},
-		ofKubelet(deferredToStatus, 0.05),
-		ofKubelet(restartToStatus, 0.6),
-		ofKubelet(createToReady, 0.35),
+		ofKubelet(deferredToStatus, 0.02),
+		ofKubelet(restartToStatus, 0.1),
+		ofKubelet(createToReady, 0.22),
 		ofKubelet(attachedToReady, 0.3),
 		ofKubelet(expansionToDone, 0.1),
-		ofKubelet(createAll, 0.8),
-		ofKubelet(resizeAll, 0.3),
-		ofKubelet(killToStatus, 0.05),
+		ofKubelet(createAllOwn, 0.4),
+		ofKubelet(resizeAll, 0.15),
+		ofKubelet(killToStatus, 0.012),
 		ofKubelet(idleCPU, 0.07),
-		ofKubelet(idleRuntimeCPU, 1),
-		ofKubelet(residentMemory, 0.45),
+		ofKubelet(residentMemory, 0.35),
+		ofKubelet(busyCPU, 0.25),
 		{thresholdToKernel, "50 ms", 50},
 		{climbKills, "none", 0},
 		{readyToUnboosted, "1 s", 1000},
@@ -125,8 +132,19 @@ func (r results) print(w io.Writer, pods int) error {
 	line("MEASURE", "kubelet", "resizelet", "ratio")
 	for _, row := range agentRows {
 		if len(r.kubelet[row.measure])+len(r.resizelet[row.measure]) > 0 {
-			names[row.measure] = strings.Replace(row.name, "N pods", strconv.Itoa(pods)+" pods", 1)
+			names[row.measure] = row.with(pods)
 			line(names[row.measure], r.kubelet.summary(row), r.resizelet.summary(row), number(r.resizelet.median(row.measure)/r.kubelet.median(row.measure)))
+		}
+	}
+	if len(r.denseKubelet)+len(r.denseResizelet) > 0 {
+		line()
+		line(fmt.Sprintf("WITH %d PODS", densePods), "kubelet", "resizelet", "ratio", fmt.Sprintf("resizelet's for each pod ÷ that with %d", pods))
+	}
+	for _, row := range agentRows {
+		if m := row.measure; len(r.denseKubelet[m])+len(r.denseResizelet[m]) > 0 {
+			own := r.denseResizelet.median(m)
+			line(row.with(densePods), r.denseKubelet.summary(row), r.denseResizelet.summary(row), number(own/r.denseKubelet.median(m)),
+				number(own/densePods/(r.resizelet.median(m)/float64(pods))))
 		}
 	}
 	if len(r.resizelet[stageArrive]) > 0 {

@@ -11,6 +11,8 @@ func TestReport(t *testing.T) {
 		floors:    figures{oneWrite: {5}, twoWrites: {10}, runtimeUpdate: {20}, syncedCommit: {1}},
 		kubelet:   figures{toCgroup: {100, 40, 60}, toStatus: {700, 900}, createAll: {27000}},
 		resizelet: figures{toCgroup: {10}, toStatus: {36}, killToStatus: {500}},
+
+		denseKubelet: figures{killToStatus: {50000}}, denseResizelet: figures{killToStatus: {25000}},
 	}.print(&out, 7)
 	if err != nil {
 		t.Fatal(err)
@@ -27,10 +29,11 @@ patch → settled status 800 ms (880, 900) 36.0 ms 0.045
 7 pods created → all Ready 27000 ms - -
 kill -9 with 7 pods → next resize settled - 500 ms -
 
+WITH 250 PODS kubelet resizelet ratio resizelet's for each pod ÷ that with 7
+kill -9 with 250 pods → next resize settled 50000 ms 25000 ms 0.500 1.40
+
 TARGET at most resizelet
-patch → cgroup 0.3 × kubelet = 18.0 10.0 met
-patch → cgroup 1.6 × one write + commit = 9.00 10.0 MISSED
-patch → settled status 0.1 × kubelet = 80.0 36.0 met
+patch → cgroup 1.7 × one write = 8.50 10.0 MISSED
 patch → settled status 1.3 × (two writes + update) = 39.0 36.0 met
 
 One synced commit is 10% of resizelet's time to the cgroup.`

@@ -45,7 +45,7 @@ func (r *run) resize() {
 	time.Sleep(quiet)
 	r.figures.add(statusWrites, (r.statusWrites()-writes)/float64(r.samples))
 	step := r.samples
-	r.keepProfile("trace", func() {
+	r.keepProfile("resize.trace", "trace", 10, func() {
 		r.cooldown()
 		pod.Resize(cpuStep(step))
 		step++
@@ -111,24 +111,37 @@ func (r *run) idlePods() []*v1.Pod {
 	return pods
 }
 
+// each does something to all pods at once.
+func each(pods []*v1.Pod, do func(*v1.Pod)) func() {
+	return func() {
+		var calls sync.WaitGroup
+		for _, pod := range pods {
+			calls.Go(func() { do(pod) })
+		}
+		calls.Wait()
+	}
+}
+
+// dense is full with as many pods as a node can have.
+func (r *run) dense() {
+	dense := *r
+	dense.pods, dense.figures = densePods, r.denseFigures
+	dense.full()
+}
+
 func (r *run) full() {
 	pods := r.idlePods()
-	each := func(do func(*v1.Pod)) func() {
-		return func() {
-			var calls sync.WaitGroup
-			for _, pod := range pods {
-				calls.Go(func() { do(pod) })
-			}
-			calls.Wait()
-		}
-	}
+	profile := r.startProfile("create.cpu", "cpu", 30)
 	r.countCPU(createAllOwn, createAllBusy, func() {
-		r.figures.addTime(createAll, r.timeUntil(len(pods), ready, each(func(pod *v1.Pod) { r.Create(pod) })))
+		r.figures.addTime(createAll, r.timeUntil(len(pods), ready, each(pods, func(pod *v1.Pod) { r.Create(pod) })))
 	})
+	r.Must(<-profile)
 	time.Sleep(2 * quiet)
+	profile = r.startProfile("resize.cpu", "cpu", 5)
 	r.countCPU(resizeAllOwn, resizeAllBusy, func() {
-		r.figures.addTime(resizeAll, r.timeUntil(len(pods), resized, each(func(pod *v1.Pod) { r.Resize(pod, cluster.Sizes{"main": "cpu=3m:700m"}) })))
+		r.figures.addTime(resizeAll, r.timeUntil(len(pods), resized, each(pods, func(pod *v1.Pod) { r.Resize(pod, cluster.Sizes{"main": "cpu=3m:700m"}) })))
 	})
+	r.Must(<-profile)
 	time.Sleep(2 * quiet)
 	r.rest()
 	r.figures.addTime(killToStatus, r.timeUntil(1, func(p *v1.Pod) bool { return p.Generation == 3 && cluster.Settled(p) }, func() {
@@ -149,19 +162,27 @@ func (r *run) countCPU(own, busy measure, step func()) {
 
 // rest measures what the node costs while nothing happens.
 func (r *run) rest() {
-	pids := map[measure]int{idleCPU: r.AgentPID(), idleRuntimeCPU: r.ContainerdPID()}
-	before := map[measure]time.Duration{}
-	for m, pid := range pids {
-		before[m] = cpuTime(r.Env, pid)
-	}
-	time.Sleep(r.idle)
-	for m, pid := range pids {
-		r.figures.add(m, 1000*(cpuTime(r.Env, pid)-before[m]).Seconds()/r.idle.Seconds())
-	}
+	used := r.millicores(r.AgentPID(), r.ContainerdPID())
+	r.figures.add(idleCPU, used[0])
+	r.figures.add(idleRuntimeCPU, used[1])
 	resident, anonymous := memoryMiB(r.Env, r.AgentPID())
 	r.figures.add(residentMemory, resident)
 	r.figures.add(anonymousMemory, anonymous)
-	r.keepProfile("heap", nil)
+	r.keepProfile("idle.heap", "heap", 0, nil)
+	r.keepProfile("idle.cpu", "cpu", 30, nil)
+}
+
+// millicores is what each process uses while the node is watched.
+func (r *run) millicores(pids ...int) []float64 {
+	before, used := make([]time.Duration, len(pids)), make([]float64, len(pids))
+	for i, pid := range pids {
+		before[i] = cpuTime(r.Env, pid)
+	}
+	time.Sleep(r.idle)
+	for i, pid := range pids {
+		used[i] = 1000 * (cpuTime(r.Env, pid) - before[i]).Seconds() / r.idle.Seconds()
+	}
+	return used
 }
 
 func ready(pod *v1.Pod) bool { return cluster.Condition(pod, v1.PodReady).Status == v1.ConditionTrue }
