@@ -360,6 +360,21 @@ func TestARevertUndoesTheOOMScoreOfAWriteThatFailed(t *testing.T) {
 	})
 }
 
+func TestARevertUndoesTheOOMScoreThatTheLastDaemonLeft(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=300Mi:512Mi")
+		s.inject("Write a", appliesFails)
+		s.patch(p, "a memory=100Mi:512Mi")
+		s.pass(time.Second)
+		s.kill9()
+		s.patch(p, "a memory=300Mi:512Mi")
+		s.script = nil
+		s.boot()
+		s.settle(converges)
+		s.runsAt(p, 0, "cpu 100m:100m memory 300Mi:512Mi")
+	})
+}
+
 func TestTheNodesListCountsThoughThePodsFirstIsOlder(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")

@@ -112,4 +112,7 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) || !recorded.Same(c.inherited) {
 		g.update, g.pending = updateUnknown, kernel
 	}
+	if granted := c.inherited[resources.Memory]; !granted.Same(kernel[resources.Memory]) {
+		g.tried = op.Tried{granted} // no file shows whether its OOM score was written
+	}
 }
