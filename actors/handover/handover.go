@@ -18,16 +18,17 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/resizelet/resizelet/actors/core/backoff"
 	"github.com/resizelet/resizelet/actors/core/paths"
 	"github.com/resizelet/resizelet/store"
 	"github.com/resizelet/resizelet/store/checkpoint"
 )
 
 const (
-	// lag keeps the files' syncs away from the resize that caused them, and lets a
-	// burst of resizes share one.
+	// lag is how long the store must be left alone. It keeps the files' syncs away from
+	// the resize that caused them, and lets a burst of resizes share one.
 	lag = time.Second
+	// maxLag ends that wait on a node whose store keeps changing.
+	maxLag = 10 * time.Second
 	// retry is the pause after a write that failed.
 	retry = 10 * time.Second
 )
@@ -221,8 +222,23 @@ func (k *Keeper) Run(ctx context.Context) {
 		case <-again:
 		case <-k.opts.Store.Changed():
 		}
-		if !backoff.Sleep(ctx, lag) {
+		if !k.debounce(ctx) {
 			return
+		}
+	}
+}
+
+// debounce waits for the store's changes to pause. It is false if ctx ends first.
+func (k *Keeper) debounce(ctx context.Context) bool {
+	for latest := time.After(maxLag); ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-k.opts.Store.Changed():
+		case <-time.After(lag):
+			return true
+		case <-latest:
+			return true
 		}
 	}
 }

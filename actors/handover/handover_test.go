@@ -231,5 +231,12 @@ func TestTheFilesFollowAtADistanceAndAfterAFailure(t *testing.T) {
 		n.wantFiles("2", "1")
 		pass(retry + lag)
 		n.wantFiles("3", "1")
+
+		for range 2 * maxLag / lag {
+			n.wantFiles("3", "1") // a burst shares one write
+			n.daemonStores("4", "1")
+			pass(lag / 2)
+		}
+		n.wantFiles("4", "1")
 	})
 }

@@ -2,38 +2,52 @@ package main
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
 
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/mem"
+
+	"github.com/resizelet/resizelet/actors/core/backoff"
 )
 
 func init() {
 	// gRPC's own pool answers a list of a few dozen containers with a whole megabyte,
 	// and keeps that. Above its last size, this one gives what is asked for.
 	experimental.SetDefaultBufferPool(mem.NewTieredBufferPool(256, 4<<10, 16<<10, 32<<10))
+	// What lives long is allocated among a burst's garbage, and then pins the spans that it
+	// is in. The less garbage there is between collections, the fewer spans those are.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 }
 
 // giveBackMemory returns to the node what a burst of work has left unused. The
 // collector would keep it for as long as the node is idle.
 func giveBackMemory(ctx context.Context) {
-	const period, burst, quiet = 10 * time.Second, 4 << 20, 2 << 20
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	var atLastTick, atLastReturn uint64
-	for tick := time.Tick(period); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		metrics.Read(sample)
-		allocated := sample[0].Value.Uint64()
-		if allocated-atLastReturn > burst && allocated-atLastTick < quiet {
+	var allocations allocationRate
+	for backoff.Sleep(ctx, 10*time.Second) {
+		if metrics.Read(sample); allocations.burstEnded(sample[0].Value.Uint64()) {
 			debug.FreeOSMemory()
-			atLastReturn = allocated
 		}
-		atLastTick = allocated
 	}
+}
+
+// allocationRate follows the bytes that are allocated in each period.
+type allocationRate struct{ total, peak uint64 }
+
+// burstEnded takes the total at the end of a period. What an idle node allocates
+// grows with its pods, so a burst is over when the rate has fallen well below its peak.
+func (r *allocationRate) burstEnded(total uint64) bool {
+	const smallestBurst = 8 << 20
+	rate := total - r.total
+	r.total, r.peak = total, max(r.peak, rate)
+	if r.peak < smallestBurst || rate > r.peak/4 {
+		return false
+	}
+	r.peak = 0
+	return true
 }

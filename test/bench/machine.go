@@ -23,8 +23,8 @@ func describeMachine(e *cluster.Env) string {
 	if isolate.CgroupV2() {
 		cgroups = "v2"
 	}
-	return fmt.Sprintf("%d × %s, Linux %s, cgroup %s, store on %s, Kubernetes %s, %s", runtime.NumCPU(), procField(e, "/proc/cpuinfo", "model name"),
-		info.KernelVersion, cgroups, storeFileSystem(e), version.GitVersion, info.ContainerRuntimeVersion)
+	return fmt.Sprintf("%d × %s, Linux %s, cgroup %s, store on %s, Kubernetes %s, %s (%s, with %s)", runtime.NumCPU(), procField(e, "/proc/cpuinfo", "model name"),
+		info.KernelVersion, cgroups, storeFileSystem(e), version.GitVersion, info.ContainerRuntimeVersion, cluster.NodeRuntime(), cluster.NodeRuntime().Program())
 }
 
 // storeFileSystem is the kind of file system under the agent's root dir.

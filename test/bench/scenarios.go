@@ -224,7 +224,11 @@ func (r *run) timeUntil(n int, done func(*v1.Pod) bool, act func()) time.Duratio
 }
 
 func (r *run) deleteAll() {
-	r.Must(r.Pods.DeleteCollection(r.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+	all, err := r.Pods.List(r.Ctx, metav1.ListOptions{})
+	r.Must(err)
+	for _, pod := range all.Items { // one request for a full node can outlast the apiserver's time-out
+		r.Must(r.Pods.Delete(r.Ctx, pod.Name, metav1.DeleteOptions{}))
+	}
 	r.Eventually("the pods to go", func() error {
 		list, err := r.Pods.List(r.Ctx, metav1.ListOptions{Limit: 1})
 		if err == nil && len(list.Items) > 0 {
