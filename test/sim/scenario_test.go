@@ -375,6 +375,42 @@ func TestARevertUndoesTheOOMScoreThatTheLastDaemonLeft(t *testing.T) {
 	})
 }
 
+func TestASiblingLeavesTheRequestThatTheLastDaemonWrote(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi:512Mi", "b cpu=100m memory=64Mi:512Mi")
+		s.inject("Write a", appliesFails)
+		s.patch(p, "a memory=256Mi:512Mi")
+		s.pass(time.Second)
+		s.kill9()
+		s.patch(p, "a memory=64Mi:512Mi", "b memory=256Mi:512Mi")
+		s.inject("Update a", timesOut)
+		s.boot()
+		s.pass(time.Second)
+		s.runsAt(p, 1, "cpu 100m:100m memory 64Mi:512Mi")
+		s.script = nil
+		s.settle(converges)
+		s.runsAt(p, 1, "cpu 100m:100m memory 256Mi:512Mi")
+	})
+}
+
+func TestARevertThatWasNeverPublishedWaitsForTheVolumes(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=128Mi restart=memory") // no status is delayed during a drain
+		before := p.api.Status
+		s.patch(p, "a memory=64Mi")
+		s.until("the files show the shrink, and the restart is stored", func() bool {
+			return p.volumes.Sizes.Containers[0].Size[resources.Memory].Bound() == 64<<20 && p.record.Progress.Containers["a"].Restart == record.RestartToResize
+		})
+		s.inject("ResizeVolumes", timesOut)
+		s.patch(p, "a memory=128Mi")
+		s.until("the revert is stored", func() bool { return p.record.Allocation.Generation == 3 })
+		s.kill9()
+		p.api.Status = before // as if no status had got through since
+		s.boot()
+		s.pass(time.Second)
+	})
+}
+
 func TestTheNodesListCountsThoughThePodsFirstIsOlder(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")

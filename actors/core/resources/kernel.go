@@ -74,7 +74,8 @@ func (k Kernel) Limits(s Size) units.Limits {
 // Recorded names the size behind a runtime's record. Converting a size loses
 // its spelling and some precision, so each figure is that of the first candidate
 // which converts to it, and is worked out only if none does. No record has the
-// memory request: it is the first candidate's, or the limit if that is less.
+// memory request. It is the first candidate's, unless the limit is less, or the request
+// of the candidate that has the limit: a lower request is written no later than its limit.
 func (k Kernel) Recorded(l units.Limits, candidates ...Size) Size {
 	return k.recognise(l, candidates, func(c units.Limits) units.Limits { return c })
 }
@@ -119,6 +120,9 @@ func (k Kernel) recognise(l units.Limits, candidates []Size, round func(units.Li
 		}
 		if max(made.Memory, 0) == max(l.Memory, 0) {
 			s[Memory].Limit = c[Memory].Limit
+			if s[Memory].Request = candidates[0][Memory].Request; c[Memory].Request.value < s[Memory].Request.value {
+				s[Memory].Request = c[Memory].Request
+			}
 		}
 	}
 	if k.ExclusiveCPUs && l.Quota <= 0 { // the pod is Guaranteed

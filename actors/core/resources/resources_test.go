@@ -142,6 +142,7 @@ func TestKernelValuesAreRecognised(t *testing.T) {
 		{"what systemd and the kernel have rounded", k.Read(rounded, written, other), written},
 		{"no limits", k.Recorded(k.Limits(unlimited), unlimited), unlimited},
 		{"half of a resize", k.Read(resources.CgroupValues{Weight: 2048, Quota: units.None, Period: 100_000, Memory: rounded.Memory}, written, other), size("2", "", "100000001", "100000001")},
+		{"a lower limit, with its request", k.Recorded(k.Limits(size("2", "", "32Mi", "64Mi")), other, size("2", "", "32Mi", "64Mi")), size("2", "", "32Mi", "64Mi")},
 		{"values that no candidate has", k.Read(resources.CgroupValues{Weight: 512, Quota: 70_000, Period: 100_000, Memory: 64 << 20}, other), size("500m", "700m", "64Mi", "64Mi")},
 	} {
 		if c.got.String() != c.want.String() {

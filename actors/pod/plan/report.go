@@ -47,6 +47,8 @@ func (p *Pod) restore() {
 	p.life.Restore(last)
 	if c := podstatus.Condition(last, v1.PodResizeInProgress); c != nil {
 		p.sizes.Resume(c)
+	} else {
+		p.sizes.ResumeUnpublished(last.ObservedGeneration)
 	}
 	p.sizes.ResumeWait(podstatus.Condition(last, v1.PodResizePending))
 }

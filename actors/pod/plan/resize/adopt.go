@@ -17,6 +17,7 @@ func (p *Pod) Adopt(o op.Outcome) {
 		}
 	}
 	p.dropUnreservedGuesses()
+	p.allowForLastRequests()
 	values, ok := o.Cgroups[""]
 	if !ok {
 		return
@@ -58,6 +59,18 @@ func (p *Pod) dropUnreservedGuesses() {
 			if c.cgroup == nil && c.Unstarted() == nil && p.ceiling(r).Request.Value() > p.Reserved[r] {
 				c.next[r].Request = resources.Amount{}
 			}
+		}
+	}
+}
+
+// allowForLastRequests keeps siblings from the reserved memory that no container is known to
+// have. No file shows a memory request, so any that the last daemon was resizing may have it.
+func (p *Pod) allowForLastRequests() {
+	spare := p.Reserved[resources.Memory] - p.ceiling(resources.Memory).Request.Value()
+	for _, c := range p.containers {
+		if spare > 0 && c.cgroup != nil && c.cgroup.update == updateUnknown {
+			most := &c.cgroup.most[resources.Memory]
+			most.Request = resources.Exactly(min(most.Request.Value()+spare, most.Bound()))
 		}
 	}
 }
@@ -111,8 +124,8 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	// If a resize was under way, so may the last daemon's call be.
 	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) || !recorded.Same(c.inherited) {
 		g.update, g.pending = updateUnknown, kernel
-	}
-	if granted := c.inherited[resources.Memory]; !granted.Same(kernel[resources.Memory]) {
-		g.tried = op.Tried{granted} // no file shows whether its OOM score was written
+		if granted := c.inherited[resources.Memory]; !granted.Same(kernel[resources.Memory]) {
+			g.tried = op.Tried{granted} // no file shows whether its OOM score was written
+		}
 	}
 }

@@ -152,6 +152,14 @@ func (p *Pod) Resume(inProgress *v1.PodCondition) {
 	}
 }
 
+// ResumeUnpublished carries on a resize that was granted after the last status. The cgroups
+// show whether it has begun, but the volumes may hold any size until they are written again.
+func (p *Pod) ResumeUnpublished(observed int64) {
+	if p.in.Grant != nil && observed > 0 && observed < p.in.Grant.Generation && p.in.Desired.SizedVolumes {
+		p.activate()
+	}
+}
+
 // activate begins work that no grant has set off.
 func (p *Pod) activate() {
 	if z := &p.progress; z.active == nil {
