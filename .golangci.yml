@@ -136,6 +136,16 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  # These stand here and not in comments. The linter's cache is shared by all checkouts, and
+  # looks for a comment in the one that filled it, which may be gone.
+  exclusions:
+    rules:
+      - linters: [staticcheck] # these fields are all that 1.34 and 1.35 have
+        path: (actors/source/objects/keys|test/e2e/takeover/signer_test)\.go$
+        text: ^SA1019.*\.(PKIXPublicKey|ProofOfPossession) is deprecated
+      - linters: [revive] # the signature is gRPC's
+        path: test/e2e/csi/secretsstore_test\.go$
+        text: ^context-as-argument
 
 issues:
   max-issues-per-linter: 0

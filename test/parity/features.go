@@ -32,14 +32,14 @@ const (
 	prepareFails   fault = "prepareFails"
 )
 
-func (s scenario) hasClaimedVolume() bool {
+func (s *scenario) hasClaimedVolume() bool {
 	return s.Volume == persistentVolume || s.Volume == genericEphemeral
 }
 
 // boundLater reports whether the pod must exist before its claim can be allocated, or its volume bound.
-func (s scenario) boundLater() bool { return s.Device == claimedDevice || s.Volume == genericEphemeral }
+func (s *scenario) boundLater() bool { return s.Device == claimedDevice || s.Volume == genericEphemeral }
 
-func (s scenario) lacksNothing() bool {
+func (s *scenario) lacksNothing() bool {
 	return s.Fault == "" && !slices.ContainsFunc(s.Containers, func(c container) bool { return c.Lacks != "" })
 }
 

@@ -188,7 +188,7 @@ func generate(seed uint64) scenario {
 	return s
 }
 
-func (s scenario) newContainer(d dice, name string, kind role) container {
+func (s *scenario) newContainer(d dice, name string, kind role) container {
 	c := container{Name: name, Role: kind, SubPath: d.percent(15), OnSIGTERM: oneOf(d, succeeds, fails, blocks)}
 	// The 1.34 kubelet refuses a manifest with a container's own policy, or a sidecar's resizePolicy.
 	static := s.Owner == ownerFile
@@ -222,7 +222,7 @@ func (s scenario) newContainer(d dice, name string, kind role) container {
 }
 
 // container finds one by name. Any other name is that of an ephemeral container.
-func (s scenario) container(name string) container {
+func (s *scenario) container(name string) container {
 	if i := slices.IndexFunc(s.Containers, func(c container) bool { return c.Name == name }); i >= 0 {
 		return s.Containers[i]
 	}
@@ -235,7 +235,7 @@ func (c container) has(what call) bool {
 }
 
 // restarts reports whether the policies ask for another run after this exit.
-func (s scenario) restarts(c container, exitCode int32) bool {
+func (s *scenario) restarts(c container, exitCode int32) bool {
 	policy := s.Policy
 	if c.Policy != "" {
 		policy = v1.RestartPolicy(c.Policy)

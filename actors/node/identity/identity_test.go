@@ -101,7 +101,11 @@ func TestJoiningKeepsTheTokenToItself(t *testing.T) {
 		cancel()
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Config().Host, nil)
 		must(t, err)
-		if _, err := c.Config().Transport.RoundTrip(request); !errors.Is(err, errNotJoined) || connections.Load() > 0 { //nolint:bodyclose // there must be no response
+		response, err := c.Config().Transport.RoundTrip(request)
+		if err == nil {
+			_ = response.Body.Close()
+		}
+		if !errors.Is(err, errNotJoined) || connections.Load() > 0 {
 			t.Errorf("a request before joining: %v, %d connections", err, connections.Load())
 		}
 	}

@@ -48,7 +48,10 @@ func TestServesWithItsCurvesUntilStopped(t *testing.T) {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{*issue(f.ca, named("root"))}}
 	config.RootCAs.AddCert(f.ca.Leaf)
 	client, url := http.Client{Transport: &http.Transport{TLSClientConfig: config}}, "https://"+s.ports[0].listener.Addr().String()+"/healthz"
-	resp := must(client.Get(url)) //nolint:bodyclose // it is, on the next line
+	resp, err := client.Get(url)
+	if err != nil {
+		t.Fatal(err)
+	}
 	_ = resp.Body.Close()
 	if resp.StatusCode != http.StatusOK || resp.TLS.CurveID != tls.CurveP384 {
 		t.Errorf("got %s with %s", resp.Status, resp.TLS.CurveID)

@@ -34,8 +34,10 @@ func openExec(t *testing.T, url string) (*http.Response, *runtimeapi.ExecRequest
 	t.Cleanup(node.Close)
 	req := must(http.NewRequestWithContext(t.Context(), http.MethodPost, node.URL+"/exec/shop/web/main?command=sh&command=a+b&input=1&output=1&error=1&tty=1", nil))
 	req.Header = http.Header{"Authorization": {"Bearer " + root.token}, "Connection": {"Upgrade"}, "Upgrade": {"SPDY/3.1"}}
-	resp := must(node.Client().Do(req))
-	t.Cleanup(func() { _ = resp.Body.Close() })
+	resp, err := node.Client().Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
 	if len(runtime.asked) == 0 {
 		t.Fatalf("the runtime was not asked: %s", resp.Status)
 	}
@@ -53,7 +55,8 @@ func TestStreamIsRelayedWithoutTheCallersCredentials(t *testing.T) {
 		_, _ = io.CopyN(conn, conn, 4)
 	}))
 	defer echo.Close()
-	resp, asked := openExec(t, echo.URL+"/exec/ticket") //nolint:bodyclose // openExec closes it when the test ends
+	resp, asked := openExec(t, echo.URL+"/exec/ticket")
+	defer func() { _ = resp.Body.Close() }()
 	if asked.ContainerId != "a" || !slices.Equal(asked.Cmd, []string{"sh", "a b"}) || !asked.Tty || !asked.Stdin || !asked.Stdout || asked.Stderr {
 		t.Errorf("the runtime was asked for %v", asked)
 	}
@@ -64,7 +67,9 @@ func TestStreamIsRelayedWithoutTheCallersCredentials(t *testing.T) {
 }
 
 func TestRuntimeWithoutAStreamingAddress(t *testing.T) {
-	if resp, _ := openExec(t, "/exec/ticket"); resp.StatusCode != http.StatusBadGateway { //nolint:bodyclose // openExec closes it when the test ends
+	resp, _ := openExec(t, "/exec/ticket")
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode != http.StatusBadGateway {
 		t.Errorf("got %s", resp.Status)
 	}
 }

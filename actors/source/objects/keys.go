@@ -41,9 +41,7 @@ func proveByCSR(key crypto.Signer, spec *certificates.PodCertificateRequestSpec)
 	return err
 }
 
-// proveBySignature signs the pod's UID.
-//
-//nolint:staticcheck // The fields are deprecated, and all that 1.34 and 1.35 have.
+// proveBySignature signs the pod's UID. Its fields are deprecated, and all that 1.34 and 1.35 have.
 func proveBySignature(key crypto.Signer, spec *certificates.PodCertificateRequestSpec) (err error) {
 	var options crypto.SignerOpts = crypto.SHA256
 	switch key.(type) {

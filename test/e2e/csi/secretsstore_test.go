@@ -40,7 +40,7 @@ type vault struct {
 }
 
 // mount reads and writes the provider's few fields by number, which spares this module a dependency.
-func (v *vault) mount(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+func (v *vault) mount(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 	var attributes wrapperspb.StringValue
 	if err := decode(&attributes); err != nil {
 		return nil, err

@@ -40,7 +40,7 @@ func sign(e *cluster.Env) int {
 		at := func(d time.Duration) *metav1.Time { return new(metav1.NewTime(now.Add(d))) }
 		answer := metav1.Condition{Type: "Denied", Status: metav1.ConditionTrue, Reason: "Tested", Message: "as it was asked to", LastTransitionTime: *at(0)}
 		if r.Spec.SignerName != denyingSigner {
-			key, err := x509.ParsePKIXPublicKey(r.Spec.PKIXPublicKey) //nolint:staticcheck // It is all that 1.34 has.
+			key, err := x509.ParsePKIXPublicKey(r.Spec.PKIXPublicKey)
 			e.Must(err)
 			answer.Type = "Issued"
 			r.Status = certificates.PodCertificateRequestStatus{CertificateChain: issue(e, key, now), NotBefore: at(0), BeginRefreshAt: at(time.Hour), NotAfter: at(2 * time.Hour)}
