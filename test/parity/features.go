@@ -37,7 +37,9 @@ func (s *scenario) hasClaimedVolume() bool {
 }
 
 // boundLater reports whether the pod must exist before its claim can be allocated, or its volume bound.
-func (s *scenario) boundLater() bool { return s.Device == claimedDevice || s.Volume == genericEphemeral }
+func (s *scenario) boundLater() bool {
+	return s.Device == claimedDevice || s.Volume == genericEphemeral
+}
 
 func (s *scenario) lacksNothing() bool {
 	return s.Fault == "" && !slices.ContainsFunc(s.Containers, func(c container) bool { return c.Lacks != "" })
