@@ -166,7 +166,7 @@ func (l *Ledger) assignArrival(e *entry, need fixed, now time.Time) (until time.
 		l.grant(e, assigned)
 		return time.Time{}
 	}
-	if until = e.since.Add(admitGrace); !refusal.Infeasible && l.assignmentsReturning() {
+	if until = e.since.Add(admitGrace); l.assignableSoon(e) {
 		until = e.since.Add(admitTimeout)
 	}
 	if now.Before(until) {

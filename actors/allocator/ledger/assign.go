@@ -120,14 +120,16 @@ func (l *Ledger) taken(except *entry) (all []record.Assignment) {
 	return all
 }
 
-// assignmentsReturning reports whether a pod is about to give up something that it was assigned.
-func (l *Ledger) assignmentsReturning() bool {
+// assignableSoon reports whether a new pod fits once the terminations and shrinks that are under way have ended.
+func (l *Ledger) assignableSoon(arrival *entry) bool {
+	r := topology.Request{Spec: arrival.request.Spec, Sizes: arrival.request.Desired, Has: l.inherited[arrival.uid], Devices: l.devices}
 	for _, e := range l.entries {
-		if e.admitted() && (len(e.decision.Grant.Assigned) > 0 && (!e.staying() || e.reserved != e.allocated()) || !e.cpus.held.Equals(e.decision.Grant.Assigned.CPUs())) {
-			return true
+		if e.admitted() && e.staying() {
+			r.Taken = slices.AppendSeq(r.Taken, maps.Values(e.decision.Grant.Assigned))
 		}
 	}
-	return len(l.inherited) > 0
+	_, refusal := l.assigner.Assign(r)
+	return refusal == nil
 }
 
 // Assigned returns a pod's assignments, as granted.

@@ -57,3 +57,22 @@ func TestNoResizeWaitsForAPluginThatCameAfterItsPod(t *testing.T) {
 	d.submit("job", 700, withGPU)
 	d.expect("job", ledger.Granted, 700)
 }
+
+func TestAPodWaitsOnlyForDevicesThatWouldBeEnough(t *testing.T) {
+	d := newHarness(t, 1000)
+	d.list(topology.Device{ID: "a", Healthy: true}) // with no choice, the plugin is asked for none
+	d.submit("staying", 100, withGPU)
+	d.list(topology.Device{ID: "a", Healthy: true}, topology.Device{ID: "b", Healthy: true})
+	d.submit("leaving", 100, withGPU)
+	d.reach("leaving", ledger.Leaving)
+	d.submit("two", 100, withGPU, func(pod *v1.Pod) {
+		r := &pod.Spec.Containers[0].Resources
+		r.Requests[gpu], r.Limits[gpu] = resource.MustParse("2"), resource.MustParse("2")
+	})
+	d.submit("one", 100, withGPU)
+	d.wait(10 * time.Second)
+	d.expect("two", ledger.Rejected, 0)
+	d.expect("one", ledger.Undecided, 0)
+	d.reach("leaving", ledger.Gone)
+	d.expect("one", ledger.Granted, 100)
+}
