@@ -10,8 +10,9 @@ import (
 	csipb "github.com/container-storage-interface/spec/lib/go/csi"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/resizelet/resizelet/actors/source/objects"
 )
 
 // contextPrefix begins the keys that Kubernetes adds to a volume's context.
@@ -74,10 +75,8 @@ func (j *job) publishContext(ctx context.Context) (map[string]string, error) {
 	if j.spec.Inline || !attaches(j.driver) {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
 	name := attachmentName(j.Volume, j.opts.NodeName)
-	attachment, err := j.opts.API.VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
+	attachment, err := objects.Get(ctx, j.opts.API.VolumeAttachments().Get, name)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("reading VolumeAttachment %s: %w", name, err)

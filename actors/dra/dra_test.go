@@ -1,16 +1,22 @@
 package dra
 
 import (
+	"io"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
+	"github.com/resizelet/resizelet/actors/apiclient"
 	"github.com/resizelet/resizelet/actors/core/paths"
 )
 
@@ -71,5 +77,27 @@ func TestAPodUsesOnlyItsOwnClaims(t *testing.T) {
 	}
 	if usable(c, pod, true) == nil {
 		t.Error("a claim that the pod does not own passes for one from its template")
+	}
+}
+
+// The Node authorizer can hear of a pod later than the node does, which a real apiserver cannot be made to do.
+func TestARefusalThatSoonEndsIsNoFailure(t *testing.T) {
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "pod", Namespace: "ns"}}
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if w.Header().Set("Content-Type", "application/json"); requests.Add(1) < 3 {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		_, _ = io.WriteString(w, `{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "status": {"allocation": {}, "reservedFor": [{"uid": "pod"}]}}`)
+	}))
+	defer server.Close()
+	m := open(t, t.TempDir())
+	var err error
+	if m.opts.API, err = apiclient.New(&rest.Config{Host: server.URL}); err != nil {
+		t.Fatal(err)
+	}
+	if _, needed, err := m.resolve(t.Context(), pod, v1.PodResourceClaim{ResourceClaimName: new("gpu")}); err != nil || !needed {
+		t.Errorf("after %d requests: needed %t, %v", requests.Load(), needed, err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
+	"github.com/resizelet/resizelet/actors/source/objects"
 )
 
 // Name makes the reason of a failure the kubelet's FailedPrepareDynamicResources.
@@ -78,9 +79,7 @@ func (m *Manager) resolve(ctx context.Context, pod *v1.Pod, entry v1.PodResource
 	if c := m.claims.all()[types.NamespacedName{Namespace: pod.Namespace, Name: *name}]; c.PodUIDs.Has(pod.UID) {
 		return c, true, nil // the kubelet has checked it
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	object, err := m.opts.API.ResourceClaims(pod.Namespace).Get(ctx, *name, metav1.GetOptions{})
+	object, err := objects.Get(ctx, m.opts.API.ResourceClaims(pod.Namespace).Get, *name)
 	if err == nil {
 		err = usable(object, pod, generated)
 	}

@@ -186,12 +186,12 @@ func (c *Cache) Secret(ctx context.Context, namespace, name string) (*v1.Secret,
 }
 
 // lookUp answers from the object's watch, or asks the apiserver if no pod refers to it.
-func lookUp[T metav1.Object](ctx context.Context, c *Cache, r ref, get getter[T]) (T, error) {
+func lookUp[T metav1.Object](ctx context.Context, c *Cache, r ref, get Getter[T]) (T, error) {
 	c.mu.Lock()
 	object := c.watched[r]
 	c.mu.Unlock()
 	if object == nil {
-		return get.byName(ctx, r.name)
+		return Get(ctx, get, r.name)
 	}
 	found, err := read[T](ctx, object.watchCache)
 	var none T
@@ -216,7 +216,7 @@ func (c *Cache) Services(ctx context.Context) ([]*v1.Service, error) {
 
 // RuntimeClass asks for a RuntimeClass, and falls back on the last answer.
 func (c *Cache) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
-	class, err := getter[*nodev1.RuntimeClass](c.opts.API.RuntimeClasses().Get).byName(ctx, name)
+	class, err := Get(ctx, c.opts.API.RuntimeClasses().Get, name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -233,15 +233,15 @@ func (c *Cache) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeC
 
 // ServiceAccount asks for the account of one of the node's pods.
 func (c *Cache) ServiceAccount(ctx context.Context, namespace, name string) (*v1.ServiceAccount, error) {
-	return getter[*v1.ServiceAccount](c.opts.API.ServiceAccounts(namespace).Get).byName(ctx, name)
+	return Get(ctx, c.opts.API.ServiceAccounts(namespace).Get, name)
 }
 
 // PersistentVolumeClaim asks for a PersistentVolumeClaim that one of the node's pods names.
 func (c *Cache) PersistentVolumeClaim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, error) {
-	return getter[*v1.PersistentVolumeClaim](c.opts.API.PersistentVolumeClaims(namespace).Get).byName(ctx, name)
+	return Get(ctx, c.opts.API.PersistentVolumeClaims(namespace).Get, name)
 }
 
 // PersistentVolume asks for the volume that such a claim is bound to.
 func (c *Cache) PersistentVolume(ctx context.Context, name string) (*v1.PersistentVolume, error) {
-	return getter[*v1.PersistentVolume](c.opts.API.PersistentVolumes().Get).byName(ctx, name)
+	return Get(ctx, c.opts.API.PersistentVolumes().Get, name)
 }

@@ -131,7 +131,7 @@ func (i *issuance) take(r *certificates.PodCertificateRequest) (issued bool, err
 }
 
 func (c *Cache) requestCertificate(ctx context.Context, pod *v1.Pod, p *v1.PodCertificateProjection, i *issuance) error {
-	account, err := getter[*v1.ServiceAccount](c.opts.API.ServiceAccounts(pod.Namespace).Get).byName(ctx, cmp.Or(pod.Spec.ServiceAccountName, "default"))
+	account, err := Get(ctx, c.opts.API.ServiceAccounts(pod.Namespace).Get, cmp.Or(pod.Spec.ServiceAccountName, "default"))
 	if err != nil {
 		return err
 	}

@@ -27,10 +27,11 @@ var (
 	laterRetries = backoff.Exponential{First: time.Second, Max: firstRetries.Max}
 )
 
-// getter is the Get method of a typed client.
-type getter[T metav1.Object] func(context.Context, string, metav1.GetOptions) (T, error)
+// Getter is the Get method of a typed client.
+type Getter[T metav1.Object] func(context.Context, string, metav1.GetOptions) (T, error)
 
-func (get getter[T]) byName(ctx context.Context, name string) (T, error) {
+// Get reads an object that the node may read only for a pod's sake, and waits out the Node authorizer's lag.
+func Get[T metav1.Object](ctx context.Context, get Getter[T], name string) (T, error) {
 	return request(ctx, apierrors.IsForbidden, func(ctx context.Context) (T, error) {
 		return get(ctx, name, metav1.GetOptions{})
 	})
