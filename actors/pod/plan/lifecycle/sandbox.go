@@ -56,7 +56,9 @@ func (p *Pod) recreateSandbox() {
 		if c.Running == nil {
 			continue
 		}
-		if c.Restart == record.NoRestart && c.Role != resources.Ephemeral && p.restartPolicy(c) != v1.RestartPolicyNever {
+		// A new sandbox runs every init container again, whatever its own policy.
+		again := p.restartPolicy(c) != v1.RestartPolicyNever || c.Role == resources.Init && p.in.Spec.Spec.RestartPolicy != v1.RestartPolicyNever
+		if c.Restart == record.NoRestart && c.Role != resources.Ephemeral && again {
 			c.Restart = record.RestartToUpdate
 		}
 		p.stopToRestart(c, p.turnToStop(c))
