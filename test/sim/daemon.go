@@ -29,6 +29,7 @@ type daemon struct {
 	api      map[*pod]*v1.Pod // as the watch last saw them
 	watching bool
 	watchAt  time.Time // when the last change will have been delivered
+	relistAt time.Time // when the runtime's last list will have been; the router makes one at a time
 }
 
 // after runs do later, unless the daemon has died by then.
@@ -145,7 +146,10 @@ func (d *daemon) relist() {
 		return // it is listed again once it is back
 	}
 	found, synced := d.listRuntime(), d.routes.Synced()
-	d.after(d.latency(), func() {
+	if at := d.now.Add(d.latency()); at.After(d.relistAt) {
+		d.relistAt = at
+	}
+	d.after(d.relistAt.Sub(d.now), func() {
 		d.routes.Relisted(found)
 		if synced {
 			d.removeLeftovers(found)

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -408,6 +409,43 @@ func TestARevertThatWasNeverPublishedWaitsForTheVolumes(t *testing.T) {
 		p.api.Status = before // as if no status had got through since
 		s.boot()
 		s.pass(time.Second)
+	})
+}
+
+func TestAHookIsToldOfNoMoreThanTheKernelHas(t *testing.T) {
+	play(t, func(s stage) {
+		s.config.DirectWrites = false
+		s.restartDaemon()
+		p := s.run("a cpu=100m memory=64Mi:512Mi hooked")
+		s.inject("Update", timesOut) // once it has lowered the limit itself
+		s.patch(p, "a memory=64Mi:256Mi")
+		s.until("the kernel has the shrink", func() bool { return p.running(0).group.reading.Memory == 256*mebi })
+		s.patch(p, "a memory=64Mi:512Mi")
+		s.until("the revert is stored", func() bool { return p.record.Allocation.Generation == 3 })
+		s.restartDaemon()
+		s.pass(time.Second)
+	})
+}
+
+func TestTheGuessForAnInstanceThatNeverStartedGoesWithIt(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=256Mi", "b cpu=100m memory=64Mi:512Mi")
+		s.use(p, p.running(0), 150*mebi) // which holds its shrink
+		s.script = func(_ *pod, step op.Step) fault {
+			created := slices.ContainsFunc(p.runs, func(r *run) bool { return r.State == op.Created })
+			if name := showStep(step); created && (strings.HasPrefix(name, "Start") || strings.HasPrefix(name, "Remove")) {
+				return fails
+			}
+			return none
+		}
+		s.quit(p, p.running(1), 1)
+		s.pass(time.Second)
+		s.patch(p, "a memory=128Mi", "b memory=192Mi:512Mi")
+		s.pass(time.Second)
+		s.kill9()
+		s.script = nil
+		s.boot()
+		s.pass(30 * time.Second)
 	})
 }
 

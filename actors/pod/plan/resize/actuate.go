@@ -18,6 +18,7 @@ import (
 // Only requests take room on the node. A limit never waits for a sibling: the
 // pod's cgroup is raised past its allocation for as long as both need it.
 func (p *Pod) Actuate() {
+	p.dropUnreservedGuesses()
 	// Containers that do not run need no write: first they give, then they take.
 	for _, c := range slices.Concat(p.containers, p.containers) {
 		if c.cgroup == nil && !p.life.MayStart(c.Container) {

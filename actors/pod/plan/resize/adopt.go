@@ -52,25 +52,30 @@ func (p *Pod) guessNext(c *container) {
 }
 
 // dropUnreservedGuesses drops the requests that were guessed for stopped containers
-// while a sibling still has them, or the node would reserve them twice.
+// while a sibling still has them, or the node would reserve them twice. The guess for
+// an instance that never started stands until that is gone.
 func (p *Pod) dropUnreservedGuesses() {
 	for _, r := range resources.All {
 		for _, c := range slices.Backward(p.containers) {
-			if c.cgroup == nil && c.Unstarted() == nil && p.ceiling(r).Request.Value() > p.Reserved[r] {
+			if c.cgroup == nil && !p.life.MayStart(c.Container) && p.ceiling(r).Request.Value() > p.Reserved[r] {
 				c.next[r].Request = resources.Amount{}
 			}
 		}
 	}
 }
 
-// allowForLastRequests keeps siblings from the reserved memory that no container is known to
-// have. No file shows a memory request, so any that the last daemon was resizing may have it.
+// allowForLastRequests keeps siblings from the memory requests that the last daemon may have
+// written, which no file shows: the one that it had granted, or an earlier one that is still reserved.
 func (p *Pod) allowForLastRequests() {
-	spare := p.Reserved[resources.Memory] - p.ceiling(resources.Memory).Request.Value()
+	earlier := p.Reserved[resources.Memory] - p.ceiling(resources.Memory, p.containers...).Request.Value()
 	for _, c := range p.containers {
-		if spare > 0 && c.cgroup != nil && c.cgroup.update == updateUnknown {
-			most := &c.cgroup.most[resources.Memory]
-			most.Request = resources.Exactly(min(most.Request.Value()+spare, most.Bound()))
+		if c.cgroup == nil || c.cgroup.update != updateUnknown {
+			continue
+		}
+		most := &c.cgroup.most[resources.Memory]
+		request := max(most.Request.Value()+max(earlier, 0), c.inherited[resources.Memory].Request.Value())
+		if request = min(request, most.Bound()); request > most.Request.Value() {
+			most.Request = resources.Exactly(request)
 		}
 	}
 }

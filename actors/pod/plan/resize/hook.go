@@ -124,10 +124,9 @@ func (p *Pod) updateHook(c *container) {
 		return
 	}
 	due := p.inForce(c)
-	if p.matchCPUs(c) == differs { // the quota of a shrink comes before its cpuset
-		due[resources.CPU] = due[resources.CPU].Min(g.written[resources.CPU])
-	}
 	for _, r := range resources.All {
+		// The kernel can have a shrink before its cpuset does, or the runtime's record.
+		due[r] = due[r].Min(g.written[r])
 		if p.inPlace(c, r) {
 			due[r] = due[r].Min(c.target[r])
 		}
