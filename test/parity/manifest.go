@@ -115,7 +115,7 @@ func (r *run) containerSpec(c container) v1.Container {
 	}
 	if c.has(callResize) {
 		command := strings.Join(puppetCommand(c, callResize), ", ")
-		spec.Env = []v1.EnvVar{{Name: "RESIZELET_ON_RESIZE", Value: "{exec: {command: [" + command + ", 'say:$(RESIZE_MEMORY_LIMIT)']}, timeoutSeconds: 120}"}}
+		spec.Env = []v1.EnvVar{{Name: "RESIZELET_ON_RESIZE", Value: "{exec: {command: [" + command + ", 'say:$(RESIZE_MEMORY_LIMIT)']}, timeoutSeconds: 20}"}}
 	}
 	switch c.Lacks {
 	case imageInRegistry:

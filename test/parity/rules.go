@@ -41,10 +41,8 @@ var rules = []rule{
 	{name: "the pod's IP once its sandbox has stopped", explains: ipForgotten},
 	{name: "`lastState` once the runtime no longer has that run", explains: lastStateForgotten},
 	{name: "a pod is being evicted, or is past its deadline", explains: endingShownLate},
-	{name: "a container crashes after its sandbox was replaced", explains: func(d difference) bool {
-		name, backOff := strings.CutPrefix(string(d.field), "warning BackOff ")
-		return backOff && d.values("seen", "") && d.did(actKillSandbox) && d.tested.count(name, callStart) == 3
-	}},
+	{name: "a container crashes after a restart for its sandbox or a resize", explains: restartCountsAsCrash},
+	{name: "a sidecar is resized before its startup probe has passed", explains: sidecarResizedWhileStarting},
 	{name: "an evicted pod's containers exit with 0", explains: evictedPodSucceeds},
 	{name: "an evicted pod's exit codes", explains: evictedExitsLost},
 	{name: "a pod ends before all its containers have started", explains: failedWithoutSaying},
@@ -86,6 +84,8 @@ func statusStandsStill(d difference) bool {
 	case d.ofContainer("size") && d.did(actResize) && d.kubelet.of(d.subject, "blocked") != "":
 		inForce := func(v view) string { size, _, _ := strings.Cut(v[d.field], " allocated="); return size }
 		return inForce(d.kubelet) == inForce(d.tested) || outdated(d.subject)
+	case d.ofContainer("state") && d.scenario.container(d.subject).Lacks != "" && d.values("waiting PodInitializing", "waiting"):
+		return true
 	case d.ofContainerStatus():
 		return outdated(d.subject)
 	case d.is("condition PodReadyToStartContainers"):
@@ -125,6 +125,33 @@ func preStopRepeated(d difference) bool {
 	}
 	journal, at := d.kubelet.journal(d.subject), len(before.journal(d.subject))
 	return at < len(journal) && journal[at] == string(callPreStop) && slices.Equal(slices.Delete(journal, at, at+1), d.tested.journal(d.subject))
+}
+
+// restartCountsAsCrash lets the kubelet back off at the first exit that was the container's own.
+func restartCountsAsCrash(d difference) bool {
+	name, backOff := strings.CutPrefix(string(d.field), "warning BackOff ")
+	if !backOff || !d.values("seen", "") {
+		return false
+	}
+	byNode := 0
+	for _, e := range d.history {
+		if e.Step.Action == actKillSandbox || e.Step.Action == actResize && e.Step.Container == name && d.scenario.container(name).ResizeRestarts {
+			byNode++
+		}
+	}
+	return byNode > 0 && d.tested.count(name, callStart) <= byNode+2
+}
+
+func sidecarResizedWhileStarting(d difference) bool {
+	waiting := func(name string) bool {
+		resized := slices.ContainsFunc(d.history, func(e entry) bool { return e.Step.Action == actResize && e.Step.Container == name })
+		return resized && d.scenario.container(name).Role == roleSidecar && d.kubelet.of(name, "state") == "running" && d.kubelet.of(name, "started") == "false"
+	}
+	if d.ofContainer("size") {
+		_, want, _ := strings.Cut(d.kubelet[d.field], " allocated=")
+		return waiting(d.subject) && strings.HasPrefix(d.tested[d.field], "cpu="+want+" ")
+	}
+	return d.is("condition PodResizeInProgress") && d.values("True", "") && d.anyContainer(waiting)
 }
 
 func phaseStepsBack(d difference) bool {

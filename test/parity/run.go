@@ -188,11 +188,12 @@ func (r *run) observeBackOff(e entry) entry {
 		s := r.state()
 		v, current := r.withColumns(s, s.view())
 		shown := v.of(name, "state") == "waiting CrashLoopBackOff"
-		if shown && current || s.pod == nil || s.programs[name].alive() || time.Since(began) > cluster.Patience() {
+		restarted := s.programs[name].alive() && v.followsJournal(name)
+		if (shown || restarted) && current || s.pod == nil || time.Since(began) > cluster.Patience() {
 			e.View, e.Warnings = v, s.warningCount()
 			return e
 		}
-		if !shown {
+		if !shown && !restarted {
 			r.Must(r.patch(s.pod, fmt.Sprintf(`{"metadata": {"annotations": {"resizelet.test/sync": "%s"}}}`, time.Since(began))))
 		}
 	}
