@@ -3,14 +3,13 @@ package cgroup
 import (
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
-// Activity is what tells whether a container is short of memory or CPU. Reading it costs
-// a fraction of Stats.
+// Activity is what tells whether a container is short of memory or CPU. It takes
+// about half as many files as Stats.
 type Activity struct {
 	Usage, Unreclaimable int64 // as in Memory
 	ActiveCache          int64
@@ -76,14 +75,8 @@ func (g Cgroup) cpuActivity(a *Activity) error {
 		return err
 	}
 	a.CPU, a.Throttled = time.Duration(stat["usage_usec"])*time.Microsecond, time.Duration(stat["throttled_usec"])*time.Microsecond
-	a.Waiting, _ = readAs(g, "cpu.pressure", parsePressure) // a kernel can have PSI turned off
+	if pressure, err := readAs(g, "cpu.pressure", parsePressure); err == nil { // a kernel can have PSI turned off
+		a.Waiting = pressure.Some.Total
+	}
 	return nil
-}
-
-// parsePressure reads the total of a pressure file's first line, which is "some".
-func parsePressure(text string) (time.Duration, error) {
-	line, _, _ := strings.Cut(text, "\n")
-	_, total, _ := strings.Cut(line, "total=")
-	microseconds, err := parseNumber(total)
-	return time.Duration(microseconds) * time.Microsecond, err
 }

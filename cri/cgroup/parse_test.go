@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
@@ -113,4 +114,20 @@ func FuzzParsePIDs(f *testing.F) {
 			t.Errorf("%q gave %v", text, pids)
 		}
 	})
+}
+
+func TestParsePressure(t *testing.T) {
+	const first = "some avg10=1.50 avg60=0.25 avg300=0.00 total=7"
+	some := Stall{Total: 7 * time.Microsecond, Avg10: 1.5, Avg60: 0.25}
+	for text, want := range map[string]Pressure{
+		first: {Some: some},
+		first + "\nfull avg10=0.00 avg60=0.00 avg300=100.00 total=2": {Some: some, Full: Stall{Total: 2 * time.Microsecond, Avg300: 100}},
+	} {
+		if got, err := parsePressure(text); err != nil || *got != want {
+			t.Errorf("%q gave %+v, %v", text, got, err)
+		}
+	}
+	if got, err := parsePressure("some total=7"); err == nil {
+		t.Errorf("half a line gave %+v", got)
+	}
 }

@@ -1,9 +1,9 @@
 package cgroup
 
 import (
+	"fmt"
+	"strings"
 	"time"
-
-	"github.com/containerd/cgroups/v3/cgroup2/stats"
 )
 
 // Pressure is the kernel's pressure stall information (PSI) about one resource.
@@ -18,12 +18,22 @@ type Stall struct {
 	Avg10, Avg60, Avg300 float64
 }
 
-func pressureOf(psi *stats.PSIStats) *Pressure {
-	if psi.GetSome() == nil {
-		return nil
+// parsePressure reads a file such as cpu.pressure, which before Linux 5.13 has only its first line.
+func parsePressure(text string) (*Pressure, error) {
+	var p Pressure
+	for line := range strings.Lines(text) {
+		var (
+			kind string
+			s    Stall
+		)
+		if _, err := fmt.Sscanf(line, "%s avg10=%f avg60=%f avg300=%f total=%d", &kind, &s.Avg10, &s.Avg60, &s.Avg300, &s.Total); err != nil {
+			return nil, fmt.Errorf("%q: %w", line, err)
+		}
+		if s.Total *= time.Microsecond; kind == "full" {
+			p.Full = s
+		} else {
+			p.Some = s
+		}
 	}
-	stall := func(d *stats.PSIData) Stall {
-		return Stall{time.Duration(d.GetTotal()) * time.Microsecond, d.GetAvg10(), d.GetAvg60(), d.GetAvg300()}
-	}
-	return &Pressure{Some: stall(psi.GetSome()), Full: stall(psi.GetFull())}
+	return &p, nil
 }

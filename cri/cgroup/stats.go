@@ -3,11 +3,9 @@ package cgroup
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"io/fs"
+	"strconv"
 	"time"
-
-	"github.com/containerd/cgroups/v3/cgroup1"
-	"github.com/containerd/cgroups/v3/cgroup2"
 )
 
 // Stats are a cgroup's counters, as cAdvisor defines them. Memory is in bytes.
@@ -32,95 +30,100 @@ type Stats struct {
 	CPUPressure, MemoryPressure, IOPressure *Pressure
 }
 
-// Stats reads the cgroup's counters, or returns ErrGone.
+// Stats reads the cgroup's counters, or returns ErrGone. A scrape does that for every
+// container, and containerd's library would open two or three times as many files.
 func (g Cgroup) Stats() (Stats, error) {
-	read := g.statsV1
+	r, read := &statsReader{group: g}, (*statsReader).v1
 	if g.tree.unified {
-		read = g.statsV2
+		read = (*statsReader).v2
 	}
-	s, err := read()
-	// The library reports zeros for a cgroup that is gone, so look afterwards.
-	if !g.exists() || errors.Is(g.orGone(err), ErrGone) {
+	s := read(r)
+	if errors.Is(r.err, ErrGone) {
 		return Stats{}, g.gone()
 	}
-	if err != nil {
-		return Stats{}, fmt.Errorf("read the statistics of cgroup %s: %w", g.path, err)
-	}
-	if s.MemoryLimit >= 1<<62 {
-		s.MemoryLimit = 0
+	if r.err != nil {
+		return Stats{}, fmt.Errorf("read the statistics of cgroup %s: %w", g.path, r.err)
 	}
 	return s, nil
 }
 
-func (g Cgroup) statsV1() (Stats, error) {
-	wanted := slices.DeleteFunc(slices.Clone(g.tree.subsystems), func(s cgroup1.Subsystem) bool {
-		return !slices.Contains([]cgroup1.Name{cgroup1.Cpu, cgroup1.Cpuacct, cgroup1.Memory, cgroup1.Pids}, s.Name())
-	})
-	group, err := cgroup1.Load(cgroup1.StaticPath(g.path), hierarchy(wanted))
-	if err != nil {
-		return Stats{}, err
-	}
-	m, err := group.Stat(cgroup1.IgnoreNotExist)
-	if err != nil {
-		return Stats{}, err
-	}
-	used, throttling, mem := m.GetCPU().GetUsage(), m.GetCPU().GetThrottling(), m.GetMemory()
-	usage := mem.GetUsage().GetUsage()
-	return Stats{
-		CPU:              time.Duration(used.GetTotal()),
-		UserCPU:          time.Duration(used.GetUser()),
-		SystemCPU:        time.Duration(used.GetKernel()),
-		Periods:          throttling.GetPeriods(),
-		ThrottledPeriods: throttling.GetThrottledPeriods(),
-		Throttled:        time.Duration(throttling.GetThrottledTime()),
-		Usage:            usage,
-		WorkingSet:       less(usage, mem.GetTotalInactiveFile()),
-		RSS:              mem.GetTotalRSS(),
-		Cache:            mem.GetTotalCache(),
-		Swap:             less(mem.GetSwap().GetUsage(), usage),
-		MemoryLimit:      mem.GetUsage().GetLimit(),
-		PageFaults:       mem.GetTotalPgFault(),
-		MajorFaults:      mem.GetTotalPgMajFault(),
-		OOMKills:         m.GetMemoryOomControl().GetOomKill(),
-		PIDs:             m.GetPids().GetCurrent(),
-	}, nil
+// statsReader keeps its first error, and reads nothing after it.
+type statsReader struct {
+	group Cgroup
+	err   error
 }
 
-func (g Cgroup) statsV2() (Stats, error) {
-	group, err := cgroup2.Load(g.path)
-	if err != nil {
-		return Stats{}, err
+// readStat gives zero for a file that the kernel lacks, has switched off, or leaves out of the root.
+func readStat[T any](r *statsReader, name string, parse func(string) (T, error)) (value T) {
+	if r.err == nil {
+		if value, r.err = readAs(r.group, name, parse); errors.Is(r.err, fs.ErrNotExist) || errors.Is(r.err, errors.ErrUnsupported) {
+			r.err = nil
+		}
 	}
-	m, err := group.StatFiltered(cgroup2.StatCPU | cgroup2.StatMemory | cgroup2.StatMemoryEvents | cgroup2.StatPids | cgroup2.StatIO)
-	if err != nil {
-		return Stats{}, err
+	return value
+}
+
+// number is zero for no limit.
+func (r *statsReader) number(name string) uint64 {
+	return uint64(max(readStat(r, name, parseNumber), 0))
+}
+
+func (r *statsReader) keyed(name string) func(key string) uint64 {
+	values := readStat(r, name, parseKeyed)
+	return func(key string) uint64 { return uint64(max(values[key], 0)) }
+}
+
+func (r *statsReader) v1() Stats {
+	const tick = 10 * time.Millisecond // USER_HZ
+	// A large node's nanoseconds grow past what parseNumber takes for no limit.
+	total := readStat(r, "cpuacct.usage", func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) })
+	used, throttling, mem, usage := r.keyed("cpuacct.stat"), r.keyed("cpu.stat"), r.keyed("memory.stat"), r.number("memory.usage_in_bytes")
+	return Stats{
+		CPU:              time.Duration(total),
+		UserCPU:          time.Duration(used("user")) * tick,
+		SystemCPU:        time.Duration(used("system")) * tick,
+		Periods:          throttling("nr_periods"),
+		ThrottledPeriods: throttling("nr_throttled"),
+		Throttled:        time.Duration(throttling("throttled_time")),
+		Usage:            usage,
+		WorkingSet:       less(usage, mem("total_inactive_file")),
+		RSS:              mem("total_rss"),
+		Cache:            mem("total_cache"),
+		Swap:             mem("total_swap"),
+		MemoryLimit:      r.number("memory.limit_in_bytes"),
+		PageFaults:       mem("total_pgfault"),
+		MajorFaults:      mem("total_pgmajfault"),
+		OOMKills:         r.keyed("memory.oom_control")("oom_kill"),
+		PIDs:             r.number("pids.current"),
 	}
-	used, mem := m.GetCPU(), m.GetMemory()
-	usage := mem.GetUsage()
-	if g.level == nodeLevel && usage == 0 { // the true root has no memory.current
-		usage = mem.GetAnon() + mem.GetFile()
+}
+
+func (r *statsReader) v2() Stats {
+	used, mem, usage := r.keyed("cpu.stat"), r.keyed("memory.stat"), r.number("memory.current")
+	if r.group.level == nodeLevel && usage == 0 { // the true root has no memory.current
+		usage = mem("anon") + mem("file")
 	}
 	return Stats{
-		CPU:              time.Duration(used.GetUsageUsec()) * time.Microsecond,
-		UserCPU:          time.Duration(used.GetUserUsec()) * time.Microsecond,
-		SystemCPU:        time.Duration(used.GetSystemUsec()) * time.Microsecond,
-		Periods:          used.GetNrPeriods(),
-		ThrottledPeriods: used.GetNrThrottled(),
-		Throttled:        time.Duration(used.GetThrottledUsec()) * time.Microsecond,
+		CPU:              time.Duration(used("usage_usec")) * time.Microsecond,
+		UserCPU:          time.Duration(used("user_usec")) * time.Microsecond,
+		SystemCPU:        time.Duration(used("system_usec")) * time.Microsecond,
+		Periods:          used("nr_periods"),
+		ThrottledPeriods: used("nr_throttled"),
+		Throttled:        time.Duration(used("throttled_usec")) * time.Microsecond,
 		Usage:            usage,
-		WorkingSet:       less(usage, mem.GetInactiveFile()),
-		RSS:              mem.GetAnon(),
-		Cache:            mem.GetFile(),
-		Swap:             mem.GetSwapUsage(),
-		MemoryLimit:      mem.GetUsageLimit(),
-		PageFaults:       mem.GetPgfault(),
-		MajorFaults:      mem.GetPgmajfault(),
-		OOMKills:         m.GetMemoryEvents().GetOomKill(),
-		CPUPressure:      pressureOf(used.GetPSI()),
-		MemoryPressure:   pressureOf(mem.GetPSI()),
-		IOPressure:       pressureOf(m.GetIo().GetPSI()),
-		PIDs:             m.GetPids().GetCurrent(),
-	}, nil
+		WorkingSet:       less(usage, mem("inactive_file")),
+		RSS:              mem("anon"),
+		Cache:            mem("file"),
+		Swap:             r.number("memory.swap.current"),
+		MemoryLimit:      r.number("memory.max"),
+		PageFaults:       mem("pgfault"),
+		MajorFaults:      mem("pgmajfault"),
+		OOMKills:         r.keyed("memory.events")("oom_kill"),
+		CPUPressure:      readStat(r, "cpu.pressure", parsePressure),
+		MemoryPressure:   readStat(r, "memory.pressure", parsePressure),
+		IOPressure:       readStat(r, "io.pressure", parsePressure),
+		PIDs:             r.number("pids.current"),
+	}
 }
 
 // less subtracts counters that were not read at the same instant.
