@@ -49,7 +49,7 @@ linters:
             - pkg: k8s.io/client-go/informers
               desc: the informer factory links in every API group
             - pkg: k8s.io/client-go/kubernetes$
-              desc: the full clientset links in every API group; use a typed client
+              desc: the full clientset links in every API group; the daemon uses actors/apiclient
         actors:
           files:
             - "${base-path}/actors/**"

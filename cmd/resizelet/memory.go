@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"os"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -17,11 +16,6 @@ func init() {
 	// gRPC's own pool answers a list of a few dozen containers with a whole megabyte,
 	// and keeps that. Above its last size, this one gives what is asked for.
 	experimental.SetDefaultBufferPool(mem.NewTieredBufferPool(256, 4<<10, 16<<10, 32<<10))
-	// What lives long is allocated among a burst's garbage, and then pins the spans that it
-	// is in. The less garbage there is between collections, the fewer spans those are.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
-	}
 }
 
 // giveBackMemory returns to the node what a burst of work has left unused. The
