@@ -449,6 +449,38 @@ func TestTheGuessForAnInstanceThatNeverStartedGoesWithIt(t *testing.T) {
 	})
 }
 
+func TestAStartWaitsUntilASiblingsRequestIsKnown(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi:512Mi", "b cpu=100m memory=256Mi:512Mi")
+		s.inject("Write", timesOut)
+		s.patch(p, "a memory=256Mi:512Mi", "b memory=64Mi:512Mi")
+		s.until("it is stored", func() bool { return p.record.Allocation.Generation == 2 })
+		s.kill9()
+		s.pause(true)
+		s.quit(p, p.running(1), 1)
+		s.patch(p, "a memory=64Mi:512Mi", "b memory=256Mi:512Mi")
+		s.inject("Relist", fails) // until the revert is granted
+		s.boot()
+		s.until("the revert is stored", func() bool { return p.record.Allocation.Generation == 3 })
+		s.script = nil
+		s.pass(5 * time.Second)
+		s.runsAt(p, 1, "cpu 100m:100m memory 256Mi:512Mi")
+	})
+}
+
+func TestASiblingLeavesARequestThatWasNeverStored(t *testing.T) {
+	play(t, func(s stage) {
+		s.inject("Save", timesOut)
+		p := s.create(v1.RestartPolicyAlways, "a cpu=100m memory=256Mi", "b cpu=100m memory=64Mi")
+		s.until("both run", func() bool { return p.running(0) != nil && p.running(1) != nil })
+		s.patch(p, "a memory=64Mi", "b memory=256Mi")
+		s.until("it is stored", func() bool { return p.record.Allocation.Generation == 2 })
+		s.inject("Update a", timesOut)
+		s.restartDaemon()
+		s.pass(time.Second)
+	})
+}
+
 func TestTheNodesListCountsThoughThePodsFirstIsOlder(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")

@@ -67,12 +67,16 @@ func (p *Pod) dropUnreservedGuesses() {
 // allowForLastRequests keeps siblings from the memory requests that the last daemon may have
 // written, which no file shows: the one that it had granted, or an earlier one that is still reserved.
 func (p *Pod) allowForLastRequests() {
-	earlier := p.Reserved[resources.Memory] - p.ceiling(resources.Memory, p.containers...).Request.Value()
+	reserved := p.Reserved[resources.Memory]
+	spare, unallocated := reserved-p.ceiling(resources.Memory).Request.Value(), reserved-p.ceiling(resources.Memory, p.containers...).Request.Value()
 	for _, c := range p.containers {
 		if c.cgroup == nil || c.cgroup.update != updateUnknown {
 			continue
 		}
-		most := &c.cgroup.most[resources.Memory]
+		most, earlier := &c.cgroup.most[resources.Memory], unallocated
+		if p.in.Saved.Containers[c.Spec.Name].ID != c.cgroup.id && !most.Same(c.inherited[resources.Memory]) {
+			earlier = spare // it started under an earlier allocation, and its size was never stored
+		}
 		request := max(most.Request.Value()+max(earlier, 0), c.inherited[resources.Memory].Request.Value())
 		if request = min(request, most.Bound()); request > most.Request.Value() {
 			most.Request = resources.Exactly(request)

@@ -38,7 +38,10 @@ func (p *Pod) siblingStuck(waiting *container, r resources.Resource) bool {
 			c.Restart == record.RestartToResize && waiting.Restart == record.RestartToResize {
 			return false
 		}
-		return p.in.Node.Paused || r == resources.Memory && c.cgroup.shrink.needsSamples || p.ops.Passed(p.progress.since.Add(siblingTimeout))
+		held := p.in.Node.Paused || r == resources.Memory && c.cgroup.shrink.needsSamples
+		// The answer to a repeated call may show that it has no more than its allocation.
+		inDoubt := c.cgroup.update == updateUnknown && c.cgroup.written[r].Request.Value() <= c.target[r].Request.Value()
+		return held && !inDoubt || p.ops.Passed(p.progress.since.Add(siblingTimeout))
 	})
 }
 
