@@ -22,6 +22,7 @@ var rules = []rule{
 	{name: "the agent or containerd restarts during a `postStart` hook", explains: postStartCutOff, parts: true},
 	{name: "an init container ends `OOMKilled` with code 0", explains: initOOMKilled, parts: true},
 	{name: "the sandbox of a `Never` pod dies, and its init container exits with 0", explains: sandboxLostDuringInit, parts: true},
+	{name: "the sandbox dies while an init container with its own policy `Never` runs", explains: sidecarsStartInVain, parts: true},
 	{name: "the sandbox of a `Never` pod dies, and a container's own policy is to restart", explains: restartedInNewSandbox, parts: true},
 	{name: "the sandbox of an `OnFailure` pod dies, and its containers exit with 0 when stopped", explains: stopTakenForSuccess, parts: true},
 	{name: "a static pod's file is removed while the agent is down", explains: killedAsOrphan, parts: true},
@@ -42,6 +43,11 @@ var rules = []rule{
 	{name: "`lastState` once the runtime no longer has that run", explains: lastStateForgotten},
 	{name: "a pod is being evicted, or is past its deadline", explains: endingShownLate},
 	{name: "a container crashes after a restart for its sandbox or a resize", explains: restartCountsAsCrash},
+	{name: "a probe fails within 10 s of the container's last exit", explains: func(d difference) bool {
+		name, backOff := strings.CutPrefix(string(d.field), "warning BackOff ")
+		return backOff && d.values("", "seen") && d.tested.count(name, callStart) == 3 &&
+			slices.ContainsFunc(d.history, func(e entry) bool { return e.Step.Action == actFailProbe && e.Step.Container == name })
+	}},
 	{name: "a sidecar is resized before its startup probe has passed", explains: sidecarResizedWhileStarting},
 	{name: "an evicted pod's containers exit with 0", explains: evictedPodSucceeds},
 	{name: "an evicted pod's exit codes", explains: evictedExitsLost},

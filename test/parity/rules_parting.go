@@ -87,6 +87,14 @@ func sandboxLostDuringInit(d difference) bool {
 		d.kubelet.count("main", callStart) == 0 && !d.anyContainer(d.kubelet.alive) && !d.anyContainer(d.tested.alive)
 }
 
+func sidecarsStartInVain(d difference) bool {
+	stopped := func(name string) bool {
+		c := d.scenario.container(name)
+		return c.Role == roleInit && c.Policy == "Never" && d.kubelet.count(name, callSIGTERM) > 0
+	}
+	return d.did(actKillSandbox) && d.phases("Pending", "Failed") && d.anyContainer(stopped) && !d.anyContainer(d.tested.alive)
+}
+
 func stopTakenForSuccess(d difference) bool {
 	return d.did(actKillSandbox) && d.scenario.Policy == "OnFailure" && d.phases("Succeeded", "Running") &&
 		d.kubelet.count("main", callSIGTERM) > 0 && d.anyContainer(d.tested.alive)

@@ -56,9 +56,7 @@ func (p *Pod) recreateSandbox() {
 		if c.Running == nil {
 			continue
 		}
-		// A new sandbox runs every init container again, whatever its own policy.
-		again := p.restartPolicy(c) != v1.RestartPolicyNever || c.Role == resources.Init && p.in.Spec.Spec.RestartPolicy != v1.RestartPolicyNever
-		if c.Restart == record.NoRestart && c.Role != resources.Ephemeral && again {
+		if c.Restart == record.NoRestart && c.Role != resources.Ephemeral && p.restartPolicy(c) != v1.RestartPolicyNever {
 			c.Restart = record.RestartToUpdate
 		}
 		p.stopToRestart(c, p.turnToStop(c))
