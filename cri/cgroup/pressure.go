@@ -23,13 +23,14 @@ func parsePressure(text string) (*Pressure, error) {
 	var p Pressure
 	for line := range strings.Lines(text) {
 		var (
-			kind string
-			s    Stall
+			kind         string
+			s            Stall
+			microseconds int64
 		)
-		if _, err := fmt.Sscanf(line, "%s avg10=%f avg60=%f avg300=%f total=%d", &kind, &s.Avg10, &s.Avg60, &s.Avg300, &s.Total); err != nil {
+		if _, err := fmt.Sscanf(line, "%s avg10=%f avg60=%f avg300=%f total=%d", &kind, &s.Avg10, &s.Avg60, &s.Avg300, &microseconds); err != nil {
 			return nil, fmt.Errorf("%q: %w", line, err)
 		}
-		if s.Total *= time.Microsecond; kind == "full" {
+		if s.Total = time.Duration(microseconds) * time.Microsecond; kind == "full" {
 			p.Full = s
 		} else {
 			p.Some = s

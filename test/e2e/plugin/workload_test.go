@@ -14,9 +14,12 @@ import (
 func (r rig) workload(kind, name string, n int) []*v1.Pod {
 	r.t.Helper()
 	api, spec, restart := "apps/v1", fmt.Sprintf("selector: {matchLabels: {app: %s}}", name), "Always"
+	script := cluster.Idle
 	switch kind {
 	case "Job":
 		api, spec, restart = "batch/v1", fmt.Sprint("parallelism: ", n), "Never"
+		// A deleted pod that exits with 0 completes its Job, if the controller sees no earlier version.
+		script = "trap 'exit 1' TERM; sleep 2147483647 & wait"
 	case "DaemonSet":
 	default:
 		spec += fmt.Sprint("\n  replicas: ", n)
@@ -37,7 +40,7 @@ spec:
         image: %s
         command: [sh, -c, %q]
         resources: {requests: {cpu: 10m, memory: 16Mi}, limits: {cpu: 500m, memory: 64Mi}}
-`, api, kind, name, spec, restart, cluster.Busybox, cluster.Idle))
+`, api, kind, name, spec, restart, cluster.Busybox, script))
 	var pods []*v1.Pod
 	r.Eventually("the pods of "+name, func() error {
 		list, err := r.Pods.List(r.Ctx, metav1.ListOptions{LabelSelector: "app=" + name})
