@@ -52,7 +52,7 @@ func (j *job) write(s op.Write) {
 			return failed("invalid argument")
 		}
 		if s.ID != "" {
-			to = rescored(g, s.Was, s.Tried, s.Size)[s.Resource]
+			to = j.rescored(g, s.Was, s.Tried, s.Size)[s.Resource]
 		}
 		j.checkMove(p, s.ID, s.Resource, to)
 		j.set(g, s.Resource, to, s.ID == "" || !j.config.Kernel.Unified)
@@ -125,11 +125,11 @@ func inUse(used int64) *op.Failure { return &op.Failure{Class: op.InUse, Usage: 
 
 // rescored is the size that a step leaves. No file holds a memory request, so a
 // daemon that adopts a run before its size was stored must guess it. To repeat a
-// guess raises nothing.
-func rescored(g *cgroup, was resources.Size, tried op.Tried, to resources.Size) resources.Size {
+// guess raises nothing, except the memory controls, which any tried size has written again.
+func (w *world) rescored(g *cgroup, was resources.Size, tried op.Tried, to resources.Size) resources.Size {
 	request, has := &to[resources.Memory].Request, g.size[resources.Memory].Request
 	known := slices.ContainsFunc(tried, func(left resources.RequestLimit) bool { return left.Request.Value() == has.Value() })
-	if !known && was[resources.Memory].Request.Value() == request.Value() && has.Value() < request.Value() {
+	if known = known || w.config.Kernel.MemoryRequests && len(tried) > 0; !known && was[resources.Memory].Request.Value() == request.Value() && has.Value() < request.Value() {
 		*request = has
 	}
 	return to
@@ -156,7 +156,7 @@ func (j *job) update(s op.Update) {
 		}
 		j.lingers = true
 		j.behind = r.late
-		landNow := j.call(func() *op.Failure { return j.applyUpdate(r, rescored(&r.group, s.Was, s.Tried, s.Size), s.CPUs) }, func() {
+		landNow := j.call(func() *op.Failure { return j.applyUpdate(r, j.rescored(&r.group, s.Was, s.Tried, s.Size), s.CPUs) }, func() {
 			j.readCgroup(s.ID)
 			j.succeed()
 		})

@@ -481,6 +481,19 @@ func TestASiblingLeavesARequestThatWasNeverStored(t *testing.T) {
 	})
 }
 
+func TestTheMemoryControlsOfASizeThatWasNeverStoredAreWrittenAgain(t *testing.T) {
+	play(t, func(s stage) {
+		s.config.Kernel.MemoryRequests = s.config.Kernel.Unified
+		s.restartDaemon()
+		s.inject("Save", timesOut)
+		p := s.create(v1.RestartPolicyAlways, "a cpu=100m memory=256Mi:512Mi")
+		s.until("it runs", func() bool { return p.running(0) != nil })
+		s.patch(p, "a memory=64Mi:512Mi")
+		s.until("it is stored", func() bool { return p.record.Allocation.Generation == 2 })
+		s.restartDaemon()
+	})
+}
+
 func TestTheNodesListCountsThoughThePodsFirstIsOlder(t *testing.T) {
 	play(t, func(s stage) {
 		p := s.run("a cpu=100m memory=64Mi")

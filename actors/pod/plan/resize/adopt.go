@@ -130,6 +130,11 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	for _, r := range resources.All {
 		g.assume(r, kernel[r], clean)
 	}
+	// A size that was never stored may be older than the allocation, and so may the controls that follow its request.
+	if p.in.Config.Kernel.MemoryRequests && p.in.Saved.Containers[c.Spec.Name].ID != i.ID && p.in.Grant != nil && p.in.Grant.Generation > 1 {
+		g.assume(resources.Memory, kernel[resources.Memory], needsRewrite)
+		g.tried, g.update = op.Tried{kernel[resources.Memory]}, updateDue
+	}
 	// If a resize was under way, so may the last daemon's call be.
 	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) || !recorded.Same(c.inherited) {
 		g.update, g.pending = updateUnknown, kernel
