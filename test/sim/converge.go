@@ -147,7 +147,7 @@ func (p *pod) lacksContainers() string {
 		switch {
 		case r == nil && shown[i].State.Terminated == nil, r == nil && c.Role != resources.Init && (c.Role == resources.Sidecar || !p.over(i)):
 			return c.Name + " does not run"
-		case r == nil && p.policy(i) == v1.RestartPolicyOnFailure && p.record.Progress != nil && p.record.Progress.Containers[c.Name].Restart == record.RestartUnhealthy:
+		case r == nil && p.policy(i) == v1.RestartPolicyOnFailure && p.storedRestart(c.Name, p.runOf(shown[i])) == record.RestartUnhealthy:
 			return c.Name + " has failed its probe, and has yet to run again" // whatever its exit code
 		case r == nil:
 		case p.runOf(shown[i]) != r || shown[i].State.Running == nil || shown[i].Ready == r.unready || c.Role == resources.Init:
@@ -162,6 +162,14 @@ func (p *pod) lacksContainers() string {
 		return "it is " + string(p.api.Status.Phase)
 	}
 	return ""
+}
+
+// storedRestart is the restart that the store says a container's run is owed.
+func (p *pod) storedRestart(name string, r *run) record.Restart {
+	if p.record.Progress == nil || r != nil && p.record.Progress.Containers[name].ID != r.ID {
+		return record.NoRestart
+	}
+	return p.record.Progress.Containers[name].Restart
 }
 
 var heldMessage = regexp.MustCompile(`memory limit \(\d+\) below current usage`)

@@ -242,7 +242,9 @@ func (w *world) checkMove(p *pod, id string, res resources.Resource, to resource
 	at := r.group.size[res]
 	// What is read back from the kernel has been rounded, and may be written again.
 	same := w.readingOf(r.group.size.With(res, to)).Of(res) == r.group.reading.Of(res)
-	if !same && (!granted(resources.RequestLimit.Bound) && to.Bound() != at.Bound() || !granted(func(p resources.RequestLimit) int64 { return p.Request.Value() })) {
+	inPages := func(size resources.RequestLimit) int64 { return size.Bound() / pageSize }
+	limitGranted := granted(resources.RequestLimit.Bound) || res == resources.Memory && to.Bound()%pageSize == 0 && granted(inPages)
+	if !same && (!limitGranted && to.Bound() != at.Bound() || !granted(func(p resources.RequestLimit) int64 { return p.Request.Value() })) {
 		w.violate(startsAllocated, "%s is given a %s of %+v, which was never granted", id, res, to)
 	}
 	if !same && restartsOn(resources.Spec(p.spec(), r.index), res) {

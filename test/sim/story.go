@@ -91,6 +91,7 @@ func (w *world) heal() {
 			w.use(p, r, idle)
 		}
 	}
+	w.pass(11 * time.Second) // for a shrink that is still held to publish that usage
 	w.settle(converges)
 	w.checkQuiet()
 }
