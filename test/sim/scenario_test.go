@@ -550,3 +550,22 @@ func TestAdoptionTakesNoRoundedQuotaForALimit(t *testing.T) {
 		s.restartDaemon()
 	})
 }
+
+func TestARevertIsPendingIfAFailedCommitHasLanded(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m:400m memory=64Mi")
+		s.diskFull = true
+		s.patch(p, "a cpu=100m:200m")
+		s.pass(time.Second)
+		landed := *p.record.Allocation
+		landed.Generation, landed.Sizes = 2, resources.Of(p.api).Record()
+		s.store(record.Change{UID: p.uid, Pod: record.Pod{Spec: p.api, Allocation: &landed}})
+		s.patch(p, "a cpu=100m:400m")
+		s.pass(3 * time.Second)
+		s.shows(p, "")
+		s.restartDaemon()
+		s.daemon.allocator.failures = 6 // which delays the next answer
+		s.pass(time.Second)
+		s.shows(p, "Pending(3) Deferred")
+	})
+}

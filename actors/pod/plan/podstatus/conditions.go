@@ -92,8 +92,12 @@ func (v View) resizePending() *v1.PodCondition {
 	case ledger.Infeasible:
 		c.Reason = v1.PodReasonInfeasible
 	case ledger.Undecided: // by this daemon, so the last one's condition stands
-		c = Condition(&v.Published, v1.PodResizePending)
-		if c != nil && c.ObservedGeneration <= v.Grant.Generation {
+		last := Condition(&v.Published, v1.PodResizePending)
+		if last == nil && v.storeMissedRevert() {
+			c.ObservedGeneration, c.Message = v.Published.ObservedGeneration, "The node has yet to store the allocation"
+			break
+		}
+		if c = last; c != nil && c.ObservedGeneration <= v.Grant.Generation {
 			return nil
 		}
 	case ledger.Granted, ledger.Rejected:
@@ -104,6 +108,13 @@ func (v View) resizePending() *v1.PodCondition {
 		return nil
 	}
 	return c
+}
+
+// storeMissedRevert reports whether the allocation is for a resize that had been withdrawn by the
+// last status. A commit that fails may still reach the disk, and a revert waits for none.
+func (v View) storeMissedRevert() bool {
+	observed := v.Published.ObservedGeneration
+	return v.Grant.Generation < observed && v.Desired.Pod.Generation == observed && !resources.Of(v.Desired.Pod).Equal(v.Allocated)
 }
 
 func (v View) initialized(phase v1.PodPhase) v1.PodCondition {
