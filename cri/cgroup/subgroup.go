@@ -5,6 +5,8 @@ import (
 	"errors"
 	"path"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/resizelet/resizelet/cri/cgroup/units"
 )
 
@@ -36,6 +38,15 @@ func (g Cgroup) Read() (Reading, error) {
 		r.Quota, r.Period = inner.Quota, inner.Period
 	}
 	return r, nil
+}
+
+// CPUs returns those on which the cgroup's processes may run.
+func (g Cgroup) CPUs() (cpuset.CPUSet, error) {
+	name := g.pick("cpuset.effective_cpus", "cpuset.cpus.effective")
+	if sub, ok := g.subgroup(); ok && sub.has(name) {
+		g = sub
+	}
+	return readAs(g, name, cpuset.Parse)
 }
 
 // limiting returns the cgroups that hold one of g's limits, outermost first. A

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 )
 
 func (s stage) runGuaranteed(line string) *pod {
@@ -68,5 +69,37 @@ func TestAWithdrawnShrinkThatIsPausedShowsItsQuota(t *testing.T) {
 		s.pass(time.Minute)
 		limit := p.api.Status.ContainerStatuses[0].Resources.Limits.Cpu()
 		s.expect(limit.MilliValue() == 100, "it is shown with a limit of %s", limit)
+	})
+}
+
+func TestAMoveThatIsNoLongerNeededLeavesNoError(t *testing.T) {
+	play(t, func(s stage) {
+		s.kill9()
+		s.switchPolicyOn()
+		s.config.DirectWrites = false
+		s.boot()
+		shared := s.run("a cpu=100m memory=64Mi")
+		s.setRuntime(false)
+		brief := s.create(v1.RestartPolicyAlways, "a cpu=1 memory=64Mi")
+		brief.api.Status.QOSClass, brief.spec().Status.QOSClass = v1.PodQOSGuaranteed, v1.PodQOSGuaranteed
+		s.pass(time.Second)
+		s.patch(brief, "a cpu=100m")
+		s.pass(time.Second)
+		s.setRuntime(true)
+		s.pass(time.Minute)
+		s.shows(shared, "")
+	})
+}
+
+func TestACpusetThatTheRuntimeDidNotRecordIsWrittenAgain(t *testing.T) {
+	play(t, func(s stage) {
+		s.kill9()
+		s.switchPolicyOn()
+		s.boot()
+		shared := s.run("a cpu=100m memory=64Mi")
+		s.runGuaranteed("a cpu=1 memory=64Mi")
+		s.kill9()
+		shared.running(0).kernelCPUs = cpuset.New(reservedCPU) // runc has failed after it wrote the file
+		s.boot()
 	})
 }

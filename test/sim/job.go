@@ -174,6 +174,9 @@ func (j *job) readRun(id string) *op.Failure {
 	}
 	seen := r.ContainerInstance
 	seen.Limits = new(j.config.Kernel.Limits(r.record))
+	if r.State == op.Running && !r.CPUs.IsEmpty() {
+		seen.KernelCPUs = r.kernelCPUs
+	}
 	j.outcome.Containers = append(j.outcome.Containers, seen)
 	j.readCgroup(id)
 	return nil

@@ -122,9 +122,20 @@ func (j *job) readContainer(ctx context.Context, id, sandboxID string) error {
 		if err := j.readCgroup(id); err != nil {
 			return err
 		}
+		if !r.CPUs.IsEmpty() {
+			r.KernelCPUs = j.kernelCPUs(id)
+		}
 	}
 	j.outcome.Containers = append(j.outcome.Containers, r)
 	return nil
+}
+
+// kernelCPUs is empty if the container's cgroup does not say. The runtime's record then stands.
+func (j *job) kernelCPUs(id string) (cpus cpuset.CPUSet) {
+	if g, err := j.cgroup(id); err == nil {
+		cpus, _ = g.CPUs()
+	}
+	return cpus
 }
 
 func stateOf(status *runtimeapi.ContainerStatus) op.ContainerState {

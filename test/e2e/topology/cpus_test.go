@@ -83,6 +83,13 @@ func TestOneExclusiveCPU(t *testing.T) {
 	r.wantCPUs(next, exclusive)
 	r.wantCPUs(shared, rest)
 
+	t.Log("a container that has moved without the runtime's record is moved back")
+	r.KillAgent()
+	r.Must(os.WriteFile(r.ContainerCgroup(shared, app).File("cpuset.cpus"), []byte(all.String()), 0))
+	r.wantCPUs(shared, all.String())
+	r.start(cluster.Resizelet)
+	r.waitCPUs(shared, rest)
+
 	t.Log("for an Autosizer the least that it can have is a whole CPU")
 	r.Kubectl("annotate", "pod", next.Name, "resizelet.io/autosize-window=10s",
 		`resizelet.io/autosizer={"mode": "Recommend", "containers": {"app": {"cpu": {"min": 100, "max": 2500}}}}`)

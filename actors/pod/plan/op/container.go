@@ -38,6 +38,8 @@ type ContainerInstance struct {
 	Limits *units.Limits
 	// CPUs is its record of the cpuset; empty for none.
 	CPUs cpuset.CPUSet
+	// KernelCPUs is the cpuset of one that runs and has such a record; empty if it is unknown.
+	KernelCPUs cpuset.CPUSet
 	// Unknown is true of a Running one that the runtime has lost track of. It will
 	// report no exit and keep no log, and the process may be dead already.
 	Unknown bool

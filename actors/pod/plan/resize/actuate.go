@@ -204,7 +204,8 @@ func (p *Pod) syncRuntime(c *container) {
 	case g.update == updateUnknown:
 		p.update(c, g.pending, false)
 	case g.update == updateDone && g.runtime.Same(g.written) && !p.cpusetDue(c):
-		if g.direct {
+		// Without direct writes, a call that has failed may have been the write itself.
+		if g.direct || g.state[resources.CPU].inKernel() && g.state[resources.Memory].inKernel() {
 			p.ops.ForgetFailures(g.key(op.UpdateKind))
 		}
 	case p.ops.Busy(g.key(op.CPUKind)) || p.ops.Busy(g.key(op.MemoryKind)):

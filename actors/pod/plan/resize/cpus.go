@@ -46,8 +46,12 @@ func (p *Pod) recorded(i *lifecycle.Instance) cpuset.CPUSet {
 func (p *Pod) cpusetOf(c *lifecycle.Container) *cpusetState {
 	s := p.cpus.running[c.Running.ID]
 	if s == nil {
-		has := p.recorded(c.Newest())
-		s = &cpusetState{has: has, most: has}
+		// An update that has failed may have moved it, and left no record. Then has differs from most.
+		recorded, kernel := p.recorded(c.Newest()), c.Newest().KernelCPUs
+		s = &cpusetState{has: recorded, most: recorded.Union(kernel)}
+		if !kernel.IsEmpty() && kernel.IsSubsetOf(recorded) {
+			s.has = kernel
+		}
 		p.cpus.running[c.Running.ID] = s
 	}
 	return s
