@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/podutil"
 	"github.com/resizelet/resizelet/actors/pod/plan/op"
 )
 
@@ -107,5 +108,27 @@ func TestAnInitContainerThatLeftNoTraceIsShownAsDone(t *testing.T) {
 		s.boot()
 		s.settle(converges)
 		s.killSandbox(p) // the apiserver would refuse to show it running again
+	})
+}
+
+func TestAStaticPodsRestartWhileTheAPIIsAwayIsCounted(t *testing.T) {
+	play(t, func(s stage) {
+		spec := &v1.Pod{Spec: v1.PodSpec{
+			RestartPolicy: v1.RestartPolicyAlways, TerminationGracePeriodSeconds: new(int64(2)), Containers: []v1.Container{{Name: "a", Image: "image"}},
+		}}
+		spec.Annotations = map[string]string{podutil.SourceAnnotation: podutil.SourceFile}
+		p := s.add(spec)
+		s.settle(converges)
+		s.kill9()
+		first := p.running(0)
+		s.quit(p, first, 1)
+		first.removed, first.unseen, s.apiDown = true, true, true
+		s.boot()
+		s.until("it runs again", func() bool { return p.running(0) != nil })
+		s.pass(time.Second)
+		s.apiDown = false
+		s.settle(converges)
+		count := p.api.Status.ContainerStatuses[0].RestartCount
+		s.expect(count == 1, "it shows %d restarts", count)
 	})
 }

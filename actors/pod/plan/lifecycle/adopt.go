@@ -106,7 +106,11 @@ func (p *Pod) restoreInstance(c *Container, id string, attempt uint32, status v1
 		}
 		return
 	}
-	if id == "" || c.Running != nil && c.Newest().Attempt <= attempt {
+	if id == "" {
+		return
+	}
+	if c.Running != nil && c.Newest().Attempt <= attempt { // it was started without knowing of that one
+		c.uncounted = max(c.uncounted, attempt+1-c.Newest().Attempt)
 		return
 	}
 	i := c.add(op.ContainerInstance{
