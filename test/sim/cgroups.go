@@ -138,6 +138,7 @@ func (w *world) rescored(g *cgroup, was resources.Size, tried op.Tried, to resou
 func (j *job) update(s op.Update) {
 	p, r, limit := j.pod, j.pod.run(s.ID), s.Size[resources.Memory].Limit.Value()
 	j.checkMadeWay(s.ID, s.Was, s.Size)
+	r.unconfirmed, j.last = true, func() { r.unconfirmed = j.outcome.Failure != nil }
 	j.then(j.latency(), func() {
 		if g := p.cgroup(s.ID); g != nil {
 			if f := j.prepareShrink(s.ID, g, s.Size, s.Verified); f != nil {

@@ -127,6 +127,9 @@ func (w *world) lacksGrant(p *pod, allocated resources.Pod, reserved resources.R
 			result = v1.PodReasonDeferred
 		}
 	}
+	if result == "" && w.assigner != nil && !want.Within(allocated.Total().Requests()) && w.lacksFreeCPUs(p, allocated) && pending != nil {
+		result = v1.PodReasonDeferred // it may only shrink until it has its CPUs
+	}
 	switch {
 	case sameSizes(desired, allocated) && pending == nil:
 	case sameSizes(desired, allocated) || result == "":

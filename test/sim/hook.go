@@ -31,7 +31,8 @@ func (r *run) believed() resources.Size {
 	return r.startedAt
 }
 
-// resizeHook is an exec, which the runtime kills when its caller has gone.
+// resizeHook is an exec, which the runtime kills when its caller has gone. A container
+// that is being stopped is resized without a wait for its hook.
 func (j *job) resizeHook(s op.ResizeHook) {
 	p, r := j.pod, j.pod.run(s.ID)
 	j.last = func() { r.hook.spoiled = r.hook.spoiled || j.outcome.Failure != nil }
@@ -40,7 +41,7 @@ func (j *job) resizeHook(s op.ResizeHook) {
 			return failed("the command was killed")
 		}
 		for _, res := range resources.All {
-			if told := s.Size[res].Bound(); told > r.believed()[res].Bound() && told-rounding[res] > r.group.size[res].Bound() && !p.tampered {
+			if told := s.Size[res].Bound(); told > r.believed()[res].Bound() && told-rounding[res] > r.group.size[res].Bound() && !p.tampered && !r.signalled {
 				j.violate(tellsTruth, "%s is told of %s, and has only %s", r.ID, s.Size, r.group.size)
 			}
 		}

@@ -188,11 +188,11 @@ func (j *job) checkStart(s op.Start, index int) int {
 		}
 	}
 	// The one exception: it is better up with its old requests than down, while a
-	// sibling that was to make room for it has not.
+	// sibling that was to make room for it has not, as far as the daemon can know.
 	for _, sibling := range p.live() {
 		for _, r := range resources.All {
 			target := allocated.Effective(sibling.index)[r]
-			if sibling.index != index && (!sibling.group.size[r].Within(target) || !sibling.record[r].Within(target) ||
+			if sibling.index != index && (sibling.unconfirmed || !sibling.group.size[r].Within(target) || !sibling.record[r].Within(target) ||
 				r == resources.Memory && p.storedMemoryRequest(sibling) > target.Request.Value()) {
 				return grant
 			}

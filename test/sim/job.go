@@ -171,6 +171,7 @@ func (j *job) readRun(id string) *op.Failure {
 	}
 	if r.late != nil && r.lateFrom != j.pod.actors && j.daemon == j.world.daemon {
 		r.late()
+		j.pod.forgetUnstoredRequests()
 	}
 	seen := r.ContainerInstance
 	seen.Limits = new(j.config.Kernel.Limits(r.record))

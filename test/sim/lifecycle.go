@@ -19,6 +19,8 @@ type runHistory struct {
 	signalled bool
 	quit      bool // it exited of its own accord
 	unseen    bool // the daemon may never have heard how its start, or the run, ended
+	// unconfirmed means that the daemon has not heard its last update succeed.
+	unconfirmed bool
 
 	oom          bool   // the kernel has killed it
 	childKills   uint64 // that it has survived

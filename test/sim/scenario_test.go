@@ -569,3 +569,54 @@ func TestARevertIsPendingIfAFailedCommitHasLanded(t *testing.T) {
 		s.shows(p, "Pending(3) Deferred")
 	})
 }
+
+func TestAStartWaitsForASiblingsShrinkThatBeganLate(t *testing.T) {
+	play(t, func(s stage) {
+		s.script = func(p *pod, step op.Step) fault {
+			if strings.HasPrefix(showStep(step), "Start a") && p.running(0) != nil {
+				return timesOut
+			}
+			return none
+		}
+		p := s.create(v1.RestartPolicyAlways, "a cpu=500m memory=64Mi", "b cpu=100m memory=64Mi restart=cpu")
+		s.until("a runs, and its start has no answer", func() bool { return p.running(0) != nil })
+		s.patch(p, "a cpu=100m", "b cpu=500m")
+		s.until("b runs", func() bool { return p.running(1) != nil })
+		s.runsAt(p, 1, "cpu 500m:500m memory 64Mi:64Mi")
+	})
+}
+
+func TestTheMemoryControlsOfARevertAreWrittenAfterARestart(t *testing.T) {
+	play(t, func(s stage) {
+		s.config.Kernel.MemoryRequests = s.config.Kernel.Unified
+		s.restartDaemon()
+		p := s.run("a cpu=100m memory=256Mi:512Mi")
+		s.inject("Update", timesOut)
+		s.patch(p, "a memory=64Mi:512Mi")
+		s.pass(time.Second)
+		s.patch(p, "a memory=256Mi:512Mi")
+		s.until("the revert is stored", func() bool { return p.record.Allocation.Generation == 3 })
+		s.script = nil
+		s.restartDaemon()
+	})
+}
+
+func TestARefusedShrinkLeavesTheDoubtAboutAnEarlierRaise(t *testing.T) {
+	play(t, func(s stage) {
+		s.config.DirectWrites = false
+		s.restartDaemon()
+		p := s.run("a cpu=100m memory=64Mi:256Mi", "b cpu=100m memory=64Mi:512Mi")
+		s.script = func(_ *pod, step op.Step) fault {
+			if strings.HasPrefix(showStep(step), "Update a") {
+				return fails
+			}
+			return none
+		}
+		s.patch(p, "a memory=256Mi:512Mi")
+		s.pass(time.Second)
+		s.setAll(&p.running(0).group, resources.Of(p.api).Effective(0)) // runc has failed after it wrote the files
+		s.use(p, p.running(0), 300*mebi)
+		s.patch(p, "a memory=64Mi:256Mi", "b memory=256Mi:512Mi")
+		s.pass(5 * time.Second)
+	})
+}

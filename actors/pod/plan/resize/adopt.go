@@ -110,6 +110,17 @@ func (p *Pod) earlierSizes(c *container, size resources.Size) (sizes []resources
 	return sizes
 }
 
+// mayHaveEarlierRequest reports whether the store leaves it open that an adopted container has the
+// memory request of an earlier allocation. After a revert, the stored size is right without being in force.
+func (p *Pod) mayHaveEarlierRequest(c *container) bool {
+	if p.in.Grant == nil || p.in.Grant.Generation <= 1 {
+		return false
+	}
+	return p.in.Saved.Containers[c.Spec.Name].ID != c.cgroup.id || !slices.ContainsFunc(p.in.Saved.History, func(z record.Resize) bool {
+		return z.Result == record.Completed && z.Generation >= p.in.Grant.Generation
+	})
+}
+
 // Adopted implements lifecycle.Resizer.
 func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	c, i := p.containers[of.Index], of.Newest()
@@ -130,8 +141,7 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	for _, r := range resources.All {
 		g.assume(r, kernel[r], clean)
 	}
-	// A size that was never stored may be older than the allocation, and so may the controls that follow its request.
-	if p.in.Config.Kernel.MemoryRequests && p.in.Saved.Containers[c.Spec.Name].ID != i.ID && p.in.Grant != nil && p.in.Grant.Generation > 1 {
+	if p.in.Config.Kernel.MemoryRequests && p.mayHaveEarlierRequest(c) { // and so the controls that follow it
 		g.assume(resources.Memory, kernel[resources.Memory], needsRewrite)
 		g.tried, g.update = op.Tried{kernel[resources.Memory]}, updateDue
 	}

@@ -18,7 +18,9 @@ type cgroup struct {
 	// unverified is set from when a resource needs a rewrite until one has succeeded.
 	unverified [len(resources.All)]bool
 	tried      op.Tried
-	shrink     shrink
+	// failedRequest is the largest memory request that the failed writes before the last may have left.
+	failedRequest resources.Amount
+	shrink        shrink
 
 	// lastRead is what was read back after the last write, if wasRead. Drift is measured
 	// against it, since the runtime and systemd round values in their own ways.
@@ -82,6 +84,9 @@ const mostTried = 16
 
 // beginWrite notes a write that is about to begin.
 func (g *cgroup) beginWrite(r resources.Resource, to resources.RequestLimit) {
+	if r == resources.Memory {
+		g.failedRequest = g.most[r].Request
+	}
 	if !to.Same(g.written[r]) {
 		g.most[r], g.state[r] = g.most[r].Max(to), writePending
 		if r == resources.Memory && !slices.ContainsFunc(g.tried, to.Same) {

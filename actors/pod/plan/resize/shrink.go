@@ -187,6 +187,9 @@ func (p *Pod) shrinkNotWritten(g *cgroup, limit int64, o op.Outcome) {
 		g.lastRead.Memory = values.Memory
 	}
 	g.assume(resources.Memory, at, clean)
+	if g.failedRequest.Value() > at.Request.Value() { // which no reading shows
+		g.most[resources.Memory].Request, g.state[resources.Memory] = g.failedRequest, writePending
+	}
 	if g.shrink.limit != limit {
 		p.setShrink(g, limit)
 	}

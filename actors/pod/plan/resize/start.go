@@ -41,8 +41,20 @@ func (p *Pod) siblingStuck(waiting *container, r resources.Resource) bool {
 		held := p.in.Node.Paused || r == resources.Memory && c.cgroup.shrink.needsSamples
 		// The answer to a repeated call may show that it has no more than its allocation.
 		inDoubt := c.cgroup.update == updateUnknown && c.cgroup.written[r].Request.Value() <= c.target[r].Request.Value()
-		return held && !inDoubt || p.ops.Passed(p.progress.since.Add(siblingTimeout))
+		return held && !inDoubt || p.ops.Passed(p.stuckAt(c))
 	})
+}
+
+// stuckAt is when a running container has had its time to shrink. A first attempt that
+// could begin only late, such as after the container's start, has as much.
+func (p *Pod) stuckAt(c *container) time.Time {
+	since := p.progress.since
+	for _, kind := range [...]op.Kind{op.CPUKind, op.MemoryKind, op.UpdateKind} {
+		if o := p.ops.Get(c.cgroup.key(kind)); o.Step != nil && o.Failure == nil && o.Begun.After(since) {
+			since = o.Begun
+		}
+	}
+	return since.Add(siblingTimeout)
 }
 
 // StartSize implements lifecycle.Resizer. The runtime keeps no memory request, so a

@@ -16,7 +16,6 @@ func (p *Pod) SetTimers() {
 	wake(p.volumes.behindSince.Add(StatusDelay))
 	if z.active != nil {
 		wake(z.since.Add(StatusDelay))
-		wake(z.since.Add(siblingTimeout))
 	}
 	if !z.blockedSince.IsZero() {
 		patience, _ := p.annotation(PatienceAnnotation, p.in.Node.ShrinkPatience)
@@ -26,6 +25,9 @@ func (p *Pod) SetTimers() {
 		wake(g.shrink.sampleAt)
 	}
 	for _, c := range p.containers {
+		if z.active != nil && c.cgroup != nil {
+			wake(p.stuckAt(c))
+		}
 		if c.listens() {
 			wake(c.cgroup.hook.deadline)
 		}
