@@ -244,7 +244,8 @@ func (w *world) checkMove(p *pod, id string, res resources.Resource, to resource
 	same := w.readingOf(r.group.size.With(res, to)).Of(res) == r.group.reading.Of(res)
 	inPages := func(size resources.RequestLimit) int64 { return size.Bound() / pageSize }
 	limitGranted := granted(resources.RequestLimit.Bound) || res == resources.Memory && to.Bound()%pageSize == 0 && granted(inPages)
-	if !same && (!limitGranted && to.Bound() != at.Bound() || !granted(func(p resources.RequestLimit) int64 { return p.Request.Value() })) {
+	requestGranted := granted(func(size resources.RequestLimit) int64 { return size.Request.Value() })
+	if !same && (!limitGranted && to.Bound() != at.Bound() || !requestGranted && to.Request.Value() != at.Request.Value()) {
 		w.violate(startsAllocated, "%s is given a %s of %+v, which was never granted", id, res, to)
 	}
 	if !same && restartsOn(resources.Spec(p.spec(), r.index), res) {

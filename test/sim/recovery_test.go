@@ -424,3 +424,18 @@ func TestTheMemoryControlsOfARevertAreWrittenAfterARestart(t *testing.T) {
 		s.restartDaemon()
 	})
 }
+
+func TestASiblingLeavesTheWeightThatTheLastDaemonMayHaveSet(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m:1 memory=64Mi", "b cpu=100m:1 memory=64Mi")
+		s.inject("Update a", fails)
+		s.patch(p, "a cpu=500m:1")
+		s.pass(time.Second)
+		s.setAll(&p.running(0).group, resources.Of(p.api).Effective(0)) // runc has failed after it wrote the files
+		s.inject("Update a", timesOut)
+		s.restartDaemon()
+		s.pass(100 * time.Millisecond)
+		s.patch(p, "a cpu=100m:1", "b cpu=500m:1")
+		s.pass(2 * time.Second)
+	})
+}

@@ -207,3 +207,16 @@ func TestARefusedShrinkLeavesTheDoubtAboutAnEarlierRaise(t *testing.T) {
 		s.pass(5 * time.Second)
 	})
 }
+
+func TestARevertedWriteHidesNoChangeOfTheWeight(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=250m:400m memory=64Mi")
+		s.pass(2 * time.Second)
+		p.running(0).group.reading.Weight++
+		p.tampered = true
+		s.inject("Write pod memory", hangs) // the runtime is called only once all is written
+		s.patch(p, "a cpu=100m:200m memory=128Mi")
+		s.until("the kernel has the quota", func() bool { return p.running(0).group.reading.Quota == 20_000 })
+		s.patch(p, "a cpu=250m:400m memory=64Mi")
+	})
+}

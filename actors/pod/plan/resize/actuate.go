@@ -227,6 +227,9 @@ func (p *Pod) written(s op.Write, o op.Outcome) {
 			g.state[s.Resource] = unrecorded
 		}
 		if values, ok := o.Cgroups[s.ID]; ok {
+			if s.ID != "" && p.in.Config.Kernel.Unified && g.wasRead { // the write has left the weight as it was, right or wrong
+				values.Weight = g.lastRead.Weight
+			}
 			g.lastRead = g.lastRead.With(s.Resource, values)
 			g.wasRead = g.wasRead || g.state == [...]writeState{clean, clean}
 		}

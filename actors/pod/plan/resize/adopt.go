@@ -148,6 +148,7 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	// If a resize was under way, so may the last daemon's call be.
 	if !kernel.Same(recorded) || !recorded.Same(c.target) || !recorded.Same(candidates[0]) || !recorded.Same(c.inherited) {
 		g.update, g.pending = updateUnknown, kernel
+		p.noteWeight(g, c.inherited)
 		if granted := c.inherited[resources.Memory]; !granted.Same(kernel[resources.Memory]) {
 			g.tried = op.Tried{granted} // no file shows whether its OOM score was written
 		}
