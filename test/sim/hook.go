@@ -41,7 +41,7 @@ func (j *job) resizeHook(s op.ResizeHook) {
 			return failed("the command was killed")
 		}
 		for _, res := range resources.All {
-			if told := s.Size[res].Bound(); told > r.believed()[res].Bound() && told-rounding[res] > r.group.size[res].Bound() && !p.tampered && !r.signalled {
+			if told := s.Size[res].Bound(); told > r.believed()[res].Bound() && told-rounding[res] > r.group.size[res].Bound() && !p.tampered && !p.terminating && !r.signalled {
 				j.violate(tellsTruth, "%s is told of %s, and has only %s", r.ID, s.Size, r.group.size)
 			}
 		}

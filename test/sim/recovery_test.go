@@ -439,3 +439,26 @@ func TestASiblingLeavesTheWeightThatTheLastDaemonMayHaveSet(t *testing.T) {
 		s.pass(2 * time.Second)
 	})
 }
+
+func TestAnExitIsNotFinalWhileAStartMayStillTakeEffect(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.create(v1.RestartPolicyOnFailure, "a cpu=100m memory=64Mi", "b cpu=100m memory=64Mi restart=cpu")
+		s.settle(converges)
+		created := func() bool { return slices.ContainsFunc(p.runs, func(r *run) bool { return r.State == op.Created }) }
+		s.script = func(_ *pod, step op.Step) fault {
+			if name := showStep(step); created() && strings.HasPrefix(name, "Start") {
+				return landsLate
+			} else if strings.HasPrefix(name, "Remove") {
+				return timesOut
+			}
+			return none
+		}
+		s.patch(p, "b cpu=200m")
+		s.until("the next instance is created", created)
+		s.pass(time.Second)
+		s.kill9()
+		s.loseStore()
+		s.boot()
+		s.pass(10 * time.Second)
+	})
+}

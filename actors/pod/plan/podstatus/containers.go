@@ -120,9 +120,10 @@ func (v View) mustStayTerminated(c *lifecycle.Container) bool {
 func (v View) waiting(c *lifecycle.Container, shown *lifecycle.Instance) *v1.ContainerStateWaiting {
 	if shown != nil && shown == c.Newest() {
 		// An exit that the apiserver would take for the last never shows if a restart follows.
-		hidden := c.Running == nil && (v.finalExit(c, shown.ExitCode) || c.RestartsWithPod()) && v.Life.WillRestart(c)
+		begun := c.Unstarted() != nil // by an earlier daemon, whose reasons may be lost
+		hidden := c.Running == nil && (v.finalExit(c, shown.ExitCode) || c.RestartsWithPod()) && (begun || v.Life.WillRestart(c))
 		ending := v.stopped() || v.Life.Phase > lifecycle.Admitted && !hidden // until then a start may yet take effect
-		if c.Running != nil || c.Waiting == nil && !hidden || ending || !v.Life.ShouldStart(c) {
+		if c.Running != nil || c.Waiting == nil && !hidden || ending || !begun && !v.Life.ShouldStart(c) {
 			return nil
 		}
 	}
