@@ -26,7 +26,7 @@ type runHistory struct {
 	childKills   uint64 // that it has survived
 	startedAt    resources.Size
 	hook         hookHistory
-	shownUnready time.Time // when its pod was last written to the API as unready
+	shownUnready time.Time // when the API last showed its pod as unready
 	// postStarted and preStopped are true once the hook has run, or a fault has spoiled it.
 	postStarted, preStopped bool
 
@@ -45,6 +45,7 @@ func (w *world) checkStarting(p *pod, r *run) {
 		w.violate(killsNothing, "the ephemeral container %s runs twice", r.Container)
 	}
 	w.checkStartsOver(p, r)
+	w.checkRestartsHelp(p, r)
 	if r.ephemeral() || p.shape.Containers[r.index].Role != resources.Regular {
 		return
 	}
@@ -52,6 +53,23 @@ func (w *world) checkStarting(p *pod, r *run) {
 		if before.index == r.index && before.quit && p.isLast(before) && !before.unseen && !before.owesRestart(p) {
 			w.violate(killsNothing, "%s runs again after %s exited for good", r.ID, before.ID)
 		}
+	}
+}
+
+// checkRestartsHelp catches a container that is restarted for a resize again and again, and
+// comes back at the same size. Once can be a sibling's bad luck.
+func (w *world) checkRestartsHelp(p *pod, r *run) {
+	if r.ephemeral() || p.tampered || p.lostSandbox || r.record.Same(p.grants[r.grant].Effective(r.index)) {
+		return
+	}
+	inVain := 0
+	for _, before := range p.runs {
+		if before.index == r.index && before.grant == r.grant && before.signalled && before.excuse == "" && before.Image == r.Image && before.startedAt.Same(r.record) {
+			inVain++
+		}
+	}
+	if inVain > 1 {
+		w.violate(killsNothing, "%s has been restarted %d times, and is still at %s", r.Container, inVain, r.record)
 	}
 }
 
@@ -93,7 +111,7 @@ func (j *job) checkDrained(r *run) {
 		return
 	}
 	// An older status, which showed it so for another reason, may be all that the daemon has seen.
-	if ready := condition(&p.api.Status, v1.PodReady); ready != nil && ready.Status == v1.ConditionTrue && j.now.Sub(r.shownUnready) > time.Second {
+	if showsReady(&p.api.Status) && j.now.Sub(r.shownUnready) > time.Second {
 		j.violate(killsNothing, "%s is stopped for a resize while its pod shows as ready", r.ID)
 	}
 }

@@ -220,3 +220,14 @@ func TestARevertedWriteHidesNoChangeOfTheWeight(t *testing.T) {
 		s.patch(p, "a cpu=250m:400m memory=64Mi")
 	})
 }
+
+func TestNoRestartCountsOnASiblingThatWaitsItself(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi restart=cpu", "b cpu=500m memory=64Mi restart=cpu", "c cpu=100m memory=256Mi")
+		first := p.running(0)
+		s.use(p, p.running(2), 150*mebi) // which holds its shrink
+		s.patch(p, "a cpu=500m", "b cpu=100m memory=192Mi", "c memory=128Mi")
+		s.pass(30 * time.Second)
+		s.expect(p.running(0) == first, "a is restarted, and its room is not free")
+	})
+}

@@ -88,7 +88,7 @@ func (w *world) checkSettled(p *pod, r *run, s v1.ContainerStatus, want resource
 func (w *world) checkWrite(p *pod, s *v1.PodStatus) {
 	was := p.written
 	p.writes++
-	if ready := condition(s, v1.PodReady); ready == nil || ready.Status != v1.ConditionTrue {
+	if was == nil || !showsReady(was) || !showsReady(s) {
 		for _, r := range p.live() {
 			r.shownUnready = w.now
 		}
@@ -113,6 +113,11 @@ func (w *world) checkWrite(p *pod, s *v1.PodStatus) {
 		}
 		w.checkContainer(p, i, before, now[i])
 	}
+}
+
+func showsReady(s *v1.PodStatus) bool {
+	ready := condition(s, v1.PodReady)
+	return ready != nil && ready.Status == v1.ConditionTrue
 }
 
 func (w *world) checkContainer(p *pod, i int, was, is v1.ContainerStatus) {

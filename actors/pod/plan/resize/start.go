@@ -118,16 +118,30 @@ func (p *Pod) WantsRestart(of *lifecycle.Container) bool {
 	return p.containers[of.Index].restarts() && !p.in.Node.Paused
 }
 
-// NeedsRestart implements lifecycle.Resizer. A container whose new size needs room
-// from a sibling that is shrinking in place, or cannot restart, is better left running until then.
+// NeedsRestart implements lifecycle.Resizer. A container whose new size needs room from a sibling
+// that is shrinking in place, cannot restart or waits for room itself, is better left running until then.
 func (p *Pod) NeedsRestart(of *lifecycle.Container) bool {
-	c := p.containers[of.Index]
 	if !p.WantsRestart(of) {
 		return false
 	}
+	c := p.containers[of.Index]
+	restarting := slices.DeleteFunc(slices.Clone(p.containers), func(other *container) bool {
+		return other != c && (!other.restarts() || !p.life.CanStartAgain(other.Container))
+	})
+	for {
+		i := slices.IndexFunc(restarting, func(other *container) bool { return !other.Running.Stopping() && !p.hasRoomAfter(other, restarting) })
+		if i < 0 {
+			return slices.Contains(restarting, c)
+		}
+		restarting = slices.Delete(restarting, i, i+1)
+	}
+}
+
+// hasRoomAfter reports whether a container can have its allocated requests once these have stopped.
+func (p *Pod) hasRoomAfter(c *container, restarting []*container) bool {
 	for _, r := range resources.All {
 		total := p.in.Allocated.TotalWith(r, func(i int) resources.RequestLimit {
-			if other := p.containers[i]; other.cgroup != nil && (!other.restarts() || !p.life.CanStartAgain(other.Container)) {
+			if other := p.containers[i]; other.cgroup != nil && !slices.Contains(restarting, other) {
 				return other.ceiling(r)
 			}
 			return p.containers[i].target[r]
