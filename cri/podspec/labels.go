@@ -26,6 +26,9 @@ const (
 	graceKey         = "io.kubernetes.pod.terminationGracePeriod"
 )
 
+// memoryRequestKey is the one annotation that a kubelet does not write. CRI has no field for a memory request.
+const memoryRequestKey = "resizelet.io/created-memory-request"
+
 // Hash identifies what a container runs. One whose recorded hash differs from
 // its spec's must be replaced. Only the name and the image count.
 func Hash(c *v1.Container) uint64 {
@@ -68,6 +71,7 @@ func containerAnnotations(pod *v1.Pod, c *v1.Container, attempt uint32) map[stri
 		restartCountKey:  strconv.FormatUint(uint64(attempt), 10),
 		messagePathKey:   c.TerminationMessagePath,
 		messagePolicyKey: string(c.TerminationMessagePolicy),
+		memoryRequestKey: strconv.FormatInt(c.Resources.Requests.Memory().Value(), 10),
 	}
 	if seconds := pod.DeletionGracePeriodSeconds; seconds != nil {
 		annotations[deletionGraceKey] = strconv.FormatInt(*seconds, 10)
@@ -121,6 +125,15 @@ func (a Annotations) RestartCount() int32 {
 		return 0
 	}
 	return int32(count)
+}
+
+// MemoryRequest is the request, in bytes, that the container was created with; nil if that is unknown.
+func (a Annotations) MemoryRequest() *int64 {
+	request, err := strconv.ParseUint(a[memoryRequestKey], 10, 63)
+	if err != nil {
+		return nil
+	}
+	return new(int64(request))
 }
 
 // Grace is the pod's grace period as it stood when the container was made.

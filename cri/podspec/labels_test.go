@@ -19,7 +19,9 @@ containers:
   lifecycle: {preStop: {exec: {command: [echo, "<bye>"]}}}
   terminationMessagePath: /last
   terminationMessagePolicy: FallbackToLogsOnError`)
-	same(t, "annotations", containerAnnotations(pod, c, 0), map[string]string{
+	annotations := containerAnnotations(pod, c, 0)
+	delete(annotations, memoryRequestKey)
+	same(t, "annotations", annotations, map[string]string{
 		"io.kubernetes.container.hash":                     "a48b2927",
 		"io.kubernetes.container.ports":                    `[{"name":"web","hostPort":8090,"containerPort":80,"protocol":"TCP"},{"containerPort":53,"protocol":"UDP"}]`,
 		"io.kubernetes.container.preStopHandler":           `{"exec":{"command":["echo","\u003cbye\u003e"]}}`,
@@ -34,7 +36,7 @@ containers:
 }
 
 func TestNotesReadBack(t *testing.T) {
-	pod, c := parse(t, "{terminationGracePeriodSeconds: 30, containers: [{name: a, ports: [{containerPort: 80}], lifecycle: {preStop: {sleep: {seconds: 2}}}}]}")
+	pod, c := parse(t, "{terminationGracePeriodSeconds: 30, containers: [{name: a, resources: {requests: {memory: 1Ki}}, ports: [{containerPort: 80}], lifecycle: {preStop: {sleep: {seconds: 2}}}}]}")
 	pod.DeletionGracePeriodSeconds = new(int64(5))
 	annotations := Annotations(containerAnnotations(pod, c, 7))
 	hash, _ := annotations.Hash()
@@ -42,6 +44,7 @@ func TestNotesReadBack(t *testing.T) {
 	same(t, "hash", hash, Hash(c))
 	same(t, "grace", grace, 5*time.Second)
 	same(t, "restarts", annotations.RestartCount(), 7)
+	same(t, "memory request", annotations.MemoryRequest(), new(int64(1024)))
 	same(t, "hook", annotations.PreStop(), c.Lifecycle.PreStop)
 	same(t, "ports", annotations.Ports(), c.Ports)
 
@@ -50,7 +53,7 @@ func TestNotesReadBack(t *testing.T) {
 	}
 	_, hasHash := annotations.Hash()
 	_, hasGrace := annotations.Grace()
-	if hasHash || hasGrace || annotations.RestartCount() != 0 || annotations.PreStop() != nil || annotations.Ports() != nil {
+	if hasHash || hasGrace || annotations.RestartCount() != 0 || annotations.MemoryRequest() != nil || annotations.PreStop() != nil || annotations.Ports() != nil {
 		t.Error("a damaged annotation was believed")
 	}
 }

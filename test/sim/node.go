@@ -247,6 +247,7 @@ func (w *world) create(p *pod, s op.Start, index int, hash uint64) (*run, *op.Fa
 	}
 	r := &run{index: index, record: s.Size, ContainerInstance: op.ContainerInstance{
 		ID: fmt.Sprint(s.Container, "#", w.next()), Container: s.Container, SandboxID: s.Sandbox.ID, Attempt: s.Attempt, Image: s.ImageRef, Hash: hash, CPUs: s.CPUs,
+		MemoryRequest: new(s.Size[resources.Memory].Request.Value()),
 	}}
 	if r.ephemeral() {
 		p.ephemeral = append(p.ephemeral, r)

@@ -321,6 +321,24 @@ func TestASiblingLeavesARequestThatWasNeverStored(t *testing.T) {
 	})
 }
 
+func TestAContainerThatWasNeverStoredIsRestartedForItsNewRequest(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi", "b cpu=100m memory=256Mi:512Mi restart=memory")
+		first := p.running(1)
+		s.inject("Save", hangs)
+		s.exit(p, first, 1)
+		s.until("b runs again", func() bool { return p.running(1) != nil && p.running(1) != first })
+		second := p.running(1)
+		s.patch(p, "b memory=64Mi:512Mi")
+		s.until("it is stored", func() bool { return p.record.Allocation.Generation == 2 })
+		s.script = nil
+		s.restartDaemon()
+		s.pass(time.Minute)
+		s.expect(p.running(1) != second, "b runs on with the request that it started with")
+		s.runsAt(p, 1, "cpu 100m:100m memory 64Mi:512Mi")
+	})
+}
+
 func TestTheMemoryControlsOfASizeThatWasNeverStoredAreWrittenAgain(t *testing.T) {
 	play(t, func(s stage) {
 		s.config.Kernel.MemoryRequests = s.config.Kernel.Unified

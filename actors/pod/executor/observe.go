@@ -100,6 +100,7 @@ func (j *job) readContainer(ctx context.Context, id, sandboxID string) error {
 	}
 	r.StopSignal = j.Node().ReportedStopSignal(j.container(r.Container), status.GetStopSignal())
 	r.Hash, _ = annotations.Hash()
+	r.MemoryRequest = annotations.MemoryRequest()
 	r.Unknown = r.State == op.Running && status.GetState() == runtimeapi.ContainerState_CONTAINER_UNKNOWN
 	if linux := status.GetResources().GetLinux(); linux != nil {
 		r.Limits = &units.Limits{Shares: linux.GetCpuShares(), Quota: linux.GetCpuQuota(), Period: linux.GetCpuPeriod(), Memory: linux.GetMemoryLimitInBytes()}

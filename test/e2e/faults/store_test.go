@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -12,6 +13,9 @@ import (
 	bolt "go.etcd.io/bbolt"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/resizelet/resizelet/actors/core/resources"
+	"github.com/resizelet/resizelet/store"
+	"github.com/resizelet/resizelet/store/record"
 	"github.com/resizelet/resizelet/test/cluster"
 )
 
@@ -116,6 +120,29 @@ func TestStoreIsLostWhileInUse(t *testing.T) {
 		}
 		r.LaunchAgent(cluster.Settings{})
 		r.converged()
+	}
+}
+
+// The store is left as by a daemon that died after it had granted a resize, and before it had saved the container's start.
+func TestStoreMissedAStart(t *testing.T) {
+	r := newRig(t)
+	pod := idlePod("touchy", small)
+	pod.Spec.Containers[0].ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: v1.ResourceMemory, RestartPolicy: v1.RestartContainer}}
+	r.begin(pod)
+	r.StopAgent()
+	asked := r.Resize(pod, cluster.Sizes{app: "cpu=10m:500m memory=32Mi:64Mi"})
+
+	db, err := store.Open(storeFile)
+	r.Must(err)
+	records, bad := db.Load()
+	stored := records[asked.UID]
+	stored.Spec, stored.Allocation.Generation, stored.Allocation.Sizes = asked, asked.Generation, resources.Of(asked).Record()
+	stored.Progress = &record.Progress{Containers: map[string]record.Container{app: {ID: "an earlier instance"}}}
+	r.Must(errors.Join(append(bad, db.Commit(record.Change{UID: asked.UID, Pod: stored}), db.Close())...))
+
+	r.LaunchAgent(cluster.Settings{})
+	if restarts := cluster.Status(r.WaitSettled(asked), app).RestartCount; restarts != 1 {
+		t.Errorf("the resize is done after %d restarts, want 1", restarts)
 	}
 }
 

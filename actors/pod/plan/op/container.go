@@ -36,6 +36,8 @@ type ContainerInstance struct {
 	VolumeImages map[string]string
 	// Limits is the runtime's record of its size, if the runtime gives one.
 	Limits *units.Limits
+	// MemoryRequest is the one that it was created with, whatever it has now; nil if unknown.
+	MemoryRequest *int64
 	// CPUs is its record of the cpuset; empty for none.
 	CPUs cpuset.CPUSet
 	// KernelCPUs is the cpuset of one that runs and has such a record; empty if it is unknown.

@@ -94,8 +94,20 @@ func (p *Pod) candidates(c *container, i *lifecycle.Instance) []resources.Size {
 		return []resources.Size{c.next, c.target}
 	case wasShort:
 		return []resources.Size{resources.StoredSize(short), c.inherited, c.target}
+	case p.createdUnsaved(c, i):
+		created := c.inherited
+		created[resources.Memory].Request = resources.Exactly(*i.MemoryRequest)
+		return []resources.Size{created, c.inherited, c.target}
 	}
 	return []resources.Size{c.inherited, c.target}
+}
+
+// createdUnsaved reports whether an instance is newer than the last save, and was created with another memory
+// request than the allocated one. If no container is stored at all, the store may have been lost, and the
+// instance resized long ago.
+func (p *Pod) createdUnsaved(c *container, i *lifecycle.Instance) bool {
+	return len(p.in.Saved.Containers) > 0 && i.State != op.Exited &&
+		i.MemoryRequest != nil && *i.MemoryRequest != c.inherited[resources.Memory].Request.Value()
 }
 
 // earlierSizes is a size with each CPU limit that the container was granted before.
