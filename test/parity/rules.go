@@ -33,6 +33,7 @@ var rules = []rule{
 	{name: "a pod with a resource claim waits for a volume", explains: preparedAlongside},
 	{name: "a pod ends before its CSI driver has registered", explains: neverStagedInUse},
 	{name: "the health of an init container's or a sidecar's device", explains: initDeviceShown},
+	{name: "a static pod's file is removed, and its containers still use their devices", explains: deviceFreedEarly},
 	{name: "an image volume cannot be pulled", explains: volumePullBlamedOnPod},
 	{name: "a hook runs or a container stops", explains: statusStandsStill},
 	{name: "the agent or containerd restarts while a container stops", explains: preStopRepeated},

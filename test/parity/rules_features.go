@@ -33,6 +33,11 @@ func initDeviceShown(d difference) bool {
 	return d.ofContainer("device") && d.values("", "Healthy") && d.scenario.container(d.subject).Role != roleRegular
 }
 
+func deviceFreedEarly(d difference) bool {
+	shown := d.before(func(s step) bool { return s.Action == actDelete })[d.field]
+	return d.scenario.Owner == ownerFile && d.ofContainer("device") && shown != "" && d.values("", shown) && d.tested.alive(d.subject)
+}
+
 func volumePullBlamedOnPod(d difference) bool {
 	return d.is("warning Failed pod", "warning BackOff pod") && d.values("seen", "") &&
 		slices.ContainsFunc(d.scenario.Containers, func(c container) bool { return c.Lacks == volumeImage })
