@@ -73,8 +73,9 @@ func (m *Manager) Prefer(ctx context.Context, choice topology.Choice) (ids []str
 }
 
 // Prepare has the plugins allocate a pod's devices. It demands that they be present and
-// healthy even if that was done before, as after a reboot they may not be yet.
-func (m *Manager) Prepare(ctx context.Context, pod *v1.Pod) error {
+// healthy even if that was done before, as after a reboot they may not be yet. A refresh
+// does not: the pod has had them since, and runs on whatever becomes of them.
+func (m *Manager) Prepare(ctx context.Context, pod *v1.Pod, refresh bool) error {
 	if !Requests(pod, IsExtended) {
 		return nil
 	}
@@ -86,6 +87,9 @@ func (m *Manager) Prepare(ctx context.Context, pod *v1.Pod) error {
 		devices := assigned[c.Name].Devices
 		for _, name := range slices.Sorted(maps.Keys(devices)) {
 			entry := checkpoint.PodDevicesEntry{PodUID: string(pod.UID), ContainerName: c.Name, ResourceName: string(name)}
+			if refresh && m.allocated(entry, devices[name]) {
+				continue
+			}
 			if err := m.allocate(ctx, entry, devices[name]); err != nil {
 				return err
 			}
@@ -94,17 +98,20 @@ func (m *Manager) Prepare(ctx context.Context, pod *v1.Pod) error {
 	return m.save()
 }
 
+// allocated reports whether the plugin's answer for these devices is on record.
+func (m *Manager) allocated(entry checkpoint.PodDevicesEntry, ids []string) bool {
+	ids = slices.Sorted(slices.Values(ids))
+	return slices.ContainsFunc(m.entriesOf(types.UID(entry.PodUID), entry.ContainerName), func(e checkpoint.PodDevicesEntry) bool {
+		return e.ResourceName == entry.ResourceName && slices.Equal(idsOf(e), ids)
+	})
+}
+
 func (m *Manager) allocate(ctx context.Context, entry checkpoint.PodDevicesEntry, ids []string) (err error) {
 	p, devices, err := m.await(ctx, types.UID(entry.PodUID), v1.ResourceName(entry.ResourceName), ids)
-	if err != nil {
+	if err != nil || m.allocated(entry, ids) {
 		return err
 	}
 	ids = slices.Sorted(slices.Values(ids))
-	if slices.ContainsFunc(m.entriesOf(types.UID(entry.PodUID), entry.ContainerName), func(e checkpoint.PodDevicesEntry) bool {
-		return e.ResourceName == entry.ResourceName && slices.Equal(idsOf(e), ids)
-	}) {
-		return nil
-	}
 	if err := p.call(ctx, "Allocate", func(ctx context.Context, client api.DevicePluginClient, _ *api.DevicePluginOptions) error {
 		response, err := client.Allocate(ctx, &api.AllocateRequest{ContainerRequests: []*api.ContainerAllocateRequest{{DevicesIds: ids}}})
 		if err != nil {

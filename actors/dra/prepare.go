@@ -31,7 +31,7 @@ type use struct {
 
 // Prepare calls no driver until the pod may use every one of its claims. What is prepared
 // already needs neither the apiserver nor the driver.
-func (m *Manager) Prepare(ctx context.Context, pod *v1.Pod, _ op.VolumeSizes) (op.Prepared, error) {
+func (m *Manager) Prepare(ctx context.Context, pod *v1.Pod, _ op.Prepare) (op.Prepared, error) {
 	var uses []use
 	for _, entry := range pod.Spec.ResourceClaims {
 		if _, ok := m.recorded(pod.UID, entry.Name); ok {

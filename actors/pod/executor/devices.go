@@ -16,8 +16,8 @@ type Devices struct{ Manager *devices.Manager }
 
 func (Devices) Name() string { return "Devices" }
 
-func (d Devices) Prepare(ctx context.Context, pod *v1.Pod, _ op.VolumeSizes) (op.Prepared, error) {
-	err := d.Manager.Prepare(ctx, pod)
+func (d Devices) Prepare(ctx context.Context, pod *v1.Pod, s op.Prepare) (op.Prepared, error) {
+	err := d.Manager.Prepare(ctx, pod, s.Refresh)
 	return op.Prepared{Ready: err == nil}, err
 }
 

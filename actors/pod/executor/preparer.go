@@ -19,7 +19,7 @@ type Preparer interface {
 	Name() string
 	// Prepare sets up or refreshes what the pod needs. It may be cut short and
 	// repeated at any point. Its result is valid beside an error too.
-	Prepare(context.Context, *v1.Pod, op.VolumeSizes) (op.Prepared, error)
+	Prepare(context.Context, *v1.Pod, op.Prepare) (op.Prepared, error)
 	// EditSandbox and EditContainer put that into the runtime's configuration, once
 	// a Prepare has been Ready.
 	EditSandbox(*v1.Pod, *runtimeapi.PodSandboxConfig)
@@ -47,6 +47,6 @@ func (e *Executor) PreparerNames() (names []string) {
 
 func (j *job) prepare(ctx context.Context, s op.Prepare) (err error) {
 	i := slices.IndexFunc(j.Preparers, func(p Preparer) bool { return p.Name() == s.Preparer })
-	j.outcome.Prepared, err = j.Preparers[i].Prepare(ctx, j.pod, s.VolumeSizes)
+	j.outcome.Prepared, err = j.Preparers[i].Prepare(ctx, j.pod, s)
 	return err
 }

@@ -24,8 +24,8 @@ func (v Volumes) input(pod *v1.Pod, s op.VolumeSizes) volume.Input {
 	return volume.Input{Pod: s.Sizes.Onto(pod), MemoryLimit: s.MemoryLimit, Allocatable: v.Allocatable()}
 }
 
-func (v Volumes) Prepare(ctx context.Context, pod *v1.Pod, s op.VolumeSizes) (op.Prepared, error) {
-	result, err := v.Manager.Sync(ctx, v.input(pod, s))
+func (v Volumes) Prepare(ctx context.Context, pod *v1.Pod, s op.Prepare) (op.Prepared, error) {
+	result, err := v.Manager.Sync(ctx, v.input(pod, s.VolumeSizes))
 	return op.Prepared(result), err
 }
 

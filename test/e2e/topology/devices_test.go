@@ -143,6 +143,33 @@ func TestDevicePlugins(t *testing.T) {
 	r.wantDevices(r.Run(devicePod("after", gpu, 1)), "a")
 }
 
+func TestAPodRunsOnWithAnUnhealthyDevice(t *testing.T) {
+	r := newDeviceRig(t)
+	plugin := r.newDevicePlugin(gpu, "a")
+	r.start(cluster.Resizelet)
+	r.waitOffered(gpu, 1, 1)
+	pod := r.Run(devicePod("job", gpu, 1))
+	plugin.SetHealth(api.Unhealthy, "a")
+	r.waitOffered(gpu, 1, 0)
+
+	debug := func(name string) {
+		t.Helper()
+		r.Kubectl("debug", pod.Name, "--namespace="+pod.Namespace, "--container="+name, "--profile=baseline",
+			"--image="+pod.Spec.Containers[0].Image, "--", "sh", "-c", cluster.Idle)
+		r.Wait(pod, name+" to run", func(p *v1.Pod) bool { return cluster.Status(p, name).State.Running != nil })
+		for _, event := range r.Events(pod) {
+			if event.Reason == "FailedPrepareDevices" {
+				t.Errorf("by the start of %s the pod was warned: %s", name, event.Message)
+			}
+		}
+	}
+	debug("same-daemon")
+	r.KillAgent()
+	r.start(cluster.Resizelet)
+	debug("next-daemon")
+	r.undisturbed(pod)
+}
+
 func TestPlainExtendedResourcesAreCounted(t *testing.T) {
 	const licence = "vendor.test/licence"
 	r := newDeviceRig(t)

@@ -91,7 +91,7 @@ func (p *Pod) prepare() {
 		case behind && (!due || !p.ops.Failing(r.key())):
 			p.resizer.ResizeVolumes()
 		default:
-			p.ops.Begin(op.Prepare{Preparer: r.preparer, VolumeSizes: p.resizer.VolumeSizes()})
+			p.ops.Begin(op.Prepare{Preparer: r.preparer, VolumeSizes: p.resizer.VolumeSizes(), Refresh: r.ready || p.AnyRunning()})
 			r.due, r.syncing = false, len(p.Containers)
 		}
 	}

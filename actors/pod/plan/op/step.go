@@ -38,6 +38,8 @@ type CreateCgroup struct{ Size resources.Size }
 type Prepare struct {
 	Preparer string
 	VolumeSizes
+	// Refresh says that it has been ready since the node booted, perhaps under another agent.
+	Refresh bool
 }
 
 // Volumes is the name of the preparer that every node has.
