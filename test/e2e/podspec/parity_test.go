@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,6 +69,13 @@ type asked struct {
 	Containers map[string]*runtimeapi.ContainerConfig
 }
 
+// addMemoryRequests adds the one annotation that resizelet must write and the kubelet does not.
+func (a asked) addMemoryRequests(pod *v1.Pod) {
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		a.Containers[c.Name].Annotations["resizelet.io/created-memory-request"] = strconv.FormatInt(c.Resources.Requests.Memory().Value(), 10)
+	}
+}
+
 // Labels, annotations, hashes, paths, sizes and security settings all at once:
 // each agent runs the same pods, and containerd's records of them must agree.
 func TestRuntimeIsAskedWhatTheKubeletAsks(t *testing.T) {
@@ -86,6 +94,9 @@ func TestRuntimeIsAskedWhatTheKubeletAsks(t *testing.T) {
 		records[agent] = map[string]asked{}
 		for _, pod := range pods {
 			records[agent][pod.Name] = e.asked(e.WaitReady(pod))
+			if agent == cluster.Kubelet && cluster.DefaultAgent() != cluster.Kubelet {
+				records[agent][pod.Name].addMemoryRequests(pod)
+			}
 		}
 		e.refused(e.Create(e.pod("greedy", "containers: [{resources: {limits: {memory: 32Mi, hugepages-2Mi: 6Mi}}}]")), "OutOfhugepages-2Mi", "used: 4194304")
 		e.Kubectl("delete", "pods", "--all")
