@@ -231,3 +231,34 @@ func TestNoRestartCountsOnASiblingThatWaitsItself(t *testing.T) {
 		s.expect(p.running(0) == first, "a is restarted, and its room is not free")
 	})
 }
+
+// restartsOnce lets the resize end, and demands that it has cost the container one restart.
+func (s stage) restartsOnce(p *pod, container int) {
+	s.settle(converges)
+	s.expect(p.running(container).Attempt == 1, "%s is attempt %d, want 1", p.running(container).ID, p.running(container).Attempt)
+}
+
+func TestARestartWaitsForItsSiblingsStopThoughAThirdIsHeld(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=64Mi restart=memory", "b cpu=100m memory=256Mi restart=memory", "c cpu=100m memory=256Mi")
+		s.use(p, p.running(2), 240*mebi) // which holds its shrink
+		s.inject("Stop b", hangs)
+		s.patch(p, "a memory=128Mi", "b memory=64Mi", "c memory=224Mi")
+		s.pass(20 * time.Second)
+		s.use(p, p.running(2), mebi)
+		s.restartsOnce(p, 0)
+	})
+}
+
+func TestNoRestartCountsOnASiblingThatStopsForANewImage(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=500m memory=64Mi restart=cpu", "b cpu=100m memory=64Mi restart=cpu")
+		s.inject("Stop a", timesOut)
+		s.changeImage(p)
+		s.pass(time.Second)
+		s.patch(p, "a cpu=100m", "b cpu=500m")
+		s.pass(20 * time.Second)
+		s.script = nil
+		s.restartsOnce(p, 1)
+	})
+}

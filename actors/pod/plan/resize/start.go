@@ -26,7 +26,16 @@ func (p *Pod) ReadyToStart(of *lifecycle.Container) bool {
 			return false
 		}
 	}
-	return true
+	return c.next.Same(c.target) || !p.awaitsRestarts(c)
+}
+
+// awaitsRestarts reports whether a container that was stopped for a resize has its room once its siblings
+// have stopped for theirs. NeedsRestart counts on those, and would stop it again if it started without it.
+func (p *Pod) awaitsRestarts(c *container) bool {
+	restarting := slices.DeleteFunc(slices.Clone(p.containers), func(other *container) bool {
+		return other.cgroup == nil || other.Restart != record.RestartToResize
+	})
+	return c.Restart == record.RestartToResize && len(restarting) > 0 && p.hasRoomAfter(c, restarting)
 }
 
 // siblingStuck reports whether a sibling that runs has a larger request than it is
@@ -113,20 +122,26 @@ func (c *container) restarts() bool {
 	return c.restartsFor(resources.CPU) || c.restartsFor(resources.Memory)
 }
 
+// stopsForAnotherReason reports whether a running container is to stop, and not for a resize. No start waits for that.
+func (c *container) stopsForAnotherReason() bool {
+	return c.Restart != record.RestartToResize && (c.Restart != record.NoRestart || c.Running.Stopping())
+}
+
 // WantsRestart implements lifecycle.Resizer.
 func (p *Pod) WantsRestart(of *lifecycle.Container) bool {
 	return p.containers[of.Index].restarts() && !p.in.Node.Paused
 }
 
 // NeedsRestart implements lifecycle.Resizer. A container whose new size needs room from a sibling
-// that is shrinking in place, cannot restart or waits for room itself, is better left running until then.
+// that is shrinking in place, cannot restart, stops for another reason or waits for room itself, is better
+// left running until then.
 func (p *Pod) NeedsRestart(of *lifecycle.Container) bool {
 	if !p.WantsRestart(of) {
 		return false
 	}
 	c := p.containers[of.Index]
 	restarting := slices.DeleteFunc(slices.Clone(p.containers), func(other *container) bool {
-		return other != c && (!other.restarts() || !p.life.CanStartAgain(other.Container))
+		return other != c && (!other.restarts() || !p.life.CanStartAgain(other.Container) || other.stopsForAnotherReason())
 	})
 	for {
 		i := slices.IndexFunc(restarting, func(other *container) bool { return !other.Running.Stopping() && !p.hasRoomAfter(other, restarting) })
