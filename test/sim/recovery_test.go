@@ -480,3 +480,21 @@ func TestAnExitIsNotFinalWhileAStartMayStillTakeEffect(t *testing.T) {
 		s.pass(10 * time.Second)
 	})
 }
+
+func TestAGuaranteedContainersLimitTellsARequestThatWasNeverStored(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("guaranteed", "a cpu=100m memory=64Mi", "b cpu=100m memory=64Mi")
+		s.inject("Save", timesOut)
+		s.patch(p, "a memory=512Mi")
+		s.pass(time.Second)
+		s.use(p, p.running(0), 400*mebi) // which holds its shrink
+		s.patch(p, "a memory=128Mi", "b memory=256Mi")
+		s.pass(time.Second)
+		s.script = nil
+		s.restartDaemon()
+		s.pass(5 * time.Second)
+		s.runsAt(p, 0, "cpu 100m:100m memory 512Mi:512Mi")
+		s.runsAt(p, 1, "cpu 100m:100m memory 64Mi:64Mi")
+		s.use(p, p.running(0), mebi)
+	})
+}

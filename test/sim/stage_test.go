@@ -60,6 +60,7 @@ func sized(pod *v1.Pod, lines []string) resources.Pod {
 }
 
 // create adds a pod. Besides sizes a line may say "restart=memory", "probed" or "hooked".
+// The pod is Burstable, unless one line is "guaranteed".
 func (s stage) create(policy v1.RestartPolicy, lines ...string) *pod {
 	spec := &v1.Pod{
 		Spec:   v1.PodSpec{RestartPolicy: policy, TerminationGracePeriodSeconds: new(int64(2))},
@@ -69,6 +70,10 @@ func (s stage) create(policy v1.RestartPolicy, lines ...string) *pod {
 		words := strings.Fields(line)
 		if words[0] == "pod" {
 			spec.Spec.Resources = &v1.ResourceRequirements{}
+			continue
+		}
+		if line == "guaranteed" {
+			spec.Status.QOSClass = v1.PodQOSGuaranteed
 			continue
 		}
 		c := v1.Container{Name: words[0], Image: "image"}

@@ -41,10 +41,10 @@ func (p *Pod) Adopt(o op.Outcome) {
 func (p *Pod) guessNext(c *container) {
 	c.next = c.target
 	if i := c.Unstarted(); i != nil && i.Limits != nil { // the last daemon's start may yet take effect
-		c.next = p.in.Config.Kernel.Recorded(*i.Limits, p.candidates(c, i)...)
+		c.next = p.recordedSize(c, i)
 		_, c.short = p.in.Saved.Short[c.Spec.Name]
 	} else if i := c.Newest(); i != nil && i.Limits != nil {
-		last := p.in.Config.Kernel.Recorded(*i.Limits, p.candidates(c, i)...)
+		last := p.recordedSize(c, i)
 		for _, r := range resources.All {
 			c.next[r] = last[r].Min(c.target[r])
 		}
@@ -82,6 +82,19 @@ func (p *Pod) allowForLastRequests() {
 			most.Request = resources.Exactly(request)
 		}
 	}
+}
+
+// recordedSize is the size behind the limits that the runtime has for an instance. A memory limit that no
+// candidate has is from an allocation that was replaced since. In a Guaranteed pod that was its request too.
+func (p *Pod) recordedSize(c *container, i *lifecycle.Instance) resources.Size {
+	candidates := p.candidates(c, i)
+	size := p.in.Config.Kernel.Recorded(*i.Limits, candidates...)
+	memory := &size[resources.Memory]
+	known := slices.ContainsFunc(candidates, func(s resources.Size) bool { return s[resources.Memory].Bound() == memory.Bound() })
+	if !known && memory.Limit.Value() > 0 && resources.Pinnable(p.in.Spec) {
+		memory.Request = memory.Limit
+	}
+	return size
 }
 
 // candidates are the sizes that an instance may have, the likeliest first.
@@ -142,7 +155,7 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	candidates := p.candidates(c, i)
 	recorded := candidates[0]
 	if i.Limits != nil {
-		recorded = p.in.Config.Kernel.Recorded(*i.Limits, candidates...)
+		recorded = p.recordedSize(c, i)
 	}
 	p.setRunning(c, i.ID, recorded, o)
 	p.hookAdopted(c)
