@@ -262,6 +262,7 @@ func (j *job) probe(s op.Probe) {
 				j.probed(op.ProbeReport{Result: map[bool]op.ProbeResult{true: op.Ready, false: op.NotReady}[s.Ready]})
 			}
 			if r.sick {
+				j.log(j.pod, "probe: %s is unhealthy", r.ID)
 				j.probed(op.ProbeReport{Result: op.Unhealthy})
 			}
 		})

@@ -110,6 +110,9 @@ func (j *job) checkDrained(r *run) {
 		p.api == nil || p.terminating || p.done() || p.lostSandbox || j.apiTrouble || r.State != op.Running {
 		return
 	}
+	if r.sick && j.diskTrouble { // it is stopped for its probe, and the store has yet to hear of that
+		return
+	}
 	// An older status, which showed it so for another reason, may be all that the daemon has seen.
 	if showsReady(&p.api.Status) && j.now.Sub(r.shownUnready) > time.Second {
 		j.violate(killsNothing, "%s is stopped for a resize while its pod shows as ready", r.ID)
