@@ -498,3 +498,23 @@ func TestAGuaranteedContainersLimitTellsARequestThatWasNeverStored(t *testing.T)
 		s.use(p, p.running(0), mebi)
 	})
 }
+
+func TestARequestWhoseRoomWasGivenUpIsNotTakenBackFromTheStore(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=128Mi:256Mi")
+		s.inject("Save", timesOut)
+		s.patch(p, "a memory=64Mi:256Mi")
+		s.pass(time.Second)
+		s.create(v1.RestartPolicyAlways, "a cpu=100m memory=64Mi") // a smaller reservation is stored with the next grant
+		s.until("the room is given up", func() bool { return p.record.Allocation.ReservedMemory == 64*mebi })
+		node := s.node
+		node.Paused = true
+		s.setNode(node)
+		s.script = nil
+		s.restartDaemon()
+		s.pass(time.Second)
+		s.runsAt(p, 0, "cpu 100m:100m memory 64Mi:256Mi")
+		node.Paused = false
+		s.setNode(node)
+	})
+}

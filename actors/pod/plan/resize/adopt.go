@@ -99,6 +99,28 @@ func (p *Pod) recordedSize(c *container, i *lifecycle.Instance) resources.Size {
 
 // candidates are the sizes that an instance may have, the likeliest first.
 func (p *Pod) candidates(c *container, i *lifecycle.Instance) []resources.Size {
+	sizes := p.knownSizes(c, i)
+	if memory := &sizes[0][resources.Memory]; i.State == op.Running && !c.restartsToResize(resources.Memory) && p.shrinkEndedUnsaved() {
+		memory.Request = memory.Min(c.inherited[resources.Memory]).Request
+	}
+	return sizes
+}
+
+// shrinkEndedUnsaved reports whether the memory requests that are on record for the running containers are more
+// than the pod reserves. Room is given up only once a shrink is in force, so they are older than that shrink.
+func (p *Pod) shrinkEndedUnsaved() bool {
+	total := p.in.Allocated.TotalWith(resources.Memory, func(index int) resources.RequestLimit {
+		c := p.containers[index]
+		if i := c.Newest(); i != nil && i.State == op.Running {
+			return p.knownSizes(c, i)[0][resources.Memory]
+		}
+		return resources.RequestLimit{}
+	})
+	return total.Request.Value() > p.Reserved[resources.Memory]
+}
+
+// knownSizes are those that the store, the runtime and the allocation have for an instance, the likeliest first.
+func (p *Pod) knownSizes(c *container, i *lifecycle.Instance) []resources.Size {
 	short, wasShort := p.in.Saved.Short[c.Spec.Name]
 	switch saved := p.in.Saved.Containers[c.Spec.Name]; {
 	case saved.ID == i.ID && saved.Actuated != (record.Size{}):

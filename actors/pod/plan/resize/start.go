@@ -114,8 +114,12 @@ func (p *Pod) Exited(of *lifecycle.Container) {
 // restartsFor reports whether the container takes a change of the resource only by
 // starting again, and has one to take.
 func (c *container) restartsFor(r resources.Resource) bool {
-	return c.cgroup != nil && !c.cgroup.actuated[r].Same(c.target[r]) &&
-		slices.Contains(c.Spec.ResizePolicy, v1.ContainerResizePolicy{ResourceName: r.Name(), RestartPolicy: v1.RestartContainer})
+	return c.cgroup != nil && !c.cgroup.actuated[r].Same(c.target[r]) && c.restartsToResize(r)
+}
+
+// restartsToResize reports whether the container's resize policy for the resource is RestartContainer.
+func (c *container) restartsToResize(r resources.Resource) bool {
+	return slices.Contains(c.Spec.ResizePolicy, v1.ContainerResizePolicy{ResourceName: r.Name(), RestartPolicy: v1.RestartContainer})
 }
 
 func (c *container) restarts() bool {
