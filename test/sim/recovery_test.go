@@ -518,3 +518,40 @@ func TestARequestWhoseRoomWasGivenUpIsNotTakenBackFromTheStore(t *testing.T) {
 		s.setNode(node)
 	})
 }
+
+func TestAGuaranteedContainersRaiseIsAdoptedWithItsRequest(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("guaranteed", "a cpu=100m memory=64Mi")
+		s.inject("Update", timesOut)
+		s.patch(p, "a memory=256Mi")
+		s.pass(time.Second)
+		node := s.node
+		node.Paused = true
+		s.setNode(node)
+		s.script = nil
+		s.restartDaemon()
+		s.pass(time.Second)
+		s.runsAt(p, 0, "cpu 100m:100m memory 256Mi:256Mi")
+		node.Paused = false
+		s.setNode(node)
+	})
+}
+
+func TestAnUnstoredStartKeepsACPULimitBelowTheLeastQuota(t *testing.T) {
+	play(t, func(s stage) {
+		s.inject("Save", timesOut)
+		p := s.create(v1.RestartPolicyAlways, "a cpu=1m memory=64Mi")
+		s.until("it runs", func() bool { return p.running(0) != nil })
+		node := s.node
+		node.Paused = true
+		s.setNode(node)
+		s.patch(p, "a cpu=333m")
+		s.until("it is stored", func() bool { return p.record.Allocation.Generation == 2 })
+		s.script = nil
+		s.restartDaemon()
+		s.pass(time.Second)
+		s.runsAt(p, 0, "cpu 1m:1m memory 64Mi:64Mi")
+		node.Paused = false
+		s.setNode(node)
+	})
+}

@@ -84,79 +84,6 @@ func (p *Pod) allowForLastRequests() {
 	}
 }
 
-// recordedSize is the size behind the limits that the runtime has for an instance. A memory limit that no
-// candidate has is from an allocation that was replaced since. In a Guaranteed pod that was its request too.
-func (p *Pod) recordedSize(c *container, i *lifecycle.Instance) resources.Size {
-	candidates := p.candidates(c, i)
-	size := p.in.Config.Kernel.Recorded(*i.Limits, candidates...)
-	memory := &size[resources.Memory]
-	known := slices.ContainsFunc(candidates, func(s resources.Size) bool { return s[resources.Memory].Bound() == memory.Bound() })
-	if !known && memory.Limit.Value() > 0 && resources.Pinnable(p.in.Spec) {
-		memory.Request = memory.Limit
-	}
-	return size
-}
-
-// candidates are the sizes that an instance may have, the likeliest first.
-func (p *Pod) candidates(c *container, i *lifecycle.Instance) []resources.Size {
-	sizes := p.knownSizes(c, i)
-	if memory := &sizes[0][resources.Memory]; i.State == op.Running && !c.restartsToResize(resources.Memory) && p.shrinkEndedUnsaved() {
-		memory.Request = memory.Min(c.inherited[resources.Memory]).Request
-	}
-	return sizes
-}
-
-// shrinkEndedUnsaved reports whether the memory requests that are on record for the running containers are more
-// than the pod reserves. Room is given up only once a shrink is in force, so they are older than that shrink.
-func (p *Pod) shrinkEndedUnsaved() bool {
-	total := p.in.Allocated.TotalWith(resources.Memory, func(index int) resources.RequestLimit {
-		c := p.containers[index]
-		if i := c.Newest(); i != nil && i.State == op.Running {
-			return p.knownSizes(c, i)[0][resources.Memory]
-		}
-		return resources.RequestLimit{}
-	})
-	return total.Request.Value() > p.Reserved[resources.Memory]
-}
-
-// knownSizes are those that the store, the runtime and the allocation have for an instance, the likeliest first.
-func (p *Pod) knownSizes(c *container, i *lifecycle.Instance) []resources.Size {
-	short, wasShort := p.in.Saved.Short[c.Spec.Name]
-	switch saved := p.in.Saved.Containers[c.Spec.Name]; {
-	case saved.ID == i.ID && saved.Actuated != (record.Size{}):
-		return []resources.Size{resources.StoredSize(saved.Actuated), c.inherited, c.target}
-	case c.StartUnconfirmed:
-		return []resources.Size{c.next, c.target}
-	case wasShort:
-		return []resources.Size{resources.StoredSize(short), c.inherited, c.target}
-	case p.createdUnsaved(c, i):
-		created := c.inherited
-		created[resources.Memory].Request = resources.Exactly(*i.MemoryRequest)
-		return []resources.Size{created, c.inherited, c.target}
-	}
-	return []resources.Size{c.inherited, c.target}
-}
-
-// createdUnsaved reports whether an instance is newer than the last save, and was created with another memory
-// request than the allocated one. If no container is stored at all, the store may have been lost, and the
-// instance resized long ago.
-func (p *Pod) createdUnsaved(c *container, i *lifecycle.Instance) bool {
-	return len(p.in.Saved.Containers) > 0 && i.State != op.Exited &&
-		i.MemoryRequest != nil && *i.MemoryRequest != c.inherited[resources.Memory].Request.Value()
-}
-
-// earlierSizes is a size with each CPU limit that the container was granted before.
-func (p *Pod) earlierSizes(c *container, size resources.Size) (sizes []resources.Size) {
-	if p.in.Grant == nil {
-		return nil
-	}
-	for _, limit := range p.in.Grant.EarlierLimits[c.Spec.Name] {
-		size[resources.CPU].Limit = resources.Exactly(limit)
-		sizes = append(sizes, size)
-	}
-	return sizes
-}
-
 // mayHaveEarlierRequest reports whether the store leaves it open that an adopted container has the
 // memory request of an earlier allocation. After a revert, the stored size is right without being in force.
 func (p *Pod) mayHaveEarlierRequest(c *container) bool {
@@ -183,7 +110,8 @@ func (p *Pod) Adopted(of *lifecycle.Container, o op.Outcome) {
 	p.hookAdopted(c)
 	g, kernel := c.cgroup, recorded
 	if g.wasRead {
-		kernel = p.in.Config.Kernel.Read(g.lastRead, slices.Concat([]resources.Size{recorded}, candidates, p.earlierSizes(c, recorded))...)
+		sizes := slices.Concat([]resources.Size{recorded}, candidates, p.earlierSizes(c, recorded))
+		kernel = p.withGuaranteedRequest(p.in.Config.Kernel.Read(g.lastRead, sizes...), sizes)
 	}
 	for _, r := range resources.All {
 		g.assume(r, kernel[r], clean)
