@@ -507,15 +507,12 @@ func TestARequestWhoseRoomWasGivenUpIsNotTakenBackFromTheStore(t *testing.T) {
 		s.pass(time.Second)
 		s.create(v1.RestartPolicyAlways, "a cpu=100m memory=64Mi") // a smaller reservation is stored with the next grant
 		s.until("the room is given up", func() bool { return p.record.Allocation.ReservedMemory == 64*mebi })
-		node := s.node
-		node.Paused = true
-		s.setNode(node)
+		s.pause(true)
 		s.script = nil
 		s.restartDaemon()
 		s.pass(time.Second)
 		s.runsAt(p, 0, "cpu 100m:100m memory 64Mi:256Mi")
-		node.Paused = false
-		s.setNode(node)
+		s.pause(false)
 	})
 }
 
@@ -525,15 +522,12 @@ func TestAGuaranteedContainersRaiseIsAdoptedWithItsRequest(t *testing.T) {
 		s.inject("Update", timesOut)
 		s.patch(p, "a memory=256Mi")
 		s.pass(time.Second)
-		node := s.node
-		node.Paused = true
-		s.setNode(node)
+		s.pause(true)
 		s.script = nil
 		s.restartDaemon()
 		s.pass(time.Second)
 		s.runsAt(p, 0, "cpu 100m:100m memory 256Mi:256Mi")
-		node.Paused = false
-		s.setNode(node)
+		s.pause(false)
 	})
 }
 
@@ -542,16 +536,31 @@ func TestAnUnstoredStartKeepsACPULimitBelowTheLeastQuota(t *testing.T) {
 		s.inject("Save", timesOut)
 		p := s.create(v1.RestartPolicyAlways, "a cpu=1m memory=64Mi")
 		s.until("it runs", func() bool { return p.running(0) != nil })
-		node := s.node
-		node.Paused = true
-		s.setNode(node)
+		s.pause(true)
 		s.patch(p, "a cpu=333m")
 		s.until("it is stored", func() bool { return p.record.Allocation.Generation == 2 })
 		s.script = nil
 		s.restartDaemon()
 		s.pass(time.Second)
 		s.runsAt(p, 0, "cpu 1m:1m memory 64Mi:64Mi")
-		node.Paused = false
-		s.setNode(node)
+		s.pause(false)
+	})
+}
+
+func TestAStaleRecordOfOneContainerLeavesItsSiblingsRequest(t *testing.T) {
+	play(t, func(s stage) {
+		p := s.run("a cpu=100m memory=256Mi:512Mi", "b cpu=100m memory=32Mi:512Mi")
+		stale := p.record.Progress.Containers["a"]
+		s.patch(p, "a memory=32Mi:64Mi", "b memory=256Mi:512Mi")
+		s.settle(converges)
+		s.pause(true)
+		s.patch(p, "a memory=256Mi:512Mi", "b memory=32Mi:512Mi")
+		s.pass(time.Second)
+		s.kill9()
+		p.record.Progress.Containers["a"] = stale
+		s.boot()
+		s.pass(time.Second)
+		s.runsAt(p, 1, "cpu 100m:100m memory 256Mi:512Mi")
+		s.pause(false)
 	})
 }

@@ -106,6 +106,12 @@ func (s stage) restartDaemon() {
 	s.boot()
 }
 
+func (s stage) pause(paused bool) {
+	node := s.node
+	node.Paused = paused
+	s.setNode(node)
+}
+
 // until lets time pass, in small steps, until something holds.
 func (s stage) until(what string, holds func() bool) {
 	for began := s.now; !holds(); s.pass(20*time.Microsecond + s.now.Sub(began)/100) {

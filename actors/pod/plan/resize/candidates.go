@@ -30,26 +30,15 @@ func (p *Pod) withGuaranteedRequest(size resources.Size, candidates []resources.
 	return size
 }
 
-// candidates are the sizes that an instance may have, the likeliest first.
+// candidates are the sizes that an instance may have, the likeliest first. Room is given up only once a shrink
+// is in force, so a memory request that is more than the whole pod reserves is from before such a shrink.
 func (p *Pod) candidates(c *container, i *lifecycle.Instance) []resources.Size {
 	sizes := p.knownSizes(c, i)
-	if memory := &sizes[0][resources.Memory]; i.State == op.Running && !c.restartsToResize(resources.Memory) && p.shrinkEndedUnsaved() {
-		memory.Request = memory.Min(c.inherited[resources.Memory]).Request
+	memory := &sizes[0][resources.Memory]
+	if i.State == op.Running && !c.restartsToResize(resources.Memory) && memory.Request.Value() > p.Reserved[resources.Memory] {
+		memory.Request = c.inherited[resources.Memory].Request
 	}
 	return sizes
-}
-
-// shrinkEndedUnsaved reports whether the memory requests that are on record for the running containers are more
-// than the pod reserves. Room is given up only once a shrink is in force, so they are older than that shrink.
-func (p *Pod) shrinkEndedUnsaved() bool {
-	total := p.in.Allocated.TotalWith(resources.Memory, func(index int) resources.RequestLimit {
-		c := p.containers[index]
-		if i := c.Newest(); i != nil && i.State == op.Running {
-			return p.knownSizes(c, i)[0][resources.Memory]
-		}
-		return resources.RequestLimit{}
-	})
-	return total.Request.Value() > p.Reserved[resources.Memory]
 }
 
 // knownSizes are those that the store, the runtime and the allocation have for an instance, the likeliest first.
