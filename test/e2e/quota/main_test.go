@@ -73,6 +73,8 @@ type fixture struct {
 	replicas []*cluster.Webhook
 	// only is the replica that gets every review. If it is nil they take turns.
 	only atomic.Pointer[cluster.Webhook]
+	// reviews counts the apiserver's calls. One patch takes two if the apiserver's cache had an older pod.
+	reviews atomic.Int64
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -112,11 +114,11 @@ func (f *fixture) serviceAccount() string {
 // connection, so a proxy spreads the reviews, as several apiservers would.
 func (f *fixture) register(replicas ...*cluster.Webhook) {
 	f.replicas = replicas
-	var turn atomic.Int64
+	before := f.reviews.Load()
 	front := httptest.NewUnstartedServer(&httputil.ReverseProxy{
 		Transport: replicas[0].Client.Transport,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			replica := replicas[int(turn.Add(1))%len(replicas)]
+			replica := replicas[int(f.reviews.Add(1))%len(replicas)]
 			if only := f.only.Load(); only != nil {
 				replica = only
 			}
@@ -140,12 +142,15 @@ func (f *fixture) register(replicas ...*cluster.Webhook) {
 
 	probe := f.pod("probe", "", "cpu=2m:")
 	f.Eventually("the apiserver to call the webhook", func() error {
-		if f.Must(f.try(probe, "cpu=1m:", dryRun).err); turn.Load() == 0 {
+		if f.Must(f.try(probe, "cpu=1m:", dryRun).err); f.reviews.Load() == before {
 			return errors.New("no call has come")
 		}
 		return nil
 	})
 }
+
+// reviewsSince is how many reviews have come since there were so many.
+func (f *fixture) reviewsSince(before int64) float64 { return float64(f.reviews.Load() - before) }
 
 // total adds up a series over the replicas.
 func (f *fixture) total(series string) (sum float64) {

@@ -89,6 +89,7 @@ func TestValuesThatMeanNothingGiveAWarning(t *testing.T) {
 	f.queue("team", "", "cpu: {limit: 100000, quota: 100000}")
 	f.register(f.StartWebhook("--kubeconfig=" + f.serviceAccount()))
 	labelled := func(labels map[string]string) func(*v1.Pod) { return func(pod *v1.Pod) { pod.Labels = labels } }
+	before := f.reviews.Load()
 	for i, c := range []struct {
 		fields  []string
 		labels  map[string]string
@@ -113,11 +114,12 @@ func TestValuesThatMeanNothingGiveAWarning(t *testing.T) {
 			t.Errorf("above the limit: error %v, warnings %q, want a refusal and %q", r.err, r.warnings, c.warning)
 		}
 	}
+	warned := f.reviewsSince(before)
 	f.group("right", "team", low, "preemptibility: non-preemptible")
 	f.passes(f.pod("right", "right", "cpu=1:", labelled(map[string]string{
 		"kai.scheduler/preemptibility": "non-preemptible", "priorityClassName": high, "kai.scheduler/queue": f.named("team"),
 	})), "cpu=2:")
-	f.waitMetric("resizelet_quota_ignored_values_total", 18)
+	f.waitMetric("resizelet_quota_ignored_values_total", warned)
 }
 
 // It fills the real node, so it is not parallel.
@@ -170,8 +172,9 @@ func TestBrokenQueuesWarnAndLetThrough(t *testing.T) {
 	t.Cleanup(func() { installCRDs(f.Env) })
 	f.register(f.StartWebhook("--kubeconfig=" + f.serviceAccount()))
 	pod := f.pod("pod", "team", "cpu=1:")
+	before := f.reviews.Load()
 	f.warned(pod, "cpu=2:", "the CRD podgroups.scheduling.run.ai is not installed")
-	f.waitMetric(`resizelet_quota_unchecked_total{reason="missing_crd"}`, 1)
+	f.waitMetric(`resizelet_quota_unchecked_total{reason="missing_crd"}`, f.reviewsSince(before))
 
 	// Nothing here waits for the webhook to notice what is new.
 	installCRDs(f.Env)
@@ -184,8 +187,9 @@ func TestBrokenQueuesWarnAndLetThrough(t *testing.T) {
 	f.queue("parent", "", "cpu: {limit: plenty}")
 	f.warned(pod, "cpu=5:", "cannot be read")
 	f.queue("parent", "team", "")
+	before = f.reviews.Load()
 	f.warned(pod, "cpu=6:", "is its own ancestor")
-	f.waitMetric(`resizelet_quota_unchecked_total{reason="cycle"}`, 1)
+	f.waitMetric(`resizelet_quota_unchecked_total{reason="cycle"}`, f.reviewsSince(before))
 	f.queue("parent", "", "")
 	f.becomes(pod, "cpu=7:", false)
 }
