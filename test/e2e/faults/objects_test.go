@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/resizelet/resizelet/test/cluster"
 )
@@ -14,7 +15,18 @@ import (
 func TestPodIsForceDeletedAndMadeAgain(t *testing.T) {
 	r := newRig(t)
 	big := r.cpuShare(60)
-	pod := idlePod("db-0", cpu(big))
+	// A status patch that meets a forced deletion can make the apiserver delete the namesake. A finalizer prevents that.
+	finalized := func(millicores int64) *v1.Pod {
+		pod := idlePod("db-0", cpu(millicores))
+		pod.Finalizers = []string{"resizelet.test/namesake"}
+		return pod
+	}
+	release := func() {
+		_, err := r.Pods.Patch(r.Ctx, "db-0", types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+		r.Must(err)
+	}
+	pod := finalized(big)
+	t.Cleanup(release)
 	r.begin(pod)
 	for round := range int64(3) {
 		old := pod
@@ -23,7 +35,8 @@ func TestPodIsForceDeletedAndMadeAgain(t *testing.T) {
 			r.KillAgent()
 		}
 		r.forceDelete(old)
-		pod = r.Create(idlePod("db-0", cpu(big+10*round)))
+		release()
+		pod = r.Create(finalized(big + 10*round))
 		history := r.Record(pod)
 		if round == 2 {
 			r.LaunchAgent(cluster.Settings{})
